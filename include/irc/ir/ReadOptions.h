@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "irc/ir/Graph.h"
+
+namespace irc {
+
+/// What a model's reader needs beside the file.
+struct ReadOptions {
+  /// The operators that the file may call.
+  RegistryRef registry;
+  /// Shapes by parameter name. They decide named and unknown extents.
+  std::map<std::string, Shape> shapes;
+  /// Values that are known for some parameters. They give shapes and missing types, and an input that decides a shape
+  /// is specialised on its value. The parameters stay parameters.
+  NamedTensors inputs;
+  /// Where to put what a user should hear about but is no error, such as a shadowed built-in. May be null.
+  std::vector<Note>* notes = nullptr;
+};
+
+}  // namespace irc

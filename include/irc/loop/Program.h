@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "irc/ir/Op.h"
+#include "irc/loop/Ir.h"
+
+namespace irc::loop {
+
+struct Buffer {
+  enum class Kind : uint8_t {
+    Input,      ///< The caller's input number `index`.
+    Output,     ///< The caller's output number `index`.
+    Constant,   ///< `data`.
+    Prepared,   ///< Written by the program's `setup`, over zeros, such as packed weights.
+    Temporary,  ///< Lives in the workspace from its first launch to its last.
+  };
+
+  std::string name;
+  Kind kind = Kind::Temporary;
+  int64_t bytes = 0;
+  int index = 0;
+  Tensor data;
+};
+
+/// An operator of the graph that a launch does work for.
+struct Origin {
+  std::string op;
+  SourceLoc loc;
+};
+
+/// One run of a kernel, or of external code.
+struct Launch {
+  /// A position in `Program::kernels`; -1 with `external`.
+  int kernel = -1;
+  /// Positions in `Program::buffers`, one per kernel parameter. For `external`: its inputs, then its outputs.
+  std::vector<int> buffers;
+  ExternalKernel external;
+  int externalInputs = 0;
+
+  /// For profiles and explanations.
+  std::string name;
+  std::vector<Origin> origins;
+  std::string schedule;
+  /// The tensor expressions that the kernel computes, printed; empty unless asked for.
+  std::string stages;
+  /// Arithmetic of the direct algorithm, counting a multiply-add as two, and the dtype of its operands.
+  int64_t operations = 0;
+  DType operandType = DType::F32;
+};
+
+/// A whole model. Launches that are the same but for their buffers share a kernel.
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> kernels;
+  /// Run once, in order, before the first call. They read constants and write prepared buffers.
+  std::vector<Launch> setup;
+  /// Run in order on each call.
+  std::vector<Launch> launches;
+};
+
+}  // namespace irc::loop

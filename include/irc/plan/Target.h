@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "irc/support/DType.h"
+
+namespace irc::plan {
+
+/// What planning and scheduling know about a CPU. `codegen::describeTarget` fills it in.
+struct Target {
+  std::string triple;
+  std::string cpu;
+  /// LLVM's feature string. Code generation picks instructions by this alone, so a test can plan for one CPU's
+  /// registers and run on another.
+  std::string features;
+
+  int vectorBytes = 16;
+  int vectorRegisters = 16;
+  /// A multiply-add can broadcast an operand from memory or from a lane, which saves a register.
+  bool broadcastOperands = false;
+  /// The most entries that `loop::Opcode::Lookup` handles faster than a gather, for elements of 1 and of 4 bytes.
+  int byteLookupEntries = 0;
+  int wordLookupEntries = 0;
+  /// Which intrinsics are single instructions.
+  bool dotBytes = false;    ///< DotBytes.
+  bool dotPairs = false;    ///< DotShorts and PairBytes.
+  bool dotBfloats = false;  ///< DotBfloats.
+
+  int64_t l1Bytes = 32 << 10;
+  int64_t l2Bytes = 512 << 10;
+  /// How many threads will share each kernel.
+  int threads = 1;
+
+  int lanes(DType dtype) const { return vectorBytes / byteSize(dtype); }
+};
+
+/// Operations on 32-bit words that pack a group of narrow values, first value lowest. Every target has them all, in
+/// one instruction or several. The Dot forms and PairBytes take (sum, a, b) and give the new sum.
+enum class Intrinsic : uint8_t {
+  DotBytes,    ///< int32 sum + four products of a's uint8 and b's int8 values; exact.
+  DotShorts,   ///< int32 sum + two products of int16 values.
+  DotBfloats,  ///< float32 sum + two products of bfloat16 values; a and b are int32 words.
+  PairBytes,   ///< Each int16 half of sum + its two products of uint8 and int8 values; the caller rules out overflow.
+  AddHalves,   ///< (word): the int32 sum of its two int16 halves.
+  MulAdd,      ///< (sum, a, b) on floats of any width: sum + a * b, fused or not.
+};
+
+}  // namespace irc::plan

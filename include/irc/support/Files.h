@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "irc/support/Diagnostic.h"
+
+namespace irc {
+
+/// A whole file, mapped read-only for as long as `owner` lives.
+struct FileBytes {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
+};
+
+FileBytes readFile(const std::string& path);
+/// A text file as a source for diagnostics, without its byte-order mark.
+std::shared_ptr<const Source> readSource(const std::string& path);
+/// Replaces `path` in one step, or leaves it as it was.
+void writeFile(const std::string& path, std::string_view bytes);
+
+}  // namespace irc

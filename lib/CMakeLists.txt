@@ -1,0 +1,18 @@
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(ONNX REQUIRED)
+find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(irc SHARED ${sources})
+add_library(irc::irc ALIAS irc)
+target_compile_features(irc PUBLIC cxx_std_20)
+target_include_directories(irc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(irc SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(irc
+  PUBLIC fmt::fmt
+  PRIVATE LLVM nlohmann_json::nlohmann_json onnx_proto PkgConfig::LIBZIP Threads::Threads ${CMAKE_DL_LIBS})
