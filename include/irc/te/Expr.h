@@ -113,7 +113,7 @@ class Expr {
   /// Every value of an integer or bool expression lies in this interval.
   Interval bounds() const;
   /// The axes on which the value depends, ordered by `id`. A Reduce does not depend on the axes that it reduces.
-  const Exprs& freeAxes() const;
+  std::span<const Expr> freeAxes() const;
   bool dependsOn(const Expr& axis) const;
   bool hasLoad() const;
   bool hasReduce() const;
