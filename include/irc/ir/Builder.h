@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,6 +23,8 @@ class Builder {
   void setLoc(SourceLoc loc) { loc_ = std::move(loc); }
   const SourceLoc& loc() const { return loc_; }
   void setAttrs(Attrs attrs);
+  /// Makes room for this many nodes.
+  void reserve(size_t nodes) { fn_.nodes_.reserve(nodes); }
   /// Records the source's name for a value.
   void setName(Value value, std::string name);
 
@@ -56,8 +60,16 @@ class Builder {
   FunctionRef finish(Value result);
 
  private:
+  struct Checks;
+
+  Value add(Node node);
+  void checkOperands(const Values& operands) const;
+  /// Checks a user's definition with this call's types, and gives the number of nodes that the call expands to.
+  int64_t checkDefinition(const Node& node);
+
   Function fn_;
   SourceLoc loc_;
+  std::shared_ptr<Checks> checks_;
 };
 
 /// Gets each node but the parameters, with operands that are values of the builder, and its place in the old function.
@@ -77,7 +89,7 @@ FunctionRef bindParams(const Function& fn, const NamedTensors& values);
 FunctionRef primitiveForm(const Function& fn);
 
 /// A function of one node: `node` on parameters of its operands' types. Constant operands stay constants inside it,
-/// and their parameters go unused.
-FunctionRef isolate(const Node& node, const std::vector<Node>& graph);
+/// and their parameters go unused. `registry` is that of the graph; an expansion finds its operators there.
+FunctionRef isolate(const Node& node, const std::vector<Node>& graph, RegistryRef registry);
 
 }  // namespace irc

@@ -80,6 +80,8 @@ class Function {
   std::vector<Node> nodes_;
   Values params_;
   Value result_;
+  int callDepth_ = 0;
+  int64_t inlinedSize_ = 0;
 };
 
 /// For each node, its users in order, one entry per use.

@@ -38,7 +38,7 @@ class Call {
   const SourceLoc& loc() const { return node_.loc; }
   size_t size() const { return node_.operands.size(); }
   /// The type of an operand.
-  const Type& type(size_t operand) const { return graph_[node_.operands[operand].id].type; }
+  const Type& type(size_t operand) const { return operandNode(operand).type; }
   /// The data of an operand that is a constant; otherwise null.
   const Tensor* constant(size_t operand) const;
   const Attrs& attrs() const { return node_.attrs; }
@@ -62,11 +62,15 @@ class Call {
   }
 
  private:
+  friend class Builder;
   Error errorText(const std::string& message) const;
+  const Node& operandNode(size_t operand) const;
 
   const Node& node_;
   const std::vector<Node>& graph_;
   std::span<const te::Tensor> inputs_;
+  /// `graph_` holds just a copy of each operand, in order.
+  bool detached_ = false;
 };
 
 /// Code that irc calls but cannot see into. It gets dense row-major tensors, tuples flattened, and fills the outputs.

@@ -18,6 +18,8 @@ namespace irc {
 struct Source {
   std::string name;
   std::string text;
+  /// Where each line starts; filled when a `SourceLoc` first needs it.
+  mutable std::vector<size_t> lineStarts = {};
 };
 
 /// A range of bytes in a source. The default value points nowhere.
@@ -41,6 +43,9 @@ struct SourceLoc {
 struct Note {
   SourceLoc loc;
   std::string message;
+
+  /// `FILE:LINE:COL: note: ...` and the line with a caret.
+  std::string render(bool colour = false) const;
 };
 
 struct Diagnostic {

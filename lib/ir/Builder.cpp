@@ -1,0 +1,337 @@
+#include "irc/ir/Builder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "Signature.h"
+#include "irc/support/Limits.h"
+
+namespace irc {
+
+/// Shared by a builder and those that it makes to try expansions in.
+struct Builder::Checks {
+  struct Passed {
+    int64_t size;
+    /// Keeps alive what the key names by its address.
+    OpRef op;
+    std::vector<Tensor> constants;
+  };
+  struct Open {
+    const OpDef* op;
+    int64_t size;
+  };
+
+  /// Without this, operators that each call the one before twice would take exponential time to check.
+  std::unordered_map<std::string, Passed> passed;
+  /// The expansions being tried, outermost first.
+  std::vector<Open> open;
+};
+
+namespace {
+
+/// Equal for two calls that look the same to their operator's definition.
+std::string callKey(const Call& call) {
+  constexpr size_t kMaxBytesByValue = 256;
+  std::string key = fmt::format("{}", static_cast<const void*>(&call.op()));
+  for (const Attrs::Entry& attr : call.attrs()) key += ',' + attr.second.str();
+  for (size_t i = 0; i < call.size(); ++i) {
+    key += ';' + call.type(i).str();
+    const Tensor* data = call.constant(i);
+    if (!data) continue;
+    key += '=';
+    key += data->bytes() <= kMaxBytesByValue ? std::string(static_cast<const char*>(data->data()), data->bytes())
+                                             : fmt::format("{}", data->data());
+  }
+  return key;
+}
+
+std::string functionName(const Function& fn) { return fn.name().empty() ? "the function" : "@" + fn.name(); }
+
+Error graphTooLarge(const SourceLoc& loc) {
+  return error(loc, "with its calls inlined, the graph is past the limit of {} nodes", kMaxGraphNodes);
+}
+
+}  // namespace
+
+Builder::Builder(RegistryRef registry, std::string name, Attrs attrs, SourceLoc loc) : loc_(loc) {
+  fn_.registry_ = std::move(registry);
+  fn_.name_ = std::move(name);
+  fn_.attrs_ = std::move(attrs);
+  fn_.loc_ = std::move(loc);
+}
+
+void Builder::setAttrs(Attrs attrs) { fn_.attrs_ = std::move(attrs); }
+
+void Builder::setName(Value value, std::string name) {
+  // On parameters and missing constants the name has a meaning, which a second name for the value must not change.
+  Node& node = fn_.nodes_[value.id];
+  const bool fixed = node.kind == NodeKind::Param || (node.kind == NodeKind::Constant && !node.constant.defined());
+  if (!fixed) node.name = std::move(name);
+}
+
+Value Builder::append(Node node) {
+  if (fn_.nodes_.size() >= kMaxGraphNodes) throw graphTooLarge(node.loc);
+  const Value value{static_cast<uint32_t>(fn_.nodes_.size())};
+  if (node.kind == NodeKind::Param) fn_.params_.push_back(value);
+  fn_.nodes_.push_back(std::move(node));
+  return value;
+}
+
+Value Builder::add(Node node) {
+  checkType(node.type, loc_);
+  node.loc = loc_;
+  return append(std::move(node));
+}
+
+void Builder::checkOperands(const Values& operands) const {
+  for (const Value operand : operands) {
+    if (operand.id >= fn_.nodes_.size()) throw error(loc_, "an operand is not a value of the function being built");
+  }
+}
+
+Value Builder::param(std::string name, Type type) {
+  return add({.kind = NodeKind::Param, .type = std::move(type), .name = std::move(name)});
+}
+
+Value Builder::constant(Tensor data) {
+  if (!data.defined()) throw error(loc_, "a constant needs a tensor with data");
+  Type type = Type::of(data);
+  return add({.kind = NodeKind::Constant, .type = std::move(type), .constant = std::move(data)});
+}
+
+Value Builder::missingConstant(std::string name, Type type) {
+  return add({.kind = NodeKind::Constant, .type = std::move(type), .name = std::move(name)});
+}
+
+Value Builder::call(std::string_view op, Values operands, const Attrs& attrs) {
+  const std::span<const OpRef> overloads = registry()->findBuiltin(op);
+  if (overloads.empty()) throw registry()->unknown(op, loc_);
+  return call(overloads, std::move(operands), attrs);
+}
+
+Value Builder::call(std::span<const OpRef> overloads, Values operands, const Attrs& attrs) {
+  if (overloads.empty()) throw error(loc_, "a call needs an operator");
+  checkOperands(operands);
+  Node node{.kind = NodeKind::Op, .operands = std::move(operands), .loc = loc_};
+  const Call use(node, fn_.nodes_);
+  std::optional<Diagnostic> refusal;
+  for (const OpRef& op : overloads) {
+    if (op->inputs.size() != node.operands.size()) continue;
+    node.op = op;
+    try {
+      node.attrs = completeAttrs(*op, attrs, loc_);
+      checkOperandKinds(use);
+      node.type = op->infer(use);
+      checkType(node.type, {});
+    } catch (const Error& failure) {
+      const Diagnostic reason = definitionError(failure, use).diagnostic();
+      if (refusal) {
+        refusal->notes.push_back({op->loc, "nor does this definition fit: " + reason.message});
+      } else {
+        refusal = reason;
+      }
+      continue;
+    }
+    const int64_t size = op->builtin ? 1 : checkDefinition(node);
+    // The node itself is counted with the rest of the expansion that it is in.
+    if (checks_ && !checks_->open.empty()) checks_->open.back().size += size - 1;
+    return append(std::move(node));
+  }
+  if (refusal) throw Error(std::move(*refusal));
+  throw arityError(overloads, node.operands.size(), loc_);
+}
+
+int64_t Builder::checkDefinition(const Node& node) {
+  const OpDef& op = *node.op;
+  if (op.external) return 1;
+  if (!checks_) checks_ = std::make_shared<Checks>();
+  const Call use(node, fn_.nodes_);
+  std::string key = callKey(use);
+  if (const auto found = checks_->passed.find(key); found != checks_->passed.end()) return found->second.size;
+
+  Checks::Passed passed{1, node.op, {}};
+  if (op.compute) {
+    computeOf(node, fn_.nodes_);
+  } else {
+    std::vector<Checks::Open>& open = checks_->open;
+    auto again = std::find_if(open.begin(), open.end(), [&](const Checks::Open& outer) { return outer.op == &op; });
+    if (again != open.end()) {
+      std::string cycle;
+      for (; again != open.end(); ++again) cycle += again->op->name + " -> ";
+      throw use.error("the operator expands to itself: {}{}", cycle, op.name);
+    }
+    if (open.size() >= kMaxExpansionDepth) {
+      throw use.error("expansions nest deeper than the limit of {}", kMaxExpansionDepth);
+    }
+
+    Builder trial(registry());
+    trial.checks_ = checks_;
+    Node copy = node;
+    for (Value& operand : copy.operands) {
+      const Node& source = (*this)[operand];
+      operand = source.kind == NodeKind::Constant ? trial.append(source) : trial.param({}, source.type);
+    }
+    open.push_back({&op, 0});
+    try {
+      trial.expand(copy);
+    } catch (...) {
+      open.pop_back();
+      throw;
+    }
+    passed.size = open.back().size + static_cast<int64_t>(trial.nodes().size() - copy.operands.size());
+    open.pop_back();
+    if (passed.size > kMaxExpansionNodes) {
+      throw use.error("it expands to {} nodes, past the limit of {}", passed.size, kMaxExpansionNodes);
+    }
+  }
+  for (size_t i = 0; i < use.size(); ++i) {
+    if (const Tensor* data = use.constant(i)) passed.constants.push_back(*data);
+  }
+  return checks_->passed.emplace(std::move(key), std::move(passed)).first->second.size;
+}
+
+Value Builder::call(FunctionRef callee, Values operands) {
+  checkOperands(operands);
+  const Values& params = callee->params();
+  if (operands.size() != params.size()) {
+    throw error(loc_, "{} takes {} argument{}, but got {}", functionName(*callee), params.size(),
+                params.size() == 1 ? "" : "s", operands.size());
+  }
+  for (size_t i = 0; i < params.size(); ++i) {
+    const Node& parameter = (*callee)[params[i]];
+    if (parameter.type == (*this)[operands[i]].type) continue;
+    Error failure = error(loc_, "argument {} of {} is {}, but its parameter %{} is {}", i + 1, functionName(*callee),
+                          type(operands[i]), parameter.name, parameter.type);
+    if (parameter.loc) throw std::move(failure).note(parameter.loc, "the parameter is declared here");
+    throw Error(std::move(failure));
+  }
+  Type result = callee->resultType();
+  return add({.kind = NodeKind::Call,
+              .type = std::move(result),
+              .operands = std::move(operands),
+              .callee = std::move(callee)});
+}
+
+Value Builder::tuple(Values fields) {
+  checkOperands(fields);
+  std::vector<Type> types;
+  types.reserve(fields.size());
+  int64_t nested = 0;
+  for (const Value value : fields) {
+    types.push_back(type(value));
+    // Stops copying large tuples as soon as the result is sure to be refused.
+    if (!types.back().isTensor()) nested += static_cast<int64_t>(types.back().leaves().size());
+    if (nested > kMaxTupleFields) break;
+  }
+  return add({.kind = NodeKind::Tuple, .type = Type::tuple(std::move(types)), .operands = std::move(fields)});
+}
+
+Value Builder::field(Value tuple, int index) {
+  checkOperands({tuple});
+  const Node& source = (*this)[tuple];
+  if (source.type.isTensor()) throw error(loc_, "cannot take field {} of {}, which is not a tuple", index, source.type);
+  const std::vector<Type>& fields = source.type.fields();
+  if (index < 0 || static_cast<size_t>(index) >= fields.size()) {
+    throw error(loc_, "there is no field {} in a tuple of {}: {}", index, fields.size(), source.type);
+  }
+  if (source.kind == NodeKind::Tuple) return source.operands[index];
+  return add({.kind = NodeKind::Field, .type = fields[index], .operands = {tuple}, .field = index});
+}
+
+Value Builder::ifElse(Value condition, Value then, Value otherwise) {
+  checkOperands({condition, then, otherwise});
+  if (type(condition) != Type(DType::Bool, {})) {
+    throw error(loc_, "the condition of an `if` must be a bool scalar, but is {}", type(condition))
+        .hint("where(condition, a, b) chooses element by element");
+  }
+  if (type(then) != type(otherwise)) {
+    throw error(loc_, "the branches of an `if` differ in type: {} and {}", type(then), type(otherwise));
+  }
+  return add({.kind = NodeKind::If, .type = type(then), .operands = {condition, then, otherwise}});
+}
+
+Value Builder::expand(const Node& node) {
+  // `node` and its operands may live in this builder, whose nodes move as it grows.
+  const Node self = node;  // NOLINT(performance-unnecessary-copy-initialization)
+  std::vector<Node> operands;
+  operands.reserve(self.operands.size());
+  for (const Value operand : self.operands) operands.push_back((*this)[operand]);
+  Call use(self, operands);
+  use.detached_ = true;
+  if (!self.op->expand) throw use.error("it has no expansion");
+
+  const size_t first = fn_.nodes_.size();
+  SourceLoc outer = std::exchange(loc_, self.loc);
+  Value result;
+  try {
+    result = self.op->expand(*this, use);
+    if (result.id >= fn_.nodes_.size()) throw use.error("its expansion returned no value");
+    if ((*this)[result].type != self.type) {
+      throw use.error("the body gives {}, but the signature says {}", type(result), self.type);
+    }
+  } catch (const Error& failure) {
+    loc_ = std::move(outer);
+    fn_.nodes_.resize(first);
+    throw definitionError(failure, use);
+  }
+  loc_ = std::move(outer);
+  for (size_t i = first; i < fn_.nodes_.size(); ++i) fn_.nodes_[i].loc = self.loc;
+  return result;
+}
+
+Value Builder::inlineCall(const Function& callee, const Values& operands) {
+  Values renamed = operands;
+  renamed.reserve(callee.nodes().size());
+  for (size_t i = operands.size(); i < callee.nodes().size(); ++i) {
+    Node node = callee.nodes()[i];
+    for (Value& operand : node.operands) operand = renamed[operand.id];
+    const bool resolves = node.kind == NodeKind::Field && (*this)[node.operands[0]].kind == NodeKind::Tuple;
+    renamed.push_back(resolves ? field(node.operands[0], node.field) : append(std::move(node)));
+  }
+  return renamed[callee.result().id];
+}
+
+FunctionRef Builder::finish(Value result) {
+  checkOperands({result});
+  std::vector<Node>& all = fn_.nodes_;
+  std::vector<char> live(all.size());
+  live[result.id] = 1;
+  size_t count = fn_.params_.size();
+  for (size_t i = all.size(); i-- > 0;) {
+    const Node& node = all[i];
+    if (!live[i] || node.kind == NodeKind::Param) continue;
+    ++count;
+    for (const Value operand : node.operands) live[operand.id] = 1;
+    fn_.inlinedSize_ += node.callee ? node.callee->inlinedSize_ + 1 : 1;
+    if (fn_.inlinedSize_ > kMaxGraphNodes) throw graphTooLarge(node.loc);
+    if (node.callee) fn_.callDepth_ = std::max(fn_.callDepth_, node.callee->callDepth_ + 1);
+    if (fn_.callDepth_ > kMaxCallDepth) throw error(node.loc, "calls nest deeper than the limit of {}", kMaxCallDepth);
+  }
+
+  const bool paramsFirst = fn_.params_.empty() || fn_.params_.back().id + 1 == fn_.params_.size();
+  if (count != all.size() || !paramsFirst) {
+    std::vector<Node> kept;
+    kept.reserve(count);
+    Values renamed(all.size());
+    const auto keep = [&](size_t i) {
+      for (Value& operand : all[i].operands) operand = renamed[operand.id];
+      renamed[i] = {static_cast<uint32_t>(kept.size())};
+      kept.push_back(std::move(all[i]));
+      live[i] = 0;
+      return renamed[i];
+    };
+    for (Value& parameter : fn_.params_) parameter = keep(parameter.id);
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (live[i]) keep(i);
+    }
+    result = renamed[result.id];
+    all = std::move(kept);
+  }
+  fn_.result_ = result;
+  return std::make_shared<const Function>(std::move(fn_));
+}
+
+}  // namespace irc
