@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "irc/support/Tensor.h"
+
+namespace irc {
+
+/// Floats agree where `|got - want| <= absolute + relative * |want|`; NaN agrees with NaN, and an infinity with itself.
+/// Integers and bools must be equal, unless a tolerance is given.
+struct Tolerance {
+  /// By default 1e-4; 2e-3 for float16 and 1.6e-2 for bfloat16.
+  std::optional<double> relative;
+  /// By default 1e-5 of the largest finite magnitude that is expected, and at least 1e-5.
+  std::optional<double> absolute;
+};
+
+/// How `got` differs from `want`, with the worst element; empty if they agree.
+std::string difference(const Tensor& got, const Tensor& want, const Tolerance& tolerance = {});
+
+/// One element, as the shortest text that identifies it.
+std::string elementText(const Tensor& tensor, int64_t index);
+
+}  // namespace irc
