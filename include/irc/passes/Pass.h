@@ -18,6 +18,8 @@ struct PassContext {
   Evaluator evaluateLarge;
   /// Where decisions and refusals go; null if nobody asked.
   Remarks* remarks = nullptr;
+  /// The function that will be run, if the user named one. No pass drops it, or `main`.
+  std::string entry;
 };
 
 struct Pass {

@@ -1,0 +1,85 @@
+#include "Common.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "irc/ir/Builder.h"
+
+namespace irc::passes {
+namespace {
+
+/// Everything that `roots` call, directly or not.
+std::unordered_set<const Function*> calledBy(const std::vector<FunctionRef>& roots) {
+  std::unordered_set<const Function*> called;
+  std::vector<FunctionRef> pending = roots;
+  while (!pending.empty()) {
+    const FunctionRef fn = std::move(pending.back());
+    pending.pop_back();
+    for (const Node& node : fn->nodes()) {
+      if (node.kind == NodeKind::Call && called.insert(node.callee.get()).second) pending.push_back(node.callee);
+    }
+  }
+  return called;
+}
+
+size_t hashOf(const Attr& attr) {
+  if (attr.is<bool>()) return attr.flag() ? 1 : 2;
+  if (attr.is<int64_t>()) return static_cast<size_t>(attr.integer());
+  if (attr.is<double>()) return std::hash<double>()(attr.real());
+  if (attr.is<std::string>()) return std::hash<std::string>()(attr.text());
+  size_t hash = 0;
+  if (attr.is<Attr::List>()) {
+    for (const Attr& item : attr.list()) mix(hash, hashOf(item));
+  }
+  return hash;
+}
+
+}  // namespace
+
+bool isSealed(const Function& fn) {
+  const Attrs& attrs = fn.attrs();
+  return attrs.find("Composite") != nullptr || attrs.find("Codegen") != nullptr || attrs.find("Compiler") != nullptr;
+}
+
+Module keepReachable(Module module, const std::vector<FunctionRef>& roots) {
+  std::unordered_set<const Function*> live = calledBy(roots);
+  for (const FunctionRef& root : roots) live.insert(root.get());
+  std::erase_if(module.functions, [&](const FunctionRef& fn) { return !live.contains(fn.get()); });
+  return module;
+}
+
+Module mapOpenFunctions(const Module& module, const PassContext& context,
+                        const std::function<FunctionRef(const FunctionRef&)>& change) {
+  Module changed = mapFunctions(module, [&](const FunctionRef& fn) { return isSealed(*fn) ? fn : change(fn); });
+  if (module.functions.size() < 2) return changed;
+  const std::unordered_set<const Function*> called = calledBy(module.functions);
+  std::unordered_set<std::string> entries = {"main", context.entry};
+  for (const FunctionRef& fn : module.functions) {
+    if (!called.contains(fn.get())) entries.insert(fn->name());
+  }
+  std::vector<FunctionRef> roots = changed.functions;
+  std::erase_if(roots, [&](const FunctionRef& fn) { return !entries.contains(fn->name()); });
+  return keepReachable(std::move(changed), roots);
+}
+
+double elementsOf(const Type& type) {
+  if (type.isTensor()) return static_cast<double>(type.size());
+  double count = 0;
+  for (const Type& leaf : type.leaves()) count += static_cast<double>(leaf.size());
+  return count;
+}
+
+size_t hashOf(const Attrs& attrs) {
+  size_t hash = 0;
+  for (const Attrs::Entry& entry : attrs) mix(hash, hashOf(entry.second));
+  return hash;
+}
+
+size_t hashOf(const Type& type) {
+  auto hash = static_cast<size_t>(type.dtype());
+  for (const int64_t extent : type.shape()) mix(hash, static_cast<size_t>(extent));
+  mix(hash, type.fields().size());
+  return hash;
+}
+
+}  // namespace irc::passes

@@ -1,0 +1,169 @@
+#include "Structure.h"
+
+#include <algorithm>
+
+#include "Common.h"
+#include "irc/ir/Builder.h"
+
+namespace irc::passes {
+namespace {
+
+/// A node of an expansion, as the expansion's result sees it.
+struct Part {
+  /// Null for all but operators.
+  const Structure* structure = nullptr;
+  Access access;
+  /// It reaches the result other than as a broadcast operand or a table.
+  bool direct = false;
+  /// It depends on a direct operand of the whole, unlike thresholds and scales that are derived from parameters.
+  bool main = false;
+};
+
+bool isSide(const Access& access) { return access.kind == Access::Broadcast || access.kind == Access::Table; }
+
+/// The values that `fields` pick from the result of `fn`.
+Values resultsOf(const Function& fn, const std::vector<int>& fields) {
+  const Node& result = fn[fn.result()];
+  if (result.kind != NodeKind::Tuple) return {fn.result()};
+  if (fields.empty()) return result.operands;
+  Values picked;
+  for (const int field : fields) picked.push_back(result.operands[field]);
+  return picked;
+}
+
+void markMainParts(const Function& fn, std::vector<Part>& parts) {
+  for (size_t id = 0; id < parts.size(); ++id) {
+    const Values& operands = fn.nodes()[id].operands;
+    parts[id].main = operands.empty()
+                         ? parts[id].direct
+                         : std::any_of(operands.begin(), operands.end(), [&](Value v) { return parts[v.id].main; });
+  }
+}
+
+bool readsOnlyTables(const Node& node, const Function& fn) {
+  return std::all_of(node.operands.begin(), node.operands.end(),
+                     [&](Value v) { return elementsOf(fn[v].type) <= kMaxTableSize; });
+}
+
+}  // namespace
+
+Access Access::through(const Access& inner) const {
+  if (kind == None || inner.kind == None) return {};
+  if (kind == InOrder) return inner;
+  if (inner.kind == InOrder) return *this;
+  const double total = reads * inner.reads;
+  if (kind == Table || inner.kind == Table) return {Table, total, {}};
+  if (kind == Permuted && inner.kind == Permuted) return *this;
+  // A broadcast of a broadcast is one too, along rows that are not worth working out.
+  return {kind == Broadcast && inner.kind == Broadcast ? Broadcast : Other, total, {}};
+}
+
+void Access::join(const Access& other) {
+  if (other.kind == None || (kind == InOrder && other.kind == InOrder)) return;
+  if (kind == None) {
+    *this = other;
+  } else if (isSide(*this) && isSide(other)) {
+    if (rows != other.rows) rows.clear();
+    kind = std::max(kind, other.kind);
+    reads = std::max(reads, other.reads);
+  } else {
+    *this = {Other, reads + other.reads, {}};
+  }
+}
+
+bool isReshape(const Node& node, const std::vector<Node>& graph, StructureCache& structures) {
+  if (node.kind != NodeKind::Op || !node.op->builtin || node.op->name.starts_with("annotation.")) return false;
+  if (node.is("reshape") || node.is("reshape_like")) return true;
+  // With a second operand, the structure might rest on that operand's value, which the cache does not tell apart.
+  if (node.operands.size() != 1 || !node.type.isTensor()) return false;
+  const Type& operand = graph[node.operands[0].id].type;
+  return operand.isTensor() && operand.dtype() == node.type.dtype() && operand.size() == node.type.size() &&
+         structures.of(node, graph).isReshape;
+}
+
+const Structure& StructureCache::of(const Node& node, const std::vector<Node>& graph, const std::vector<int>& fields) {
+  size_t hash = hashOf(node.attrs);
+  mix(hash, std::hash<OpRef>()(node.op));
+  for (const Value operand : node.operands) mix(hash, hashOf(graph[operand.id].type));
+  const auto matches = [&](const Entry& entry) {
+    if (entry.op != node.op || entry.fields != fields || entry.types.size() != node.operands.size()) return false;
+    for (size_t i = 0; i < entry.types.size(); ++i) {
+      const Node& operand = graph[node.operands[i].id];
+      if (entry.types[i] != operand.type || entry.constants[i] != (dataOf(operand) != nullptr)) return false;
+    }
+    return entry.attrs == node.attrs;
+  };
+  for (auto [at, end] = entries_.equal_range(hash); at != end; ++at) {
+    if (matches(at->second)) return at->second.structure;
+  }
+
+  Entry entry{node.op, node.attrs, {}, {}, fields, {}};
+  for (const Value operand : node.operands) {
+    entry.types.push_back(graph[operand.id].type);
+    entry.constants.push_back(dataOf(graph[operand.id]) != nullptr);
+  }
+  if (node.op->compute) {
+    entry.structure = structureOfCompute(node, graph);
+  } else if (node.op->expand) {
+    entry.structure = ofExpansion(node, graph, fields);
+  } else {
+    entry.structure.operands.assign(node.operands.size(), {Access::Other, 1, {}});
+  }
+  return entries_.emplace(hash, std::move(entry))->second.structure;
+}
+
+Structure StructureCache::ofExpansion(const Node& node, const std::vector<Node>& graph,
+                                      const std::vector<int>& fields) {
+  const FunctionRef fn = primitiveForm(*isolate(node, graph, registry_));
+  std::vector<Part> parts(fn->nodes().size());
+  const Values results = resultsOf(*fn, fields);
+  double elements = 0;
+  for (const Value result : results) {
+    parts[result.id] = {.access = Access::inOrder(), .direct = true};
+    elements += elementsOf((*fn)[result].type);
+  }
+  for (size_t id = parts.size(); id-- > 0;) {
+    Part& part = parts[id];
+    const Node& inner = fn->nodes()[id];
+    if (part.access.kind == Access::None) continue;
+    if (inner.kind == NodeKind::Op) part.structure = &of(inner, fn->nodes());
+    // A reduction is computed once, however often its result is read.
+    const bool reduces = part.structure != nullptr && part.structure->kind == OpClass::Reduction;
+    const Access outer = reduces ? Access::inOrder() : part.access;
+    for (size_t i = 0; i < inner.operands.size(); ++i) {
+      const Access step = part.structure != nullptr ? part.structure->operands[i] : Access::inOrder();
+      Part& operand = parts[inner.operands[i].id];
+      operand.access.join(outer.through(step));
+      operand.direct = operand.direct || (part.direct && step.kind != Access::None && !isSide(step));
+    }
+  }
+  markMainParts(*fn, parts);
+
+  Structure whole{.kind = OpClass::View, .isReshape = node.type.isTensor()};
+  for (size_t id = 0; id < parts.size(); ++id) {
+    const Structure* part = parts[id].structure;
+    const Node& inner = fn->nodes()[id];
+    if (inner.kind == NodeKind::If) whole.kind = std::max(whole.kind, OpClass::Injective);
+    if (part == nullptr) continue;
+    whole.cost += part->cost * elementsOf(inner.type) / std::max(1.0, elements);
+    whole.isReshape = whole.isReshape && part->isReshape;
+    if (parts[id].main || part->kind == OpClass::Opaque || !readsOnlyTables(inner, *fn)) {
+      whole.kind = std::max(whole.kind, part->kind);
+      if (part->kind == OpClass::Reduction) whole.rows = part->rows;
+    }
+  }
+  for (const Value param : fn->params()) {
+    Access access = parts[param.id].access;
+    // Whoever uses one piece of a split reads only that share of the operand.
+    if (whole.kind == OpClass::View && !results.empty()) access.reads /= static_cast<double>(results.size());
+    if (whole.kind == OpClass::Elementwise && parts[param.id].direct && access.kind != Access::InOrder) {
+      whole.kind = OpClass::Injective;
+    }
+    whole.operands.push_back(std::move(access));
+  }
+  whole.isReshape = whole.isReshape && whole.kind == OpClass::View && !whole.operands.empty() &&
+                    whole.operands[0].kind == Access::InOrder && graph[node.operands[0].id].type.isTensor();
+  return whole;
+}
+
+}  // namespace irc::passes
