@@ -1,0 +1,16 @@
+#include "irc/text/Reader.h"
+
+#include "FunctionReader.h"
+#include "Parser.h"
+
+namespace irc {
+
+Module readRelay(const std::shared_ptr<const Source>& source, const ReadOptions& options) {
+  const std::shared_ptr<text::SyntaxTree> tree = text::parseFile(source);
+  Module module;
+  module.registry = options.registry;
+  module.functions = text::FunctionTable(*tree, module.registry, options).readAll();
+  return module;
+}
+
+}  // namespace irc

@@ -1,0 +1,361 @@
+#include "Statics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace irc::text {
+namespace {
+
+bool isNumber(const Attr& value) { return value.is<int64_t>() || value.is<double>(); }
+
+template <typename T>
+std::optional<Attr> compare(std::string_view name, const T& a, const T& b) {
+  if (name == "equal") return a == b;
+  if (name == "not_equal") return a != b;
+  if (name == "less") return a < b;
+  if (name == "less_equal") return a <= b;
+  if (name == "greater") return a > b;
+  if (name == "greater_equal") return a >= b;
+  return std::nullopt;
+}
+
+std::optional<Attr> foldReals(std::string_view name, double a, double b) {
+  if (name == "add") return a + b;
+  if (name == "subtract") return a - b;
+  if (name == "multiply") return a * b;
+  if (name == "divide") return a / b;
+  if (name == "maximum") return a > b || std::isnan(a) ? a : b;
+  if (name == "minimum") return a < b || std::isnan(a) ? a : b;
+  return compare(name, a, b);
+}
+
+std::optional<Attr> foldUnary(std::string_view name, const Attr& a) {
+  if (name == "logical_not" && a.is<bool>()) return !a.flag();
+  if (name == "len" && a.is<Attr::List>()) return a.list().size();
+  if (name != "negative" && name != "abs") return std::nullopt;
+  if (a.is<double>()) return name == "abs" ? std::abs(a.real()) : -a.real();
+  if (!a.is<int64_t>() || a.integer() == std::numeric_limits<int64_t>::min()) return std::nullopt;
+  return name == "abs" ? std::abs(a.integer()) : -a.integer();
+}
+
+}  // namespace
+
+std::string_view operatorOf(std::string_view symbol, size_t arity) {
+  static constexpr std::pair<std::string_view, std::string_view> kOperators[] = {
+      {"+", "add"},          {"-", "subtract"},    {"*", "multiply"},       {"/", "divide"}, {"<", "less"},
+      {">", "greater"},      {"<=", "less_equal"}, {">=", "greater_equal"}, {"==", "equal"}, {"!=", "not_equal"},
+      {"&&", "logical_and"}, {"||", "logical_or"}, {"!", "logical_not"}};
+  if (symbol == "-" && arity == 1) return "negative";
+  for (const auto& [written, name] : kOperators) {
+    if (symbol == written) return name;
+  }
+  return symbol;
+}
+
+const Attr* Statics::find(std::string_view name) const {
+  const auto found = std::find_if(values_.rbegin(), values_.rend(), [&](auto& entry) { return entry.first == name; });
+  return found == values_.rend() ? nullptr : &found->second;
+}
+
+std::optional<Attr> Statics::fold(std::string_view name, std::span<const Attr> operands, Range where) const {
+  const std::string_view op = operatorOf(name, operands.size());
+  if (operands.size() == 1) return foldUnary(op, operands[0]);
+  if (operands.size() != 2) return std::nullopt;
+  const Attr& a = operands[0];
+  const Attr& b = operands[1];
+  if (a.is<int64_t>() && b.is<int64_t>()) return foldIntegers(name == "/" ? name : op, a.integer(), b.integer(), where);
+  if (isNumber(a) && isNumber(b)) return foldReals(op, a.real(), b.real());
+  if (op == "equal" || op == "not_equal") return (a == b) == (op == "equal");
+  if (!a.is<bool>() || !b.is<bool>()) return std::nullopt;
+  if (op == "logical_and") return a.flag() && b.flag();
+  if (op == "logical_or") return a.flag() || b.flag();
+  return std::nullopt;
+}
+
+std::optional<Attr> Statics::foldIntegers(std::string_view name, int64_t a, int64_t b, Range where) const {
+  const auto failure = [&](const std::string& message) {
+    if (!call_) return error(tree_->loc(where), "{}", message);
+    return error(call_, "{}", message).note(tree_->loc(where), "in the definition");
+  };
+  int64_t result = 0;
+  bool overflows = false;
+  if (name == "add") {
+    overflows = __builtin_add_overflow(a, b, &result);
+  } else if (name == "subtract") {
+    overflows = __builtin_sub_overflow(a, b, &result);
+  } else if (name == "multiply") {
+    overflows = __builtin_mul_overflow(a, b, &result);
+  } else if (name == "left_shift" && b >= 0) {
+    overflows = b > 62 || __builtin_mul_overflow(a, int64_t{1} << b, &result);
+  } else if (name == "/" || name == "floor_divide" || name == "floor_mod") {
+    if (b == 0) throw failure(fmt::format("{} divides {} by 0", tree_->text(where), a));
+    if (b == -1) return name == "floor_mod" ? Attr(0) : foldIntegers("subtract", 0, a, where);
+    if (name == "/" && a % b != 0) {
+      throw failure(fmt::format("{} must divide exactly, but {} is not a multiple of {}", tree_->text(where), a, b))
+          .hint("where rounding down is meant, the definition says floor_divide(a, b)");
+    }
+    const bool roundedUp = a % b != 0 && (a < 0) != (b < 0);
+    result = name == "floor_mod" ? a % b + (roundedUp ? b : 0) : a / b - roundedUp;
+  } else if (name == "maximum" || name == "minimum") {
+    result = name == "maximum" ? std::max(a, b) : std::min(a, b);
+  } else {
+    return compare(name, a, b);
+  }
+  if (overflows) throw failure(fmt::format("{} overflows 64 bits with {} and {}", tree_->text(where), a, b));
+  return result;
+}
+
+Attr Statics::mustFold(std::string_view name, std::span<const Attr> operands, Range where) const {
+  if (std::optional<Attr> folded = fold(name, operands, where)) return *folded;
+  std::string values;
+  for (const Attr& operand : operands) values += (values.empty() ? "" : ", ") + operand.str();
+  throw error(tree_->loc(where), "{}({}) cannot be worked out while compiling", operatorOf(name, operands.size()),
+              values);
+}
+
+Attr Statics::evaluate(const Syntax& value) const {
+  switch (value.form) {
+    case Form::None:
+    case Form::Opaque: return {};
+    case Form::Bool: return value.integer != 0;
+    case Form::Integer: return value.integer;
+    case Form::Real: return value.real;
+    case Form::String: return std::string(value.text);
+    case Form::Unknown: return -1;
+    case Form::Name: return evaluateName(value);
+    case Form::Infix: return evaluateInfix(value);
+    case Form::OpCall: return evaluateCall(value);
+    case Form::Prefix: return mustFold(value.text, std::vector{evaluate(value[0])}, value.range);
+    case Form::Tuple:
+    case Form::List: {
+      Attr::List list;
+      for (const Syntax& item : value.items) {
+        if (item.form != Form::Spread) {
+          list.push_back(evaluate(item));
+          continue;
+        }
+        const Attr spread = evaluateName(item);
+        if (!spread.is<Attr::List>()) throw error(tree_->loc(item), "{} is {}, not a list", item.text, spread.str());
+        list.insert(list.end(), spread.list().begin(), spread.list().end());
+      }
+      return list;
+    }
+    case Form::Subscript: {
+      const Attr list = evaluate(value[0]);
+      const Attr index = value.items.size() == 2 ? evaluate(value[1]) : Attr();
+      const int64_t size = list.is<Attr::List>() ? static_cast<int64_t>(list.list().size()) : 0;
+      if (!index.is<int64_t>() || index.integer() < -size || index.integer() >= size) {
+        throw error(tree_->loc(value), "{} has no entry {}", list.str(), index.str());
+      }
+      return list.list()[index.integer() + (index.integer() < 0 ? size : 0)];
+    }
+    default: throw error(tree_->loc(value), "this must be known while compiling: a number, a string or a list of them");
+  }
+}
+
+Attr Statics::evaluateName(const Syntax& name) const {
+  if (const Attr* value = find(name.text)) return *value;
+  if (parseDType(name.text)) return std::string(name.text);
+  if (name.text == "inf") return std::numeric_limits<double>::infinity();
+  Error failure = error(tree_->loc(name), "{} is not defined", name.text);
+  if (name.text == "true" || name.text == "false") throw std::move(failure).hint("write True or False");
+  throw std::move(failure).hint(fmt::format("a string is written \"{0}\", and a tensor %{0}", name.text));
+}
+
+Attr Statics::evaluateInfix(const Syntax& infix) const {
+  Attr result = evaluate(infix[0]);
+  for (const Syntax& step : std::span(infix.items).subspan(1)) {
+    if ((step.text == "&&" || step.text == "||") && result == Attr(step.text == "||")) continue;
+    const Range soFar{infix[0].range.offset, step[0].range.end() - infix[0].range.offset};
+    result = mustFold(step.text, std::vector{result, evaluate(step[0])}, soFar);
+  }
+  return result;
+}
+
+Attr Statics::evaluateCall(const Syntax& call) const {
+  if (call.text == "where" && call.items.size() == 3) {
+    const Attr condition = evaluate(call[0]);
+    if (!condition.is<bool>()) throw error(tree_->loc(call[0]), "the condition is {}, not a bool", condition.str());
+    return evaluate(call[condition.flag() ? 1 : 2]);
+  }
+  std::vector<Attr> operands;
+  for (const Syntax& item : call.items) operands.push_back(evaluate(item));
+  return mustFold(call.text, operands, call.range);
+}
+
+Attrs Statics::evaluateAttrs(const Syntax& call) const {
+  Attrs attrs;
+  for (const Syntax& item : call.items) {
+    if (item.form != Form::Attribute) continue;
+    if (attrs.find(item.text)) throw error(tree_->loc(item), "the attribute {} is given twice", item.text);
+    attrs.set(std::string(item.text), evaluate(item[0]));
+  }
+  return attrs;
+}
+
+DType Statics::evaluateDType(const Syntax& dtype) const {
+  if (dtype.form == Form::Name && !decides(dtype)) {
+    throw error(tree_->loc(dtype), "{} is not a dtype", dtype.text)
+        .hint("the dtypes are bool, int8 to int64, uint8 to uint64, float16, bfloat16, float32 and float64");
+  }
+  const Attr value = evaluate(dtype);
+  if (const auto known = value.is<std::string>() ? parseDType(value.text()) : std::nullopt) return *known;
+  throw error(tree_->loc(dtype), "{} is {}, not a dtype", tree_->text(dtype), value.str());
+}
+
+Shape Statics::evaluateExtents(const Syntax& item) const {
+  if (item.form == Form::Unknown) throw error(tree_->loc(item), "this extent must be known");
+  const Attr value = item.form == Form::Spread ? evaluateName(item) : evaluate(item);
+  Shape extents;
+  for (const Attr& extent : item.form == Form::Spread && value.is<Attr::List>() ? value.list() : Attr::List(1, value)) {
+    if (!extent.is<int64_t>() || extent.integer() < 0) {
+      const bool literal = item.form == Form::Integer || item.form == Form::Real;
+      Error failure = error(tree_->loc(item), "an extent must be an integer that is not negative, but {} is {}",
+                            literal ? "this" : tree_->text(item), value.str());
+      throw literal && value == Attr(-1) ? std::move(failure).hint("an unknown extent is written ?") : failure;
+    }
+    extents.push_back(extent.integer());
+  }
+  return extents;
+}
+
+Type Statics::evaluateType(const Syntax& type) const {
+  if (type.form == Form::Opaque) throw error(tree_->loc(type), "functions cannot be passed or returned as values");
+  if (type.form == Form::Tuple) {
+    std::vector<Type> fields;
+    for (const Syntax& field : type.items) fields.push_back(evaluateType(field));
+    return Type::tuple(std::move(fields));
+  }
+  if (type.form != Form::TensorType) return {evaluateDType(type), {}};
+  Shape shape;
+  for (const Syntax& item : type[0].items) {
+    const Shape extents = evaluateExtents(item);
+    shape.insert(shape.end(), extents.begin(), extents.end());
+  }
+  return {evaluateDType(type[1]), std::move(shape)};
+}
+
+bool Statics::decides(const Syntax& syntax) const {
+  bool decided = true;
+  forEachNode(syntax, [&](const Syntax& node) {
+    if (node.form == Form::Unknown) decided = false;
+    if ((node.form == Form::Name || node.form == Form::Spread) && !find(node.text) && !parseDType(node.text)) {
+      decided = false;
+    }
+  });
+  return decided;
+}
+
+std::string Statics::describe(const Syntax& syntax) const {
+  std::string text;
+  std::vector<std::string_view> seen;
+  forEachNode(syntax, [&](const Syntax& node) {
+    const Attr* value = node.form == Form::Name || node.form == Form::Spread ? find(node.text) : nullptr;
+    if (value == nullptr || std::find(seen.begin(), seen.end(), node.text) != seen.end()) return;
+    seen.push_back(node.text);
+    text += fmt::format("{}{} = {}", text.empty() ? "" : ", ", node.text,
+                        value->is<std::string>() && parseDType(value->text()) ? value->text() : value->str());
+  });
+  return text;
+}
+
+std::optional<size_t> TypeMatcher::solve() {
+  for (size_t pair = 0; pair < pairs_.size(); ++pair) {
+    if (!match(*pairs_[pair].first, pairs_[pair].second, pair)) return pair;
+  }
+  // Solving one equation may decide a variable of another.
+  for (size_t known = SIZE_MAX; known != statics_.size();) {
+    known = statics_.size();
+    for (const Equation& equation : equations_) solveFor(*equation.extent, equation.value);
+  }
+  for (const Equation& equation : equations_) {
+    if (!statics_.decides(*equation.extent) || !(statics_.evaluate(*equation.extent) == Attr(equation.value))) {
+      return equation.pair;
+    }
+  }
+  return std::nullopt;
+}
+
+bool TypeMatcher::unify(std::string_view name, const Attr& value) {
+  if (parseDType(name)) return value == Attr(std::string(name));
+  const Attr* earlier = statics_.find(name);
+  if (earlier == nullptr) statics_.bind(name, value);
+  return earlier == nullptr || *earlier == value;
+}
+
+bool TypeMatcher::match(const Syntax& written, const Type& actual, size_t pair) {
+  if (written.form == Form::Tuple) {
+    if (actual.isTensor() || actual.fields().size() != written.items.size()) return false;
+    for (size_t i = 0; i < written.items.size(); ++i) {
+      if (!match(written[i], actual.fields()[i], pair)) return false;
+    }
+    return true;
+  }
+  if (!actual.isTensor() || written.form == Form::Opaque) return false;
+  if (written.form != Form::TensorType) return actual.rank() == 0 && unify(written.text, actual.dtype());
+  return unify(written[1].text, actual.dtype()) && matchShape(written[0], actual.shape(), pair);
+}
+
+bool TypeMatcher::matchShape(const Syntax& written, const Shape& actual, size_t pair) {
+  // A `B...` that has no value yet takes the extents that the others leave.
+  const auto widthOf = [&](const Syntax& item, int64_t unbound) -> int64_t {
+    if (item.form != Form::Spread) return 1;
+    const Attr* value = statics_.find(item.text);
+    return value != nullptr && value->is<Attr::List>() ? static_cast<int64_t>(value->list().size()) : unbound;
+  };
+  auto spare = static_cast<int64_t>(actual.size());
+  for (const Syntax& item : written.items) spare -= widthOf(item, 0);
+  if (spare < 0) return false;
+
+  auto next = actual.begin();
+  for (const Syntax& item : written.items) {
+    const int64_t width = widthOf(item, spare);
+    if (width > actual.end() - next) return false;
+    if (item.form == Form::Spread) {
+      if (!unify(item.text, Shape(next, next + width))) return false;
+    } else if (item.form == Form::Name) {
+      if (!unify(item.text, *next)) return false;
+    } else if (item.form == Form::Integer) {
+      if (item.integer != *next) return false;
+    } else if (item.form != Form::Unknown) {
+      equations_.push_back({&item, *next, pair});
+    }
+    next += width;
+  }
+  return next == actual.end();
+}
+
+/// Binds the one unknown in `extent` so that it comes to `value`.
+bool TypeMatcher::solveFor(const Syntax& extent, int64_t value) {
+  if (statics_.decides(extent)) return false;
+  if (extent.form == Form::Name) return value >= 0 && unify(extent.text, value);
+  if (extent.form != Form::Infix) return false;
+
+  // Undoes the steps from the last one, until the unknown is on a step's right or nothing but it is left.
+  for (Syntax left = extent; left.items.size() > 1;) {
+    const Syntax& step = extent[left.items.size() - 1];
+    left.items.pop_back();
+    const bool onRight = !statics_.decides(step);
+    if (onRight && !statics_.decides(left)) return false;
+    const Attr other = statics_.evaluate(onRight ? left : step[0]);
+    if (!other.is<int64_t>()) return false;
+    const int64_t known = other.integer();
+    bool fails = true;
+    if (step.text == "+") {
+      fails = __builtin_sub_overflow(value, known, &value);
+    } else if (step.text == "-") {
+      fails = onRight ? __builtin_sub_overflow(known, value, &value) : __builtin_add_overflow(value, known, &value);
+    } else if (step.text == "*" && known > 0 && value % known == 0) {
+      value /= known;
+      fails = false;
+    } else if (step.text == "/" && !onRight) {
+      fails = __builtin_mul_overflow(value, known, &value);
+    }
+    if (fails) return false;
+    if (onRight) return solveFor(step[0], value);
+  }
+  return solveFor(extent[0], value);
+}
+
+}  // namespace irc::text
