@@ -10,3 +10,11 @@ foreach(layer support te ir ops interp text onnx pattern passes plan loop schedu
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()
 endforeach()
+
+# Text in, text out: the files under cases/. `LIT_FILTER=name ctest -R cases` runs some of them.
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_program(IRC_FILECHECK FileCheck HINTS /usr/lib/llvm-19/bin REQUIRED)
+cmake_path(GET IRC_FILECHECK PARENT_PATH llvm_tools)
+find_file(IRC_LIT NAMES lit.py lit HINTS ${llvm_tools}/../build/utils/lit ${llvm_tools} REQUIRED)
+add_test(NAME cases COMMAND Python3::Interpreter ${IRC_LIT} --succinct --verbose --no-progress-bar
+  --param build=${PROJECT_BINARY_DIR} --param llvm_tools=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR}/cases)

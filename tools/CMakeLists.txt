@@ -1,1 +1,9 @@
-# The command and the benchmarks.
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS irc/*.cpp)
+add_executable(irc_cli ${sources})
+set_target_properties(irc_cli PROPERTIES OUTPUT_NAME irc)
+target_link_libraries(irc_cli PRIVATE irc CLI11::CLI11 nlohmann_json::nlohmann_json)
+# Until every layer is written.
+target_link_options(irc_cli PRIVATE LINKER:--unresolved-symbols=ignore-all)

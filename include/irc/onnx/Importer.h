@@ -1,13 +1,19 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "irc/ir/ReadOptions.h"
 
 namespace irc {
 
-/// Imports a model as the function `main`.
+/// Imports a model as the function `main`. Its constants are views of the mapped file.
+/// If a shape depends on the values of some inputs, `main` holds only for the values in `options.inputs`, and lists
+/// those inputs in its attribute `SpecialisedOn`.
 Module readOnnx(const std::string& path, const ReadOptions& options);
+
+/// The model's inputs that have no default, in order: `input_N.pb` is the Nth of them.
+std::vector<std::string> onnxInputNames(const std::string& path);
 
 /// Reads a file that holds one serialised `TensorProto`.
 Tensor readOnnxTensor(const std::string& path);

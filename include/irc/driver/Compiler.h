@@ -1,0 +1,126 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "irc/driver/Executable.h"
+#include "irc/ir/Op.h"
+#include "irc/passes/Pass.h"
+
+namespace irc {
+
+struct Options {
+  /// The function to compile. By default `main`, else the only function that nothing calls.
+  std::string entry;
+  /// An LLVM CPU name; by default this machine's.
+  std::string cpu;
+  /// By default one per CPU that this process may use.
+  int threads = 0;
+  /// Lets contractions round their operands to bfloat16, where the CPU has dot products for it.
+  bool bfloat16 = false;
+};
+
+struct LoadOptions {
+  /// `.npz`, `.safetensors` or `.params` files. The entry's parameters that they name become constants.
+  std::vector<std::string> params;
+  /// Shapes by parameter name, for named and unknown extents.
+  std::map<std::string, Shape> shapes;
+  /// The inputs that the model will run on, if known. They give shapes and missing types, and stay parameters.
+  NamedTensors inputs;
+};
+
+/// Ways to watch a compiler at work. Each may be empty.
+struct Observer {
+  /// Gets what is worth hearing but is no error, such as a shadowed built-in operator.
+  std::function<void(const Note&)> note;
+  /// Gets the module before the first graph pass, as "read", and after each.
+  std::function<void(const std::string& pass, const Module&)> graph;
+  /// Gets the printed tensor expressions after each planning step that changed them, then the loops, as "loops".
+  std::function<void(const std::string& step, const std::string& text)> stage;
+  /// Gets the time of reading, of each pass, of lowering and of generating code.
+  std::function<void(const std::string& step, double milliseconds)> time;
+  /// Collects each decision, and the reason for each refusal.
+  Remarks* remarks = nullptr;
+};
+
+/// Turns a function with `Codegen="name"` into code. Returning an empty kernel leaves the function to irc.
+using Backend = std::function<ExternalKernel(const Function& region)>;
+
+enum class Stage : uint8_t { Te, Loops, Llvm, Asm };
+
+/// Reads models and compiles them. Set it up first; its const members may then be called from several threads at once,
+/// as far as its passes and observer allow. Bad input throws `Error`.
+class Compiler {
+ public:
+  /// Starts with the built-in operators and the default pipeline.
+  explicit Compiler(Options options = {});
+
+  const Options& options() const { return options_; }
+  Observer& observer() { return observer_; }
+  /// The operators known so far, for a `Builder`.
+  const RegistryRef& registry() const { return registry_; }
+
+  /// Operators and rules hold for the modules that are loaded or made afterwards.
+  OpRef addOp(OpDef def);
+  void addRule(std::shared_ptr<const Rule> rule);
+  /// Adds the `op`, `pattern` and `rewrite` definitions of a text file.
+  void addLibrary(const std::string& path);
+  void addBackend(const std::string& name, Backend backend);
+  /// Runs the `IRC_PLUGIN` function of a shared library, which then stays loaded.
+  void addPlugin(const std::string& path);
+
+  /// The graph passes that `compile` runs, in order.
+  const std::vector<Pass>& pipeline() const { return pipeline_; }
+  /// Puts `pass` into the pipeline, before the pass of that name or else first. What it returns is verified.
+  void insertPass(Pass pass, std::string_view before = {});
+  /// Adds a pass that runs only when `runPasses` names it.
+  void addPass(Pass pass);
+  void removePass(std::string_view name);
+
+  /// Reads Relay text, or an ONNX model if `path` ends in `.onnx`.
+  Module load(const std::string& path, const LoadOptions& options = {}) const;
+  /// Reads Relay text from memory. Diagnostics call it `name`.
+  Module parse(std::string text, const LoadOptions& options = {}, std::string name = "<text>") const;
+  /// A module of a function that a `Builder` made, the global functions that it calls, and this compiler's rules.
+  Module moduleOf(const FunctionRef& fn) const;
+  FunctionRef entry(const Module& module) const { return module.entry(options_.entry); }
+
+  /// Runs the named passes in the order given; "default" stands for the whole pipeline.
+  Module runPasses(Module module, std::span<const std::string> names) const;
+  /// Runs the pipeline.
+  Module optimise(Module module) const;
+  /// Runs the pipeline and generates native code for the entry. Pass the module with `std::move`, and each weight is
+  /// released once it is packed.
+  Executable compile(Module module) const;
+  /// Runs the pipeline and lowers the entry to loops.
+  loop::Program lower(Module module) const;
+  /// The entry, as text, at a stage of `compile`. The CPU need not be one that this machine can run.
+  std::string emit(Module module, Stage stage) const;
+  /// Runs the entry with the reference interpreter, after the module's rewrites but no other pass.
+  std::vector<Tensor> interpret(const Module& module, std::span<const Tensor> inputs) const;
+
+ private:
+  template <typename Read>
+  Module read(const std::string& name, const LoadOptions& options, const Read& reader) const;
+  const Pass& findPass(std::string_view name) const;
+  Pass checked(Pass pass) const;
+  FunctionRef optimisedEntry(Module module) const;
+  schedule::LowerOptions lowerOptions() const;
+  loop::Program lowerEntry(const Function& fn, const schedule::LowerOptions& options) const;
+  void report(const std::vector<Note>& notes) const;
+
+  Options options_;
+  Observer observer_;
+  RegistryRef registry_;
+  std::vector<std::shared_ptr<const Rule>> rules_;
+  std::vector<Pass> pipeline_;
+  std::vector<Pass> optionalPasses_;
+  std::map<std::string, Backend> backends_;
+};
+
+}  // namespace irc

@@ -1,0 +1,15 @@
+#pragma once
+
+/// Everything that it takes to load, build, transform, compile and run a model, and to extend the compiler.
+
+#include "irc/driver/Compiler.h"
+#include "irc/driver/Executable.h"
+#include "irc/driver/Inputs.h"
+#include "irc/driver/Plugin.h"
+#include "irc/ir/Builder.h"
+#include "irc/ir/Rule.h"
+#include "irc/support/Compare.h"
+#include "irc/support/Random.h"
+#include "irc/support/TensorFile.h"
+#include "irc/te/Expr.h"
+#include "irc/text/Printer.h"

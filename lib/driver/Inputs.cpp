@@ -1,0 +1,135 @@
+#include "irc/driver/Inputs.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <set>
+
+#include "Params.h"
+#include "irc/driver/Executable.h"
+#include "irc/onnx/Importer.h"
+#include "irc/support/Random.h"
+#include "irc/support/TensorFile.h"
+
+namespace irc {
+namespace {
+
+/// The parameter that holds each of the function's input tensors.
+Values ownersOfInputs(const Function& fn) {
+  Values owners;
+  for (const Value param : fn.params()) owners.insert(owners.end(), fn[param].type.leaves().size(), param);
+  return owners;
+}
+
+/// The parameters that an operator takes as a variance or a scale, where a negative value has no meaning.
+std::set<Value> positiveParams(const Function& fn) {
+  std::set<Value> found;
+  for (const Node& node : fn.nodes()) {
+    for (size_t i = 0; node.op && i < node.operands.size(); ++i) {
+      const std::string& role = node.op->inputs[i];
+      if (role.ends_with("var") || role.ends_with("variance") || role.ends_with("scale"))
+        found.insert(node.operands[i]);
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+Tensor readTensor(const std::string& path) { return path.ends_with(".pb") ? readOnnxTensor(path) : readNpy(path); }
+
+std::vector<std::pair<std::string, Tensor>> readTensorFolder(const std::string& folder, const std::string& prefix) {
+  std::vector<std::pair<std::string, Tensor>> tensors;
+  while (true) {
+    const std::string path =
+        fmt::format("{}{}{}_{}.pb", folder, folder.ends_with('/') ? "" : "/", prefix, tensors.size());
+    if (access(path.c_str(), F_OK) != 0) return tensors;
+    tensors.emplace_back(path, readOnnxTensor(path));
+  }
+}
+
+void Inputs::add(const std::string& name, Tensor value, const std::string& file) {
+  given_[name] = {std::move(value), file, true};
+}
+
+void Inputs::addArchive(const std::string& path) {
+  for (auto& [name, value] : readTensors(path)) given_[name] = {std::move(value), path, false};
+}
+
+NamedTensors Inputs::tensors() const {
+  NamedTensors values;
+  for (const auto& [name, given] : given_) values[name] = given.value;
+  return values;
+}
+
+void Inputs::checkTypes(const Function& fn) const {
+  const std::vector<TensorSpec> specs = Signature::of(fn).inputs;
+  const Values owners = ownersOfInputs(fn);
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const auto found = given_.find(specs[i].name);
+    if (found != given_.end()) checkValue(specs[i], fn[owners[i]].loc, found->second.value, found->second.file);
+  }
+}
+
+std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t> seed,
+                                      std::vector<Note>* notes) const {
+  checkTypes(fn);
+  const std::vector<TensorSpec> specs = Signature::of(fn).inputs;
+  const Values owners = ownersOfInputs(fn);
+  std::vector<std::string> names;
+  for (const TensorSpec& spec : specs) names.push_back(spec.name);
+  const std::set<std::string> known(names.begin(), names.end());
+
+  std::map<std::string, std::vector<std::string>> unusedByFile;
+  std::vector<std::string> unused;
+  for (const auto& [name, given] : given_) {
+    if (known.contains(name)) continue;
+    if (given.required) {
+      const std::optional<std::string> nearest = nearestName(name, names);
+      throw error(SourceLoc::named(given.file), "the model has no input named '{}'", name)
+          .hint(nearest ? fmt::format("did you mean '{}'?", *nearest) : "its inputs are: " + listOfNames(names));
+    }
+    unused.push_back(name);
+    unusedByFile[given.file].push_back(name);
+  }
+
+  const std::set<Value> positive = positiveParams(fn);
+  std::vector<Tensor> values;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const auto& [name, type] = specs[i];
+    if (const auto found = given_.find(name); found != given_.end()) {
+      values.push_back(found->second.value);
+    } else if (seed && isFloat(type.dtype()) && positive.contains(owners[i])) {
+      values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i, 0.5, 1.5));
+    } else if (seed) {
+      values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i));
+    } else {
+      Error missing =
+          error(fn[owners[i]].loc, "the input %{}, of type {}, is missing", name, type)
+              .hint(fmt::format("give it with --input {}=FILE.npy or --inputs FILE.npz, or use --random", name));
+      if (unused.empty()) throw Error(std::move(missing));
+      throw std::move(missing).note(SourceLoc::named(unusedByFile.begin()->first),
+                                    "it holds these other names: " + listOfNames(unusedByFile.begin()->second));
+    }
+  }
+  if (notes) {
+    for (const auto& [file, extra] : unusedByFile) {
+      notes->push_back({SourceLoc::named(file), "not inputs of the model, and ignored: " + listOfNames(extra)});
+    }
+  }
+  return values;
+}
+
+}  // namespace irc
+
+// Stands in until Executable is written.
+[[gnu::weak]] irc::Signature irc::Signature::of(const Function& fn) {
+  Signature signature;
+  for (const Value param : fn.params()) {
+    int field = 0;
+    for (const Type& leaf : fn[param].type.leaves()) {
+      signature.inputs.push_back({fn[param].name + (fn[param].type.isTensor() ? "" : fmt::format(".{}", field++)), leaf});
+    }
+  }
+  return signature;
+}

@@ -1,0 +1,124 @@
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+#include "Params.h"
+#include "Timed.h"
+#include "irc/driver/Compiler.h"
+#include "irc/driver/Plugin.h"
+#include "irc/onnx/Importer.h"
+#include "irc/support/Files.h"
+#include "irc/text/Reader.h"
+
+namespace irc {
+namespace {
+
+void addGlobalCallees(const Function& fn, std::unordered_set<const Function*>& seen,
+                      std::vector<FunctionRef>& globals) {
+  for (const Node& node : fn.nodes()) {
+    if (!node.callee || !seen.insert(node.callee.get()).second) continue;
+    addGlobalCallees(*node.callee, seen, globals);
+    if (!node.callee->name().empty()) globals.push_back(node.callee);
+  }
+}
+
+}  // namespace
+
+void Compiler::report(const std::vector<Note>& notes) const {
+  if (observer_.note) std::for_each(notes.begin(), notes.end(), observer_.note);
+}
+
+OpRef Compiler::addOp(OpDef def) {
+  // Modules keep the registry that they were made with, so it is copied, not changed.
+  auto grown = std::make_shared<Registry>(*registry_);
+  const std::span<const OpRef> earlier = registry_->find(def.name);
+  if (!def.builtin && !earlier.empty() && earlier.front()->builtin) {
+    report({{def.loc, fmt::format("this definition of {} shadows the built-in operator", def.name)}});
+  }
+  OpRef op = grown->add(std::move(def));
+  registry_ = std::move(grown);
+  return op;
+}
+
+void Compiler::addRule(std::shared_ptr<const Rule> rule) { rules_.push_back(std::move(rule)); }
+
+void Compiler::addLibrary(const std::string& path) {
+  std::vector<Note> notes;
+  const Module library = readRelay(readSource(path), {.registry = registry_, .notes = &notes});
+  report(notes);
+  if (!library.functions.empty()) {
+    const Function& fn = *library.functions.front();
+    report({{fn.loc(), "only a library's `op`, `pattern` and `rewrite` definitions are used, not its functions"}});
+  }
+  registry_ = library.registry;
+  rules_.insert(rules_.end(), library.rules.begin(), library.rules.end());
+}
+
+void Compiler::addPlugin(const std::string& path) {
+  const SourceLoc loc = SourceLoc::named(path);
+  // Without a slash, dlopen would search the system's folders. It is never closed: graphs point into its code.
+  void* library = dlopen((path.find('/') == std::string::npos ? "./" + path : path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) throw error(loc, "cannot load the plug-in: {}", dlerror());
+  const auto version = reinterpret_cast<const char* (*)()>(dlsym(library, "ircPluginVersion"));
+  const auto start = reinterpret_cast<void (*)(Compiler&)>(dlsym(library, "ircRegisterPlugin"));
+  if (!version || !start) {
+    throw error(loc, "this library is not a plug-in").hint("define its entry with IRC_PLUGIN(compiler) { ... }");
+  }
+  if (std::string_view(version()) != IRC_VERSION) {
+    throw error(loc, "the plug-in was built for irc {}, but this is {}", version(), IRC_VERSION).hint("build it again");
+  }
+  try {
+    start(*this);
+  } catch (const Error& failure) {
+    Diagnostic diagnostic = failure.diagnostic();
+    if (!diagnostic.loc) diagnostic.loc = loc;
+    throw Error(std::move(diagnostic));
+  }
+}
+
+template <typename Read>
+Module Compiler::read(const std::string& name, const LoadOptions& options, const Read& reader) const {
+  std::vector<Note> notes;
+  try {
+    Module module = timed(observer_, "read", [&] {
+      const ParamFiles params(options.params);
+      ReadOptions how{.registry = registry_, .shapes = options.shapes, .inputs = options.inputs, .notes = &notes};
+      params.offerTo(how.inputs);
+      Module parsed = reader(how);
+      parsed.rules.insert(parsed.rules.begin(), rules_.begin(), rules_.end());
+      if (!options_.entry.empty()) entry(parsed);
+      return options.params.empty() ? parsed : params.bind(parsed, entry(parsed), notes);
+    });
+    report(notes);
+    return module;
+  } catch (const Error& failure) {
+    Diagnostic diagnostic = failure.diagnostic();
+    if (!diagnostic.loc) diagnostic.loc = SourceLoc::named(name);
+    diagnostic.notes.insert(diagnostic.notes.end(), notes.begin(), notes.end());
+    throw Error(std::move(diagnostic));
+  }
+}
+
+Module Compiler::load(const std::string& path, const LoadOptions& options) const {
+  return read(path, options, [&](const ReadOptions& how) {
+    return path.ends_with(".onnx") ? readOnnx(path, how) : readRelay(readSource(path), how);
+  });
+}
+
+Module Compiler::parse(std::string text, const LoadOptions& options, std::string name) const {
+  const auto source = std::make_shared<const Source>(Source{std::move(name), std::move(text)});
+  return read(source->name, options, [&](const ReadOptions& how) { return readRelay(source, how); });
+}
+
+Module Compiler::moduleOf(const FunctionRef& fn) const {
+  if (fn->name().empty()) throw error(fn->loc(), "a module's function needs a name").hint("give its Builder one");
+  Module module{fn->registry(), {}, rules_};
+  std::unordered_set<const Function*> seen;
+  addGlobalCallees(*fn, seen, module.functions);
+  module.functions.push_back(fn);
+  return module;
+}
+
+}  // namespace irc

@@ -1,0 +1,105 @@
+#include "Params.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "irc/ir/Builder.h"
+#include "irc/support/TensorFile.h"
+
+namespace irc {
+namespace {
+
+/// TVM's printer puts a `v` before a name that does not start with a letter.
+std::string printedName(const std::string& name) {
+  return !name.empty() && std::isalpha(static_cast<unsigned char>(name[0])) ? name : "v" + name;
+}
+
+std::string mismatchHint(const Type& wanted, const Type& given) {
+  if (wanted.shape() == given.shape()) {
+    return fmt::format("irc converts no dtype in silence; save the array as {0}, in NumPy with array.astype('{0}')",
+                       wanted.dtype());
+  }
+  if (wanted.size() != given.size()) return {};
+  return fmt::format("both have {} elements; transpose or reshape the array to {}", wanted.size(),
+                     shapeText(wanted.shape()));
+}
+
+}  // namespace
+
+std::string listOfNames(std::span<const std::string> names) {
+  constexpr size_t kShown = 8;
+  if (names.empty()) return "(none)";
+  const std::string text = fmt::format("{}", fmt::join(names.first(std::min(names.size(), kShown)), ", "));
+  return text + (names.size() > kShown ? fmt::format(" and {} more", names.size() - kShown) : "");
+}
+
+void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor& value, const std::string& file) {
+  const Type given = Type::of(value);
+  if (given == param.type) return;
+  throw error(declared ? declared : SourceLoc::named(file), "%{} is declared as {}, but {} holds {}", param.name,
+              param.type, file, given)
+      .hint(param.type.isTensor() ? mismatchHint(param.type, given) : "");
+}
+
+ParamFiles::ParamFiles(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    for (auto& [name, value] : readTensors(path)) stored_[name] = {std::move(value), path};
+  }
+}
+
+void ParamFiles::offerTo(NamedTensors& values) const {
+  for (const auto& [name, stored] : stored_) values[name] = stored.value;
+  for (const auto& [name, stored] : stored_) values.emplace(printedName(name), stored.value);
+}
+
+Module ParamFiles::bind(const Module& module, const FunctionRef& entry, std::vector<Note>& notes) const {
+  std::map<std::string, std::string> spellings;
+  for (const auto& [name, stored] : stored_) spellings[name] = name;
+  for (const auto& [name, stored] : stored_) spellings.emplace(printedName(name), name);
+
+  NamedTensors values;
+  std::set<std::string> used;
+  const auto take = [&](const Node& param, const std::string& name) {
+    const Stored& stored = stored_.at(name);
+    checkValue({param.name, param.type}, param.loc, stored.value, stored.file);
+    values[param.name] = stored.value;
+    used.insert(name);
+  };
+  std::vector<std::string> unbound;
+  for (const Value value : entry->params()) {
+    const Node& param = (*entry)[value];
+    if (const auto found = spellings.find(param.name); found != spellings.end()) take(param, found->second);
+  }
+  // The printer also adds a counter to a name that an earlier function has used, which TVM's .params files lack.
+  for (const Value value : entry->params()) {
+    const Node& param = (*entry)[value];
+    for (std::string stem = param.name; !values.contains(param.name) && !stem.empty();) {
+      if (!std::isdigit(static_cast<unsigned char>(stem.back()))) break;
+      stem.pop_back();
+      const auto found = spellings.find(stem);
+      if (found == spellings.end() || used.contains(found->second)) continue;
+      const Stored& stored = stored_.at(found->second);
+      if (stored.file.ends_with(".params") && Type::of(stored.value) == param.type) take(param, found->second);
+    }
+    if (!values.contains(param.name)) unbound.push_back(param.name);
+  }
+
+  std::map<std::string, std::vector<std::string>> unusedByFile;
+  for (const auto& [name, stored] : stored_) {
+    if (!used.contains(name)) unusedByFile[stored.file].push_back(name);
+  }
+  for (const auto& [file, names] : unusedByFile) {
+    if (used.empty()) {
+      throw error(SourceLoc::named(file), "none of its tensors has the name of a parameter: {}", listOfNames(names))
+          .hint("the parameters are: " + listOfNames(unbound));
+    }
+    notes.push_back({SourceLoc::named(file), "not parameters of the model, and ignored: " + listOfNames(names)});
+  }
+  if (values.empty()) return module;
+  return mapFunctions(module, [&](const FunctionRef& fn) { return fn == entry ? bindParams(*fn, values) : fn; });
+}
+
+}  // namespace irc

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "irc/driver/Executable.h"
+
+namespace irc {
+
+/// The first few of `names`, with commas.
+std::string listOfNames(std::span<const std::string> names);
+
+/// Throws an `Error` that names `file`, the parameter and both types, unless `value` has the parameter's type.
+void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor& value, const std::string& file);
+
+/// The tensors of the files given with `--params`.
+class ParamFiles {
+ public:
+  explicit ParamFiles(const std::vector<std::string>& paths);
+
+  /// Adds each tensor under the names that a dump may know it by, so that it can give its parameter a type.
+  void offerTo(NamedTensors& values) const;
+  /// Makes constants of the parameters of `entry` that the files name. `notes` gets the tensors that go unused.
+  Module bind(const Module& module, const FunctionRef& entry, std::vector<Note>& notes) const;
+
+ private:
+  struct Stored {
+    Tensor value;
+    std::string file;
+  };
+  std::map<std::string, Stored> stored_;
+};
+
+}  // namespace irc

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "irc/driver/Compiler.h"
+
+namespace irc {
+
+/// Returns `work()`, and tells the observer how long it took.
+template <typename Work>
+auto timed(const Observer& observer, const std::string& step, const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  auto result = work();
+  const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+  if (observer.time) observer.time(step, elapsed.count());
+  return result;
+}
+
+}  // namespace irc

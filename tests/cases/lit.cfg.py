@@ -1,0 +1,35 @@
+"""Configures LLVM's test runner, lit, which runs the `// RUN:` lines of every .relay and .test file in this folder.
+
+On those lines `irc`, `FileCheck`, `not`, `split-file` and the example programs are on the path, and:
+  %s, %S, %t   the file, its folder, and a scratch path of its own
+  %examples    the examples folder
+  %plugins     the folder of the built plug-ins
+  %status N    runs the rest of the command, and succeeds only if its exit status is N
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import lit.formats
+
+# lit defines these two before it runs this file.
+config: Any = globals()["config"]
+params: dict[str, str] = globals()["lit_config"].params
+
+here = Path(__file__).resolve().parent
+build = Path(params["build"]).resolve()
+
+config.name = "irc"
+config.suffixes = [".relay", ".test"]
+config.excludes = ["Inputs"]
+config.test_format = lit.formats.ShTest(execute_external=True)
+config.test_source_root = str(here)
+config.test_exec_root = str(build / "tests" / "cases")
+config.environment["PATH"] = os.pathsep.join([str(build / "bin"), params["llvm_tools"], os.environ["PATH"]])
+config.substitutions += [
+    ("%examples", str(here.parents[1] / "examples")),
+    ("%plugins", str(build / "lib")),
+    ("%status", f"bash {here / 'status.sh'}"),
+]
+config.available_features.update(path.stem for path in (build / "lib").glob("*.so"))

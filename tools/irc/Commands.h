@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "irc/driver/Compiler.h"
+#include "irc/support/Compare.h"
+
+namespace irc::cli {
+
+inline constexpr int kSuccess = 0;
+/// Diagnosed input, or a comparison that failed.
+inline constexpr int kFailure = 1;
+inline constexpr int kWrongUsage = 2;
+
+/// Everything that the command line can say. Each command reads its part.
+struct Settings {
+  std::string file;
+  std::string output;
+  Options compiler;
+  LoadOptions load;
+  std::vector<std::string> libraries;
+  std::vector<std::string> plugins;
+  bool printAfterAll = false;
+  std::string dumpDir;
+  bool timePasses = false;
+
+  std::vector<std::string> passes;
+  std::string stage;
+  bool types = false;
+  bool summarise = false;
+
+  std::vector<std::string> inputArchives;
+  /// Each input's name and file.
+  std::vector<std::pair<std::string, std::string>> inputFiles;
+  bool random = false;
+  uint64_t seed = 0;
+  std::string expect;
+  Tolerance tolerance;
+  bool interpret = false;
+
+  double seconds = 1;
+  bool profile = false;
+  bool json = false;
+
+  std::string opName;
+};
+
+// Each command returns its exit status, or throws `Error`.
+int check(const Settings& settings);
+int opt(const Settings& settings);
+int emit(const Settings& settings);
+int run(const Settings& settings);
+int bench(const Settings& settings);
+int ops(const Settings& settings);
+
+}  // namespace irc::cli

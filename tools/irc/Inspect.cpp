@@ -1,0 +1,113 @@
+// The commands that print: check, opt, emit and ops.
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+
+#include "Workbench.h"
+#include "irc/support/Files.h"
+#include "irc/text/Printer.h"
+
+namespace irc::cli {
+namespace {
+
+void output(const Settings& settings, const std::string& text) {
+  if (settings.output.empty()) return print(text);
+  writeFile(settings.output, text);
+}
+
+void outputModule(const Settings& settings, const Module& module) {
+  const bool terminal = settings.output.empty() && isatty(STDOUT_FILENO) != 0;
+  output(settings, printRelay(module, {.types = settings.types, .summarise = settings.summarise || terminal}));
+}
+
+std::string_view kindName(AttrKind kind) {
+  switch (kind) {
+    case AttrKind::Bool: return "bool";
+    case AttrKind::Int: return "int";
+    case AttrKind::Real: return "float";
+    case AttrKind::String: return "string";
+    case AttrKind::DType: return "dtype";
+    case AttrKind::Ints: return "[int]";
+    case AttrKind::Reals: return "[float]";
+    default: return "any";
+  }
+}
+
+std::string reference(const OpDef& op) {
+  std::vector<std::string> items;
+  for (const std::string& input : op.inputs) items.push_back("%" + input);
+  for (const AttrDef& attr : op.attrs) {
+    items.push_back(
+        fmt::format("{}: {}{}", attr.name, kindName(attr.kind), attr.fallback ? " = " + attr.fallback->str() : ""));
+  }
+  std::string text = fmt::format("{}({})\n", op.name, fmt::join(items, ", "));
+  if (!op.summary.empty()) text += fmt::format("  {}\n", op.summary);
+  const std::string_view body = op.compute  ? "a tensor expression"
+                                : op.expand ? "an expansion into other operators"
+                                            : "external code";
+  text += fmt::format("  {} {}.\n",
+                      op.builtin ? "Built in, as"
+                      : op.loc   ? "Defined at " + op.loc.str() + " as"
+                                 : "Defined in a plug-in, as",
+                      body);
+  return op.text.empty() ? text : fmt::format("{}\n{}\n", text, op.text);
+}
+
+}  // namespace
+
+int check(const Settings& settings) {
+  const Workbench workbench(settings);
+  const Inputs inputs = workbench.readInputs();
+  const Module module = workbench.load(inputs);
+  if (!inputs.tensors().empty()) inputs.checkTypes(*workbench.compiler().entry(module));
+  // Rewrites that never end show only when they are applied.
+  const std::string rewrite[] = {"rewrite"};
+  if (!module.rules.empty()) workbench.compiler().runPasses(module, rewrite);
+  return kSuccess;
+}
+
+int opt(const Settings& settings) {
+  const Workbench workbench(settings);
+  outputModule(settings, workbench.compiler().runPasses(workbench.load(workbench.readInputs()), settings.passes));
+  return kSuccess;
+}
+
+int emit(const Settings& settings) {
+  const std::map<std::string, Stage> stages = {
+      {"te", Stage::Te}, {"loops", Stage::Loops}, {"llvm", Stage::Llvm}, {"asm", Stage::Asm}};
+  const Workbench workbench(settings);
+  Module module = workbench.load(workbench.readInputs());
+  if (settings.stage == "graph") {
+    outputModule(settings, workbench.compiler().optimise(std::move(module)));
+  } else {
+    output(settings, workbench.compiler().emit(std::move(module), stages.at(settings.stage)));
+  }
+  return kSuccess;
+}
+
+int ops(const Settings& settings) {
+  const Workbench workbench(settings);
+  const Registry& registry = *workbench.compiler().registry();
+  if (!settings.opName.empty()) {
+    std::vector<std::string> pages;
+    for (const OpRef& op : registry.find(settings.opName)) pages.push_back(reference(*op));
+    if (pages.empty()) throw registry.unknown(settings.opName, {});
+    print(fmt::format("{}", fmt::join(pages, "\n")));
+    return kSuccess;
+  }
+  const std::vector<std::string> names = registry.names();
+  size_t width = 0;
+  for (const std::string& name : names) width = std::max(width, name.size());
+  std::string text;
+  for (const std::string& name : names) {
+    const std::string& summary = registry.find(name).front()->summary;
+    text += fmt::format("{:{}}  {}\n", name, width, summary.substr(0, summary.find('\n')));
+  }
+  print(text);
+  return kSuccess;
+}
+
+}  // namespace irc::cli

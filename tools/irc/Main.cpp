@@ -1,0 +1,207 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+#include <csignal>
+#include <cstdio>
+#include <map>
+#include <new>
+
+#include "Workbench.h"
+#include "irc/driver/Plugin.h"
+
+namespace irc::cli {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+/// Splits `NAME=VALUE`. A name may be written with its `%`.
+std::pair<std::string, std::string> splitAssignment(const std::string& option, const std::string& text, size_t equals) {
+  if (equals == std::string::npos || equals == 0) throw CLI::ValidationError(option, "expected NAME=..., not " + text);
+  const size_t start = text[0] == '%' ? 1 : 0;
+  return {text.substr(start, equals - start), text.substr(equals + 1)};
+}
+
+Shape parseShape(const std::string& text) {
+  Shape shape;
+  const char* const end = text.data() + text.size();
+  for (const char* next = text.data(); next != end;) {
+    if (!shape.empty() && (*next == 'x' || *next == ',')) ++next;
+    const auto [rest, status] = std::from_chars(next, end, shape.emplace_back());
+    if (status != std::errc() || shape.back() < 0) {
+      throw CLI::ValidationError("--shape", "expected extents such as 1x3x224x224, not " + text);
+    }
+    next = rest;
+  }
+  return shape;
+}
+
+/// An option that may be repeated, and takes one value each time, so that it never swallows FILE.
+CLI::Option* addRepeated(CLI::App& command, const std::string& name, const std::string& valueName,
+                         const std::string& help, const std::function<void(const std::string&)>& each) {
+  const auto all = [each](const std::vector<std::string>& values) {
+    std::for_each(values.begin(), values.end(), each);
+  };
+  return command.add_option_function<std::vector<std::string>>(name, all, help)
+      ->allow_extra_args(false)
+      ->type_name(valueName);
+}
+
+CLI::Option* addList(CLI::App& command, const std::string& name, const std::string& valueName, const std::string& help,
+                     std::vector<std::string>& values) {
+  return addRepeated(command, name, valueName, help, [&values](const std::string& value) { values.push_back(value); });
+}
+
+template <typename Target>
+CLI::Option* addAmount(CLI::App& command, const std::string& name, const std::string& help, Target& target) {
+  const auto store = [name, &target](const double& value) {
+    if (!std::isfinite(value) || value < 0) throw CLI::ValidationError(name, "expected a number that is not negative");
+    target = value;
+  };
+  return command.add_option_function<double>(name, store, help);
+}
+
+void addExtensions(CLI::App& command, Settings& s) {
+  addList(command, "--lib", "FILE", "Operators, patterns and rewrites in text", s.libraries);
+  addList(command, "--plugin", "FILE.so", "Operators, passes, patterns and back ends in C++", s.plugins);
+}
+
+/// The options of every command that reads a model.
+void addShared(CLI::App& command, Settings& s) {
+  command.add_option("FILE", s.file, "Relay text, or a .onnx model")->required()->type_name("");
+  command.add_option("--entry", s.compiler.entry, "The function to use (default: main, else the one nothing calls)")
+      ->type_name("NAME");
+  addList(command, "--params", "FILE", "Binds parameters as constants (.npz, .safetensors, .params)", s.load.params);
+  addExtensions(command, s);
+  addRepeated(command, "--shape", "NAME=1x3x8", "The shape of an input with open extents",
+              [&s](const std::string& text) {
+                const auto [name, extents] = splitAssignment("--shape", text, text.rfind('='));
+                s.load.shapes[name] = parseShape(extents);
+              });
+  addList(command, "--inputs", "FILE", "Inputs by name (.npz), or a folder of input_N.pb", s.inputArchives);
+  addRepeated(command, "--input", "NAME=X.npy", "One input", [&s](const std::string& text) {
+    s.inputFiles.push_back(splitAssignment("--input", text, text.find('=')));
+  });
+  command.add_option("--threads", s.compiler.threads, "Default: one per CPU")->check(CLI::Range(1, kMaxThreads));
+  command.add_option("--cpu", s.compiler.cpu, "An LLVM CPU name (default: this machine's)")->type_name("NAME");
+  command
+      .add_option_function<std::string>(
+          "--precision", [&s](const std::string& name) { s.compiler.bfloat16 = name == "bf16"; },
+          "bf16 lets contractions round their operands")
+      ->check(CLI::IsMember({"f32", "bf16"}));
+  command.add_flag("--print-after-all", s.printAfterAll, "Prints the IR after each step that changed it, to stderr");
+  command.add_option("--dump-dir", s.dumpDir, "Writes those dumps as numbered files")->type_name("DIR");
+  command.add_flag("--time-passes", s.timePasses, "Prints the time of each step, to stderr");
+}
+
+void addPrinting(CLI::App& command, Settings& s) {
+  command.add_option("-o,--output", s.output, "Writes to a file")->type_name("FILE");
+  command.add_flag("--types", s.types, "Adds each value's type as a comment");
+  command.add_flag("--summarise", s.summarise, "Leaves out the data of large constants, as on a terminal");
+}
+
+void addRunning(CLI::App& command, Settings& s) {
+  command.add_flag("--random", s.random, "Makes up the inputs that are not given");
+  command.add_option("--seed", s.seed, "For random inputs (default: 0)");
+  command.add_option("-o,--output", s.output, "Saves the outputs as out0, out1, ...")->type_name("OUT.npz");
+  CLI::Option* expect =
+      command.add_option("--expect", s.expect, "Compares with a .npz file or a folder of output_N.pb")
+          ->type_name("FILE");
+  addAmount(command, "--rtol", "The relative tolerance of --expect", s.tolerance.relative)->needs(expect);
+  addAmount(command, "--atol", "The absolute tolerance of --expect", s.tolerance.absolute)->needs(expect);
+}
+
+int wrongUsage(const CLI::App& app, const CLI::ParseError& failure) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  const std::vector<std::string> unknown = app.remaining(true);
+  std::string message = failure.what();
+  std::vector<std::string> names;
+  if (chosen.empty()) {
+    message = unknown.empty() ? "a command is needed" : fmt::format("unknown command '{}'", unknown.front());
+    for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  } else {
+    for (const CLI::Option* option : chosen.front()->get_options()) names.push_back(option->get_name());
+  }
+  const std::optional<std::string> nearest = unknown.empty() ? std::nullopt : nearestName(unknown.front(), names);
+  const std::string help = chosen.empty() ? "irc --help" : fmt::format("irc {} --help", chosen.front()->get_name());
+  const Diagnostic diagnostic{{}, message, nearest ? fmt::format("did you mean '{}'?", *nearest) : "see " + help, {}};
+  std::fputs(diagnostic.render(takesColour(stderr)).c_str(), stderr);
+  return kWrongUsage;
+}
+
+int dispatch(int argc, char** argv) {
+  Settings s;
+  CLI::App app("irc compiles tensor programs, in Relay text or ONNX, to native code.", "irc");
+  app.set_version_flag("--version", "irc " IRC_VERSION);
+  app.require_subcommand(1, 1);
+  std::map<const CLI::App*, int (*)(const Settings&)> actions;
+  const auto add = [&](const std::string& name, int (*action)(const Settings&), const std::string& help) -> CLI::App& {
+    CLI::App* command = app.add_subcommand(name, help);
+    actions[command] = action;
+    return *command;
+  };
+
+  addShared(add("check", check, "Reads and type-checks a model"), s);
+
+  CLI::App& optCommand = add("opt", opt, "Runs graph passes and prints the module");
+  addShared(optCommand, s);
+  addList(optCommand, "--passes", "A,B", "The passes to run; 'default' is the whole pipeline", s.passes)
+      ->delimiter(',');
+  addPrinting(optCommand, s);
+
+  CLI::App& runCommand = add("run", run, "Compiles a model and runs it");
+  addShared(runCommand, s);
+  addRunning(runCommand, s);
+  runCommand.add_flag("--interpret", s.interpret, "Uses the reference interpreter");
+
+  CLI::App& benchCommand = add("bench", bench, "Times a model, on random inputs where none are given");
+  addShared(benchCommand, s);
+  addRunning(benchCommand, s);
+  addAmount(benchCommand, "--seconds", "How long to measure (default: 1)", s.seconds);
+  benchCommand.add_flag("--profile", s.profile, "Adds a row per kernel");
+  benchCommand.add_flag("--json", s.json, "Prints JSON");
+
+  CLI::App& emitCommand = add("emit", emit, "Prints a stage of the compilation");
+  addShared(emitCommand, s);
+  emitCommand.add_option("--stage", s.stage)->required()->check(CLI::IsMember({"graph", "te", "loops", "llvm", "asm"}));
+  addPrinting(emitCommand, s);
+
+  CLI::App& opsCommand = add("ops", ops, "Lists the operators, or describes one");
+  opsCommand.add_option("NAME", s.opName, "An operator")->type_name("");
+  addExtensions(opsCommand, s);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& failure) {
+    return failure.get_exit_code() == 0 ? app.exit(failure) : wrongUsage(app, failure);
+  }
+
+  Diagnostic diagnostic;
+  try {
+    return actions.at(app.get_subcommands().front())(s);
+  } catch (const Error& failure) {
+    diagnostic = failure.diagnostic();
+  } catch (const std::bad_alloc&) {
+    diagnostic.message = "out of memory";
+  } catch (const std::exception& failure) {
+    diagnostic.message = fmt::format("internal error: {}", failure.what());
+    diagnostic.hint = "this is a fault in irc or in a plug-in, not in the input";
+  }
+  if (!diagnostic.loc && !s.file.empty()) diagnostic.loc = SourceLoc::named(s.file);
+  std::fputs(diagnostic.render(takesColour(stderr)).c_str(), stderr);
+  return kFailure;
+}
+
+}  // namespace
+}  // namespace irc::cli
+
+int main(int argc, char** argv) {
+  // A closed pipe or a full quota then fails the write, which is reported, instead of ending the process.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return irc::cli::dispatch(argc, argv);
+  } catch (const std::exception& failure) {
+    std::fprintf(stderr, "error: %s\n", failure.what());
+    return irc::cli::kFailure;
+  }
+}

@@ -1,0 +1,105 @@
+#include "Outputs.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <filesystem>
+
+#include "Workbench.h"
+#include "irc/support/TensorFile.h"
+
+namespace irc::cli {
+namespace {
+
+std::string outputName(size_t position) { return fmt::format("out{}", position); }
+
+std::string describe(const Tensor& tensor) {
+  constexpr int64_t kShown = 8;
+  const int64_t size = tensor.size();
+  std::vector<std::string> first;
+  for (int64_t i = 0; i < std::min(size, kShown); ++i) first.push_back(elementText(tensor, i));
+  std::string text = fmt::format("{} = [{}{}]", Type::of(tensor), fmt::join(first, ", "), size > kShown ? ", ..." : "");
+  if (size <= kShown) return text;
+
+  double low = HUGE_VAL;
+  double high = -HUGE_VAL;
+  double sum = 0;
+  int64_t nans = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    const double value = tensor.real(i);
+    if (std::isnan(value)) {
+      ++nans;
+      continue;
+    }
+    low = std::min(low, value);
+    high = std::max(high, value);
+    sum += value;
+  }
+  if (nans < size) text += fmt::format("  min {:g}, max {:g}, mean {:g}", low, high, sum / (size - nans));
+  if (nans > 0) text += fmt::format("  {} NaN", nans);
+  return text;
+}
+
+}  // namespace
+
+Outputs::Outputs(const Settings& settings) : settings_(settings) {
+  const std::string& path = settings.expect;
+  std::error_code ignored;
+  if (path.empty()) return;
+  if (std::filesystem::is_directory(path, ignored)) {
+    for (auto& [file, tensor] : readTensorFolder(path, "output")) {
+      expected_.emplace(outputName(expected_.size()), std::move(tensor));
+    }
+  } else if (path.ends_with(".npy") || path.ends_with(".pb")) {
+    expected_[outputName(0)] = readTensor(path);
+  } else {
+    expected_ = readTensors(path);
+  }
+}
+
+int Outputs::deliver(const std::vector<Tensor>& outputs) const {
+  NamedTensors named;
+  for (size_t i = 0; i < outputs.size(); ++i) named[outputName(i)] = outputs[i];
+  if (settings_.output.ends_with(".npy")) {
+    if (outputs.size() != 1) {
+      throw error(SourceLoc::named(settings_.output), "a .npy file holds one tensor, but there are {} outputs",
+                  outputs.size())
+          .hint("write a .npz file");
+    }
+    writeNpy(settings_.output, outputs.front());
+  } else if (!settings_.output.empty()) {
+    writeNpz(settings_.output, named);
+  }
+  if (settings_.expect.empty()) return kSuccess;
+
+  int status = kSuccess;
+  const auto fail = [&](const Error& failure) {
+    std::fputs(failure.diagnostic().render(takesColour(stderr)).c_str(), stderr);
+    status = kFailure;
+  };
+  const SourceLoc loc = SourceLoc::named(settings_.expect);
+  for (const auto& [name, got] : named) {
+    const auto want = expected_.find(name);
+    if (want == expected_.end()) {
+      fail(error(loc, "it has no value for the output {}", name));
+    } else if (const std::string apart = difference(got, want->second, settings_.tolerance); !apart.empty()) {
+      fail(error(loc, "{}: {}", name, apart));
+    }
+  }
+  for (const auto& [name, want] : expected_) {
+    if (named.contains(name)) continue;
+    fail(error(loc, "it expects '{}', which is not an output", name)
+             .hint(fmt::format("outputs are named out0, out1 and so on, and the model has {}", outputs.size())));
+  }
+  return status;
+}
+
+std::string summary(const std::vector<Tensor>& outputs) {
+  std::string text;
+  for (size_t i = 0; i < outputs.size(); ++i) text += fmt::format("{}: {}\n", outputName(i), describe(outputs[i]));
+  return text;
+}
+
+}  // namespace irc::cli

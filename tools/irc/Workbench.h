@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "Commands.h"
+#include "irc/driver/Inputs.h"
+
+namespace irc::cli {
+
+/// Whether `stream` is a terminal that wants colour.
+bool takesColour(std::FILE* stream);
+/// Writes to the standard output; throws `Error` if that fails.
+void print(std::string_view text);
+void printNote(const Note& note);
+
+/// A compiler that is set up as the command line says, with its dumps and timings.
+class Workbench {
+ public:
+  explicit Workbench(const Settings& settings);
+  Workbench(const Workbench&) = delete;
+  Workbench& operator=(const Workbench&) = delete;
+  /// Prints the times, if they were asked for.
+  ~Workbench();
+
+  const Compiler& compiler() const { return compiler_; }
+  /// The tensors that `--inputs` and `--input` name.
+  Inputs readInputs() const;
+  /// The model, with the shapes that `inputs` decide.
+  Module load(const Inputs& inputs) const;
+  /// The entry's inputs, in order. Those not given are an error, unless `random`.
+  std::vector<Tensor> arguments(const Module& module, const Inputs& inputs, bool random) const;
+
+ private:
+  void dumpGraph(const std::string& pass, const Module& module);
+  void dumpStage(const std::string& step, const std::string& text);
+  void save(const std::string& name, const std::string& text);
+
+  const Settings& settings_;
+  Compiler compiler_;
+  std::vector<std::pair<std::string, double>> times_;
+  std::string lastGraph_;
+  int saved_ = 0;
+};
+
+}  // namespace irc::cli
