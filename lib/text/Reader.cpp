@@ -1,5 +1,6 @@
 #include "irc/text/Reader.h"
 
+#include "Definition.h"
 #include "FunctionReader.h"
 #include "Parser.h"
 
@@ -8,7 +9,7 @@ namespace irc {
 Module readRelay(const std::shared_ptr<const Source>& source, const ReadOptions& options) {
   const std::shared_ptr<text::SyntaxTree> tree = text::parseFile(source);
   Module module;
-  module.registry = options.registry;
+  module.registry = text::defineOps(tree, options);
   module.functions = text::FunctionTable(*tree, module.registry, options).readAll();
   return module;
 }

@@ -109,6 +109,8 @@ struct OpSyntax {
   std::string_view doc;
   bool raisable = false;
   bool commutative = false;
+  /// A stage shares its operands' declarations with the operator that it is a part of, so their types do not apply.
+  bool isStage = false;
   std::vector<const Binding*> operands;
   std::vector<AttrSyntax> attrs;
   Syntax resultType;

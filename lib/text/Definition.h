@@ -1,0 +1,92 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "GraphReader.h"
+#include "irc/ir/ReadOptions.h"
+
+/// Operators that are defined in text.
+namespace irc::text {
+
+/// In place of a type: any tensor for an operand, and whatever the `compute` gives for the result.
+constexpr std::string_view kAutoType = "auto";
+inline bool isAuto(const Syntax& type) { return type.form == Form::Name && type.text == kAutoType; }
+
+/// An operator's call on scalars, as a formula of its operands.
+struct ScalarFormula {
+  /// A load for each operand that is not a number.
+  te::Exprs operands;
+  te::Expr value;
+  bool flexible = false;
+};
+
+/// What the operators' names in one file's definitions mean.
+class OpScope {
+ public:
+  explicit OpScope(RegistryRef outer) : outer_(std::move(outer)) {}
+
+  /// The operators from before this file.
+  const RegistryRef& outer() const { return outer_; }
+  void define(const std::string& name, std::span<const OpRef> overloads);
+  std::vector<OpRef> find(std::string_view name) const;
+
+  /// Without this memory, operators that each call the one before would take exponential time.
+  std::optional<ScalarFormula> formula(const std::string& key) const;
+  void remember(const std::string& key, const ScalarFormula& formula) const;
+
+ private:
+  RegistryRef outer_;
+  /// Weak, because these operators own this scope. Their registry keeps them alive.
+  std::map<std::string, std::vector<std::weak_ptr<const OpDef>>, std::less<>> own_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, ScalarFormula> formulas_;
+};
+
+struct Definition {
+  std::shared_ptr<const SyntaxTree> tree;
+  const OpSyntax* syntax = nullptr;
+  std::shared_ptr<const OpScope> scope;
+
+  /// The attributes and the signature's variables. Throws `Error` if the call does not fit the signature.
+  Statics bind(const Call& call) const;
+  Type infer(const Call& call) const;
+};
+
+/// `options.registry` with the file's operators added and checked.
+RegistryRef defineOps(const std::shared_ptr<SyntaxTree>& tree, const ReadOptions& options);
+
+/// Checks what needs no types: that every name means something, and that no operator is sure to reach itself.
+void checkDefinitions(const SyntaxTree& tree, std::span<const OpSyntax* const> ops, const Registry& registry);
+/// The variables of the operands' types, each with the form of its first use: Name, Spread, or TensorType for a dtype.
+std::vector<std::pair<std::string_view, Form>> signatureVariables(const SyntaxTree& tree, const OpSyntax& op);
+
+/// A `compute` inside a graph body, as an operator of its own.
+struct Stage {
+  const OpSyntax* syntax;
+  /// A definition that reads back to the same operator.
+  std::string text;
+};
+/// Replaces each such `compute` in `op` by a call. `isFree` tells whether a name may stand for a stage's text.
+std::vector<Stage> extractStages(SyntaxTree& tree, OpSyntax& op,
+                                 const std::function<bool(const std::string& name, const std::string& text)>& isFree);
+
+/// Adds the graph body of a definition.
+Value readExpansion(const Definition& definition, Builder& builder, const Call& call);
+
+/// Calls an operator on terms of which some may be numbers: with their own dtypes if the operator takes that, as
+/// `qnn.quantize(%x, 0.5f, 3)` does, and otherwise with that of the other operands. Where all are numbers, reals have
+/// the dtype `real`.
+Term callAdapting(Builder& builder, std::span<const OpRef> overloads, std::span<const Term> operands,
+                  const Attrs& attrs, DType real);
+
+/// One element of a `compute` body. `index` and `dtype` are the result's; for an `auto` result, `index` is filled in.
+te::Expr readCompute(const Definition& definition, Statics& statics, std::span<const te::Tensor> inputs,
+                     te::Exprs& index, std::optional<DType> dtype);
+
+}  // namespace irc::text

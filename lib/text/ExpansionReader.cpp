@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <utility>
+
+#include "Definition.h"
+#include "Literals.h"
+#include "Spellings.h"
+
+namespace irc::text {
+namespace {
+
+bool isLoose(const Term& term) { return term.known || term.flexible; }
+
+DType dtypeOf(const Builder& builder, const Term& term) {
+  return term.known ? naturalDType(*term.known) : builder[term.value].type.dtype();
+}
+
+Value valueAs(Builder& builder, const Term& term, DType dtype) {
+  if (term.known) return builder.constant(scalarOf(*term.known, dtype, builder.loc()));
+  if (!term.flexible || dtypeOf(builder, term) == dtype) return term.value;
+  if (isFloat(dtypeOf(builder, term)) && !isFloat(dtype)) return term.value;
+  return builder.call("cast", {term.value}, {{"dtype", dtype}});
+}
+
+class ExpansionReader final : public GraphReader {
+ public:
+  ExpansionReader(const Definition& definition, Builder& builder, Statics& statics)
+      : GraphReader(builder, statics), definition_(definition) {}
+
+  Value read(const Call& call) {
+    const OpSyntax& op = *definition_.syntax;
+    const Type& result = call.result();
+    if (result.isTensor() && result.dtype() == DType::F64) real_ = DType::F64;
+    for (size_t i = 0; i < call.size(); ++i) bound_[op.operands[i]] = {call[i]};
+    const Syntax& last = op.body.form == Form::Block ? op.body.items.back() : op.body;
+    const Value value = settle(evaluate(op.body), last, &result);
+    if (builder_[value].type == result) return value;
+    throw error(tree_.loc(last), "{}: the body gives {}, but the signature says {}", op.name, builder_[value].type,
+                result);
+  }
+
+ private:
+  Term evaluateOther(const Syntax& syntax) override {
+    if (syntax.form == Form::Local) throw error(tree_.loc(syntax), "%{} has no value here", syntax.binding->name);
+    if (syntax.dtype) return {constant(literalTensor(syntax, statics_), syntax)};
+    if (syntax.form != Form::Define) return {.known = statics_.evaluate(syntax)};
+    const Term term = evaluate(syntax[0]);
+    if (!term.known) {
+      throw error(tree_.loc(syntax), "{} is not known while compiling", syntax.text)
+          .hint(fmt::format("a tensor's name is written %{}", syntax.text));
+    }
+    statics_.bind(syntax.text, *term.known);
+    return term;
+  }
+
+  Term call(const Syntax& where, std::vector<Term> operands) override {
+    const bool named = where.form == Form::OpCall;
+    const std::vector<OpRef> overloads = definition_.scope->find(
+        named ? std::string(where.text) : fmt::format("{}{}", kBuiltinPrefix, operatorOf(where.text, operands.size())));
+    std::vector<Attr> known;
+    for (const Term& operand : operands) {
+      if (operand.known) known.push_back(*operand.known);
+    }
+    if (known.size() == operands.size() && (overloads.empty() || overloads.front()->builtin)) {
+      if (where.text == "where" && known[0].is<bool>()) return operands[known[0].flag() ? 1 : 2];
+      if (auto folded = statics_.fold(where.text, known, where.range)) return {.known = std::move(folded)};
+    }
+    if (overloads.empty()) throw error(tree_.loc(where), "{} takes a list", where.text);
+    builder_.setLoc(tree_.loc(where));
+    return callAdapting(builder_, overloads, operands, named ? statics_.evaluateAttrs(where) : Attrs(), real_);
+  }
+
+  Value settle(const Term& term, const Syntax& where, const Type* wanted) override {
+    builder_.setLoc(tree_.loc(where));
+    return valueAs(builder_, term, wanted != nullptr && wanted->isTensor() ? wanted->dtype() : dtypeOf(builder_, term));
+  }
+
+  const Definition& definition_;
+  DType real_ = DType::F32;
+};
+
+}  // namespace
+
+Value readExpansion(const Definition& definition, Builder& builder, const Call& call) {
+  Statics statics = definition.bind(call);
+  return ExpansionReader(definition, builder, statics).read(call);
+}
+
+Term callAdapting(Builder& builder, std::span<const OpRef> overloads, std::span<const Term> operands,
+                  const Attrs& attrs, DType real) {
+  // By way of float32, `cast(0.1f, dtype=T)` would lose digits.
+  const Attr* castTo = overloads.front()->builtin && overloads.front()->name == "cast" ? attrs.find("dtype") : nullptr;
+  if (castTo != nullptr && castTo->is<std::string>() && operands.size() == 1 && operands[0].known) {
+    const std::optional<DType> dtype = parseDType(castTo->text());
+    if (dtype && representable(*operands[0].known, *dtype)) return {valueAs(builder, operands[0], *dtype)};
+  }
+
+  const auto decides = [&](const Term& term) {
+    return !isLoose(term) && builder[term.value].type.isTensor() && dtypeOf(builder, term) != DType::Bool;
+  };
+  const auto decider = std::find_if(operands.begin(), operands.end(), decides);
+  const bool alone = decider == operands.end();
+  std::vector<DType> own;
+  std::vector<DType> adapted;
+  for (const Term& term : operands) {
+    const DType dtype = dtypeOf(builder, term);
+    own.push_back(alone && term.known && isFloat(dtype) ? real : dtype);
+    adapted.push_back(!isLoose(term) || dtype == DType::Bool ? dtype : alone ? real : dtypeOf(builder, *decider));
+  }
+  const auto attempt = [&](const std::vector<DType>& dtypes) {
+    Values values;
+    for (size_t i = 0; i < operands.size(); ++i) values.push_back(valueAs(builder, operands[i], dtypes[i]));
+    const Value result = builder.call(overloads, std::move(values), attrs);
+    const Type& type = builder[result].type;
+    const bool flexible = alone && attrs.empty() && overloads.front()->builtin && type.isTensor() &&
+                          type.dtype() != DType::Bool && std::any_of(operands.begin(), operands.end(), isLoose);
+    return Term{.value = result, .flexible = flexible};
+  };
+  if (own == adapted) return attempt(own);
+  try {
+    return attempt(own);
+  } catch (const Error& failure) {
+    // A fault inside the operator's own definition is not one of these dtypes.
+    const SourceLoc& at = failure.diagnostic().loc;
+    if (at.source != builder.loc().source || at.offset != builder.loc().offset) throw;
+  }
+  return attempt(adapted);
+}
+
+}  // namespace irc::text
