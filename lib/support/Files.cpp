@@ -10,6 +10,8 @@
 #include <climits>
 #include <cstdio>
 #include <cstring>
+#include <map>
+#include <mutex>
 
 namespace irc {
 namespace {
@@ -85,7 +87,40 @@ int standardStream(const struct stat& file) {
   return -1;
 }
 
+/// The files that `readFile` has mapped: their sizes by their first byte.
+struct Mappings {
+  std::mutex mutex;
+  std::map<char*, size_t, std::less<>> sizes;
+};
+
+/// Never destroyed, since a static tensor may let go of its file later.
+Mappings& mappings() {
+  static auto* const all = new Mappings;
+  return *all;
+}
+
+std::shared_ptr<void> ownMapping(char* start, size_t size) {
+  const std::lock_guard lock(mappings().mutex);
+  mappings().sizes[start] = size;
+  return {start, [size](char* first) {
+            const std::lock_guard lock(mappings().mutex);
+            mappings().sizes.erase(first);
+            munmap(first, size);
+          }};
+}
+
 }  // namespace
+
+void dropFilePages(std::string_view bytes) {
+  const std::lock_guard lock(mappings().mutex);
+  const auto after = mappings().sizes.upper_bound(bytes.data());
+  if (after == mappings().sizes.begin()) return;
+  const auto [start, size] = *std::prev(after);
+  const size_t offset = reinterpret_cast<uintptr_t>(bytes.data()) - reinterpret_cast<uintptr_t>(start);
+  if (offset + bytes.size() > size) return;
+  const size_t inPage = offset % sysconf(_SC_PAGESIZE);
+  madvise(start + offset - inPage, bytes.size() + inPage, MADV_DONTNEED);
+}
 
 FileBytes readFile(const std::string& path) {
   const Descriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -95,8 +130,7 @@ FileBytes readFile(const std::string& path) {
   const size_t size = status.st_size;
   void* mapping = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd, 0);
   if (mapping == MAP_FAILED) throw fileError(path, "map");
-  return {{static_cast<const char*>(mapping), size},
-          std::shared_ptr<void>(mapping, [size](void* start) { munmap(start, size); })};
+  return {{static_cast<const char*>(mapping), size}, ownMapping(static_cast<char*>(mapping), size)};
 }
 
 std::shared_ptr<const Source> readSource(const std::string& path) {

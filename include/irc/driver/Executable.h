@@ -12,6 +12,8 @@
 
 namespace irc {
 
+class LoadedModel;
+
 /// One input or output of a compiled model.
 struct TensorSpec {
   std::string name;
@@ -25,6 +27,8 @@ struct Signature {
 
   /// Inputs have their parameter's name, or `name.0`, `name.1`, ... for a tuple. Outputs are `out0`, `out1`, ...
   static Signature of(const Function& fn);
+  /// The size of each input, then of each output.
+  std::vector<int64_t> tensorBytes() const;
 };
 
 /// One launch of a profiled call.
@@ -75,9 +79,8 @@ class Executable {
   void writePerfMap() const;
 
  private:
-  struct Impl;
-  explicit Executable(std::shared_ptr<const Impl> impl);
-  std::shared_ptr<const Impl> impl_;
+  explicit Executable(std::shared_ptr<const LoadedModel> model);
+  std::shared_ptr<const LoadedModel> model_;
 };
 
 }  // namespace irc

@@ -16,6 +16,8 @@ struct FileBytes {
 };
 
 FileBytes readFile(const std::string& path);
+/// If `bytes` lie in a file that `readFile` has mapped, takes them out of memory until they are read again.
+void dropFilePages(std::string_view bytes);
 /// A text file as a source for diagnostics, without its byte-order mark.
 std::shared_ptr<const Source> readSource(const std::string& path);
 /// Replaces `path` in one step, or leaves it as it was.

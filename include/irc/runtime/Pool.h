@@ -1,0 +1,26 @@
+#pragma once
+
+#include <stdint.h>
+
+namespace irc::runtime {
+
+/// A generated kernel. It does the tasks from `begin` up to `end - 1`.
+using KernelFunction = void (*)(void* const* buffers, int64_t begin, int64_t end, void* scratch);
+
+inline constexpr int kMaxThreads = 256;
+
+struct Job {
+  KernelFunction kernel;
+  void* const* buffers;
+  int64_t tasks;
+  /// Thread number i gets `scratch + i * scratchStride`.
+  char* scratch;
+  int64_t scratchStride;
+};
+
+/// Does every task of `job` once, on the caller and at most `threads - 1` workers of the process's pool. Thread i
+/// starts on the i-th contiguous share of the tasks, so it meets the same data from one job to the next. The caller
+/// does whatever no worker has begun: all of it if the pool is busy, or in a forked child.
+void runJob(const Job& job, int threads);
+
+}  // namespace irc::runtime

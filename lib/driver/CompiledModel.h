@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "irc/codegen/Layout.h"
+#include "irc/driver/Executable.h"
+
+namespace irc {
+
+/// All that compiling a program gives, before it is loaded.
+struct CompiledModel {
+  struct External {
+    ExternalKernel kernel;
+    int inputs = 0;
+  };
+
+  Signature signature;
+  int threads = 1;
+  codegen::Layout layout;
+  std::vector<std::string> objects;
+  /// One for each of `layout.weights`.
+  std::vector<Tensor> weights;
+  /// Each has one entry per launch.
+  std::vector<LaunchProfile> descriptions;
+  std::vector<External> externals;
+};
+
+}  // namespace irc

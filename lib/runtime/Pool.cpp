@@ -1,0 +1,241 @@
+#include "irc/runtime/Pool.h"
+
+#include "System.h"
+
+// A job is announced by one store to `ticket`. Each thread's share of its tasks is cut into a few chunks, and one word
+// per share says which are taken and how many are done. The owner takes chunks from the front, others from the back.
+// That word carries the job's number, so nothing is reset between jobs, and a worker that wakes up late can take
+// nothing. The caller therefore only ever waits for a chunk that is running, which also makes `fork` safe.
+namespace irc::runtime {
+namespace {
+
+constexpr int kMaxChunks = 4;
+/// How many other shares a worker looks at. The caller looks at all of them.
+constexpr int kNeighbours = 3;
+/// An idle worker offers its CPU to other threads after the first time, and sleeps after the second.
+constexpr int64_t kYieldAfterNanoseconds = 50'000;
+constexpr int64_t kSleepAfterNanoseconds = 1'000'000;
+/// Two cache lines, because CPUs fetch them in pairs.
+constexpr int kApart = 128;
+
+constexpr int kJobShift = 16;
+constexpr uint64_t kBelowJob = (uint64_t{1} << kJobShift) - 1;
+
+/// A job's number, and below it how many threads share the job.
+struct Ticket {
+  uint64_t word;
+
+  uint64_t job() const { return word & ~kBelowJob; }
+  int threads() const { return static_cast<int>(word & kBelowJob); }
+};
+
+/// The counters below the job's number in a share's word, each as its unit.
+enum Counter : uint64_t { TakenByOwner = 1, TakenByOthers = 1 << 4, Done = 1 << 8 };
+
+int count(uint64_t word, Counter counter) { return static_cast<int>(word / counter % 16); }
+
+struct alignas(kApart) ShareState {
+  uint64_t word;
+};
+
+struct Pool {
+  alignas(kApart) uint64_t ticket;
+  Job job;
+  bool stopping;
+
+  ShareState shares[kMaxThreads];
+  alignas(kApart) int asleep[kMaxThreads];
+
+  alignas(kApart) bool busy;
+  // Whoever holds `busy` owns the rest.
+  uint64_t lastJob;
+  int workers;
+  int process;
+  bool cannotGrow;
+  sys::Thread threads[kMaxThreads];
+};
+
+Pool pool;
+
+/// One thread's tasks. Each chunk is half of what is left, so that the last ones, which others take, are small.
+class Share {
+ public:
+  Share(int64_t tasks, int threads, int owner) {
+    const int64_t each = tasks / threads;
+    const int64_t extra = tasks % threads;
+    size_ = each + (owner < extra ? 1 : 0);
+    begin_ = each * owner + (owner < extra ? owner : extra);
+    while (chunks_ < kMaxChunks && size_ >> chunks_ != 0) ++chunks_;
+  }
+
+  int chunks() const { return chunks_; }
+  int64_t start(int chunk) const { return begin_ + size_ - (chunk < chunks_ ? size_ >> chunk : 0); }
+
+ private:
+  int64_t begin_ = 0;
+  int64_t size_ = 0;
+  int chunks_ = 0;
+};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+/// Spins, and tells how long it has been doing so. A short wait never reads the clock.
+class Spinner {
+ public:
+  int64_t spin() {
+    relax();
+    if (++rounds_ % 64 != 0) return 0;
+    const int64_t now = sys::nanoseconds();
+    if (since_ == 0) since_ = now;
+    return now - since_;
+  }
+
+ private:
+  uint64_t rounds_ = 0;
+  int64_t since_ = 0;
+};
+
+void runChunk(const Share& share, int chunk, int self) {
+  const Job& job = pool.job;
+  job.kernel(job.buffers, share.start(chunk), share.start(chunk + 1), job.scratch + self * job.scratchStride);
+}
+
+/// Runs chunks of `owner`'s share until all are taken. `finished` is `Done` if this thread has a chunk to report.
+void drain(Ticket ticket, int owner, int self, uint64_t finished = 0) {
+  // This may already belong to a later job, but then nothing can be taken below.
+  const Share share(__atomic_load_n(&pool.job.tasks, __ATOMIC_ACQUIRE), ticket.threads(), owner);
+  uint64_t* word = &pool.shares[owner].word;
+  uint64_t seen = __atomic_load_n(word, __ATOMIC_RELAXED);
+  for (;;) {
+    if (Ticket{seen}.job() > ticket.job()) return;
+    const uint64_t state = Ticket{seen}.job() == ticket.job() ? seen : ticket.job();
+    const int front = count(state, TakenByOwner);
+    const int back = count(state, TakenByOthers);
+    // Taking the last chunk fills the count, so that it does not depend on `share`.
+    if (front + back >= kMaxChunks) break;
+    const int filler = front + back + 1 >= share.chunks() ? kMaxChunks - 1 - front - back : 0;
+    const uint64_t next = state + finished + (owner == self ? TakenByOwner : TakenByOthers) + filler * TakenByOthers;
+    if (!__atomic_compare_exchange_n(word, &seen, next, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) continue;
+    runChunk(share, owner == self ? front : share.chunks() - 1 - back, self);
+    finished = Done;
+    seen = next;
+  }
+  if (finished) __atomic_fetch_add(word, finished, __ATOMIC_RELEASE);
+}
+
+void awaitShare(int64_t tasks, Ticket ticket, int owner) {
+  const int chunks = Share(tasks, ticket.threads(), owner).chunks();
+  Spinner spinner;
+  while (count(__atomic_load_n(&pool.shares[owner].word, __ATOMIC_ACQUIRE), Done) < chunks) {
+    // By now the worker has probably lost its CPU, and may need this one.
+    constexpr sys::Time kNap = {0, 20'000};
+    if (spinner.spin() > kSleepAfterNanoseconds / 2) sys::sleepFor(&kNap, nullptr);
+  }
+}
+
+void wake(int worker) {
+  __atomic_store_n(&pool.asleep[worker], 0, __ATOMIC_SEQ_CST);
+  sys::call(sys::kFutexCall, &pool.asleep[worker], sys::kFutexWakePrivate, 1);
+}
+
+/// The next ticket after `last` that gives worker `self` a share.
+Ticket awaitTicket(Ticket last, int self) {
+  const auto isNew = [&](Ticket ticket) { return ticket.word != last.word && self < ticket.threads(); };
+  for (Spinner spinner;;) {
+    const Ticket ticket{__atomic_load_n(&pool.ticket, __ATOMIC_ACQUIRE)};
+    if (isNew(ticket)) return ticket;
+    const int64_t idle = spinner.spin();
+    if (idle > kSleepAfterNanoseconds) {
+      __atomic_store_n(&pool.asleep[self], 1, __ATOMIC_SEQ_CST);
+      if (!isNew({__atomic_load_n(&pool.ticket, __ATOMIC_SEQ_CST)})) {
+        sys::call(sys::kFutexCall, &pool.asleep[self], sys::kFutexWaitPrivate, 1, nullptr);
+      }
+      __atomic_store_n(&pool.asleep[self], 0, __ATOMIC_RELAXED);
+      spinner = {};
+    } else if (idle > kYieldAfterNanoseconds) {
+      sys::yield();
+    }
+  }
+}
+
+void* work(void* share) {
+  const int self = static_cast<int>(static_cast<ShareState*>(share) - pool.shares);
+  for (Ticket ticket{0};;) {
+    ticket = awaitTicket(ticket, self);
+    if (__atomic_load_n(&pool.stopping, __ATOMIC_RELAXED)) return nullptr;
+    __builtin_prefetch(share, 1);
+    for (int i = 0; i <= kNeighbours && i < ticket.threads(); ++i) drain(ticket, (self + i) % ticket.threads(), self);
+  }
+}
+
+void startWorkers(int wanted) {
+  if (pool.workers == 0) pool.process = sys::processId();
+  // Workers inherit this mask, which leaves the program's signals to its own threads.
+  sys::BitSet all{};
+  sys::BitSet old{};
+  all.words[0] = ~uint64_t{0};
+  sys::maskSignals(sys::kSetSignalMask, &all, &old);
+  while (pool.workers < wanted && !pool.cannotGrow) {
+    const int next = pool.workers + 1;
+    pool.cannotGrow = sys::startThread(&pool.threads[next], nullptr, work, &pool.shares[next]) != 0;
+    if (!pool.cannotGrow) pool.workers = next;
+  }
+  sys::maskSignals(sys::kSetSignalMask, &old, nullptr);
+}
+
+bool tryAcquirePool() {
+  return !__atomic_load_n(&pool.busy, __ATOMIC_RELAXED) && !__atomic_exchange_n(&pool.busy, true, __ATOMIC_ACQUIRE);
+}
+
+Ticket nextTicket(int threads) { return {++pool.lastJob << kJobShift | static_cast<uint64_t>(threads)}; }
+
+/// Workers must be gone before `dlclose` unmaps their code. The pool stays busy, so later jobs run on their callers.
+__attribute__((destructor)) void stopWorkers() {
+  if (!tryAcquirePool() || pool.process != sys::processId()) return;
+  __atomic_store_n(&pool.stopping, true, __ATOMIC_RELAXED);
+  __atomic_store_n(&pool.ticket, nextTicket(kMaxThreads).word, __ATOMIC_SEQ_CST);
+  for (int worker = 1; worker <= pool.workers; ++worker) wake(worker);
+  for (int worker = 1; worker <= pool.workers; ++worker) sys::joinThread(pool.threads[worker], nullptr);
+}
+
+}  // namespace
+
+void runJob(const Job& job, int threads) {
+  if (threads > kMaxThreads) threads = kMaxThreads;
+  if (threads > job.tasks) threads = static_cast<int>(job.tasks);
+  if (threads <= 1 || !tryAcquirePool()) {
+    if (job.tasks > 0) job.kernel(job.buffers, 0, job.tasks, job.scratch);
+    return;
+  }
+  if (pool.workers < threads - 1 && !pool.cannotGrow) startWorkers(threads - 1);
+
+  // Plain stores only, with the first chunk already taken: an atomic step here would wait for other cores' caches.
+  const Ticket ticket = nextTicket(threads);
+  const Share own(job.tasks, threads, 0);
+  const uint64_t filler = own.chunks() == 1 ? (kMaxChunks - 1) * TakenByOthers : 0;
+  __atomic_store_n(&pool.shares[0].word, ticket.job() + TakenByOwner + filler, __ATOMIC_RELAXED);
+  pool.job.kernel = job.kernel;
+  pool.job.buffers = job.buffers;
+  pool.job.scratch = job.scratch;
+  pool.job.scratchStride = job.scratchStride;
+  __atomic_store_n(&pool.job.tasks, job.tasks, __ATOMIC_RELEASE);
+  __atomic_store_n(&pool.ticket, ticket.word, __ATOMIC_RELEASE);
+  // Without a fence, a worker that is falling asleep right now may miss this job. That costs time only.
+  for (int worker = 1; worker < threads; ++worker) {
+    if (__atomic_load_n(&pool.asleep[worker], __ATOMIC_RELAXED)) wake(worker);
+  }
+
+  job.kernel(job.buffers, 0, own.start(1), job.scratch);
+  drain(ticket, 0, 0, Done);
+  for (int owner = 1; owner < threads; ++owner) drain(ticket, owner, 0);
+  for (int owner = 0; owner < threads; ++owner) awaitShare(job.tasks, ticket, owner);
+  __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE);
+}
+
+}  // namespace irc::runtime

@@ -1,0 +1,97 @@
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
+#include <vector>
+
+#include "irc/runtime/Model.h"
+
+namespace irc::runtime {
+namespace {
+
+void countTasks(void* const* buffers, int64_t begin, int64_t end, void* scratch) {
+  for (int64_t task = begin; task < end; ++task) ++static_cast<int*>(buffers[0])[task];
+  *static_cast<int64_t*>(scratch) += end - begin;
+}
+
+bool doesEachTaskOnce(int64_t tasks, int threads) {
+  std::vector<int> counts(tasks);
+  std::vector<int64_t> perThread(threads);
+  void* buffers[] = {counts.data()};
+  runJob({countTasks, buffers, tasks, reinterpret_cast<char*>(perThread.data()), sizeof(int64_t)}, threads);
+  int64_t total = 0;
+  for (const int64_t done : perThread) total += done;
+  return total == tasks && std::all_of(counts.begin(), counts.end(), [](int count) { return count == 1; });
+}
+
+TEST(Pool, DoesEachTaskOnce) {
+  for (int round = 0; round < 20000; ++round) ASSERT_TRUE(doesEachTaskOnce(round % 97, 1 + round % 7)) << round;
+}
+
+TEST(Pool, ServesConcurrentCallers) {
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 8; ++caller) {
+    callers.emplace_back([] {
+      for (int round = 0; round < 2000; ++round) ASSERT_TRUE(doesEachTaskOnce(round % 50, 3));
+    });
+  }
+}
+
+/// Each of two tasks waits for the other to begin, so this returns only if a worker takes part.
+void meet(void* const* buffers, int64_t, int64_t, void*) {
+  auto& arrived = *static_cast<std::atomic<int>*>(buffers[0]);
+  ++arrived;
+  for (int wait = 0; arrived < 2 && wait < 10000; ++wait) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  EXPECT_EQ(arrived, 2);
+}
+
+TEST(Pool, WakesSleepingWorkers) {
+  for (int round = 0; round < 3; ++round) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    std::atomic<int> arrived = 0;
+    void* buffers[] = {&arrived};
+    runJob({meet, buffers, 2, nullptr, 0}, 2);
+  }
+}
+
+TEST(Pool, WorksInAForkedChild) {
+  ASSERT_TRUE(doesEachTaskOnce(100, 4));
+  const pid_t child = fork();
+  if (child == 0) _exit(doesEachTaskOnce(100, 4) ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+void copyInt(void* const* buffers, int64_t, int64_t, void*) {
+  *static_cast<int*>(buffers[1]) = *static_cast<int*>(buffers[0]);
+}
+
+TEST(Model, RunsInTheCallersWorkspaceAndChecksItsArguments) {
+  const Launch launches[] = {{copyInt, 1, 2}, {copyInt, 1, 2}};
+  const Argument arguments[] = {
+      {Argument::Input, 0}, {Argument::Arena, 64}, {Argument::Arena, 64}, {Argument::Output, 0}};
+  const int64_t sizes[] = {sizeof(int), sizeof(int)};
+  const Model model{launches, 2, arguments, 4, sizes, 1, 1, 128, 0};
+  int in = 42;
+  int out = 0;
+  const void* inputs[] = {&in};
+  void* outputs[] = {&out};
+  const Call call{inputs, outputs, 0, 1};
+  const int64_t bytes = workspaceBytes(model, 1);
+  std::vector<char> workspace(bytes + 1);
+  EXPECT_EQ(run(model, call, workspace.data(), bytes - 1), SmallWorkspace);
+  EXPECT_EQ(run(model, call, workspace.data() + 1, bytes), Success);
+  EXPECT_EQ(out, 42);
+  outputs[0] = &in;
+  EXPECT_EQ(run(model, call, workspace.data(), bytes), OverlappingTensors);
+  outputs[0] = nullptr;
+  EXPECT_EQ(run(model, call, workspace.data(), bytes), NullTensor);
+}
+
+}  // namespace
+}  // namespace irc::runtime
