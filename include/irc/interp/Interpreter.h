@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -7,12 +8,21 @@
 #include "irc/te/Expr.h"
 
 /// The reference evaluator. It shares no code with the compiler's back end, so each can check the other.
+/// A value is the list of its tensors, tuples flattened depth first. Results may share data with inputs and constants.
 namespace irc {
 
 /// One tensor per entry of `compute.inputs`.
 Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs);
 
-/// Inputs and outputs are the tensors of the parameters and of the result, tuples flattened depth first.
-std::vector<Tensor> interpret(const Function& fn, std::span<const Tensor> inputs);
+/// The value of one node of any kind but a parameter. `graph` holds the nodes that `node.operands` refer to, and
+/// `operands` their values, one after another.
+std::vector<Tensor> evaluate(const Node& node, const std::vector<Node>& graph, std::span<const Tensor> operands);
+
+/// Gets the value of each node of a function, in order.
+using ValueObserver = std::function<void(Value, std::span<const Tensor>)>;
+
+/// `inputs` are the values of the parameters, one after another; a wrong count or type throws `Error`, and so does
+/// a constant whose data is missing. Each value is released after its last use.
+std::vector<Tensor> interpret(const Function& fn, std::span<const Tensor> inputs, const ValueObserver& observe = {});
 
 }  // namespace irc

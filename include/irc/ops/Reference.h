@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "irc/ir/Op.h"
+
+namespace irc {
+
+/// The call with every default, as in `nn.softmax(%data, axis=-1)`. A required attribute shows its kind instead.
+std::string signatureOf(const OpDef& op);
+
+/// One definition as a section of Markdown.
+std::string operatorReference(const OpDef& op);
+
+/// A Markdown page with every operator of `registry`; for the built-in ones this is docs/operators.md.
+std::string operatorReference(const Registry& registry);
+
+}  // namespace irc

@@ -1,0 +1,129 @@
+#include "irc/interp/Interpreter.h"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+#include <string>
+#include <unordered_set>
+
+#include "irc/ir/Builder.h"
+
+namespace irc {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+size_t tensorCount(const Type& type) { return type.isTensor() ? 1 : type.leaves().size(); }
+
+Tensors toVector(std::span<const Tensor> tensors) { return {tensors.begin(), tensors.end()}; }
+
+Tensors callExternal(const Node& node, const std::vector<Node>& graph, std::span<const Tensor> operands) {
+  std::vector<const void*> inputs;
+  for (const Tensor& operand : operands) inputs.push_back(operand.data());
+  Tensors results;
+  std::vector<void*> outputs;
+  for (const Type& type : node.type.leaves()) {
+    outputs.push_back(results.emplace_back(type.dtype(), type.shape()).data());
+  }
+  node.op->external(Call(node, graph))(inputs.data(), outputs.data());
+  return results;
+}
+
+/// Names every constant without data, in `fn` and in the functions that it calls.
+void requireConstants(const Function& fn) {
+  constexpr size_t kListed = 8;
+  std::vector<std::string> missing;
+  SourceLoc first;
+  std::unordered_set<const Function*> seen;
+  for (std::vector<const Function*> pending{&fn}; !pending.empty();) {
+    const Function* current = pending.back();
+    pending.pop_back();
+    for (const Node& node : current->nodes()) {
+      if (node.callee && seen.insert(node.callee.get()).second) pending.push_back(node.callee.get());
+      if (node.kind != NodeKind::Constant || node.constant.defined()) continue;
+      if (missing.empty()) first = node.loc;
+      missing.push_back(node.name);
+    }
+  }
+  if (missing.empty()) return;
+  if (const size_t count = missing.size(); count > kListed + 1) {
+    missing.resize(kListed);
+    missing.push_back(fmt::format("and {} more", count - kListed));
+  }
+  throw error(first, "cannot run without the data of {}", fmt::join(missing, ", "))
+      .hint("the dump was printed without its metadata");
+}
+
+/// A slot for the value of each node, with those of the parameters filled in.
+std::vector<Tensors> bindInputs(const Function& fn, std::span<const Tensor> inputs) {
+  size_t wanted = 0;
+  for (const Value param : fn.params()) wanted += tensorCount(fn[param].type);
+  if (wanted != inputs.size()) throw error(fn.loc(), "the function takes {} tensors, not {}", wanted, inputs.size());
+  std::vector<Tensors> values(fn.nodes().size());
+  auto input = inputs.begin();
+  for (const Value param : fn.params()) {
+    for (const Type& type : fn[param].type.leaves()) {
+      if (!input->defined()) throw error(fn[param].loc, "the input for %{} is missing", fn[param].name);
+      if (Type::of(*input) != type) {
+        throw error(fn[param].loc, "%{} is {}, but its input is {}", fn[param].name, type, Type::of(*input));
+      }
+      values[param.id].push_back(*input++);
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+Tensors evaluate(const Node& node, const std::vector<Node>& graph, std::span<const Tensor> operands) {
+  switch (node.kind) {
+    case NodeKind::Param: throw std::logic_error("evaluate: a parameter has no value of its own");
+    case NodeKind::Constant:
+      if (!node.constant.defined()) throw error(node.loc, "cannot run without the data of {}", node.name);
+      return {node.constant};
+    case NodeKind::Tuple: return toVector(operands);
+    case NodeKind::Field: {
+      const std::vector<Type>& fields = graph[node.operands[0].id].type.fields();
+      size_t before = 0;
+      for (int i = 0; i < node.field; ++i) before += tensorCount(fields[i]);
+      return toVector(operands.subspan(before, tensorCount(node.type)));
+    }
+    case NodeKind::If: {
+      const size_t count = tensorCount(node.type);
+      return toVector(operands.subspan(operands[0].integer(0) != 0 ? 1 : 1 + count, count));
+    }
+    case NodeKind::Op:
+      if (node.op->compute) return {evaluate(computeOf(node, graph), operands)};
+      if (node.op->external) return callExternal(node, graph, operands);
+      break;
+    case NodeKind::Call: break;
+  }
+  return interpret(*primitiveForm(*isolate(node, graph)), operands);
+}
+
+Tensors interpret(const Function& fn, std::span<const Tensor> inputs, const ValueObserver& observe) {
+  requireConstants(fn);
+  std::vector<Tensors> values = bindInputs(fn, inputs);
+  const std::vector<Node>& nodes = fn.nodes();
+  std::vector<uint32_t> usesLeft(nodes.size());
+  for (const Node& node : nodes) {
+    for (const Value operand : node.operands) ++usesLeft[operand.id];
+  }
+  ++usesLeft[fn.result().id];
+
+  for (uint32_t id = 0; id < nodes.size(); ++id) {
+    if (nodes[id].kind != NodeKind::Param) {
+      Tensors operands;
+      for (const Value operand : nodes[id].operands) {
+        Tensors& value = values[operand.id];
+        operands.insert(operands.end(), value.begin(), value.end());
+        if (--usesLeft[operand.id] == 0) value.clear();
+      }
+      values[id] = evaluate(nodes[id], nodes, operands);
+    }
+    if (observe) observe(Value{id}, values[id]);
+  }
+  return std::move(values[fn.result().id]);
+}
+
+}  // namespace irc

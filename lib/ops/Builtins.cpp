@@ -1,0 +1,26 @@
+#include "irc/ops/Builtins.h"
+
+#include "Families.h"
+
+namespace irc {
+
+Registry builtinOps() {
+  Registry registry;
+  ops::defineElementwise(registry);
+  ops::defineCreation(registry);
+  ops::defineReshaping(registry);
+  ops::defineSlicing(registry);
+  ops::defineIndexing(registry);
+  ops::defineReductions(registry);
+  ops::defineNormalization(registry);
+  ops::defineMatmuls(registry);
+  ops::defineConvolutions(registry);
+  ops::definePooling(registry);
+  ops::defineImage(registry);
+  ops::defineQuantization(registry);
+  ops::defineQuantizedOps(registry);
+  ops::defineLtq(registry);
+  return registry;
+}
+
+}  // namespace irc

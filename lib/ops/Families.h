@@ -1,0 +1,23 @@
+#pragma once
+
+#include "irc/ir/Op.h"
+
+/// Each of these defines the operators of the source file of its name.
+namespace irc::ops {
+
+void defineElementwise(Registry& ops);
+void defineCreation(Registry& ops);
+void defineReshaping(Registry& ops);
+void defineSlicing(Registry& ops);
+void defineIndexing(Registry& ops);
+void defineReductions(Registry& ops);
+void defineNormalization(Registry& ops);
+void defineMatmuls(Registry& ops);
+void defineConvolutions(Registry& ops);
+void definePooling(Registry& ops);
+void defineImage(Registry& ops);
+void defineQuantization(Registry& ops);
+void defineQuantizedOps(Registry& ops);
+void defineLtq(Registry& ops);
+
+}  // namespace irc::ops

@@ -1,0 +1,78 @@
+#include "Families.h"
+#include "Support.h"
+
+namespace irc::ops {
+namespace {
+
+Type inferByThresholds(const Call& c) {
+  const Type& data = requireDType(c, 0, kFloats);
+  requireSameDType(c, 1, 0);
+  requireRank(c, 1, 1);
+  requireSameDType(c, 2, 0);
+  requireOneElement(c, 2);
+  const Tensor* thresholds = c.constant(1);
+  for (int64_t k = 1; thresholds && k < thresholds->size(); ++k) {
+    if (thresholds->real(k) < thresholds->real(k - 1)) {
+      throw c.error("thresholds must rise, but number {} is {:g} after {:g}", k, thresholds->real(k),
+                    thresholds->real(k - 1));
+    }
+  }
+  return data;
+}
+
+Expr computeByThresholds(const Call& c, const Exprs& i) {
+  const Expr k = te::axis("k", c.type(1).dim(0));
+  const Expr below = te::sum({k}, te::cast(DType::I32, c.input(1)({k}) < c.input(0)(i)));
+  return scalarInput(c, 2) * te::cast(c.result().dtype(), below);
+}
+
+Type inferLearned(const Call& c) {
+  const Type& data = requireDType(c, 0, kFloats);
+  const int64_t bits = integerIn(c, "num_bits", 1, 8);
+  const int64_t count = (int64_t{1} << bits) - 1;
+  if (c.type(1).shape() != Shape{count}) {
+    throw c.error("num_bits={} takes {} interval widths, but a has shape {}", bits, count,
+                  shapeText(c.type(1).shape()));
+  }
+  if (const double eps = c.attr("eps").real(); !(eps >= 0)) throw c.error("eps must be at least 0, not {}", eps);
+  for (size_t operand = 1; operand < c.size(); ++operand) {
+    requireSameDType(c, operand, 0);
+    if (operand > 1) requireOneElement(c, operand);
+  }
+  return data;
+}
+
+/// The order of the float32 operations is part of the definition: it decides the side of a value on a threshold.
+Value expandLearned(Builder& b, const Call& c) {
+  const auto single = [&](size_t operand) { return Term(b, c[operand]).cast(DType::F32); };
+  const int64_t count = c.type(1).dim(0);
+  const Term a = single(1);
+  const Term eps = a.literal(c.attr("eps").real());
+  const Term halves = a.with("greater", {eps}).with("where", {a, eps}) / 2;
+  const Term earlier = Term(b, b.tuple({single(2).reshape({1}), halves.slice(0, 0, count - 1)})).call("concatenate");
+  const Term thresholds = (earlier + halves).call("cumsum", {{"axis", 0}});
+  const Term step = single(4).reshape({}) * (2.0 / static_cast<double>(count));
+  const Term x = single(0);
+  return (x * single(3).reshape({})).with("ltq", {thresholds, step}).cast(c.result().dtype());
+}
+
+}  // namespace
+
+void defineLtq(Registry& ops) {
+  define(ops, {.name = "ltq",
+               .summary = "The learnable-threshold quantizer of N2UQ, with `n = 2^num_bits - 1` intervals of width "
+                          "`w[i] = a[i] > eps ? a[i] : eps` from `start` on and a threshold in the middle of each. The "
+                          "result is `scale2 * (2/n)` times the number of thresholds below `data * scale1`.",
+               .inputs = {"data", "a", "start", "scale1", "scale2"},
+               .attrs = {{"num_bits", Kind::Int}, {"eps", Kind::Real, 0.001}},
+               .infer = inferLearned,
+               .expand = expandLearned});
+  define(ops,
+         {.name = "ltq",
+          .summary = "`step` times the number of the rising `thresholds` that are below `data`; NaN is above none.",
+          .inputs = {"data", "thresholds", "step"},
+          .infer = inferByThresholds,
+          .compute = computeByThresholds});
+}
+
+}  // namespace irc::ops

@@ -1,0 +1,171 @@
+#include <algorithm>
+
+#include "Families.h"
+#include "Layout.h"
+#include "Window.h"
+
+namespace irc::ops {
+namespace {
+
+enum class Pool : uint8_t { Max, Average };
+
+const char* nameOf(Pool pool) { return pool == Pool::Max ? "max" : "avg"; }
+
+DType pooledDType(const Call& c, Pool pool) {
+  return requireDType(c, 0, pool == Pool::Max ? kAnyDType : kNumbers).dtype();
+}
+
+/// The maximum of `element` over `cells`, or its sum over `count`.
+Expr pooled(Pool pool, const Exprs& cells, const Expr& element, const Expr& count) {
+  if (pool == Pool::Max) return te::reduce(te::Op::Max, cells, element);
+  const DType dtype = element.dtype();
+  return te::cast(dtype, average(te::sum(cells, te::cast(workingDType(dtype), element)), count));
+}
+
+/// How many cells of window number `position` lie from `low` up to `high`.
+Expr cellsWithin(const Window& window, const Expr& position, int64_t low, int64_t high) {
+  const Expr start = position * window.stride - window.before;
+  const auto cellsBefore = [&](int64_t limit) {
+    const Expr gap = limit - start;
+    return window.dilation == 1 ? gap : te::floorDiv(gap + (window.dilation - 1), window.dilation);
+  };
+  if (start.bounds().within(low, high - window.span())) return window.size;
+  return te::maximum(te::minimum(cellsBefore(high), window.size) - te::maximum(cellsBefore(low), 0), 0);
+}
+
+std::vector<Window> poolWindows(const Call& c, int spatialAxes) {
+  const Shape sizes = perAxis(c, "pool_size", spatialAxes, 1);
+  int64_t cells = 1;
+  for (const int64_t size : sizes) cells = checkedProduct(c, cells, size);
+  return windowsOf(c, sizes);
+}
+
+Expr computePool(const Call& c, const Exprs& i, Pool pool, int spatialAxes) {
+  const ImageLayouts image(c, spatialAxes);
+  const std::vector<Window> windows = poolWindows(c, spatialAxes);
+  const bool countsPadding = pool == Pool::Average && c.attr("count_include_pad").flag();
+  const Exprs cells = cellAxes(windows);
+  Exprs at = image.out.logicalIndex(i);
+  Expr count = 1;
+  for (size_t d = 0; d < windows.size(); ++d) {
+    const Window& window = windows[d];
+    const int64_t extent = image.shape[image.leading + d];
+    Expr& position = at[image.leading + d];
+    count = count * (countsPadding ? cellsWithin(window, position, -window.before, extent + window.after)
+                                   : cellsWithin(window, position, 0, extent));
+    position = window.inputIndex(position, cells[d]);
+  }
+  const DType dtype = c.result().dtype();
+  const Expr fill = pool == Pool::Max ? te::lowest(dtype) : te::integer(dtype, 0);
+  return pooled(pool, cells, te::padded(c.input(0), image.in.index(at), fill), te::maximum(count, 1));
+}
+
+std::vector<AttrDef> layoutAttrs(int spatialAxes) {
+  return {{"layout", Kind::String, "NC" + spatialLetters(spatialAxes)}, {"out_layout", Kind::String, ""}};
+}
+
+OpDef slidingPool(Pool pool, int spatialAxes) {
+  std::vector<AttrDef> attrs = joined({{"pool_size", Kind::Ints},
+                                       {"strides", Kind::Ints, Ints(spatialAxes, 1)},
+                                       {"dilation", Kind::Ints, Ints(spatialAxes, 1)},
+                                       {"padding", Kind::Ints, Ints(spatialAxes, 0)}},
+                                      layoutAttrs(spatialAxes));
+  attrs.push_back({"ceil_mode", Kind::Bool, false});
+  if (pool == Pool::Average) attrs.push_back({"count_include_pad", Kind::Bool, false});
+  return {
+      .name = fmt::format("nn.{}_pool{}d", nameOf(pool), spatialAxes),
+      .summary = pool == Pool::Max
+                     ? "The maximum of each window; padding is the lowest finite value. `ceil_mode` adds a last "
+                       "window that reaches past the padding."
+                     : "The average of each window's cells inside the input, or with `count_include_pad` inside its "
+                       "padding. Integers are summed in their own dtype and truncate.",
+      .inputs = {"data"},
+      .attrs = std::move(attrs),
+      .infer =
+          [=](const Call& c) {
+            const ImageLayouts image(c, spatialAxes);
+            const bool overhang = c.attr("ceil_mode").flag();
+            const Shape counts = windowCounts(c, poolWindows(c, spatialAxes), image.spatialShape(), overhang);
+            return Type(pooledDType(c, pool), image.resultShape(c, counts));
+          },
+      .compute = [=](const Call& c, const Exprs& i) { return computePool(c, i, pool, spatialAxes); }};
+}
+
+/// The result's spatial extents: `output_size`, or ones for a global pool.
+Shape adaptiveShape(const Call& c, const ImageLayouts& image) {
+  Shape own = image.spatialShape();
+  if (!c.attrs().find("output_size")) return Shape(own.size(), 1);
+  if (c.attr("output_size").list().empty()) return own;
+  Shape wanted = perAxis(c, "output_size", own.size(), 1);
+  for (size_t d = 0; d < own.size(); ++d) checkedProduct(c, own[d], wanted[d]);
+  return wanted;
+}
+
+Expr computeAdaptivePool(const Call& c, const Exprs& i, Pool pool, int spatialAxes) {
+  const ImageLayouts image(c, spatialAxes);
+  const Shape own = image.spatialShape();
+  const Shape wanted = adaptiveShape(c, image);
+  const auto even = [&](size_t d) { return wanted[d] == 0 || own[d] % wanted[d] == 0; };
+  std::vector<Window> windows;
+  for (size_t d = 0; d < own.size(); ++d) {
+    // An uneven window is rounded outwards at both ends.
+    const int64_t size = own[d] / std::max<int64_t>(wanted[d], 1) + (even(d) ? 0 : 2);
+    windows.push_back({.size = std::min(size, own[d]), .stride = size});
+  }
+  const Exprs cells = cellAxes(windows);
+  Exprs at = image.out.logicalIndex(i);
+  Expr count = 1;
+  Expr inside;
+  for (size_t d = 0; d < own.size(); ++d) {
+    Expr& position = at[image.leading + d];
+    if (even(d)) {
+      count = count * windows[d].size;
+      position = wanted[d] == 1 ? cells[d] : windows[d].inputIndex(position, cells[d]);
+      continue;
+    }
+    const Expr start = te::floorDiv(position * own[d], wanted[d]);
+    const Expr length = te::floorDiv((position + 1) * own[d] + (wanted[d] - 1), wanted[d]) - start;
+    count = count * length;
+    inside = inside.defined() ? inside && cells[d] < length : cells[d] < length;
+    position = te::minimum(start + cells[d], own[d] - 1);
+  }
+  Expr element = c.input(0)(image.in.index(at));
+  if (inside.defined()) {
+    element = te::select(inside, element, te::identity(pool == Pool::Max ? te::Op::Max : te::Op::Add, element.dtype()));
+  }
+  return pooled(pool, cells, element, count);
+}
+
+OpDef adaptivePool(Pool pool, int spatialAxes, bool global) {
+  const char* noun = pool == Pool::Max ? "maximum" : "average";
+  std::vector<AttrDef> attrs = layoutAttrs(spatialAxes);
+  if (!global) attrs.insert(attrs.begin(), {"output_size", Kind::Ints, Ints()});
+  return {.name = fmt::format("nn.{}_{}_pool{}d", global ? "global" : "adaptive", nameOf(pool), spatialAxes),
+          .summary = global
+                         ? fmt::format("The {} over the spatial axes, which stay with extent 1.", noun)
+                         : fmt::format("The {} of `output_size` windows: number `i` of `o` over `n` elements runs from "
+                                       "`floor(i*n/o)` up to `ceil((i+1)*n/o)`.",
+                                       noun),
+          .inputs = {"data"},
+          .attrs = std::move(attrs),
+          .infer =
+              [=](const Call& c) {
+                const ImageLayouts image(c, spatialAxes);
+                return Type(pooledDType(c, pool), image.resultShape(c, adaptiveShape(c, image)));
+              },
+          .compute = [=](const Call& c, const Exprs& i) { return computeAdaptivePool(c, i, pool, spatialAxes); }};
+}
+
+}  // namespace
+
+void definePooling(Registry& ops) {
+  for (const Pool pool : {Pool::Max, Pool::Average}) {
+    for (const int spatialAxes : {1, 2, 3}) {
+      define(ops, slidingPool(pool, spatialAxes));
+      define(ops, adaptivePool(pool, spatialAxes, false));
+    }
+    define(ops, adaptivePool(pool, 2, true));
+  }
+}
+
+}  // namespace irc::ops

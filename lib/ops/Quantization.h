@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "Support.h"
+
+namespace irc::ops {
+
+inline constexpr DTypes kQuantized{
+    [](DType t) { return (isInteger(t) && byteSize(t) <= 2) || t == DType::I32; },
+    "int8, uint8, int16, uint16 or int32",
+};
+
+/// Checks a scale, which is float32 and, if it is a constant, positive and finite; and a zero point, which is int32.
+/// Each has one element or, given `channels`, may be a vector of that many.
+void checkScale(const Call& call, size_t operand, std::optional<int64_t> channels = {});
+void checkZeroPoint(const Call& call, size_t operand, std::optional<int64_t> channels = {});
+/// Checks the scale `operand` and the zero point after it, which may run along the attribute `axisName` of the operand
+/// `data`. Returns that axis, or 0 if neither does.
+int checkParameters(const Call& call, size_t operand, size_t data, std::string_view axisName);
+/// The same for a scale and a zero point of one element.
+void checkParameters(const Call& call, size_t operand);
+
+/// The int32 `q - zeroPoint`.
+Term centred(Term q, Term zeroPoint);
+/// The int32 `value`, clamped to the range of `dtype` and converted to it.
+Term saturated(Term value, DType dtype);
+/// The int32 `value * from / to`, in fixed point and rounded once. The scales broadcast against `value`.
+Term rescaled(Term value, Term from, Term to, bool tiesAwayFromZero = false);
+
+}  // namespace irc::ops

@@ -1,0 +1,177 @@
+#include <algorithm>
+
+#include "Families.h"
+#include "Support.h"
+
+namespace irc::ops {
+namespace {
+
+using te::Op;
+
+/// For each axis of the first operand, whether the attributes `axis` and `exclude` reduce it.
+std::vector<bool> reducedAxes(const Call& c) {
+  const int rank = c.type(0).rank();
+  const std::vector<int> listed = axesOf(c, "axis", rank);
+  const bool exclude = c.attr("exclude").flag();
+  std::vector<bool> reduced(rank, listed.empty() || exclude);
+  for (const int axis : listed) reduced[axis] = !exclude;
+  return reduced;
+}
+
+Shape reducedShape(const Call& c, bool keepDims) {
+  Shape shape;
+  auto extent = c.type(0).shape().begin();
+  for (const bool reduced : reducedAxes(c)) {
+    if (!reduced || keepDims) shape.push_back(reduced ? 1 : *extent);
+    ++extent;
+  }
+  return shape;
+}
+
+Type reducedType(const Call& c, DType dtype) { return {dtype, reducedShape(c, c.attr("keepdims").flag())}; }
+
+/// The operand's elements that make up one element of the result.
+struct Domain {
+  Domain(const Call& c, const Exprs& result) {
+    const bool keepDims = c.attr("keepdims").flag();
+    size_t next = 0;
+    for (const bool reduced : reducedAxes(c)) {
+      if (reduced) {
+        extents.push_back(c.type(0).shape()[index.size()]);
+        axes.push_back(te::axis(fmt::format("k{}", axes.size()), extents.back()));
+      }
+      index.push_back(reduced ? axes.back() : result[next]);
+      if (!reduced || keepDims) ++next;
+    }
+  }
+
+  int64_t count() const { return elementCount(extents); }
+
+  Shape extents;
+  Exprs axes;
+  Exprs index;
+};
+
+OpDef reduction(const char* name, const char* summary, DTypes dtypes, decltype(OpDef::compute) compute) {
+  return {.name = name,
+          .summary = fmt::format("{} over `axis` (all if empty), or with `exclude` over the other axes.", summary),
+          .inputs = {"data"},
+          .attrs = {{"axis", Kind::Ints, Attr()}, {"keepdims", Kind::Bool, false}, {"exclude", Kind::Bool, false}},
+          .infer = [=](const Call& c) { return reducedType(c, requireDType(c, 0, dtypes).dtype()); },
+          .compute = std::move(compute)};
+}
+
+decltype(OpDef::compute) combining(Op combiner) {
+  return [=](const Call& c, const Exprs& i) {
+    const Domain domain(c, i);
+    return te::reduce(combiner, domain.axes, c.input(0)(domain.index));
+  };
+}
+
+Expr widened(const Expr& x) { return te::cast(workingDType(x.dtype()), x); }
+
+Expr computeMean(const Call& c, const Exprs& i) {
+  const Domain domain(c, i);
+  const Expr total = te::sum(domain.axes, widened(c.input(0)(domain.index)));
+  return te::cast(c.result().dtype(), average(total, domain.count()));
+}
+
+Type inferVariance(const Call& c) {
+  const Type& mean = requireSameDType(c, 1, 0);
+  if (const Shape wanted = reducedShape(c, true); mean.shape() != wanted) {
+    throw c.error("mean must have shape {}, but has {}", shapeText(wanted), shapeText(mean.shape()))
+        .hint("take the mean over the same axes, with keepdims=True");
+  }
+  return reducedType(c, requireDType(c, 0, kNumbers).dtype());
+}
+
+Expr computeVariance(const Call& c, const Exprs& i) {
+  const Domain domain(c, i);
+  const Expr deviation = widened(c.input(0)(domain.index)) - widened(broadcastInput(c, 1, domain.index));
+  const int64_t count = std::max<int64_t>(domain.count() - (c.attr("unbiased").flag() ? 1 : 0), 0);
+  return te::cast(c.result().dtype(), average(te::sum(domain.axes, deviation * deviation), count));
+}
+
+Type inferArgExtreme(const Call& c) {
+  const Type result = reducedType(c, dtypeIn(c, "dtype", kIntegers, DType::I32));
+  if (result.size() == 0) return result;
+  const int64_t count = c.type(0).size() / result.size();
+  if (count == 0) throw c.error("the reduced axes of {} have no elements", c.type(0));
+  if (static_cast<double>(count - 1) > te::highest(result.dtype()).real()) {
+    throw c.error("{} cannot hold the positions of {} elements", result.dtype(), count).hint("add dtype=\"int64\"");
+  }
+  return result;
+}
+
+OpDef argExtreme(const char* name, const char* summary, Op extreme) {
+  OpDef def = reduction(name, summary, kAnyDType, [=](const Call& c, const Exprs& i) {
+    const Domain domain(c, i);
+    const Expr x = c.input(0)(domain.index);
+    Expr found = te::eq(x, combining(extreme)(c, i));
+    if (isFloat(x.dtype())) found = found || te::ne(x, x);
+    const bool last = c.attr("select_last_index").flag();
+    const Expr position = te::cast(c.result().dtype(), te::flatten(domain.axes, domain.extents));
+    const Expr otherwise = te::like(position, last ? 0 : domain.count() - 1);
+    return te::reduce(last ? Op::Max : Op::Min, domain.axes, te::select(found, position, otherwise));
+  });
+  def.summary += " A NaN beats every number, and the first of equals wins unless `select_last_index`.";
+  def.attrs.insert(def.attrs.begin() + 2, {"select_last_index", Kind::Bool, false});
+  def.attrs.push_back({"dtype", Kind::DType, DType::I32});
+  def.infer = inferArgExtreme;
+  return def;
+}
+
+Type inferScan(const Call& c) {
+  const Type& data = c.type(0);
+  const DType dtype = dtypeIn(c, "dtype", kNumbers, data.dtype());
+  if (c.attr("axis").isNone()) return {dtype, {data.size()}};
+  axisOf(c);
+  return {dtype, data.shape()};
+}
+
+OpDef scan(const char* name, const char* noun, Op combiner) {
+  return {.name = name,
+          .summary = fmt::format("The running {} along `axis`, or with None of the flattened tensor, taken in order. "
+                                 "With `exclusive`, each element is left out of its own result.",
+                                 noun),
+          .inputs = {"data"},
+          .attrs = {{"axis", Kind::Int, Attr()}, {"dtype", Kind::DType, ""}, {"exclusive", Kind::Bool, false}},
+          .infer = inferScan,
+          .compute = [=](const Call& c, const Exprs& i) {
+            const bool flat = c.attr("axis").isNone();
+            const int axis = flat ? 0 : axisOf(c);
+            const DType dtype = c.result().dtype();
+            const Expr k = te::axis("k", c.result().dim(axis));
+            const Expr x = c.input(0)(flat ? te::unflatten(k, c.type(0).shape()) : replaced(i, axis, k));
+            const Expr reached = c.attr("exclusive").flag() ? k < i[axis] : k <= i[axis];
+            const Expr term = widened(te::cast(dtype, x));
+            return te::cast(dtype,
+                            te::reduce(combiner, {k}, te::select(reached, term, te::identity(combiner, term.dtype()))));
+          }};
+}
+
+}  // namespace
+
+void defineReductions(Registry& ops) {
+  define(ops, reduction("sum", "The sum", kNumbers, combining(Op::Add)));
+  define(ops, reduction("prod", "The product", kNumbers, combining(Op::Mul)));
+  define(ops, reduction("max", "The largest element", kAnyDType, combining(Op::Max)));
+  define(ops, reduction("min", "The smallest element", kAnyDType, combining(Op::Min)));
+  define(ops, reduction("all", "Whether every element is true", kBools, combining(Op::And)));
+  define(ops, reduction("any", "Whether some element is true", kBools, combining(Op::Or)));
+  define(ops,
+         reduction("mean", "The average, which integers sum in their own dtype and truncate,", kNumbers, computeMean));
+  define(ops, argExtreme("argmax", "The position of the largest element", Op::Max));
+  define(ops, argExtreme("argmin", "The position of the smallest element", Op::Min));
+  define(ops, scan("cumsum", "sum", Op::Add));
+  define(ops, scan("cumprod", "product", Op::Mul));
+
+  OpDef variance = reduction("variance", "The average of `(data - mean)^2`", kNumbers, computeVariance);
+  variance.summary += " With `unbiased` the count is one less.";
+  variance.inputs.emplace_back("mean");
+  variance.attrs.push_back({"unbiased", Kind::Bool, false});
+  variance.infer = inferVariance;
+  define(ops, std::move(variance));
+}
+
+}  // namespace irc::ops

@@ -1,0 +1,373 @@
+#include "Slicing.h"
+
+#include <algorithm>
+
+#include "Families.h"
+
+namespace irc::ops {
+namespace {
+
+struct Range {
+  int64_t begin = 0;
+  int64_t stride = 1;
+  int64_t length = 0;
+};
+
+Range rangeToEnd(const Call& c, int64_t extent, int64_t begin, int64_t end, int64_t stride) {
+  if (stride == 0) throw c.error("strides={} must not hold 0", c.attr("strides").str());
+  const auto place = [&](int64_t index) {
+    const int64_t shift = stride < 0 ? 1 : 0;
+    return std::clamp(index < 0 ? index + extent : index, -shift, extent - shift);
+  };
+  const int64_t distance = stride > 0 ? place(end) - place(begin) : place(begin) - place(end);
+  if (distance < 0) {
+    throw c.error("the range from {} to {} of {} elements runs against its stride of {}", begin, end, extent, stride);
+  }
+  const int64_t step = std::clamp(stride, -extent - 1, extent + 1);
+  return {place(begin), step, (distance + std::abs(step) - 1) / std::abs(step)};
+}
+
+Range rangeOfSize(int64_t extent, int64_t begin, int64_t size) {
+  const int64_t first = std::clamp<int64_t>(begin < 0 ? begin + extent : begin, 0, extent);
+  return {first, 1, size < 0 ? extent - first : std::min(size, extent - first)};
+}
+
+std::vector<Range> sliceRanges(const Call& c) {
+  const Type& data = c.type(0);
+  const bool bySize = oneOf(c, "slice_mode", {"end", "size"}) == "size";
+  const Ints begin = c.attr("begin").integers();
+  const Ints end = c.attr("end").integers();
+  const Ints strides = bySize ? Ints() : c.attr("strides").integers();
+  std::vector<int> axes = axesOf(c, "axes", data.rank());
+  if (c.attr("axes").isNone()) {
+    // TVM prints strides=[1] even for a scalar.
+    if (std::max(begin.size(), end.size()) > data.shape().size() || (data.rank() > 0 && strides.size() > data.rank())) {
+      throw c.error("begin={}, end={} and strides={} must have at most one entry for each axis of {}",
+                    c.attr("begin").str(), c.attr("end").str(), c.attr("strides").str(), data);
+    }
+    for (int axis = 0; axis < data.rank(); ++axis) axes.push_back(axis);
+  } else if (begin.size() != axes.size() || end.size() != axes.size() || strides.size() > axes.size()) {
+    throw c.error("begin={}, end={} and strides={} must have one entry for each of axes={}", c.attr("begin").str(),
+                  c.attr("end").str(), c.attr("strides").str(), c.attr("axes").str());
+  }
+
+  std::vector<Range> ranges;
+  for (const int64_t extent : data.shape()) ranges.push_back({.length = extent});
+  for (size_t k = 0; k < axes.size(); ++k) {
+    const int64_t extent = data.dim(axes[k]);
+    const int64_t stride = k < strides.size() ? strides[k] : 1;
+    const int64_t first = k < begin.size() ? begin[k] : (stride > 0 ? 0 : INT64_MAX);
+    const int64_t last = k < end.size() ? end[k] : (stride > 0 ? INT64_MAX : INT64_MIN);
+    ranges[axes[k]] = bySize ? rangeOfSize(extent, first, last) : rangeToEnd(c, extent, first, last, stride);
+  }
+  return ranges;
+}
+
+Type inferSlice(const Call& c) {
+  Shape shape;
+  for (const Range& range : sliceRanges(c)) shape.push_back(range.length);
+  return {c.type(0).dtype(), shape};
+}
+
+Expr computeSlice(const Call& c, const Exprs& i) {
+  Exprs index;
+  for (const Range& range : sliceRanges(c)) {
+    const Expr steps = range.stride == 1 ? i[index.size()] : i[index.size()] * range.stride;
+    index.push_back(range.begin == 0 ? steps : steps + range.begin);
+  }
+  return c.input(0)(index);
+}
+
+Type inferSliceLike(const Call& c) {
+  const Type& data = c.type(0);
+  const Type& like = c.type(1);
+  std::vector<int> axes = axesOf(c, "axes", data.rank());
+  if (c.attr("axes").isNone()) {
+    for (int axis = 0; axis < std::min(data.rank(), like.rank()); ++axis) axes.push_back(axis);
+  }
+  Shape shape = data.shape();
+  for (const int axis : axes) {
+    if (axis >= like.rank() || like.dim(axis) > shape[axis]) {
+      throw c.error("cannot cut axis {} of {} to that of {}", axis, shapeText(data.shape()), shapeText(like.shape()));
+    }
+    shape[axis] = like.dim(axis);
+  }
+  return {data.dtype(), shape};
+}
+
+/// Where each section starts, and where the last one ends.
+Ints splitPoints(const Call& c) {
+  const int axis = axisOf(c);
+  const int64_t extent = c.type(0).dim(axis);
+  const Attr& cuts = c.attr("indices_or_sections");
+  Ints points{0};
+  if (cuts.is<int64_t>()) {
+    const int64_t sections = integerIn(c, "indices_or_sections", 1, kMaxTupleFields);
+    if (extent % sections != 0) {
+      throw c.error("axis {} has {} elements, which do not split into {} equal sections", axis, extent, sections);
+    }
+    for (int64_t k = 1; k < sections; ++k) points.push_back(k * (extent / sections));
+  } else {
+    if (cuts.isNone()) throw c.error("indices_or_sections must be a count or a list of cut points, not None");
+    points = joined(points, integersIn(c, "indices_or_sections", 0, extent));
+    if (!std::is_sorted(points.begin(), points.end())) throw c.error("the cut points {} must rise", cuts.str());
+  }
+  points.push_back(extent);
+  return points;
+}
+
+Type inferSplit(const Call& c) {
+  const Ints points = splitPoints(c);
+  std::vector<Type> sections;
+  for (size_t k = 1; k < points.size(); ++k) {
+    sections.emplace_back(c.type(0).dtype(), replaced(c.type(0).shape(), axisOf(c), points[k] - points[k - 1]));
+  }
+  return Type::tuple(std::move(sections));
+}
+
+Value expandSplit(Builder& b, const Call& c) {
+  const Ints points = splitPoints(c);
+  Values sections;
+  for (size_t k = 1; k < points.size(); ++k) {
+    sections.push_back(Term(b, c[0]).slice(axisOf(c), points[k - 1], points[k]));
+  }
+  return b.tuple(std::move(sections));
+}
+
+/// The fields of the first operand: one or more tensors of one dtype and rank.
+const std::vector<Type>& parts(const Call& c) {
+  const std::vector<Type>& fields = c.type(0).fields();
+  if (fields.empty()) throw c.error("the tuple is empty");
+  for (size_t k = 0; k < fields.size(); ++k) {
+    if (!fields[k].isTensor()) throw c.error("field {} must be a tensor, but is the tuple {}", k, fields[k]);
+    if (fields[k].dtype() != fields[0].dtype() || fields[k].rank() != fields[0].rank()) {
+      throw c.error("the fields must have one dtype and rank, but 0 is {} and {} is {}", fields[0], k, fields[k]);
+    }
+  }
+  return fields;
+}
+
+struct Piece {
+  int64_t start;
+  Expr element;
+};
+
+/// A balanced tree, so that its depth stays small for any number of pieces.
+Expr pick(std::span<const Piece> pieces, const Expr& position) {
+  if (pieces.size() == 1) return pieces[0].element;
+  const size_t half = pieces.size() / 2;
+  return te::select(position < pieces[half].start, pick(pieces.first(half), position),
+                    pick(pieces.subspan(half), position));
+}
+
+Expr computeConcatenate(const Call& c, const Exprs& i) {
+  const int axis = axisOf(c, c.result().rank());
+  std::vector<Piece> pieces;
+  int64_t start = 0;
+  for (const te::Tensor& part : c.inputs(0)) {
+    if (part.shape()[axis] == 0) continue;
+    pieces.push_back({start, part(start == 0 ? i : replaced(i, axis, i[axis] - start))});
+    start += part.shape()[axis];
+  }
+  return pieces.empty() ? te::integer(c.result().dtype(), 0) : pick(pieces, i[axis]);
+}
+
+Type inferStack(const Call& c) {
+  const std::vector<Type>& fields = parts(c);
+  for (size_t k = 0; k < fields.size(); ++k) {
+    if (fields[k] != fields[0]) throw c.error("field 0 is {} but field {} is {}", fields[0], k, fields[k]);
+  }
+  Shape shape = fields[0].shape();
+  shape.insert(shape.begin() + axisOf(c, fields[0].rank() + 1), static_cast<int64_t>(fields.size()));
+  return {fields[0].dtype(), shape};
+}
+
+Value expandStack(Builder& b, const Call& c) {
+  const Attrs axis{{"axis", c.attr("axis")}};
+  Values layers;
+  for (size_t k = 0; k < c.type(0).fields().size(); ++k) {
+    layers.push_back(b.call("expand_dims", {b.field(c[0], static_cast<int>(k))}, axis));
+  }
+  return b.call("concatenate", {b.tuple(std::move(layers))}, axis);
+}
+
+Expr computeReverse(const Call& c, const Exprs& i) {
+  Exprs index = i;
+  for (int axis = 0; axis < c.result().rank(); ++axis) {
+    if (c.attr("axis").isNone() || axis == axisOf(c)) index[axis] = c.result().dim(axis) - 1 - i[axis];
+  }
+  return c.input(0)(index);
+}
+
+struct Margin {
+  int64_t before;
+  int64_t after;
+};
+
+std::vector<Margin> margins(const Call& c) {
+  const Attr& widths = c.attr("pad_width");
+  const auto malformed = [&] {
+    return c.error("pad_width={} must have one [before, after] for each axis of {}", widths.str(), c.type(0));
+  };
+  if (!widths.is<Attr::List>() || widths.list().size() != c.type(0).shape().size()) throw malformed();
+  std::vector<Margin> result;
+  for (const Attr& entry : widths.list()) {
+    const Ints pair = entry.integers();
+    if (pair.size() != 2) throw malformed();
+    for (const int64_t width : pair) {
+      if (width < -kMaxExtent || width > kMaxExtent) throw c.error("a width of {} is past the size limit", width);
+    }
+    result.push_back({pair[0], pair[1]});
+  }
+  return result;
+}
+
+Type paddedType(const Call& c, bool copiesElements) {
+  Shape shape;
+  for (const Margin& margin : margins(c)) {
+    const size_t axis = shape.size();
+    const int64_t extent = c.type(0).shape()[axis];
+    shape.push_back(margin.before + extent + margin.after);
+    if (shape.back() < 0) {
+      throw c.error("pad_width={} cuts more than the {} elements of axis {}", c.attr("pad_width").str(), extent, axis);
+    }
+    if (copiesElements && extent == 0 && shape.back() > 0) throw c.error("axis {} has no elements to pad with", axis);
+  }
+  return {c.type(0).dtype(), shape};
+}
+
+/// Which of `extent` elements stands at `position`, which may lie outside them.
+Expr borderIndex(const Expr& position, int64_t extent, std::string_view mode) {
+  const te::Interval range = position.bounds();
+  if (mode == "constant" || range.within(0, extent - 1)) return position;
+  if (mode == "wrap") return te::floorMod(position, extent);
+  if (mode == "edge" || extent == 1) return te::clamp(position, 0, extent - 1);
+  const int64_t repeated = mode == "symmetric" ? 1 : 0;
+  const int64_t period = 2 * (extent - 1 + repeated);
+  const Expr folded = range.within(1 - extent, 2 * extent - 2) ? te::maximum(position, -repeated - position)
+                                                               : te::floorMod(position, period);
+  return te::clamp(te::minimum(folded, period - repeated - folded), 0, extent - 1);
+}
+
+Exprs paddedIndex(const Call& c, const Exprs& i, std::string_view mode) {
+  Exprs index;
+  for (const Margin& margin : margins(c)) {
+    const size_t d = index.size();
+    index.push_back(borderIndex(margin.before == 0 ? i[d] : i[d] - margin.before, c.type(0).shape()[d], mode));
+  }
+  return index;
+}
+
+Type inferPad(const Call& c) {
+  if (c.size() == 2) requireOneElement(c, 1);
+  return paddedType(c, oneOf(c, "pad_mode", {"constant", "edge", "reflect", "wrap"}) != "constant");
+}
+
+void definePadding(Registry& ops) {
+  const AttrDef widths{"pad_width", Kind::Any};
+  const AttrDef mode{"pad_mode", Kind::String, "constant"};
+  define(ops,
+         {.name = "nn.pad",
+          .summary = "Adds `[before, after]` elements to each axis; a negative width cuts. They are `pad_value`, or "
+                     "the border (`edge`), a mirror image without it (`reflect`) or the other end (`wrap`).",
+          .inputs = {"data", "pad_value"},
+          .attrs = {widths, mode},
+          .infer = inferPad,
+          .compute = [](const Call& c, const Exprs& i) {
+            const Expr fill = te::cast(c.result().dtype(), scalarInput(c, 1));
+            return te::padded(c.input(0), paddedIndex(c, i, c.attr("pad_mode").text()), fill);
+          }});
+  define(ops, {.name = "nn.pad",
+               .summary = "The older form, with the value as an attribute.",
+               .inputs = {"data"},
+               .attrs = {{"pad_value", Kind::Real, 0.0}, widths, mode},
+               .infer = inferPad,
+               .expand = [](Builder& b, const Call& c) {
+                 return b.call("nn.pad", {c[0], b.scalar(c.result().dtype(), c.attr("pad_value").real())},
+                               {{"pad_width", c.attr("pad_width")}, {"pad_mode", c.attr("pad_mode")}});
+               }});
+  define(ops, {.name = "nn.mirror_pad",
+               .summary = "Pads with a mirror image that repeats the border (`SYMMETRIC`) or does not (`REFLECT`).",
+               .inputs = {"data"},
+               .attrs = {{"mode", Kind::String, "SYMMETRIC"}, widths},
+               .infer =
+                   [](const Call& c) {
+                     oneOf(c, "mode", {"SYMMETRIC", "REFLECT"});
+                     return paddedType(c, true);
+                   },
+               .compute =
+                   [](const Call& c, const Exprs& i) {
+                     return c.input(0)(paddedIndex(c, i, c.attr("mode").text() == "REFLECT" ? "reflect" : "symmetric"));
+                   }});
+}
+
+}  // namespace
+
+Type inferConcatenate(const Call& call) {
+  const std::vector<Type>& fields = parts(call);
+  const int axis = axisOf(call, fields[0].rank());
+  const Shape across = replaced(fields[0].shape(), axis, 0);
+  int64_t total = 0;
+  for (size_t k = 0; k < fields.size(); ++k) {
+    if (replaced(fields[k].shape(), axis, 0) != across) {
+      throw call.error("field 0 has shape {} and field {} has {}, but they may differ only along axis {}",
+                       shapeText(fields[0].shape()), k, shapeText(fields[k].shape()), axis);
+    }
+    total += fields[k].dim(axis);
+    if (total > kMaxExtent) throw call.error("axis {} grows past the limit of {} elements", axis, kMaxExtent);
+  }
+  return {fields[0].dtype(), replaced(across, axis, total)};
+}
+
+void defineSlicing(Registry& ops) {
+  definePadding(ops);
+  define(ops, {.name = "strided_slice",
+               .summary = "Every `strides`-th element from `begin` up to `end`, along `axes` or the leading axes. "
+                          "Negative bounds count from the end. With `slice_mode=\"size\"`, `end` holds lengths.",
+               .inputs = {"data"},
+               .attrs = {{"begin", Kind::Ints},
+                         {"end", Kind::Ints},
+                         {"strides", Kind::Ints, Attr()},
+                         {"slice_mode", Kind::String, "end"},
+                         {"axes", Kind::Ints, Attr()}},
+               .infer = inferSlice,
+               .compute = computeSlice});
+  define(ops, {.name = "slice_like",
+               .summary = "Cuts `axes` of `data`, or with None the leading ones, to their extents in `like`.",
+               .inputs = {"data", "like"},
+               .attrs = {{"axes", Kind::Ints, Attr()}},
+               .infer = inferSliceLike,
+               .expand = [](Builder& b, const Call& c) {
+                 return b.call("strided_slice", {c[0]}, {{"begin", Ints()}, {"end", c.result().shape()}});
+               }});
+  define(ops, {.name = "split",
+               .summary = "A tuple of sections along `axis`: a number of equal ones, or those between cut points.",
+               .inputs = {"data"},
+               .attrs = {{"indices_or_sections", Kind::Any}, {"axis", Kind::Int, 0}},
+               .infer = inferSplit,
+               .expand = expandSplit});
+  define(ops, {.name = "concatenate",
+               .summary = "Joins a tuple of tensors along `axis`.",
+               .inputs = {"data..."},
+               .attrs = {{"axis", Kind::Int, 0}},
+               .infer = inferConcatenate,
+               .compute = computeConcatenate});
+  define(ops, {.name = "stack",
+               .summary = "Joins a tuple of tensors of one type along a new `axis`.",
+               .inputs = {"data..."},
+               .attrs = {{"axis", Kind::Int, 0}},
+               .infer = inferStack,
+               .expand = expandStack});
+  define(ops, {.name = "reverse",
+               .summary = "Reverses the order of the elements along `axis`, or with None along every axis.",
+               .inputs = {"data"},
+               .attrs = {{"axis", Kind::Int, Attr()}},
+               .infer =
+                   [](const Call& c) {
+                     if (!c.attr("axis").isNone()) axisOf(c);
+                     return c.type(0);
+                   },
+               .compute = computeReverse});
+}
+
+}  // namespace irc::ops

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "irc/ir/Builder.h"
+#include "irc/support/Limits.h"
+
+/// What the operator families share. The checks throw `call.error(...)` with the actual values.
+namespace irc::ops {
+
+using te::Expr;
+using te::Exprs;
+using Ints = std::vector<int64_t>;
+using Kind = AttrKind;
+
+/// Adds `def` as one of irc's own operators.
+void define(Registry& ops, OpDef def);
+
+/// The dtypes that an operand may have.
+struct DTypes {
+  bool (*contains)(DType);
+  const char* description;
+};
+inline constexpr DTypes kAnyDType{[](DType) { return true; }, "of any dtype"};
+inline constexpr DTypes kNumbers{[](DType t) { return t != DType::Bool; }, "a float or an integer"};
+inline constexpr DTypes kFloats{isFloat, "a float"};
+inline constexpr DTypes kIntegers{isInteger, "an integer"};
+inline constexpr DTypes kBits{[](DType t) { return !isFloat(t); }, "an integer or bool"};
+inline constexpr DTypes kBools{[](DType t) { return t == DType::Bool; }, "bool"};
+
+// Checks of an operand. Each returns its type.
+const Type& requireDType(const Call& call, size_t operand, const DTypes& dtypes);
+const Type& requireSameDType(const Call& call, size_t operand, size_t other);
+const Type& requireRank(const Call& call, size_t operand, int rank);
+const Type& requireMinRank(const Call& call, size_t operand, int rank);
+const Type& requireOneElement(const Call& call, size_t operand);
+/// A vector with an entry for each index of `axis` of the first operand, and of its dtype.
+const Type& requireVectorAlong(const Call& call, size_t operand, int axis);
+
+/// No extent is larger, so sums of a few values up to this cannot overflow.
+inline constexpr int64_t kMaxExtent = kMaxTensorBytes;
+
+// Checked attributes.
+int64_t integerIn(const Call& call, std::string_view name, int64_t low, int64_t high = kMaxExtent);
+Ints integersIn(const Call& call, std::string_view name, int64_t low, int64_t high = kMaxExtent);
+const std::string& oneOf(const Call& call, std::string_view name, std::initializer_list<std::string_view> choices);
+/// The dtype attribute `name`, or `otherwise` if it is empty.
+DType dtypeIn(const Call& call, std::string_view name, const DTypes& dtypes, std::optional<DType> otherwise = {});
+/// `axis` counted from the front; a negative one counts from the end.
+int checkedAxis(const Call& call, int64_t axis, int rank);
+/// The attribute `axis`, for a tensor of `rank` or for the first operand.
+int axisOf(const Call& call, int rank);
+inline int axisOf(const Call& call) { return axisOf(call, call.type(0).rank()); }
+/// The attribute `name`, a list without repeats, in its order.
+std::vector<int> axesOf(const Call& call, std::string_view name, int rank);
+/// `a * b` for extents; refuses a product that no tensor could have.
+int64_t checkedProduct(const Call& call, int64_t a, int64_t b);
+
+/// NumPy's broadcast of two shapes, and the index of an operand's element within such a result.
+Shape broadcastShapes(const Call& call, const Shape& a, const Shape& b);
+Exprs broadcastIndex(const Shape& shape, const Exprs& index);
+Expr broadcastInput(const Call& call, size_t operand, const Exprs& index);
+/// The value of an operand that has one element.
+Expr scalarInput(const Call& call, size_t operand);
+
+template <typename T>
+std::vector<T> slice(const std::vector<T>& items, size_t begin, size_t end = SIZE_MAX) {
+  return {items.begin() + begin, end < items.size() ? items.begin() + end : items.end()};
+}
+
+template <typename T>
+std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+template <typename T>
+std::vector<T> replaced(std::vector<T> items, size_t position, std::type_identity_t<T> item) {
+  items[position] = std::move(item);
+  return items;
+}
+
+/// 0, 1, ... `rank` - 1.
+Ints allAxes(int rank);
+/// The dtype in which several operations on `dtype` are carried out, so that a 16-bit result is rounded once.
+constexpr DType workingDType(DType dtype) { return isHalf(dtype) ? DType::F32 : dtype; }
+/// `total / count` in the dtype of `total`, also where that cannot hold `count`.
+Expr average(const Expr& total, const Expr& count);
+
+/// The `operandType` of operators whose later operands are vectors along the first one's `axis`.
+decltype(OpDef::operandType) vectorsAlongAxis(int64_t defaultAxis);
+/// For `operandType`, whose attributes are as the user wrote them: the integers of one, or none.
+Ints writtenIntegers(const Attrs& attrs, std::string_view name);
+
+/// A value together with its builder, so that an expansion reads like a formula.
+class Term {
+ public:
+  Term(Builder& builder, Value value) : builder_(&builder), value_(value) {}
+  operator Value() const { return value_; }
+
+  Builder& builder() const { return *builder_; }
+  Type type() const { return builder_->type(value_); }
+  DType dtype() const { return (*builder_)[value_].type.dtype(); }
+  /// Undefined unless this is a constant with data.
+  Tensor constant() const { return (*builder_)[value_].constant; }
+  /// A scalar of this term's dtype.
+  Term literal(double number) const { return {*builder_, builder_->scalar(dtype(), number)}; }
+
+  /// `op` with this as its first operand.
+  Term call(std::string_view op, const Attrs& attrs = {}) const { return with(op, {}, attrs); }
+  Term with(std::string_view op, const Values& others, const Attrs& attrs = {}) const;
+  // These add no node where they would change nothing.
+  Term cast(DType dtype) const;
+  Term reshape(const Shape& shape) const;
+  /// A vector, shaped to broadcast along `axis` of a tensor of `rank`. One element becomes a scalar.
+  Term along(int axis, int rank) const;
+  /// The elements from `begin` up to `end` along `axis`.
+  Term slice(int axis, int64_t begin, int64_t end) const;
+
+  Term operator+(Term other) const { return with("add", {other}); }
+  Term operator-(Term other) const { return with("subtract", {other}); }
+  Term operator*(Term other) const { return with("multiply", {other}); }
+  Term operator/(Term other) const { return with("divide", {other}); }
+  Term operator+(double number) const { return *this + literal(number); }
+  Term operator*(double number) const { return *this * literal(number); }
+  Term operator/(double number) const { return *this / literal(number); }
+
+ private:
+  Builder* builder_;
+  Value value_;
+};
+
+}  // namespace irc::ops
