@@ -75,7 +75,8 @@ std::vector<Tensors> bindInputs(const Function& fn, std::span<const Tensor> inpu
 
 }  // namespace
 
-Tensors evaluate(const Node& node, const std::vector<Node>& graph, std::span<const Tensor> operands) {
+Tensors evaluate(const Node& node, const std::vector<Node>& graph, const RegistryRef& registry,
+                 std::span<const Tensor> operands) {
   switch (node.kind) {
     case NodeKind::Param: throw std::logic_error("evaluate: a parameter has no value of its own");
     case NodeKind::Constant:
@@ -98,7 +99,7 @@ Tensors evaluate(const Node& node, const std::vector<Node>& graph, std::span<con
       break;
     case NodeKind::Call: break;
   }
-  return interpret(*primitiveForm(*isolate(node, graph)), operands);
+  return interpret(*primitiveForm(*isolate(node, graph, registry)), operands);
 }
 
 Tensors interpret(const Function& fn, std::span<const Tensor> inputs, const ValueObserver& observe) {
@@ -119,7 +120,7 @@ Tensors interpret(const Function& fn, std::span<const Tensor> inputs, const Valu
         operands.insert(operands.end(), value.begin(), value.end());
         if (--usesLeft[operand.id] == 0) value.clear();
       }
-      values[id] = evaluate(nodes[id], nodes, operands);
+      values[id] = evaluate(nodes[id], nodes, fn.registry(), operands);
     }
     if (observe) observe(Value{id}, values[id]);
   }

@@ -16,7 +16,8 @@ Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs);
 
 /// The value of one node of any kind but a parameter. `graph` holds the nodes that `node.operands` refer to, and
 /// `operands` their values, one after another.
-std::vector<Tensor> evaluate(const Node& node, const std::vector<Node>& graph, std::span<const Tensor> operands);
+std::vector<Tensor> evaluate(const Node& node, const std::vector<Node>& graph, const RegistryRef& registry,
+                             std::span<const Tensor> operands);
 
 /// Gets the value of each node of a function, in order.
 using ValueObserver = std::function<void(Value, std::span<const Tensor>)>;
