@@ -102,7 +102,7 @@ RuleRef Rule::raising(OpRef op, Pattern spelling) {
   if (!op->expand) throw error(op->loc, "{} cannot be raised: its body is not a graph", op->name);
   Replacement call = [op](Builder& b, const Match& match) {
     Values operands;
-    for (const std::string& input : op->inputs) operands.push_back(match[input]);
+    for (const std::string& input : op->inputs) operands.push_back(match[input.substr(0, input.find("..."))]);
     Attrs attrs;
     for (const AttrDef& attr : op->attrs) {
       if (const Attr* value = match.variables.find(attr.name)) attrs.set(attr.name, *value);

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "ConstantValues.h"
 #include "Structure.h"
 #include "irc/ir/Builder.h"
+#include "irc/pattern/ConstantValues.h"
 
 namespace irc::passes {
 

@@ -1,5 +1,7 @@
 #include "irc/passes/Raise.h"
 
+#include <algorithm>
+
 #include "Common.h"
 #include "RaiseLtq.h"
 #include "irc/ir/Builder.h"
@@ -185,6 +187,12 @@ Module raiseOps(const Module& module, const PassContext& context) {
   static const std::vector<RuleRef> kBuiltinRules = {multiheadRule(), layerNormRule(), geluRule(), softmaxRule()};
   // A user's operator may hold the spelled-out form of a built-in one, so it goes first.
   std::vector<RuleRef> rules = rulesOf(module, Rule::Kind::Raise);
+  for (const OpRef& op : module.registry->userOps()) {
+    const auto raisesIt = [&](const RuleRef& rule) { return rule->raises == op; };
+    if (!op->raisable || !op->text.empty() || std::any_of(rules.begin(), rules.end(), raisesIt)) continue;
+    throw error(op->loc, "{} is raisable, but nothing says what its spelled-out form looks like", op->name)
+        .hint("an operator from C++ needs a rule: compiler.addRule(Rule::raising(op, pattern))");
+  }
   rules.insert(rules.end(), kBuiltinRules.begin(), kBuiltinRules.end());
   return passes::mapOpenFunctions(module, context, [&](const FunctionRef& fn) {
     return passes::raiseLtq(applyRules(fn, rules, context.remarks), context);

@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "Common.h"
-#include "ConstantValues.h"
+#include "irc/pattern/ConstantValues.h"
 #include "irc/pattern/GraphEdit.h"
 #include "irc/pattern/Matcher.h"
 

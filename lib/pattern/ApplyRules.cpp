@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "irc/pattern/ConstantValues.h"
 #include "irc/pattern/GraphEdit.h"
 #include "irc/pattern/Matcher.h"
 
@@ -85,47 +86,51 @@ Value callComposite(Builder& outer, const Match& match, const std::string& name)
   return outer.call(b.finish(renamed[match.root]), std::move(arguments));
 }
 
+/// A pattern for just the graph of `fn`, on `arguments`. Its constant parts match by value, folded or not.
+Pattern exactPattern(const Function& fn, const Values& arguments, ConstantValues& searched) {
+  ConstantValues own(fn);
+  std::vector<Pattern> parts;
+  for (const Node& node : fn.nodes()) {
+    const Value value{static_cast<uint32_t>(parts.size())};
+    Pattern::Data part{.field = node.field};
+    if (node.kind == NodeKind::Param) {
+      part.guard = [wanted = arguments[value.id]](const Match&, Value found) {
+        return found == wanted ? Objection() : "an operand is in another place";
+      };
+    } else if (const Tensor* constant = own.tensor(value)) {
+      part.guard = [&searched, wanted = *constant](const Match&, Value found) {
+        const Tensor* actual = searched.tensor(found);
+        const bool scalars = actual && actual->size() == 1 && wanted.size() == 1;
+        const bool same = actual && wanted.identical(scalars ? actual->reshaped(wanted.shape()) : *actual);
+        return same ? Objection() : "a constant has another value";
+      };
+    } else {
+      for (Value operand : node.operands) part.operands.push_back(parts[operand.id]);
+      part.kind = node.kind == NodeKind::Tuple   ? Pattern::Kind::Tuple
+                  : node.kind == NodeKind::Field ? Pattern::Kind::Field
+                                                 : Pattern::Kind::Op;
+      part.op = node.op ? node.op->name : "";
+      part.userOp = node.op && !node.op->builtin;
+      part.attrs.assign(node.attrs.begin(), node.attrs.end());
+    }
+    parts.emplace_back(std::move(part));
+  }
+  return parts[fn.result().id];
+}
+
 /// Whether the call that `rule` makes of `match` expands to the very graph that was matched.
-Objection checkExpansion(const Rule& rule, const Match& match) {
+Objection checkExpansion(const Rule& rule, const Match& match, ConstantValues& constants) {
   const Function& fn = *match.function;
   Builder b(fn.registry());
   Match standalone = match;
-  std::vector<Pattern> exact;
+  Values arguments;
   for (auto& entry : standalone.values) {
-    const Value actual = std::exchange(entry.second, b.param(entry.first, fn[entry.second].type));
-    exact.push_back(Pattern::any(entry.first).where([actual](const Match&, Value found) -> Objection {
-      return found == actual ? Objection() : "an operand is in another place";
-    }));
+    arguments.push_back(std::exchange(entry.second, b.param(entry.first, fn[entry.second].type)));
   }
   try {
     const Node call = b[rule.replace(b, standalone)];
-    const FunctionRef expansion = b.finish(b.expand(call));
-    for (const Node& node : std::span(expansion->nodes()).subspan(exact.size())) {
-      Pattern::Data data{.field = node.field};
-      for (Value operand : node.operands) data.operands.push_back(exact[operand.id]);
-      if (node.kind == NodeKind::Constant) {
-        data.kind = Pattern::Kind::Constant;
-        data.guard = [wanted = node.constant](const Match& found, Value value) -> Objection {
-          const Tensor& actual = (*found.function)[value].constant;
-          const bool same = actual.defined() && (wanted.size() == 1 && actual.size() == 1
-                                                     ? actual.reshaped(wanted.shape()).identical(wanted)
-                                                     : actual.identical(wanted));
-          return same ? Objection() : "a constant has another value";
-        };
-      } else if (node.kind == NodeKind::Op) {
-        data.kind = Pattern::Kind::Op;
-        data.op = node.op->name;
-        data.userOp = !node.op->builtin;
-        data.attrs.assign(node.attrs.begin(), node.attrs.end());
-      } else if (node.kind == NodeKind::Tuple || node.kind == NodeKind::Field) {
-        data.kind = node.kind == NodeKind::Tuple ? Pattern::Kind::Tuple : Pattern::Kind::Field;
-      } else {
-        return "its expansion holds a call or an if";
-      }
-      exact.emplace_back(std::move(data));
-    }
     NearMiss miss;
-    if (matchAt(fn, match.root, exact[expansion->result().id], {}, &miss)) return std::nullopt;
+    if (matchAt(fn, match.root, exactPattern(*b.finish(b.expand(call)), arguments, constants), {}, &miss)) return {};
     return "the graph differs from its expansion: " + miss.reason;
   } catch (const Error& failure) {
     return "the call does not type-check: " + failure.diagnostic().message;
@@ -177,7 +182,7 @@ class Round {
       if (owners_.contains(root.id)) continue;
       NearMiss miss;
       if (matchAt(fn_, root, rule.pattern, options, remarks_ ? &miss : nullptr)) continue;
-      if (miss.matched >= (rule.kind == Rule::Kind::Raise ? kRaiseNearMiss : 1)) {
+      if (miss.matched >= (rule.kind == Rule::Kind::Raise && !miss.complete ? kRaiseNearMiss : 1)) {
         misses.push_back(remarkOn(rule, fn_[root].loc, miss.reason));
       }
     }
@@ -210,7 +215,8 @@ class Round {
         if (!contains(match.inner, user)) return fmt::format("{} is also used by {}", nameOf(value), nameOf(user));
       }
     }
-    Objection objection = rule.raises ? checkExpansion(rule, match) : std::nullopt;
+    if (rule.raises && !constants_) constants_.emplace(fn_);
+    Objection objection = rule.raises ? checkExpansion(rule, match, *constants_) : std::nullopt;
     if (objection) return objection;
     objection = edit_.replace(match.root, [&](Builder& b) {
       return rule.kind == Rule::Kind::Composite ? callComposite(b, match, rule.name) : rule.replace(b, match);
@@ -236,6 +242,7 @@ class Round {
   std::unordered_map<std::string_view, Values> byOp_;
   std::unordered_map<uint32_t, Owner> owners_;
   std::vector<Values> users_;
+  std::optional<ConstantValues> constants_;
 };
 
 }  // namespace

@@ -305,7 +305,7 @@ class Search {
     const std::tuple progress(covered_, complete, visited_.size());
     if (miss_ && covered_ > 0 && steps_ <= kMaxSteps && progress > furthest_) {
       furthest_ = progress;
-      *miss_ = {covered_, reason()};
+      *miss_ = {covered_, reason(), complete};
     }
     return false;
   }

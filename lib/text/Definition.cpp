@@ -26,20 +26,6 @@ std::string interpolate(std::string_view message, const Statics& statics) {
   return text += message;
 }
 
-void checkRequirement(const Syntax& requirement, const Statics& statics, const Call& call) {
-  const SyntaxTree& tree = statics.tree();
-  const Attr holds = statics.evaluate(requirement[0]);
-  if (!holds.is<bool>()) throw error(tree.loc(requirement), "a requirement must be a bool, not {}", holds.str());
-  if (holds.flag()) return;
-  const std::string values = statics.describe(requirement);
-  throw call
-      .error("{}{}",
-             requirement.text.empty() ? fmt::format("it requires {}", tree.text(requirement))
-                                      : interpolate(requirement.text, statics),
-             values.empty() ? "" : " (" + values + ")")
-      .note(tree.loc(requirement), "the requirement is here");
-}
-
 std::vector<te::Tensor> inputTensors(const OpSyntax& op, const std::function<Type(size_t)>& typeOf) {
   std::vector<te::Tensor> inputs;
   for (size_t i = 0; i < op.operands.size(); ++i) {
@@ -57,14 +43,6 @@ std::string docText(std::string_view doc) {
     const std::string_view line = doc.substr(0, doc.find_first_of("\r\n"));
     text.append(text.empty() ? "" : "\n").append(line);
     doc.remove_prefix(line.size());
-  }
-  return text;
-}
-
-std::string withoutCarriageReturns(std::string_view written) {
-  std::string text;
-  for (size_t i = 0; i < written.size(); ++i) {
-    if (!written.substr(i).starts_with("\r\n")) text += written[i] == '\r' ? '\n' : written[i];
   }
   return text;
 }
@@ -257,6 +235,25 @@ class OpLoader {
 
 }  // namespace
 
+std::string withoutCarriageReturns(std::string_view written) {
+  std::string text;
+  for (size_t i = 0; i < written.size(); ++i) {
+    if (!written.substr(i).starts_with("\r\n")) text += written[i] == '\r' ? '\n' : written[i];
+  }
+  return text;
+}
+
+std::optional<std::string> unmetRequirement(const Syntax& requirement, const Statics& statics) {
+  const SyntaxTree& tree = statics.tree();
+  const Attr holds = statics.evaluate(requirement[0]);
+  if (!holds.is<bool>()) throw error(tree.loc(requirement), "a requirement must be a bool, not {}", holds.str());
+  if (holds.flag()) return std::nullopt;
+  const std::string values = statics.describe(requirement);
+  return (requirement.text.empty() ? fmt::format("it requires {}", tree.text(requirement))
+                                   : interpolate(requirement.text, statics)) +
+         (values.empty() ? "" : " (" + values + ")");
+}
+
 void OpScope::define(const std::string& name, std::span<const OpRef> overloads) {
   own_[name].assign(overloads.begin(), overloads.end());
 }
@@ -297,7 +294,11 @@ Statics Definition::bind(const Call& call) const {
                tree->text(operand.type), values.empty() ? "" : " with ", values)
         .note(tree->loc(operand.range), "the operand is declared here");
   }
-  for (const Syntax& requirement : syntax->requirements) checkRequirement(requirement, statics, call);
+  for (const Syntax& requirement : syntax->requirements) {
+    if (const std::optional<std::string> reason = unmetRequirement(requirement, statics)) {
+      throw call.error("{}", *reason).note(tree->loc(requirement), "the requirement is here");
+    }
+  }
   return statics;
 }
 

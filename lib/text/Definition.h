@@ -66,6 +66,14 @@ void checkDefinitions(const SyntaxTree& tree, std::span<const OpSyntax* const> o
 /// The variables of the operands' types, each with the form of its first use: Name, Spread, or TensorType for a dtype.
 std::vector<std::pair<std::string_view, Form>> signatureVariables(const SyntaxTree& tree, const OpSyntax& op);
 
+/// Why a `require` does not hold, if it does not.
+std::optional<std::string> unmetRequirement(const Syntax& requirement, const Statics& statics);
+std::string withoutCarriageReturns(std::string_view written);
+
+/// The file's `pattern` and `rewrite` definitions, and a rule for each of its `raisable` operators.
+std::vector<std::shared_ptr<const Rule>> readRules(const std::shared_ptr<const SyntaxTree>& tree,
+                                                   const RegistryRef& registry);
+
 /// A `compute` inside a graph body, as an operator of its own.
 struct Stage {
   const OpSyntax* syntax;
@@ -78,6 +86,10 @@ std::vector<Stage> extractStages(SyntaxTree& tree, OpSyntax& op,
 
 /// Adds the graph body of a definition.
 Value readExpansion(const Definition& definition, Builder& builder, const Call& call);
+
+/// Adds it on these operands, one per parameter. A number for a result takes the dtype of `wanted`.
+Value readGraphBody(const Definition& definition, Builder& builder, Statics& statics, const Values& operands,
+                    const Type& wanted);
 
 /// Calls an operator on terms of which some may be numbers: with their own dtypes if the operator takes that, as
 /// `qnn.quantize(%x, 0.5f, 3)` does, and otherwise with that of the other operands. Where all are numbers, reals have

@@ -57,7 +57,7 @@ class DefinitionChecker {
     if (op_.raisable && op_.body.form == Form::Compute) {
       throw error(tree_.loc(op_.range), "{} cannot be raisable: its body is not a graph", op_.name);
     }
-    checkResultType(variables);
+    if (!op_.inRule) checkResultType(variables);
     for (const Syntax& requirement : op_.requirements) visit(requirement);
     visit(op_.body);
     return std::move(calls_);

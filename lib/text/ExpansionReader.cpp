@@ -26,14 +26,13 @@ class ExpansionReader final : public GraphReader {
   ExpansionReader(const Definition& definition, Builder& builder, Statics& statics)
       : GraphReader(builder, statics), definition_(definition) {}
 
-  Value read(const Call& call) {
+  Value read(const Values& operands, const Type& result) {
     const OpSyntax& op = *definition_.syntax;
-    const Type& result = call.result();
     if (result.isTensor() && result.dtype() == DType::F64) real_ = DType::F64;
-    for (size_t i = 0; i < call.size(); ++i) bound_[op.operands[i]] = {call[i]};
+    for (size_t i = 0; i < operands.size(); ++i) bound_[op.operands[i]] = {operands[i]};
     const Syntax& last = op.body.form == Form::Block ? op.body.items.back() : op.body;
     const Value value = settle(evaluate(op.body), last, &result);
-    if (builder_[value].type == result) return value;
+    if (op.inRule || builder_[value].type == result) return value;
     throw error(tree_.loc(last), "{}: the body gives {}, but the signature says {}", op.name, builder_[value].type,
                 result);
   }
@@ -82,7 +81,12 @@ class ExpansionReader final : public GraphReader {
 
 Value readExpansion(const Definition& definition, Builder& builder, const Call& call) {
   Statics statics = definition.bind(call);
-  return ExpansionReader(definition, builder, statics).read(call);
+  return readGraphBody(definition, builder, statics, call.operands(), call.result());
+}
+
+Value readGraphBody(const Definition& definition, Builder& builder, Statics& statics, const Values& operands,
+                    const Type& wanted) {
+  return ExpansionReader(definition, builder, statics).read(operands, wanted);
 }
 
 Term callAdapting(Builder& builder, std::span<const OpRef> overloads, std::span<const Term> operands,

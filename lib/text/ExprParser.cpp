@@ -12,9 +12,9 @@ namespace {
 
 /// 0 for a token that is no infix operator.
 int precedenceOf(const Token& token) {
-  static constexpr std::pair<std::string_view, int> kOperators[] = {{"||", 1}, {"&&", 2}, {"==", 3}, {"!=", 3},
-                                                                    {"<", 4},  {"<=", 4}, {">", 4},  {">=", 4},
-                                                                    {"+", 5},  {"-", 5},  {"*", 6},  {"/", 6}};
+  static constexpr std::pair<std::string_view, int> kOperators[] = {
+      {"|", 1}, {"||", 1}, {"&&", 2}, {"==", 3}, {"!=", 3}, {"<", 4}, {"<=", 4},
+      {">", 4}, {">=", 4}, {"+", 5},  {"-", 5},  {"*", 6},  {"/", 6}};
   if (token.kind != TokenKind::Symbol || token.text[0] == ',' || token.text[0] == ')') return 0;
   for (const auto& [symbol, precedence] : kOperators) {
     if (token.text == symbol) return precedence;
@@ -66,6 +66,10 @@ Syntax Parser::parseExpr(int minPrecedence) {
   for (int precedence = 0; (precedence = precedenceOf(in_.peek())) >= minPrecedence;) {
     const Nested nested(*this);
     const Token symbol = in_.take();
+    if (symbol.text == "|" && !inPattern_) {
+      throw error(in_.loc(symbol), "'|' stands only between a pattern's alternatives")
+          .hint("write || or bitwise_or(a, b)");
+    }
     Syntax& step = items.emplace_back(make(Form::Step, symbol.offset));
     step.text = symbol.text;
     step.items.push_back(parseExpr(precedence + 1));
@@ -166,6 +170,12 @@ Syntax Parser::parseWord() {
     Syntax flag = make(Form::Bool, token.offset);
     flag.integer = word == "True";
     return flag;
+  }
+  if (inPattern_ && word == "_") return make(Form::Unknown, token.offset);
+  if (inPattern_ && in_.accept("?")) {
+    Syntax optional = parseOpCall(word, token.range());
+    optional.integer = 1;
+    return optional;
   }
   if (in_.at("(")) return parseOpCall(word, token.range());
   Syntax name = make(in_.accept("...") ? Form::Spread : Form::Name, token.offset);

@@ -43,7 +43,7 @@ void Parser::parseFile() {
     } else if (in_.at("type") || in_.at("extern")) {
       skipTypeDefinition();
     } else if (in_.at("pattern") || in_.at("rewrite")) {
-      skipRule();
+      parseRule();
     } else {
       parseOp();
     }
@@ -168,6 +168,16 @@ void Parser::parseOp() {
     throw error(in_.loc(op.range), "{} has no body", op.name)
         .hint("write { compute [i...] { ... } }, or a graph of other operators in the braces");
   }
+  parseRequirements(op);
+  op.body = parseBlock();
+  in_.expect("}");
+  closeScope();
+  inOp_ = false;
+  numbered_ = std::move(outer);
+  op.whole = in_.since(start);
+}
+
+void Parser::parseRequirements(OpSyntax& op) {
   while (in_.accept("require")) {
     const size_t from = in_.peek().offset;
     Syntax requirement = make(Form::Require, from, {parseExpr()});
@@ -176,12 +186,6 @@ void Parser::parseOp() {
     in_.expect(";");
     op.requirements.push_back(std::move(requirement));
   }
-  op.body = parseBlock();
-  in_.expect("}");
-  closeScope();
-  inOp_ = false;
-  numbered_ = std::move(outer);
-  op.whole = in_.since(start);
 }
 
 void Parser::parseOpParam(OpSyntax& op) {
@@ -229,15 +233,6 @@ void Parser::skipTypeDefinition() {
   if (in_.at("[")) in_.skipBrackets();
   if (hasBody && !in_.at("{")) throw in_.expected("'{'");
   if (hasBody) in_.skipBrackets();
-}
-
-void Parser::skipRule() {
-  const size_t start = in_.take().offset;
-  for (int depth = 0; !in_.at(TokenKind::End) && !in_.at("#[") && !in_.at("def") && (depth > 0 || !atDefinition());) {
-    depth += in_.at("{") || in_.at("(") ? 1 : in_.at("}") || in_.at(")") ? -1 : 0;
-    in_.take();
-  }
-  tree_.rules.push_back(in_.since(start));
 }
 
 void Parser::parseFunction(FunctionSyntax& function) {

@@ -57,7 +57,9 @@ class Parser {
   void parseOp();
   void parseOpParam(OpSyntax& op);
   void skipTypeDefinition();
-  void skipRule();
+  void parseRule();
+  void parseRuleParam(RuleSyntax& rule);
+  void parseRequirements(OpSyntax& op);
   void parseFunction(FunctionSyntax& function);
   Binding* parseParam();
   Syntax parseFunctionAttr();
@@ -110,6 +112,7 @@ class Parser {
   SyntaxTree& tree_;
   int depth_ = 0;
   bool inOp_ = false;
+  bool inPattern_ = false;
   bool oldVersion_ = false;
   FunctionSyntax* global_ = nullptr;
   /// Set while a dump with no `def` is read: receives its `free_var`s.

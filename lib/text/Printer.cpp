@@ -136,8 +136,10 @@ class Printer {
       if (op->raisable || module_.functions.empty()) need(op->name);
     }
     std::vector<std::string> rules;
+    std::set<std::string_view> carried;
     for (const RuleRef& rule : module_.rules) {
-      if (!rule->text.empty()) rules.push_back(rule->text);
+      // A library may repeat the rules that a printed module carries.
+      if (!rule->text.empty() && carried.insert(rule->text).second) rules.push_back(rule->text);
     }
     unread.insert(unread.end(), rules.begin(), rules.end());
     while (!unread.empty()) {

@@ -10,6 +10,7 @@ Module readRelay(const std::shared_ptr<const Source>& source, const ReadOptions&
   const std::shared_ptr<text::SyntaxTree> tree = text::parseFile(source);
   Module module;
   module.registry = text::defineOps(tree, options);
+  module.rules = text::readRules(tree, module.registry);
   module.functions = text::FunctionTable(*tree, module.registry, options).readAll();
   return module;
 }

@@ -25,7 +25,7 @@ enum class Form : uint8_t {
   Integer,     ///< `integer`, and `dtype` if the literal has a width.
   Real,        ///< `real`, and `dtype` if the literal has a width.
   String,      ///< `text`.
-  Unknown,     ///< `?`.
+  Unknown,     ///< `?`, or `_` in a pattern.
   Opaque,      ///< A value that only places a computation on a device.
   Name,        ///< `text`: a dtype, an extent, an attribute or an index.
   Spread,      ///< `text...`.
@@ -37,7 +37,7 @@ enum class Form : uint8_t {
   TensorType,  ///< `Tensor[items[0], items[1]]`.
   Field,       ///< `items[0].integer`.
   Subscript,   ///< `items[0][items[1], ...]`.
-  OpCall,      ///< `text(items)`.
+  OpCall,      ///< `text(items)`. In a pattern `text?(items)` too, with `integer` set.
   Apply,       ///< `items[0](items[1], ...)`.
   Attribute,   ///< `text=items[0]`, among a call's items.
   Prefix,      ///< `text items[0]`.
@@ -111,6 +111,8 @@ struct OpSyntax {
   bool commutative = false;
   /// A stage shares its operands' declarations with the operator that it is a part of, so their types do not apply.
   bool isStage = false;
+  /// One side of a rule, which has no result type.
+  bool inRule = false;
   std::vector<const Binding*> operands;
   std::vector<AttrSyntax> attrs;
   Syntax resultType;
@@ -118,13 +120,21 @@ struct OpSyntax {
   Syntax body;
 };
 
+/// A `pattern` or a `rewrite`. Each side reads like an operator's definition, with the same parameters.
+struct RuleSyntax {
+  OpSyntax pattern;
+  /// A `pattern` has no body here.
+  OpSyntax replacement;
+  /// The parameters that are marked `const`.
+  std::vector<const Binding*> constants;
+};
+
 /// Owns what the nodes of one text point to.
 struct SyntaxTree {
   std::shared_ptr<const Source> source;
   std::vector<const FunctionSyntax*> globals;
   std::deque<OpSyntax> ops;
-  /// The `pattern` and `rewrite` definitions, which are read once the operators are known.
-  std::vector<Range> rules;
+  std::deque<RuleSyntax> rules;
   /// Where the metadata's JSON starts; 0 if there is none.
   size_t metadata = 0;
 

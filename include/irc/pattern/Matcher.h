@@ -20,6 +20,8 @@ struct NearMiss {
   /// How many nodes had matched; 0 if not even the root's operator did.
   size_t matched = 0;
   std::string reason;
+  /// All the structure fitted, and a guard refused.
+  bool complete = false;
 };
 
 /// Matches `pattern` with its root at `root`. Alternatives are tried in order, and commutative operators both ways.

@@ -1,18 +1,17 @@
-#include "ConstantValues.h"
+#include "irc/pattern/ConstantValues.h"
 
 #include <algorithm>
 
-#include "Common.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
 
-namespace irc::passes {
+namespace irc {
 
 ConstantValues::ConstantValues(const Function& fn) : fn_(fn) {
   constexpr int64_t kMaxElements = 1 << 16;
   computable_.reserve(fn.nodes().size());
   for (const Node& node : fn.nodes()) {
-    const bool source = dataOf(node) != nullptr || (node.kind == NodeKind::Op && !node.op->external);
+    const bool source = node.constant.defined() || (node.kind == NodeKind::Op && !node.op->external);
     computable_.push_back(
         source && std::all_of(node.operands.begin(), node.operands.end(), [&](Value v) { return computable_[v.id]; }) &&
         node.type.isTensor() && node.type.size() <= kMaxElements);
@@ -21,8 +20,9 @@ ConstantValues::ConstantValues(const Function& fn) : fn_(fn) {
 
 const Tensor* ConstantValues::tensor(Value value) {
   const auto known = [&](Value v) -> const Tensor* {
+    if (fn_[v].constant.defined()) return &fn_[v].constant;
     const auto found = computed_.find(v.id);
-    return found != computed_.end() ? &found->second : dataOf(fn_[v]);
+    return found != computed_.end() ? &found->second : nullptr;
   };
   if (!computable_[value.id]) return known(value);
   for (Values pending{value}; !pending.empty();) {
@@ -47,4 +47,4 @@ std::optional<double> ConstantValues::scalar(Value value) {
   return data ? std::optional(data->real(0)) : std::nullopt;
 }
 
-}  // namespace irc::passes
+}  // namespace irc

@@ -6,7 +6,7 @@
 
 #include "irc/ir/Graph.h"
 
-namespace irc::passes {
+namespace irc {
 
 /// The values of a function that depend on constants alone, computed when asked for. With it, a pass finds the same
 /// parameters before constant folding as after.
@@ -25,4 +25,4 @@ class ConstantValues {
   std::unordered_map<uint32_t, Tensor> computed_;
 };
 
-}  // namespace irc::passes
+}  // namespace irc
