@@ -18,3 +18,5 @@ cmake_path(GET IRC_FILECHECK PARENT_PATH llvm_tools)
 find_file(IRC_LIT NAMES lit.py lit HINTS ${llvm_tools}/../build/utils/lit ${llvm_tools} REQUIRED)
 add_test(NAME cases COMMAND Python3::Interpreter ${IRC_LIT} --succinct --verbose --no-progress-bar
   --param build=${PROJECT_BINARY_DIR} --param llvm_tools=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR}/cases)
+
+add_subdirectory(differential)

@@ -117,7 +117,7 @@ Module Compiler::runPasses(Module module, std::span<const std::string> names) co
   const Evaluator evaluateLarge = [threads = options_.threads](const Function& fn, std::span<const Tensor> inputs) {
     return Executable::compile(fn, {.target = codegen::describeTarget({}, threads)}).run(inputs);
   };
-  const PassContext context{evaluateLarge, observer_.remarks};
+  const PassContext context{evaluateLarge, observer_.remarks, options_.entry};
   if (observer_.graph) observer_.graph("read", module);
   for (const Pass* pass : passes) {
     module = timed(observer_, pass->name, [&] { return pass->run(module, context); });

@@ -137,9 +137,7 @@ Result absorbPad(Builder& b, const Node& node) {
   const Node& pad = b[node.operands[0]];
   if (!pad.is("nn.pad") || pad.attrs["pad_mode"].text() != "constant") return std::nullopt;
   const std::optional<double> border = node.is("qnn.conv2d") ? uniformValue(b[node.operands[2]]) : 0.0;
-  const Attr* given = pad.attrs.find("pad_value");
-  const std::optional<double> fill =
-      pad.operands.size() > 1 ? uniformValue(b[pad.operands[1]]) : (given != nullptr ? given->real() : 0.0);
+  const std::optional<double> fill = uniformValue(b[pad.operands[1]]);
   if (!border || fill != border || Tensor::scalar(pad.type.dtype(), *fill).real(0) != *border) return std::nullopt;
 
   const std::string& layout = node.attrs["data_layout"].text();

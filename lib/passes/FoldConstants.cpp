@@ -8,6 +8,7 @@
 #include "Structure.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
+#include "irc/passes/Fuse.h"
 
 namespace irc {
 namespace {
@@ -239,8 +240,8 @@ class Folder {
       if (chosen.replaced[id]) results.push_back(renamed[id]);
     }
     const FunctionRef batch = b.finish(b.tuple(std::move(results)));
-    const bool compiles = !light && work > kCompileWork && context_.evaluateLarge;
-    return compiles ? context_.evaluateLarge(*batch, inputs) : interpret(*batch, inputs);
+    if (light || work <= kCompileWork || !context_.evaluateLarge) return interpret(*batch, inputs);
+    return context_.evaluateLarge(*fuseOps({fn.registry(), {batch}, {}}, {}).functions[0], inputs);
   }
 
   void report(const Function& fn) {

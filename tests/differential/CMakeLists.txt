@@ -1,0 +1,12 @@
+find_package(CLI11 REQUIRED)
+
+add_library(differential STATIC Checks.cpp GraphMaker.cpp NetworkRecipes.cpp Oracle.cpp Shrink.cpp TensorRecipes.cpp)
+target_link_libraries(differential PUBLIC irc)
+
+add_executable(irc-differential Main.cpp)
+target_link_libraries(irc-differential PRIVATE differential CLI11::CLI11)
+add_test(NAME differential COMMAND irc-differential 0 60)
+
+add_executable(differential_test SelfTest.cpp)
+target_link_libraries(differential_test PRIVATE differential GTest::gtest_main)
+add_test(NAME differential_self COMMAND differential_test)

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "Case.h"
+
+namespace irc::differential {
+
+struct CheckOptions {
+  /// Whether to check the graph passes and the printer, and the compiled model.
+  bool passes = true;
+  bool compiled = true;
+  /// LLVM's names. Those that this machine cannot run are left out.
+  std::vector<std::string> cpus = {"host", "x86-64", "x86-64-v2", "x86-64-v3"};
+  std::vector<int> threads = {1, 2, 3};
+  /// Compile for each CPU with each thread count. Otherwise for the host and one other, as `variant` picks.
+  bool everyTarget = false;
+  uint64_t variant = 0;
+  /// Runs only the check of this name, if one is given, and what leads up to it.
+  std::string only;
+  int timeoutSeconds = 120;
+  /// In a child process, so that a crash or a hang is a failure like any other.
+  bool isolated = true;
+};
+
+struct Failure {
+  /// A pass, "print", or "compiled" with its CPU and threads.
+  std::string check;
+  std::string message;
+};
+
+/// Compares the interpreter before and after each pass, after printing and reading back, and with the compiled model.
+std::optional<Failure> check(const Case& test, const CheckOptions& options);
+
+}  // namespace irc::differential

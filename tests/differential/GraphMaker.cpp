@@ -1,0 +1,206 @@
+#include "GraphMaker.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <limits>
+#include <utility>
+
+namespace irc::differential {
+namespace {
+
+/// Keeps the interpreter quick.
+constexpr int64_t kMaxElements = 40'000;
+
+}  // namespace
+
+GraphMaker::GraphMaker(uint64_t seed, RegistryRef registry)
+    : Dice(seed),
+      builder_(std::move(registry), "main"),
+      large_(chance(40)),
+      hasEmptyExtents_(chance(6)),
+      hasSpecials_(chance(15)),
+      mixesDTypes_(chance(45)) {}
+
+Value GraphMaker::call(std::string_view op, Values operands, const Attrs& attrs) {
+  const Value value = builder_.call(op, std::move(operands), attrs);
+  for (const Type& leaf : type(value).leaves()) {
+    if (leaf.size() > 2 * kMaxElements) throw error({}, "{} is too large for a test", leaf);
+  }
+  return value;
+}
+
+int64_t GraphMaker::extent() {
+  if (hasEmptyExtents_ && chance(15)) return 0;
+  if (!large_ || chance(25)) return chance(85) ? smallExtent() : oneOf({8, 9, 11, 13, 17});
+  return chance(60) ? oneOf({16, 17, 24, 31, 32, 33, 48, 64, 67, 96, 127, 128}) : between(16, 200);
+}
+
+Shape GraphMaker::shape(int rank) {
+  Shape extents(rank);
+  for (int64_t& each : extents) each = extent();
+  while (elementCount(extents) > kMaxElements / 2) extents[below(rank)] = smallExtent();
+  return extents;
+}
+
+DType GraphMaker::anyDType() {
+  return mixesDTypes_ && chance(75) ? static_cast<DType>(between(0, static_cast<int>(DType::F64))) : DType::F32;
+}
+
+DType GraphMaker::floatDType() {
+  return mixesDTypes_ && chance(35) ? oneOf({DType::F16, DType::BF16, DType::F64}) : DType::F32;
+}
+
+int64_t GraphMaker::axisOf(Value value) {
+  const int rank = std::max(1, type(value).rank());
+  return below(rank) - (chance(20) ? rank : 0);
+}
+
+Value GraphMaker::pick(const Filter& filter, const Type& fallback) {
+  Values fitting;
+  std::copy_if(pool_.begin(), pool_.end(), std::back_inserter(fitting), [&](Value v) { return filter(type(v)); });
+  if (!fitting.empty() && chance(92)) return chance(65) ? fitting.back() : oneOf(fitting);
+  // A constant here gives constant folding something to do.
+  pool_.push_back(!pool_.empty() && chance(15) ? builder_.constant(data(fallback)) : param(data(fallback)));
+  return pool_.back();
+}
+
+Value GraphMaker::anyTensor(int minRank) {
+  const DType dtype = anyDType();
+  return pick([&](const Type& t) { return t.rank() >= minRank; }, {dtype, shape(between(minRank, 4))});
+}
+
+Value GraphMaker::floatTensor(int minRank) {
+  const DType dtype = floatDType();
+  return pick([&](const Type& t) { return isFloat(t.dtype()) && t.rank() >= minRank; },
+              {dtype, shape(between(minRank, 4))});
+}
+
+Value GraphMaker::numberTensor(int minRank) {
+  const Value value = anyTensor(minRank);
+  return type(value).dtype() == DType::Bool ? call("cast", {value}, {{"dtype", DType::I32}}) : value;
+}
+
+Value GraphMaker::tensorOfRank(int rank, DType dtype) {
+  Shape extents = shape(rank);
+  for (int64_t& each : extents) each = std::max<int64_t>(each, 1);
+  if (rank >= 4) {
+    // Images: a small batch, and many channels rather than many pixels.
+    extents[0] = oneOf({1, 1, 1, 2, 3});
+    for (int axis = 2; axis < rank; ++axis) extents[axis] = between(1, large_ && rank == 4 ? 18 : 7);
+    while (elementCount(extents) > kMaxElements / 2) extents[1] = (extents[1] + 1) / 2;
+  }
+  return pick([&](const Type& t) { return t.rank() == rank && t.dtype() == dtype && t.size() > 0; }, {dtype, extents});
+}
+
+Value GraphMaker::operand(const Type& wanted) {
+  Values fitting;
+  std::copy_if(pool_.begin(), pool_.end(), std::back_inserter(fitting), [&](Value v) { return type(v) == wanted; });
+  if (!fitting.empty() && chance(75)) return oneOf(fitting);
+  if (chance(10)) return builder_.constant(uniform(wanted.dtype(), wanted.shape(), 0, 0));
+  return chance(55) ? builder_.constant(data(wanted)) : param(data(wanted));
+}
+
+Value GraphMaker::broadcastOperand(Value value, DType dtype) {
+  Shape extents = type(value).shape();
+  if (chance(50)) {
+    for (int64_t& each : extents) each = chance(55) ? 1 : each;
+    extents.erase(extents.begin(), extents.begin() + (chance(50) ? between(0, extents.size()) : 0));
+  }
+  if (extents.empty() && chance(40)) return builder_.scalar(dtype, oneOf({0.0, -0.0, 1.0, 2.0}));
+  return operand({dtype, extents});
+}
+
+Value GraphMaker::weights(Tensor tensor) {
+  return chance(75) ? builder_.constant(std::move(tensor)) : param(std::move(tensor));
+}
+
+Value GraphMaker::weights(DType dtype, const Shape& extents, double low, double high) {
+  return weights(uniform(dtype, extents, low, high));
+}
+
+Value GraphMaker::param(Tensor tensor) {
+  const Value value = builder_.param(fmt::format("in{}", inputs_.size()), Type::of(tensor));
+  inputs_.push_back(std::move(tensor));
+  return value;
+}
+
+Tensor GraphMaker::uniform(DType dtype, const Shape& extents, double low, double high) {
+  std::vector<double> values(elementCount(extents));
+  for (double& value : values) value = isFloat(dtype) ? real(low, high) : std::floor(real(low, high + 1));
+  return Tensor::fromReals(dtype, extents, values);
+}
+
+Tensor GraphMaker::data(const Type& wanted) {
+  const DType dtype = wanted.dtype();
+  if (dtype == DType::Bool) return uniform(dtype, wanted.shape(), 0, 1);
+  if (isInteger(dtype)) {
+    if (chance(50)) return uniform(dtype, wanted.shape(), isSigned(dtype) ? -9 : 0, 9);
+    const int64_t lowest = static_cast<int64_t>(~uint64_t{0} << (8 * byteSize(dtype) - 1));
+    std::vector<int64_t> values(wanted.size());
+    for (int64_t& value : values) value = chance(15) ? oneOf<int64_t>({0, -1, 1, lowest, ~lowest}) : bits();
+    return Tensor::fromIntegers(dtype, wanted.shape(), values);
+  }
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  // Quarters meet ties in rounding and comparing.
+  const bool quarters = chance(30);
+  const int specialsIn = hasSpecials_ && chance(60) ? std::max<int>(6, wanted.size() / 4) : 0;
+  std::vector<double> values(wanted.size());
+  for (double& value : values) {
+    value = quarters ? static_cast<double>(between(-12, 12)) / 4 : real(-2, 2);
+    if (specialsIn > 0 && below(specialsIn) == 0) value = oneOf({std::nan(""), kInfinity, -kInfinity, -0.0});
+  }
+  return Tensor::fromReals(dtype, wanted.shape(), values);
+}
+
+void GraphMaker::offer(Value value) {
+  const Type offered = type(value);
+  if (offered.isTensor()) pool_.push_back(value);
+  for (size_t i = 0; i < offered.fields().size(); ++i) offer(builder_.field(value, static_cast<int>(i)));
+}
+
+Case GraphMaker::finish() {
+  std::vector<bool> live(builder_.nodes().size());
+  std::vector<bool> offered(live.size());
+  for (const Value value : pool_) offered[value.id] = !builder_[value].operands.empty() || value == pool_.back();
+  Values outputs;
+  for (size_t id = live.size(); id-- > 0;) {
+    if (offered[id] && (!live[id] || chance(10))) {
+      outputs.push_back({static_cast<uint32_t>(id)});
+      live[id] = true;
+    }
+    if (!live[id]) continue;
+    for (const Value used : builder_.nodes()[id].operands) live[used.id] = true;
+  }
+  if (chance(5)) outputs.push_back(oneOf(pool_));
+  if (outputs.size() > 2 && chance(20)) {
+    const Value inner = builder_.tuple({outputs.end() - 2, outputs.end()});
+    outputs.pop_back();
+    outputs.back() = inner;
+  }
+  const RegistryRef registry = builder_.registry();
+  const FunctionRef fn = builder_.finish(outputs.size() == 1 ? outputs[0] : builder_.tuple(outputs));
+  return {{registry, {fn}, {}}, std::move(inputs_)};
+}
+
+Case generateCase(uint64_t seed) {
+  static const std::vector<Recipe> kRecipes = [] {
+    std::vector<Recipe> weighted;
+    for (const auto& family : {tensorRecipes(), networkRecipes()}) {
+      for (const Recipe& recipe : family) weighted.insert(weighted.end(), recipe.weight, recipe);
+    }
+    return weighted;
+  }();
+  GraphMaker maker(seed, testRegistry());
+  for (int64_t left = maker.between(1, maker.isLarge() ? 7 : 12); left > 0;) {
+    try {
+      maker.offer(maker.oneOf(kRecipes).make(maker));
+      --left;
+    } catch (const Error&) {
+      continue;  // The operands did not fit; `finish` drops what was built for them.
+    }
+  }
+  return maker.finish();
+}
+
+}  // namespace irc::differential

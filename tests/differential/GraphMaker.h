@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "Case.h"
+#include "Dice.h"
+#include "irc/ir/Builder.h"
+
+namespace irc::differential {
+
+/// A graph under construction, and the values in it that further operators may use.
+class GraphMaker : public Dice {
+ public:
+  using Filter = std::function<bool(const Type&)>;
+
+  GraphMaker(uint64_t seed, RegistryRef registry);
+
+  /// Throws `Error` if the operands do not fit, or the result would be too large.
+  Value call(std::string_view op, Values operands, const Attrs& attrs = {});
+  Builder& builder() { return builder_; }
+  Type type(Value value) const { return builder_.type(value); }
+
+  /// Whether this graph has extents that fill vector tiles and threads.
+  bool isLarge() const { return large_; }
+  int64_t extent();
+  /// Never 0.
+  int64_t smallExtent() { return oneOf({1, 2, 3, 4, 5, 7}); }
+  Shape shape(int rank);
+  DType anyDType();
+  DType floatDType();
+  int64_t axisOf(Value value);
+
+  /// An earlier value that passes `filter`, most often the latest; otherwise a new parameter of type `fallback`.
+  Value pick(const Filter& filter, const Type& fallback);
+  Value anyTensor(int minRank = 0);
+  Value floatTensor(int minRank = 0);
+  Value numberTensor(int minRank = 0);
+  /// Of that rank and dtype, with no extent of 0.
+  Value tensorOfRank(int rank, DType dtype);
+  /// An earlier value, a constant or a new parameter.
+  Value operand(const Type& type);
+  /// An operand that broadcasts to the shape of `value`.
+  Value broadcastOperand(Value value, DType dtype);
+  /// A constant, or now and then a parameter, with that data.
+  Value weights(Tensor data);
+  /// Weights with reals between `low` and `high`, rounded to `dtype`.
+  Value weights(DType dtype, const Shape& shape, double low, double high);
+  Value param(Tensor data);
+  Tensor data(const Type& type);
+  Tensor uniform(DType dtype, const Shape& shape, double low, double high);
+
+  /// Makes `value`, or its fields, available to later operators.
+  void offer(Value value);
+  /// The outputs are the values that nothing uses, and a few that something does.
+  Case finish();
+
+ private:
+  Builder builder_;
+  Values pool_;
+  std::vector<Tensor> inputs_;
+  bool large_;
+  bool hasEmptyExtents_;
+  bool hasSpecials_;
+  /// Whether dtypes other than float32 are common.
+  bool mixesDTypes_;
+};
+
+/// Adds a few operators and gives their result. It may throw `Error` on operands that turn out not to fit.
+struct Recipe {
+  const char* name;
+  int weight;
+  Value (*make)(GraphMaker&);
+};
+
+std::vector<Recipe> tensorRecipes();
+std::vector<Recipe> networkRecipes();
+/// The built-in operators, and the user's that the recipes call.
+RegistryRef testRegistry();
+
+}  // namespace irc::differential

@@ -1,0 +1,106 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <exception>
+#include <string>
+
+#include "Checks.h"
+#include "Shrink.h"
+#include "irc/interp/Interpreter.h"
+#include "irc/support/Files.h"
+#include "irc/support/TensorFile.h"
+#include "irc/text/Printer.h"
+
+namespace irc::differential {
+namespace {
+
+struct Options {
+  uint64_t first = 0;
+  uint64_t count = 100;
+  int maxFailures = 10;
+  std::string folder = ".";
+  bool shrinks = true;
+  bool prints = false;
+  CheckOptions checks;
+};
+
+/// Writes what `irc run` needs to repeat a failure.
+void save(const Case& test, const Failure& failure, const std::string& stem) {
+  writeFile(stem + ".relay", fmt::format("// Fails: {}\n{}", failure.check, printRelay(test.module)));
+  NamedTensors inputs;
+  for (const Value param : test.main().params()) inputs[test.main()[param].name] = test.inputs[param.id];
+  writeNpz(stem + ".in.npz", inputs);
+  fmt::print("  irc run {0}.relay --inputs {0}.in.npz", stem);
+  if (failure.check != "interpreter") {
+    NamedTensors outputs;
+    for (const Tensor& output : interpret(test.main(), test.inputs))
+      outputs.emplace(fmt::format("out{}", outputs.size()), output);
+    writeNpz(stem + ".want.npz", outputs);
+    fmt::print(" --expect {}.want.npz", stem);
+  }
+  const size_t target = failure.check.find(" --cpu");
+  fmt::print("{}\n", target == std::string::npos ? "" : failure.check.substr(target));
+}
+
+/// Whether the seed passes.
+bool runSeed(uint64_t seed, const Options& options) {
+  Case test = generateCase(seed);
+  if (options.prints) fmt::print("// seed {}\n{}\n", seed, printRelay(test.module, {.types = true, .summarise = true}));
+  CheckOptions checks = options.checks;
+  checks.variant = seed;
+  std::optional<Failure> failure = check(test, checks);
+  if (!failure) return true;
+  // Shrinking runs the interpreter in this process.
+  if (options.shrinks && failure->check != "interpreter") {
+    checks.only = failure->check;
+    test = shrink(std::move(test), [&](const Case& smaller) {
+      std::optional<Failure> again = check(smaller, checks);
+      if (!again || again->check != checks.only) return false;
+      failure = std::move(again);
+      return true;
+    });
+  }
+  fmt::print("seed {}: {}: {}\n", seed, failure->check, failure->message);
+  if (options.shrinks) fmt::print("{}\n", printRelay(test.module, {.summarise = true}));
+  save(test, *failure, fmt::format("{}/seed-{}", options.folder, seed));
+  return false;
+}
+
+int run(int argc, char** argv) {
+  Options options;
+  CheckOptions& checks = options.checks;
+  CLI::App app("Checks the passes, the printer and compiled code against the interpreter, on random graphs.");
+  app.add_option("first", options.first, "The first seed")->capture_default_str();
+  app.add_option("count", options.count, "How many seeds")->capture_default_str();
+  app.add_option("-o,--out", options.folder, "Where failing cases go")->check(CLI::ExistingDirectory);
+  app.add_option("--max-failures", options.maxFailures, "Stop after this many")->capture_default_str();
+  app.add_option("--cpu", checks.cpus, "The CPUs to compile for")->delimiter(',')->capture_default_str();
+  app.add_option("--threads", checks.threads, "The thread counts")->delimiter(',')->capture_default_str();
+  app.add_option("--timeout", checks.timeoutSeconds, "Seconds for one graph")->capture_default_str();
+  app.add_flag("--every-target", checks.everyTarget, "Every CPU with every thread count, not two pairs per graph");
+  app.add_flag("!--no-passes", checks.passes, "Do not check the passes and the printer");
+  app.add_flag("!--no-compile", checks.compiled, "Do not check compiled code");
+  app.add_flag("!--no-shrink", options.shrinks, "Save failing cases as they are");
+  app.add_flag("!--no-fork", checks.isolated, "Stay in one process, for a debugger");
+  app.add_flag("--print", options.prints, "Print each graph");
+  CLI11_PARSE(app, argc, argv);
+
+  int failures = 0;
+  uint64_t done = 0;
+  for (; done < options.count && failures < options.maxFailures; ++done) {
+    failures += runSeed(options.first + done, options) ? 0 : 1;
+  }
+  fmt::print("{} graphs, {} failed\n", done, failures);
+  return failures == 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace irc::differential
+
+int main(int argc, char** argv) {
+  try {
+    return irc::differential::run(argc, argv);
+  } catch (const std::exception& failure) {
+    std::fprintf(stderr, "%s\n", failure.what());
+    return 1;
+  }
+}
