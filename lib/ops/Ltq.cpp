@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "Families.h"
 #include "Support.h"
 
@@ -34,7 +36,9 @@ Type inferLearned(const Call& c) {
     throw c.error("num_bits={} takes {} interval widths, but a has shape {}", bits, count,
                   shapeText(c.type(1).shape()));
   }
-  if (const double eps = c.attr("eps").real(); !(eps >= 0)) throw c.error("eps must be at least 0, not {}", eps);
+  if (const Attr* eps = c.attrs().find("eps"); eps && !(eps->real() >= 0)) {
+    throw c.error("eps must be at least 0, not {}", eps->real());
+  }
   for (size_t operand = 1; operand < c.size(); ++operand) {
     requireSameDType(c, operand, 0);
     if (operand > 1) requireOneElement(c, operand);
@@ -42,15 +46,28 @@ Type inferLearned(const Call& c) {
   return data;
 }
 
+/// Lowers each threshold to the least of those from it on, NaN aside. Then the count below a value is the number of the
+/// last threshold below it, whatever their order was.
+Term rising(Term thresholds, int64_t count) {
+  const Tensor later(DType::Bool, {count, count});
+  for (int64_t k = 0; k < later.size(); ++k) later.elements<uint8_t>()[k] = k % count >= k / count;
+  Builder& b = thresholds.builder();
+  const Term infinity = thresholds.literal(std::numeric_limits<double>::infinity());
+  const Term counted = Term(b, b.constant(later)).with("logical_and", {thresholds.with("less", {infinity})});
+  return counted.with("where", {thresholds, infinity}).call("min", {{"axis", Shape{1}}});
+}
+
 /// The order of the float32 operations is part of the definition: it decides the side of a value on a threshold.
 Value expandLearned(Builder& b, const Call& c) {
   const auto single = [&](size_t operand) { return Term(b, c[operand]).cast(DType::F32); };
   const int64_t count = c.type(1).dim(0);
   const Term a = single(1);
-  const Term eps = a.literal(c.attr("eps").real());
+  const bool fixedEps = c.attrs().find("eps") != nullptr;
+  const Term eps = fixedEps ? a.literal(c.attr("eps").real()) : single(5).reshape({});
   const Term halves = a.with("greater", {eps}).with("where", {a, eps}) / 2;
   const Term earlier = Term(b, b.tuple({single(2).reshape({1}), halves.slice(0, 0, count - 1)})).call("concatenate");
-  const Term thresholds = (earlier + halves).call("cumsum", {{"axis", 0}});
+  const Term sums = (earlier + halves).call("cumsum", {{"axis", 0}});
+  const Term thresholds = fixedEps ? sums : rising(sums, count);
   const Term step = single(4).reshape({}) * (2.0 / static_cast<double>(count));
   const Term x = single(0);
   return (x * single(3).reshape({})).with("ltq", {thresholds, step}).cast(c.result().dtype());
@@ -67,6 +84,14 @@ void defineLtq(Registry& ops) {
                .attrs = {{"num_bits", Kind::Int}, {"eps", Kind::Real, 0.001}},
                .infer = inferLearned,
                .expand = expandLearned});
+  define(ops,
+         {.name = "ltq",
+          .summary = "The same with `eps` as an operand. If a negative one lets the thresholds fall, the count is the "
+                     "number of the last threshold that is below `data * scale1`.",
+          .inputs = {"data", "a", "start", "scale1", "scale2", "eps"},
+          .attrs = {{"num_bits", Kind::Int}},
+          .infer = inferLearned,
+          .expand = expandLearned});
   define(ops,
          {.name = "ltq",
           .summary = "`step` times the number of the rising `thresholds` that are below `data`; NaN is above none.",

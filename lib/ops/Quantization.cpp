@@ -129,8 +129,11 @@ Value expandDequantize(Builder& b, const Call& c) {
 }
 
 Type inferRequantize(const Call& c) {
-  oneOf(c, "rounding", {"None", "UPWARD", "TONEAREST"});
+  oneOf(c, "rounding", {"None", "UPWARD", "TONEAREST", "TOEVEN"});
   oneOf(c, "compute_dtype", {"None", "int64", "float32", "float64"});
+  if (c.attr("rounding") == "TOEVEN" && !c.attr("compute_dtype").text().starts_with("float")) {
+    throw c.error("rounding=\"TOEVEN\" needs a float compute_dtype, not {}", c.attr("compute_dtype").str());
+  }
   const Type& data = requireDType(c, 0, kQuantized);
   checkParameters(c, 1, 0, "axis");
   checkParameters(c, 3);
@@ -150,7 +153,11 @@ Value expandRequantize(Builder& b, const Call& c) {
     return saturated(isConstantZero(outZero) ? steps : steps + outZero, c.result().dtype());
   }
   const Term ratio = (from.cast(DType::F64) / to.cast(DType::F64)).cast(*working);
-  const Term level = (q.cast(*working) - zero.cast(*working)) * ratio + outZero.cast(*working);
+  const Term steps = (q.cast(*working) - zero.cast(*working)) * ratio;
+  if (c.attr("rounding") == "TOEVEN") {
+    return (steps.call("round", {{"rounding", "TOEVEN"}}) + outZero.cast(*working)).cast(c.result().dtype());
+  }
+  const Term level = steps + outZero.cast(*working);
   return (tiesAway ? level.call("round") : (level + 0.5).call("floor")).cast(c.result().dtype());
 }
 
@@ -230,7 +237,8 @@ void defineQuantization(Registry& ops) {
   define(ops,
          {.name = "qnn.requantize",
           .summary = "Moves `data` to other parameters in fixed point, or in a float `compute_dtype`, and saturates. "
-                     "Ties go up, or away from zero with `TONEAREST`. The input's parameters may run along `axis`.",
+                     "Ties go up, or away from zero with `TONEAREST`; in float, `TOEVEN` rounds as ONNX does. "
+                     "The input's parameters may run along `axis`.",
           .inputs = {"data", "input_scale", "input_zero_point", "output_scale", "output_zero_point"},
           .attrs = {axis,
                     {"rounding", Kind::String, "None"},
