@@ -7,6 +7,8 @@ foreach(layer support te ir ops interp text onnx pattern passes plan loop schedu
     add_executable(${layer}_test ${sources})
     target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
     target_link_libraries(${layer}_test PRIVATE irc GTest::gmock GTest::gtest_main)
+    # The work is done in the library; optimising the tests themselves would only triple their compile time.
+    target_compile_options(${layer}_test PRIVATE -O0)
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()
 endforeach()

@@ -121,15 +121,3 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
 }
 
 }  // namespace irc
-
-// Stands in until Executable is written.
-[[gnu::weak]] irc::Signature irc::Signature::of(const Function& fn) {
-  Signature signature;
-  for (const Value param : fn.params()) {
-    int field = 0;
-    for (const Type& leaf : fn[param].type.leaves()) {
-      signature.inputs.push_back({fn[param].name + (fn[param].type.isTensor() ? "" : fmt::format(".{}", field++)), leaf});
-    }
-  }
-  return signature;
-}

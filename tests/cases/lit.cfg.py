@@ -4,10 +4,13 @@ On those lines `irc`, `FileCheck`, `not`, `split-file` and the example programs 
   %s, %S, %t   the file, its folder, and a scratch path of its own
   %examples    the examples folder
   %plugins     the folder of the built plug-ins
+  %python      a Python with NumPy, for files that say `// REQUIRES: numpy`
   %status N    runs the rest of the command, and succeeds only if its exit status is N
 """
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -33,3 +36,9 @@ config.substitutions += [
     ("%status", f"bash {here / 'status.sh'}"),
 ]
 config.available_features.update(path.stem for path in (build / "lib").glob("*.so"))
+
+for python in (sys.executable, "/usr/bin/python3"):
+    if Path(python).exists() and subprocess.run([python, "-c", "import numpy"], capture_output=True).returncode == 0:
+        config.available_features.add("numpy")
+        config.substitutions.append(("%python", python))
+        break

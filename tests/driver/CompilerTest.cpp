@@ -1,0 +1,100 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "Errors.h"
+#include "irc/irc.h"
+
+namespace irc {
+namespace {
+
+constexpr const char* kModel = "def @main(%x: Tensor[(4), float32]) { nn.relu(negative(%x)) }";
+
+Module unchanged(const Module& module, const PassContext& /*context*/) { return module; }
+
+Tensor floats(const std::vector<double>& values) {
+  return Tensor::fromReals(DType::F32, {static_cast<int64_t>(values.size())}, values);
+}
+
+TEST(Compiler, LoadsCompilesAndRuns) {
+  const Compiler compiler;
+  const Executable model = compiler.compile(compiler.parse(kModel));
+  EXPECT_EQ(difference(model.run({{"x", floats({-1, 2, -3, 4})}}).at(0), floats({1, 0, 3, 0})), "");
+}
+
+TEST(Compiler, RunsUsersPassesWhereTheyWerePut) {
+  Compiler compiler;
+  compiler.insertPass({"first", unchanged});
+  compiler.insertPass({"late", unchanged}, "fuse");
+  compiler.addPass({"optional", unchanged});
+  compiler.removePass("simplify");
+  std::vector<std::string> steps;
+  compiler.observer().graph = [&](const std::string& pass, const Module&) { steps.push_back(pass); };
+  compiler.optimise(compiler.parse(kModel));
+  EXPECT_EQ(steps, (std::vector<std::string>{"read", "first", "rewrite", "merge-composites", "partition",
+                                             "fold-constants", "raise", "fake-quant-to-integer", "late", "fuse"}));
+  EXPECT_REFUSED(compiler.insertPass({"fuse", unchanged}), "is taken");
+  EXPECT_REFUSED(compiler.insertPass({"other", unchanged}, "fuze"), "did you mean 'fuse'?");
+}
+
+TEST(Compiler, NamesTheUsersPassThatBreaksAModule) {
+  Compiler compiler;
+  compiler.insertPass({"doubling", [](const Module& module, const PassContext&) {
+                         return Module{module.registry, {module.entry(), module.entry()}};
+                       }});
+  EXPECT_REFUSED(compiler.optimise(compiler.parse(kModel)), "in the pass 'doubling'");
+}
+
+TEST(Compiler, HandsARegionToItsBackEnd) {
+  Compiler compiler;
+  compiler.addRule(Rule::composite("fake.relu", Pattern::call("nn.relu", {Pattern::any("x")})));
+  const std::vector<Tensor> inputs = {floats({-1, 2, -3, 4})};
+  EXPECT_EQ(difference(compiler.compile(compiler.parse(kModel)).run(inputs).at(0), floats({1, 0, 3, 0})), "");
+
+  compiler.addBackend("fake", [](const Function& region) {
+    return [size = region.resultType().size()](const void* const*, void* const* outputs) {
+      std::fill_n(static_cast<float*>(outputs[0]), size, 7.0F);
+    };
+  });
+  EXPECT_EQ(difference(compiler.compile(compiler.parse(kModel)).run(inputs).at(0), floats({7, 7, 7, 7})), "");
+}
+
+TEST(Compiler, InterpretsAfterTheUsersRewrites) {
+  const Compiler compiler;
+  const Module module = compiler.parse(std::string("rewrite no_relu(%x) { nn.relu(%x) } => { abs(%x) }\n") + kModel);
+  const std::vector<Tensor> inputs = {floats({-1, 2, -3, 4})};
+  EXPECT_EQ(difference(compiler.interpret(module, inputs).at(0), floats({1, 2, 3, 4})), "");
+}
+
+TEST(Compiler, BindsParamsUnderTheNamesThatTvmPrints) {
+  const std::string path = ::testing::TempDir() + std::to_string(getpid()) + ".params";
+  writeNpz(path, {{"_param_1", floats({1, 2})}, {"bias", floats({10, 20})}, {"spare", floats({0})}});
+  Compiler compiler;
+  std::string notes;
+  compiler.observer().note = [&](const Note& note) { notes += note.message; };
+  const Module module = compiler.parse(
+      "def @main(%v_param_1: Tensor[(2), float32], %bias1: Tensor[(2), float32]) { add(%v_param_1, %bias1) }",
+      {.params = {path}});
+  std::remove(path.c_str());
+  EXPECT_EQ(difference(compiler.interpret(module, {}).at(0), floats({11, 22})), "");
+  EXPECT_EQ(notes, "not parameters of the model, and ignored: spare");
+}
+
+TEST(Inputs, RandomVariancesArePositive) {
+  const Module module = Compiler().parse(
+      "def @main(%x: Tensor[(1, 64), float32], %g: Tensor[(64), float32], %v: Tensor[(64), float32]) {"
+      "  nn.batch_norm(%x, %g, %g, %g, %v).0 }");
+  const std::vector<Tensor> values = Inputs().arguments(*module.entry(), 0);
+  const auto lowest = [](const Tensor& tensor) {
+    return *std::min_element(tensor.elements<float>().begin(), tensor.elements<float>().end());
+  };
+  EXPECT_LT(lowest(values.at(0)), 0);
+  EXPECT_GT(lowest(values.at(2)), 0);
+}
+
+}  // namespace
+}  // namespace irc

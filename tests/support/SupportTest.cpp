@@ -1,0 +1,108 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "Errors.h"
+#include "irc/support/Compare.h"
+#include "irc/support/Diagnostic.h"
+#include "irc/support/Random.h"
+
+namespace irc {
+namespace {
+
+SourceLoc locOf(const std::string& text, const std::string& word) {
+  return {std::make_shared<const Source>(Source{"a.relay", text}), text.find(word), word.size()};
+}
+
+Tensor vectorOf(DType dtype, const std::vector<double>& values) {
+  return Tensor::fromReals(dtype, {static_cast<int64_t>(values.size())}, values);
+}
+
+TEST(Diagnostic, ShowsTheLineTheHintAndTheNotes) {
+  const Error failure = error(locOf("one\r\n\té bad x\r\nthree", "bad"), "{} is wrong", 3)
+                            .hint("mend it")
+                            .note(SourceLoc::named("x.npy"), "from here");
+  EXPECT_STREQ(failure.what(),
+               "a.relay:2:4: error: 3 is wrong\n  \té bad x\n  \t  ^~~\nhint: mend it\nx.npy: note: from here\n");
+}
+
+TEST(Diagnostic, PointsPastTheEndOfTheLastLine) {
+  SourceLoc loc = locOf("a\nbc\n", "a");
+  loc.offset = 5;
+  EXPECT_EQ(loc.str(), "a.relay:2:3");
+}
+
+TEST(Diagnostic, ClipsALongLineAndMasksControlCharacters) {
+  const std::string filler(100'000, 'x');
+  const std::string text = error(locOf(filler + "bad\033" + filler, "bad"), "no").what();
+  EXPECT_LT(text.size(), 400U);
+  EXPECT_NE(text.find("a.relay:1:100001:"), std::string::npos);
+  EXPECT_NE(text.find("xbad?x"), std::string::npos);
+}
+
+TEST(Diagnostic, FindsTheNearestName) {
+  const std::vector<std::string> names = {"add", "nn.dense", "qnn.dense", "nn.multihead_q", "transpose"};
+  EXPECT_EQ(nearestName("multihead_q", names), "nn.multihead_q");
+  EXPECT_EQ(nearestName("qnn.dnese", names), "qnn.dense");
+  EXPECT_EQ(nearestName("Transpose", names), "transpose");
+  EXPECT_EQ(nearestName("softmax", names), std::nullopt);
+}
+
+TEST(Tensor, IsZeroedAndAligned) {
+  for (const int64_t size : {0, 3, 1 << 20}) {
+    const Tensor tensor(DType::F32, {size});
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(tensor.data()) % 64, 0U);
+    EXPECT_TRUE(size == 0 || tensor.real(size - 1) == 0);
+  }
+}
+
+TEST(Tensor, RefusesImpossibleShapes) {
+  EXPECT_REFUSED(Tensor(DType::F32, {2, -1}), "negative extent");
+  EXPECT_REFUSED(Tensor(DType::F32, {0, 1LL << 40, 1LL << 40}), "too large");
+  EXPECT_REFUSED(Tensor(DType::F32, Shape(33, 1)), "rank 33");
+  EXPECT_REFUSED(Tensor(DType::F32, {6}).reshaped({4}), "(6) as (4)");
+}
+
+TEST(Tensor, ConvertsWithoutUndefinedCases) {
+  const Tensor bytes = vectorOf(DType::I8, {-1e9, -2.7, NAN, 1e9});
+  EXPECT_TRUE(bytes.identical(vectorOf(DType::I8, {-128, -2, 0, 127})));
+  EXPECT_EQ(vectorOf(DType::Bool, {0.5}).integer(0), 1);
+  EXPECT_EQ(vectorOf(DType::F16, {0.1}).real(0), 0.0999755859375);
+  EXPECT_EQ(vectorOf(DType::BF16, {257}).real(0), 256);
+  const int64_t odd[] = {(1LL << 60) + 1};
+  EXPECT_EQ(Tensor::fromIntegers(DType::I64, {}, odd).integer(0), odd[0]);
+}
+
+TEST(Compare, ScalesItsToleranceByTheLargestValue) {
+  const Tensor want = vectorOf(DType::F32, {1000, 0, NAN, INFINITY});
+  EXPECT_EQ(difference(vectorOf(DType::F32, {1000.1, 0.009, NAN, INFINITY}), want), "");
+  EXPECT_EQ(difference(vectorOf(DType::F32, {1000, 0.02, NAN, INFINITY}), want),
+            "1 of 4 values differ; the worst, at (1), is 0.02 where 0 is expected");
+  EXPECT_NE(difference(vectorOf(DType::F32, {1000, 0, 0, INFINITY}), want), "");
+  EXPECT_NE(difference(vectorOf(DType::F32, {1000, 0, NAN, 3e38}), want), "");
+  EXPECT_NE(difference(vectorOf(DType::F64, {1000, 0, NAN, INFINITY}), want), "");
+}
+
+TEST(Compare, HoldsIntegersExactUnlessToldOtherwise) {
+  const int64_t values[] = {1LL << 60, (1LL << 60) + 1};
+  const Tensor first = Tensor::fromIntegers(DType::I64, {}, {values, 1});
+  const Tensor second = Tensor::fromIntegers(DType::I64, {}, {values + 1, 1});
+  EXPECT_NE(difference(first, second), "");
+  EXPECT_EQ(difference(first, second, {.absolute = 1}), "");
+}
+
+TEST(Random, RepeatsForASeedAndCoversTheRange) {
+  const Tensor bytes = randomTensor(DType::I8, {10'000}, 1);
+  EXPECT_TRUE(bytes.identical(randomTensor(DType::I8, {10'000}, 1)));
+  EXPECT_FALSE(bytes.identical(randomTensor(DType::I8, {10'000}, 2)));
+  const std::span<int8_t> values = bytes.elements<int8_t>();
+  EXPECT_EQ(std::set<int8_t>(values.begin(), values.end()).size(), 256U);
+}
+
+}  // namespace
+}  // namespace irc
