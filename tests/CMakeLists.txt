@@ -13,6 +13,13 @@ foreach(layer support te ir ops interp text onnx pattern passes plan loop schedu
   endif()
 endforeach()
 
+# The importer's tests write their models in ONNX's text syntax, and run ONNX's own test data.
+find_package(Protobuf REQUIRED)
+find_package(ONNX REQUIRED)
+find_path(IRC_ONNX_TEST_DATA node/test_abs/model.onnx HINTS /usr/share/libonnx-testdata/data REQUIRED)
+target_compile_definitions(onnx_test PRIVATE IRC_ONNX_TEST_DATA="${IRC_ONNX_TEST_DATA}")
+target_link_libraries(onnx_test PRIVATE onnx)
+
 # Text in, text out: the files under cases/. `LIT_FILTER=name ctest -R cases` runs some of them.
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 find_program(IRC_FILECHECK FileCheck HINTS /usr/lib/llvm-19/bin REQUIRED)

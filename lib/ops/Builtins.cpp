@@ -7,6 +7,7 @@ namespace irc {
 Registry builtinOps() {
   Registry registry;
   ops::defineElementwise(registry);
+  ops::defineDerivedMath(registry);
   ops::defineCreation(registry);
   ops::defineReshaping(registry);
   ops::defineSlicing(registry);
@@ -14,6 +15,7 @@ Registry builtinOps() {
   ops::defineReductions(registry);
   ops::defineNormalization(registry);
   ops::defineMatmuls(registry);
+  ops::defineEinsum(registry);
   ops::defineConvolutions(registry);
   ops::definePooling(registry);
   ops::defineImage(registry);

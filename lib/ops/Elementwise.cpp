@@ -1,30 +1,13 @@
+#include "Elementwise.h"
+
 #include <numbers>
 
 #include "Families.h"
-#include "Support.h"
 
 namespace irc::ops {
 namespace {
 
 using te::Op;
-using Formula = std::function<Expr(const Expr& x, const Call&)>;
-
-/// `formula` of each element. The result keeps the dtype unless `resultDType` says otherwise.
-OpDef unary(std::string name, std::string summary, DTypes dtypes, Formula formula, std::vector<AttrDef> attrs = {},
-            std::function<DType(const Call&)> resultDType = {}) {
-  return {
-      .name = std::move(name),
-      .summary = std::move(summary),
-      .inputs = {"data"},
-      .attrs = std::move(attrs),
-      .infer =
-          [dtypes, resultDType = std::move(resultDType)](const Call& c) {
-            const Type& data = requireDType(c, 0, dtypes);
-            return Type(resultDType ? resultDType(c) : data.dtype(), data.shape());
-          },
-      .compute = [formula = std::move(formula)](const Call& c, const Exprs& i) { return formula(c.input(0)(i), c); },
-  };
-}
 
 Formula just(Op op) {
   return [op](const Expr& x, const Call&) { return te::apply(op, x); };
@@ -274,6 +257,22 @@ void defineActivations(Registry& ops) {
 }
 
 }  // namespace
+
+OpDef unary(std::string name, std::string summary, DTypes dtypes, Formula formula, std::vector<AttrDef> attrs,
+            std::function<DType(const Call&)> resultDType) {
+  return {
+      .name = std::move(name),
+      .summary = std::move(summary),
+      .inputs = {"data"},
+      .attrs = std::move(attrs),
+      .infer =
+          [dtypes, resultDType = std::move(resultDType)](const Call& c) {
+            const Type& data = requireDType(c, 0, dtypes);
+            return Type(resultDType ? resultDType(c) : data.dtype(), data.shape());
+          },
+      .compute = [formula = std::move(formula)](const Call& c, const Exprs& i) { return formula(c.input(0)(i), c); },
+  };
+}
 
 void defineElementwise(Registry& ops) {
   defineMath(ops);

@@ -6,6 +6,7 @@
 namespace irc::ops {
 
 void defineElementwise(Registry& ops);
+void defineDerivedMath(Registry& ops);
 void defineCreation(Registry& ops);
 void defineReshaping(Registry& ops);
 void defineSlicing(Registry& ops);
@@ -13,6 +14,7 @@ void defineIndexing(Registry& ops);
 void defineReductions(Registry& ops);
 void defineNormalization(Registry& ops);
 void defineMatmuls(Registry& ops);
+void defineEinsum(Registry& ops);
 void defineConvolutions(Registry& ops);
 void definePooling(Registry& ops);
 void defineImage(Registry& ops);

@@ -91,6 +91,32 @@ OpDef slidingPool(Pool pool, int spatialAxes) {
       .compute = [=](const Call& c, const Exprs& i) { return computePool(c, i, pool, spatialAxes); }};
 }
 
+Type inferMaxPositions(const Call& c) {
+  const Type& data = c.type(0);
+  if (data.rank() < 3 || data.rank() > 5) throw c.error("data {} must have 1 to 3 spatial axes", data);
+  requireSameDType(c, 1, 0);
+  const Type& maxima = requireRank(c, 1, data.rank());
+  const Shape most = windowCounts(c, poolWindows(c, data.rank() - 2), slice(data.shape(), 2), true);
+  if (!std::ranges::equal(maxima.shape(), joined(slice(data.shape(), 0, 2), most), std::less_equal())) {
+    throw c.error("maxima {} are more than the windows over data {}", maxima, data);
+  }
+  return {DType::I64, maxima.shape()};
+}
+
+Expr computeMaxPositions(const Call& c, const Exprs& i) {
+  const std::vector<Window> windows = poolWindows(c, c.type(0).rank() - 2);
+  const Exprs cells = cellAxes(windows);
+  Exprs at = i;
+  Expr inside = te::integer(DType::Bool, 1);
+  for (size_t d = 0; d < windows.size(); ++d) {
+    at[d + 2] = windows[d].inputIndex(i[d + 2], cells[d]);
+    inside = inside && at[d + 2] >= 0 && at[d + 2] < c.type(0).shape()[d + 2];
+  }
+  const Expr x = te::padded(c.input(0), at, te::integer(c.type(0).dtype(), 0));
+  const Expr isMaximum = inside && (te::eq(x, c.input(1)(i)) || te::ne(x, x));
+  return te::reduce(te::Op::Min, cells, te::select(isMaximum, te::flatten(at, c.type(0).shape()), c.type(0).size()));
+}
+
 /// The result's spatial extents: `output_size`, or ones for a global pool.
 Shape adaptiveShape(const Call& c, const ImageLayouts& image) {
   Shape own = image.spatialShape();
@@ -166,6 +192,16 @@ void definePooling(Registry& ops) {
     }
     define(ops, adaptivePool(pool, 2, true));
   }
+  define(ops, {.name = "nn.max_pool_positions",
+               .summary = "For the `maxima` of a max pool with channels first, the position in the flattened `data` "
+                          "of the first cell that holds each.",
+               .inputs = {"data", "maxima"},
+               .attrs = {{"pool_size", Kind::Ints},
+                         {"strides", Kind::Ints, Ints{1}},
+                         {"dilation", Kind::Ints, Ints{1}},
+                         {"padding", Kind::Ints, Ints{0}}},
+               .infer = inferMaxPositions,
+               .compute = computeMaxPositions});
 }
 
 }  // namespace irc::ops

@@ -1,0 +1,124 @@
+#include <cmath>
+#include <limits>
+
+#include "Site.h"
+
+namespace irc::onnx {
+namespace {
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+/// (batch, tokens, heads * width) as (batch, heads, tokens, width), which it may be already.
+Term byHeads(Site& site, const Term& x, std::string_view headCount) {
+  const int64_t heads = site.integer(headCount, 0);
+  if (x.rank() == 4) return x;
+  if (x.rank() != 3 || heads < 1 || x.dim(2) % heads != 0)
+    throw site.error("{} does not split into {} heads", x.type(), heads);
+  return transpose(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), {0, 2, 1, 3});
+}
+
+/// Undoes `byHeads` for a result whose input had `rank`.
+Term asInput(const Term& y, int rank) {
+  return rank == 4 ? y : reshape(transpose(y, {0, 2, 1, 3}), {y.dim(0), y.dim(2), y.dim(1) * y.dim(3)});
+}
+
+Term positions(const Site& site, int64_t count) { return site.constant({count}, iota(site.tableSize(count))); }
+
+/// What is added to the scores: the mask, and minus infinity for keys that are in the future or are padding.
+Term scoreBias(Site& site, const Term& scores, int64_t pastKeys) {
+  const int64_t keys = scores.dim(3);
+  Term bias;
+  const auto allow = [&](const Term& allowed) {
+    bias = call("where", {allowed, bias ? bias : scores.scalar(0), scores.scalar(kMasked)});
+  };
+  if (const Term mask = site.optional(3)) {
+    if (mask.dtype() == DType::Bool) {
+      allow(mask);
+    } else {
+      bias = cast(mask, scores.dtype());
+    }
+    if (mask.dim(-1) < keys) {
+      const Shape rest = joined(mask.dims(0, mask.rank() - 1), {keys - mask.dim(-1)});
+      bias = concatenate({bias, full(scores.scalar(kMasked), rest)}, -1);
+    }
+  }
+  const Term lengths = site.has(6) ? alongAxis(site[6], 0, 4) : Term();
+  if (lengths) allow(positions(site, keys) < lengths);
+  // The queries are the last of the tokens that have keys, where the node says how many those are.
+  const Term queries = reshape(positions(site, scores.dim(2)), {scores.dim(2), 1});
+  const Term first = lengths ? lengths - static_cast<double>(scores.dim(2)) : site.constant({}, {pastKeys});
+  const Term ahead = positions(site, keys) - (queries + first);
+  if (site.flag("is_causal")) allow(ahead < 1);
+  if (const auto left = static_cast<double>(site.integer("left_window_size", -1)); left >= 0) allow(ahead > -left - 1);
+  if (const auto right = static_cast<double>(site.integer("right_window_size", -1)); right >= 0)
+    allow(ahead < right + 1);
+  return bias;
+}
+
+Outputs convertAttention(Site& site) {
+  const Term q = byHeads(site, site[0], "q_num_heads");
+  Term k = byHeads(site, site[1], "kv_num_heads");
+  Term v = byHeads(site, site[2], "kv_num_heads");
+  if (site.has(4)) k = concatenate({site[4], k}, 2);
+  if (site.has(5)) v = concatenate({site[5], v}, 2);
+  if (k.dim(1) == 0 || q.dim(1) % k.dim(1) != 0)
+    throw site.error("{} heads cannot share {} keys each", q.dim(1), k.dim(1));
+  const auto perQueryHead = [&](const Term& x) {
+    return q.dim(1) == k.dim(1) ? x : call("repeat", {x}, {{"repeats", q.dim(1) / k.dim(1)}, {"axis", 1}});
+  };
+  const auto widened = [](const Term& x) { return isHalf(x.dtype()) ? cast(x, DType::F32) : x; };
+  site.ignore({"softmax_precision"});
+
+  const double scale = site.real("scale", 1 / std::sqrt(q.dim(3)));
+  const Term products = matmul(widened(q), transpose(widened(perQueryHead(k)), {0, 1, 3, 2})) * scale;
+  const double cap = site.real("softcap", 0);
+  const Term capped = cap > 0 ? call("tanh", {products / cap}) * cap : products;
+  const Term bias = scoreBias(site, products, site.has(4) ? site[4].dim(2) : 0);
+  const Term biased = bias ? capped + bias : capped;
+  Term weights = call("nn.softmax", {biased});
+  if (site.has(3) || site.has(6) || site.integer("left_window_size", -1) >= 0) {
+    // A query that may see no key gives zeros, not NaN.
+    const Term blind = call("equal", {reduce("max", bias, {bias.rank() - 1}, true), bias.scalar(kMasked)});
+    weights = call("where", {blind, weights.scalar(0), weights});
+  }
+  const Term y = cast(matmul(weights, cast(perQueryHead(v), weights.dtype())), q.dtype());
+
+  const Terms steps{products, capped, biased, weights};
+  const int64_t shown = site.integer("qk_matmul_output_mode", 0);
+  if (shown < 0 || shown >= std::ssize(steps)) throw site.error("qk_matmul_output_mode {} is not supported", shown);
+  return Terms{asInput(y, site[0].rank()), k, v, cast(steps[shown], q.dtype())};
+}
+
+Term convertRotaryEmbedding(Site& site) {
+  const Term x = byHeads(site, site[0], "num_heads");
+  const int64_t given = site.integer("rotary_embedding_dim", 0);
+  const int64_t rotated = given == 0 ? x.dim(3) : given;
+  if (rotated < 0 || rotated > x.dim(3) || rotated % 2 != 0)
+    throw site.error("cannot rotate {} elements of {}", rotated, x.type());
+  const int64_t pairs = rotated / 2;
+  const auto perToken = [&](size_t input) {
+    const Term table = site.has(3) ? call("take", {site[input], site[3]}, {{"axis", 0}}) : site[input];
+    return call("expand_dims", {slice(table, 2, 0, pairs)}, {{"axis", 1}});
+  };
+  const Term cos = perToken(1);
+  const Term sin = perToken(2);
+
+  const bool interleaved = site.flag("interleaved");
+  const int side = interleaved ? 4 : 3;
+  const Term front = slice(x, 3, 0, rotated);
+  const Term paired = reshape(front, joined(x.dims(0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
+  const Term a = pick(paired, side, 0);
+  const Term b = pick(paired, side, 1);
+  const Term turned = reshape(stack({cos * a - sin * b, sin * a + cos * b}, side), front.shape());
+  return asInput(rotated == x.dim(3) ? turned : concatenate({turned, slice(x, 3, rotated, x.dim(3))}, 3),
+                 site[0].rank());
+}
+
+}  // namespace
+
+void addAttention(Converters& table) {
+  table["Attention"] = convertAttention;
+  table["RotaryEmbedding"] = convertRotaryEmbedding;
+}
+
+}  // namespace irc::onnx

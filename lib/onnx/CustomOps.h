@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "Site.h"
+
+namespace irc::onnx {
+
+/// The operator of `registry` that `node` calls: `domain.Type`, else `Type`, in any case. Nothing if there is none,
+/// or if the node has a converter. Only a user's definition stands in for a standard operator.
+std::optional<std::string> registeredName(const Registry& registry, const Node& node);
+
+/// One call of the operator `name`, with the node's attributes.
+Terms callRegistered(Site& site, const std::string& name);
+
+/// Throws one `Error` that lists every operator which the model uses and irc cannot import.
+void checkSupported(const Model& model, const Registry& registry);
+
+}  // namespace irc::onnx

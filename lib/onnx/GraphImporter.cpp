@@ -1,0 +1,155 @@
+#include "GraphImporter.h"
+
+#include <algorithm>
+
+#include "CustomOps.h"
+
+namespace irc::onnx {
+namespace {
+
+constexpr int kMaxDepth = 128;
+/// Counts each pass through the body of a loop or a function.
+constexpr int64_t kMaxImportedNodes = 1'000'000;
+constexpr int64_t kSmallSize = 64;
+
+bool isSmall(const Term& x) { return x.type().isTensor() && x.size() <= kSmallSize; }
+
+/// Shape arithmetic folds. Quantized weights stay as they are, so that the compiler sees their integers.
+bool isShapeArithmetic(const Node& node, const Terms& inputs) {
+  return !node.type.ends_with("uantizeLinear") &&
+         std::ranges::all_of(inputs, [](const Term& x) { return !x || isSmallConstant(x); });
+}
+
+}  // namespace
+
+void ModelImport::spend(int64_t nodes, const SourceLoc& loc) {
+  importedNodes += std::clamp<int64_t>(nodes, 0, kMaxImportedNodes + 1);
+  if (importedNodes > kMaxImportedNodes) {
+    throw error(loc, "the model has more than {} nodes once its loops are unrolled", kMaxImportedNodes);
+  }
+}
+
+bool isSmallConstant(const Term& x) { return isSmall(x) && x.constant().defined(); }
+
+/// A graph's scope. `If` goes on after an error in a branch, so it must be left on that path too.
+class GraphImporter::Nesting {
+ public:
+  explicit Nesting(GraphImporter& importer) : importer_(importer), loc_(importer.builder_.loc()) {
+    if (importer.shared_.depth == kMaxDepth)
+      throw error(loc_, "graphs and calls are nested more than {} deep", kMaxDepth);
+    importer.scopes_.emplace_back();
+    ++importer.shared_.depth;
+  }
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() {
+    --importer_.shared_.depth;
+    importer_.scopes_.pop_back();
+    importer_.builder_.setLoc(std::move(loc_));
+  }
+
+  const SourceLoc& loc() const { return loc_; }
+
+ private:
+  GraphImporter& importer_;
+  SourceLoc loc_;
+};
+
+GraphImporter::GraphImporter(ModelImport& shared, Builder& builder, int64_t opset, Attributes callerAttributes,
+                             Evaluator::ParamValue paramValue)
+    : shared_(shared),
+      builder_(builder),
+      opset_(opset),
+      callerAttributes_(std::move(callerAttributes)),
+      evaluator_(builder, std::move(paramValue)) {}
+
+Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
+  const Nesting nesting(*this);
+  const SourceLoc& loc = nesting.loc();
+  shared_.spend(1 + std::ssize(graph.nodes) + std::ssize(graph.initializers), loc);
+  if (inputs.size() > graph.inputs.size()) {
+    throw error(loc, "{} values are passed to a graph that takes {}", inputs.size(), graph.inputs.size());
+  }
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const Term input = i < inputs.size() ? inputs[i] : Term();
+    if (input || !graph.initializers.contains(graph.inputs[i].name)) define(graph.inputs[i].name, {input}, loc);
+  }
+  for (const auto& [name, data] : graph.initializers) {
+    if (scopes_.back().contains(name)) continue;
+    const Term constant(builder_, builder_.constant(data));
+    builder_.setName(constant.value(), name);
+    define(name, {constant}, loc);
+  }
+  for (const Node& node : graph.nodes) importNode(node);
+
+  Terms outputs;
+  for (const Port& port : graph.outputs) {
+    outputs.push_back(lookUp(port.name, loc));
+    if (!outputs.back()) throw error(loc, "the output '{}' has no value", port.name);
+  }
+  return outputs;
+}
+
+void GraphImporter::importNode(const Node& node) {
+  builder_.setLoc(node.loc);
+  Terms inputs;
+  for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? Term() : lookUp(name, node.loc));
+  while (!inputs.empty() && !inputs.back()) inputs.pop_back();
+
+  const size_t firstNew = builder_.nodes().size();
+  Site site(*this, node, inputs, resolve(node.attributes));
+  Terms outputs = convert(site);
+  const bool fold = node.domain.empty() && isShapeArithmetic(node, inputs);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const std::string& name = node.outputs[i];
+    if (name.empty()) continue;
+    if (i >= outputs.size() || !outputs[i]) {
+      define(name, {.withheldBy = &node}, node.loc);
+      continue;
+    }
+    const Term output = fold && isSmall(outputs[i]) ? site.folded(outputs[i]) : outputs[i];
+    if (output.value().id >= firstNew) builder_.setName(output.value(), name);
+    define(name, {output}, node.loc);
+  }
+}
+
+Terms GraphImporter::convert(Site& site) {
+  const Node& node = site.node();
+  if (const LocalFunction* callee = shared_.model.calleeOf(node)) return callLocalFunction(site, *callee);
+  if (const auto op = registeredName(*shared_.options.registry, node)) return callRegistered(site, *op);
+  if (node.domain.empty() && opset_ < 1) throw site.error("the model does not say which opset it uses");
+  Outputs outputs = converters().at(node.qualifiedType())(site);
+  site.checkAllRead();
+  return std::move(outputs.terms);
+}
+
+Term GraphImporter::lookUp(const std::string& name, const SourceLoc& loc) const {
+  for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
+    const auto found = scope->find(name);
+    if (found == scope->end()) continue;
+    if (const Node* node = found->second.withheldBy) {
+      throw error(node->loc, "{}: output {} ('{}') is not supported", node->qualifiedType(),
+                  std::ranges::find(node->outputs, name) - node->outputs.begin(), name);
+    }
+    return found->second.term;
+  }
+  throw error(loc, "'{}' is not an input, an initializer or the output of an earlier node", name);
+}
+
+void GraphImporter::define(const std::string& name, Binding binding, const SourceLoc& loc) {
+  if (!scopes_.back().emplace(name, std::move(binding)).second) throw error(loc, "'{}' is defined twice", name);
+}
+
+Attributes GraphImporter::resolve(const Attributes& attributes) const {
+  Attributes resolved;
+  for (const auto& [name, attribute] : attributes) {
+    if (attribute.reference.empty()) {
+      resolved[name] = attribute;
+    } else if (const auto given = callerAttributes_.find(attribute.reference); given != callerAttributes_.end()) {
+      resolved[name] = given->second;
+    }
+  }
+  return resolved;
+}
+
+}  // namespace irc::onnx

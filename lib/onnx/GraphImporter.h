@@ -1,0 +1,88 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "Evaluator.h"
+#include "Model.h"
+#include "Site.h"
+#include "irc/ir/ReadOptions.h"
+
+namespace irc::onnx {
+
+/// A model-local function, imported for one set of operand types and attributes.
+struct Instance {
+  FunctionRef function;
+  Attributes attributes;
+  /// By position: the operands whose values the body relies on.
+  std::map<size_t, Tensor> fixedOperands;
+};
+
+/// What the functions of one import share.
+struct ModelImport {
+  const Model& model;
+  const ReadOptions& options;
+  /// Callees first.
+  std::vector<FunctionRef> functions;
+  /// By function and operand types.
+  std::map<std::pair<const LocalFunction*, std::string>, std::vector<Instance>> instances;
+  /// How often each name has been given to a function.
+  std::map<std::string, int> functionNames;
+  /// The local functions that are being imported, outermost first.
+  std::vector<const LocalFunction*> callers;
+  /// The graphs that are being imported, through both calls and control flow.
+  int depth = 0;
+  int64_t importedNodes = 0;
+
+  /// Throws `Error` once too many nodes have been imported.
+  void spend(int64_t nodes, const SourceLoc& loc);
+};
+
+/// Builds one function from a graph and the graphs nested in it.
+class GraphImporter {
+ public:
+  /// `callerAttributes` are those of the node that calls a local function.
+  GraphImporter(ModelImport& shared, Builder& builder, int64_t opset, Attributes callerAttributes,
+                Evaluator::ParamValue paramValue);
+
+  /// Adds the nodes of `graph`, which sees the values of the graphs around it, and returns its outputs.
+  /// An input that is absent from `inputs` takes its initializer, if there is one.
+  Terms import(const Graph& graph, const Terms& inputs);
+
+  ModelImport& shared() const { return shared_; }
+  Builder& builder() const { return builder_; }
+  Evaluator& evaluator() { return evaluator_; }
+  int64_t opset() const { return opset_; }
+
+ private:
+  struct Binding {
+    Term term;
+    /// Set for an output that its node's converter did not give.
+    const Node* withheldBy = nullptr;
+  };
+  using Scope = std::unordered_map<std::string, Binding>;
+  class Nesting;
+
+  void importNode(const Node& node);
+  Terms convert(Site& site);
+  Term lookUp(const std::string& name, const SourceLoc& loc) const;
+  void define(const std::string& name, Binding binding, const SourceLoc& loc);
+  Attributes resolve(const Attributes& attributes) const;
+
+  ModelImport& shared_;
+  Builder& builder_;
+  int64_t opset_;
+  Attributes callerAttributes_;
+  Evaluator evaluator_;
+  std::vector<Scope> scopes_;
+};
+
+/// Whether `x` is a constant of about the size of a shape.
+bool isSmallConstant(const Term& x);
+
+/// One named call of a model-local function.
+Terms callLocalFunction(Site& site, const LocalFunction& callee);
+
+}  // namespace irc::onnx

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "Site.h"
+
+namespace irc::onnx {
+namespace {
+
+Term convertGemm(Site& site) {
+  const Term a = site[0];
+  const Term b = site[1];
+  site.ignore({"broadcast"});
+  if (a.rank() != 2 || b.rank() != 2)
+    throw site.error("the inputs must be matrices, but are {} and {}", a.type(), b.type());
+  const Term left = site.flag("transA") ? transpose(a, {1, 0}) : a;
+  const Term product = site.flag("transB") ? call("nn.dense", {left, b}, {{"units", b.dim(0)}}) : matmul(left, b);
+  Term y = scaled(product, site.real("alpha", 1));
+  const double beta = site.real("beta", 1);
+  const Term c = site.optional(2);
+  if (!c || beta == 0) return y;
+  if (c.shape() == Shape{y.dim(1)}) return call("nn.bias_add", {y, scaled(c, beta)});
+  Term sum = y + scaled(c, beta);
+  if (sum.type() != y.type()) throw site.error("{} does not broadcast to the product, {}", c.type(), y.type());
+  return sum;
+}
+
+/// ONNX takes the statistics of 16-bit floats in float32.
+Term widened(const Term& x) { return isHalf(x.dtype()) ? cast(x, DType::F32) : x; }
+
+Shape axesFrom(int first, const Term& x) {
+  Shape axes = iota(x.rank());
+  axes.erase(axes.begin(), axes.begin() + first);
+  return axes;
+}
+
+Term meanSquare(const Term& x, const Shape& axes) { return reduce("mean", x * x, axes, true); }
+
+Outputs convertBatchNormalization(Site& site) {
+  const Term x = site.withRank(0, 2);
+  const auto vector = [&](size_t input) { return cast(site[input], x.dtype()); };
+  const auto normalised = [&, epsilon = site.real("epsilon", 1e-5)](const Term& mean, const Term& variance) {
+    return call("nn.batch_norm", {x, vector(1), vector(2), mean, variance}, {{"epsilon", epsilon}}).field(0);
+  };
+  site.ignore({"is_test", "momentum"});
+  if (!site.flag("spatial", true)) throw site.error("spatial=0 is not supported");
+  if (!site.flag("training_mode")) return normalised(vector(3), vector(4));
+
+  const Shape axes = joined({0}, axesFrom(2, x));
+  const Term centre = reduce("mean", x, axes, true);
+  const Term mean = reshape(centre, {x.dim(1)});
+  const Term variance = reshape(meanSquare(x - centre, axes), {x.dim(1)});
+  const auto running = [&, momentum = site.real("momentum", 0.9)](const Term& old, const Term& now) {
+    return old * momentum + cast(now, old.dtype()) * (1 - momentum);
+  };
+  return Terms{normalised(mean, variance), running(site[3], mean), running(site[4], variance)};
+}
+
+Outputs convertLayerNormalization(Site& site) {
+  const Term x = widened(site[0]);
+  const int axis = x.axis(site.integer("axis", -1));
+  const double epsilon = site.real("epsilon", 1e-5);
+  const DType statisticsType = site.dtype("stash_type", DType::F32);
+  const Term gamma = widened(site[1]);
+  const Term beta = site.has(2) ? widened(site[2]) : Term();
+
+  // Relay normalises along one axis, and its gamma and beta are vectors.
+  const Shape row = x.dims(axis, x.rank());
+  const Shape flat{elementCount(row)};
+  const bool fitsRow = gamma.shape() == row && (!beta || beta.shape() == row);
+  Term y = call("nn.layer_norm",
+                {reshape(x, joined(x.dims(0, axis), flat)), fitsRow ? reshape(gamma, flat) : full(x.scalar(1), flat),
+                 fitsRow && beta ? reshape(beta, flat) : full(x.scalar(0), flat)},
+                {{"epsilon", epsilon}});
+  y = reshape(y, x.shape());
+  if (!fitsRow) y = beta ? y * gamma + beta : y * gamma;
+  y = cast(y, site[0].dtype());
+  if (site.outputCount() == 1) return y;
+
+  const Term mean = reduce("mean", x, axesFrom(axis, x), true);
+  const Term inverseDeviation = call("rsqrt", {meanSquare(x - mean, axesFrom(axis, x)) + epsilon});
+  return Terms{y, cast(mean, statisticsType), cast(inverseDeviation, statisticsType)};
+}
+
+Term convertRmsNormalization(Site& site) {
+  const Term x = widened(site[0]);
+  site.ignore({"stash_type"});
+  const Term square = meanSquare(x, axesFrom(x.axis(site.integer("axis", -1)), x));
+  return cast(x * call("rsqrt", {square + site.real("epsilon", 1e-5)}), site[1].dtype()) * site[1];
+}
+
+Term convertGroupNormalization(Site& site) {
+  const Term x = widened(site.withRank(0, 2));
+  const int64_t groups = site.integer("num_groups");
+  site.ignore({"stash_type"});
+  // Until opset 21 there was one scale and one bias per group.
+  const auto perChannel = [&](const Term& vector) {
+    if (groups < 1 || groups >= x.dim(1) || vector.shape() != Shape{groups}) return widened(vector);
+    return call("repeat", {widened(vector)}, {{"repeats", x.dim(1) / groups}, {"axis", 0}});
+  };
+  const Attrs attrs{{"num_groups", groups}, {"epsilon", site.real("epsilon", 1e-5)}};
+  return cast(call("nn.group_norm", {x, perChannel(site[1]), perChannel(site[2])}, attrs), site[0].dtype());
+}
+
+Term convertInstanceNormalization(Site& site) {
+  const Terms operands{widened(site[0]), widened(site[1]), widened(site[2])};
+  return cast(call("nn.instance_norm", operands, {{"epsilon", site.real("epsilon", 1e-5)}}), site[0].dtype());
+}
+
+Term convertLrn(Site& site) {
+  const Term x = site.withRank(0, 2);
+  const int64_t size = site.integer("size");
+  const Attrs attrs{{"size", size},
+                    {"bias", site.real("bias", 1)},
+                    {"alpha", site.real("alpha", 1e-4)},
+                    {"beta", site.real("beta", 0.75)}};
+  if (size % 2 != 0) return call("nn.lrn", {x}, attrs);
+  // A window of even size reaches further forward in ONNX, and further back in Relay.
+  const auto reversed = [](const Term& y) { return call("reverse", {y}, {{"axis", 1}}); };
+  return reversed(call("nn.lrn", {reversed(x)}, attrs));
+}
+
+Term convertLpNormalization(Site& site) {
+  const Term x = site[0];
+  const int64_t p = site.integer("p", 2);
+  if (p != 1 && p != 2) throw site.error("p must be 1 or 2, but is {}", p);
+  const Term sum = reduce("sum", p == 1 ? call("abs", {x}) : x * x, {x.axis(site.integer("axis", -1))}, true);
+  return call("where", {call("equal", {sum, x.scalar(0)}), x.scalar(0), x / (p == 1 ? sum : call("sqrt", {sum}))});
+}
+
+Term convertMeanVarianceNormalization(Site& site) {
+  const Term x = site[0];
+  const Shape axes = site.distinctAxes(site.integers("axes", Shape{0, 2, 3}), x.rank());
+  const Term centred = x - reduce("mean", x, axes, true);
+  return centred / (call("sqrt", {meanSquare(centred, axes)}) + 1e-9);
+}
+
+}  // namespace
+
+void addLayers(Converters& table) {
+  table["Einsum"] = [](Site& site) {
+    return call("einsum", {tuple(site.builder(), site.tensors())}, {{"equation", site.text("equation")}});
+  };
+  table["Gemm"] = convertGemm;
+  table["MatMul"] = [](Site& site) { return matmul(site[0], site[1]); };
+
+  table["BatchNormalization"] = convertBatchNormalization;
+  table["GroupNormalization"] = convertGroupNormalization;
+  table["InstanceNormalization"] = convertInstanceNormalization;
+  table["LRN"] = convertLrn;
+  table["LayerNormalization"] = convertLayerNormalization;
+  table["LpNormalization"] = convertLpNormalization;
+  table["MeanVarianceNormalization"] = convertMeanVarianceNormalization;
+  table["RMSNormalization"] = convertRmsNormalization;
+}
+
+}  // namespace irc::onnx

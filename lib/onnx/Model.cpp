@@ -1,0 +1,413 @@
+#include "Model.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/stubs/logging.h>
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <climits>
+#include <cstring>
+#include <filesystem>
+#include <initializer_list>
+
+#include "irc/onnx/Importer.h"
+#include "irc/support/Files.h"
+#include "irc/support/Limits.h"
+
+namespace irc::onnx {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "raw tensor data is used in place");
+
+using ::onnx::AttributeProto;
+using ::onnx::FunctionProto;
+using ::onnx::GraphProto;
+using ::onnx::ModelProto;
+using ::onnx::NodeProto;
+using ::onnx::TensorProto;
+
+constexpr int kMaxGraphNesting = 64;
+
+// Fields that are newer than the schema which irc is built with.
+constexpr int kNodeOverloadField = 8;
+constexpr int kFunctionDefaultsField = 11;
+constexpr int kFunctionOverloadField = 13;
+
+struct ElementType {
+  std::string_view name;
+  std::optional<DType> dtype = std::nullopt;
+};
+
+/// By `TensorProto.DataType`.
+constexpr std::array<ElementType, 27> kElementTypes = {{
+    {"undefined"},
+    {"float", DType::F32},
+    {"uint8", DType::U8},
+    {"int8", DType::I8},
+    {"uint16", DType::U16},
+    {"int16", DType::I16},
+    {"int32", DType::I32},
+    {"int64", DType::I64},
+    {"string"},
+    {"bool", DType::Bool},
+    {"float16", DType::F16},
+    {"double", DType::F64},
+    {"uint32", DType::U32},
+    {"uint64", DType::U64},
+    {"complex64"},
+    {"complex128"},
+    {"bfloat16", DType::BF16},
+    {"float8e4m3fn"},
+    {"float8e4m3fnuz"},
+    {"float8e5m2"},
+    {"float8e5m2fnuz"},
+    {"uint4"},
+    {"int4"},
+    {"float4e2m1"},
+    {"float8e8m0"},
+    {"uint2"},
+    {"int2"},
+}};
+
+/// A parsed message, except that some length-delimited fields stay views of the file. Protobuf would copy them,
+/// and the weights are inside.
+template <typename Proto>
+class Message {
+ public:
+  Message(std::string_view bytes, std::initializer_list<int> viewed, const SourceLoc& loc) {
+    if (!parse(bytes, viewed)) {
+      throw error(loc, "cannot read an ONNX {}: the file is damaged, cut short or of another kind",
+                  Proto::descriptor()->name());
+    }
+  }
+
+  const Proto* operator->() const { return &proto_; }
+  const Proto& operator*() const { return proto_; }
+
+  std::vector<std::string_view> all(int field) const {
+    const auto found = views_.find(field);
+    return found == views_.end() ? std::vector<std::string_view>() : found->second;
+  }
+
+  std::optional<std::string_view> one(int field) const {
+    const auto found = views_.find(field);
+    return found == views_.end() ? std::nullopt : std::optional(found->second.back());
+  }
+
+ private:
+  enum WireType : uint8_t { Varint = 0, Fixed64 = 1, Delimited = 2, Fixed32 = 5 };
+
+  bool parse(std::string_view bytes, std::initializer_list<int> viewed) {
+    google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                              static_cast<int>(bytes.size()));
+    std::string others;
+    for (size_t start = 0; start < bytes.size(); start = in.CurrentPosition()) {
+      const uint32_t tag = in.ReadTag();
+      const int field = static_cast<int>(tag >> 3);
+      const uint32_t type = tag & 7;
+      uint64_t number = 0;
+      if (field == 0 || ((type == Varint || type == Delimited) && !in.ReadVarint64(&number))) return false;
+      if (type != Varint && type != Delimited && type != Fixed32 && type != Fixed64) return false;
+      const uint64_t length = type == Delimited ? number : type == Fixed64 ? 8 : type == Fixed32 ? 4 : 0;
+      const size_t payload = in.CurrentPosition();
+      if (length > bytes.size() || !in.Skip(static_cast<int>(length))) return false;
+      if (type == Delimited && std::ranges::find(viewed, field) != viewed.end()) {
+        views_[field].push_back(bytes.substr(payload, length));
+      } else {
+        others += bytes.substr(start, payload + length - start);
+      }
+    }
+    return proto_.ParseFromString(others);
+  }
+
+  Proto proto_;
+  std::map<int, std::vector<std::string_view>> views_;
+};
+
+std::string standardised(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+template <typename Proto>
+int64_t standardOpset(const Proto& proto, int64_t otherwise) {
+  for (const auto& opset : proto.opset_import()) {
+    if (standardised(opset.domain()).empty()) return opset.version();
+  }
+  return otherwise;
+}
+
+Port portOf(const ::onnx::ValueInfoProto& info) {
+  Port port{.name = info.name()};
+  port.isTensor = info.type().has_tensor_type() || info.type().value_case() == ::onnx::TypeProto::VALUE_NOT_SET;
+  const auto& type = info.type().tensor_type();
+  port.elementType = type.elem_type();
+  if (!type.has_shape()) return port;
+  port.shape.emplace();
+  for (const auto& dim : type.shape().dim()) {
+    // Some exporters write -1 for an unknown extent.
+    const bool known = dim.has_dim_value() && dim.dim_value() >= 0;
+    port.shape->push_back({known ? std::optional(dim.dim_value()) : std::nullopt, dim.dim_param()});
+  }
+  return port;
+}
+
+/// The bytes that a tensor takes, worked out before anything is allocated for it.
+uint64_t storedSize(DType dtype, const Shape& shape, const SourceLoc& loc) {
+  checkShape(dtype, shape, loc);
+  return elementCount(shape) * byteSize(dtype);
+}
+
+/// Values from one of the typed lists, in which narrow integers and the bits of 16-bit floats are widened.
+template <typename List>
+Tensor tensorFromList(const List& values, DType dtype, const Shape& shape, const SourceLoc& loc) {
+  if (values.size() != elementCount(shape)) {
+    throw error(loc, "a {} tensor of shape {} has {} values", dtype, shapeText(shape), values.size());
+  }
+  Tensor tensor(dtype, shape);
+  const size_t width = byteSize(dtype);
+  for (int i = 0; i < values.size(); ++i) {
+    const auto value = dtype == DType::Bool ? values[i] != 0 : values[i];
+    std::memcpy(static_cast<char*>(tensor.data()) + i * width, &value, width);
+  }
+  return tensor;
+}
+
+Tensor tensorFromBytes(const FileBytes& raw, DType dtype, const Shape& shape, const SourceLoc& loc) {
+  if (const uint64_t needed = storedSize(dtype, shape, loc); raw.bytes.size() != needed) {
+    throw error(loc, "a {} tensor of shape {} takes {} bytes, but {} are stored", dtype, shapeText(shape), needed,
+                raw.bytes.size());
+  }
+  if (dtype != DType::Bool && !raw.bytes.empty()) {
+    return Tensor::view(dtype, shape, const_cast<char*>(raw.bytes.data()), raw.owner);
+  }
+  Tensor flags(dtype, shape);
+  std::ranges::transform(raw.bytes, flags.elements<uint8_t>().begin(), [](char byte) { return byte != 0; });
+  return flags;
+}
+
+class FileReader {
+ public:
+  explicit FileReader(const std::string& path) : path_(path), loc_(SourceLoc::named(path)), file_(readFile(path)) {
+    if (file_.bytes.size() > INT_MAX) {
+      throw error(loc_, "the file has {} bytes, and protobuf's limit is 2 GiB", file_.bytes.size())
+          .hint("save the weights as external data");
+    }
+    if (file_.bytes.starts_with("version https://git-lfs")) {
+      throw error(loc_, "this is a Git LFS pointer, not the file itself").hint("fetch it with `git lfs pull`");
+    }
+  }
+
+  Model model() {
+    const Message<ModelProto> proto(file_.bytes, {ModelProto::kGraphFieldNumber, ModelProto::kFunctionsFieldNumber},
+                                    loc_);
+    const auto main = proto.one(ModelProto::kGraphFieldNumber);
+    if (!main) throw error(loc_, "this is not an ONNX model: it has no graph");
+    // Only files from before IR version 3 may leave their operator set out.
+    Model model{.loc = loc_, .opset = standardOpset(*proto, proto->ir_version() < 3 ? 1 : 0), .graph = graph(*main, 0)};
+    for (const std::string_view bytes : proto.all(ModelProto::kFunctionsFieldNumber)) addFunction(model, bytes);
+    return model;
+  }
+
+  Tensor wholeFileTensor() { return tensor(file_.bytes, loc_).second; }
+
+ private:
+  SourceLoc locOf(const std::string& name) const { return SourceLoc::named(path_ + ":" + name); }
+
+  void addFunction(Model& model, std::string_view bytes) {
+    const Message<FunctionProto> proto(
+        bytes, {FunctionProto::kNodeFieldNumber, kFunctionDefaultsField, kFunctionOverloadField}, loc_);
+    const SourceLoc loc = locOf(proto->name());
+    LocalFunction function{.name = proto->name(),
+                           .opset = standardOpset(*proto, model.opset),
+                           .defaults = attributes(proto.all(kFunctionDefaultsField), loc, 0)};
+    for (const std::string& name : proto->input()) function.body.inputs.push_back({.name = name});
+    for (const std::string& name : proto->output()) function.body.outputs.push_back({.name = name});
+    function.body.nodes = nodes(proto.all(FunctionProto::kNodeFieldNumber), proto->name() + "/", 0);
+    const Node call{.domain = standardised(proto->domain()), .type = proto->name()};
+    const std::string overload(proto.one(kFunctionOverloadField).value_or(""));
+    if (!model.functions.emplace(std::pair(call.qualifiedType(), overload), std::move(function)).second) {
+      throw error(loc, "the function {} is defined twice", call.qualifiedType());
+    }
+  }
+
+  Graph graph(std::string_view bytes, int depth) {
+    if (depth > kMaxGraphNesting) throw error(loc_, "graphs are nested more than {} deep", kMaxGraphNesting);
+    const Message<GraphProto> proto(bytes, {GraphProto::kNodeFieldNumber, GraphProto::kInitializerFieldNumber}, loc_);
+    if (proto->sparse_initializer_size() > 0) throw error(loc_, "sparse initializers are not supported");
+    Graph graph;
+    for (const auto& info : proto->input()) graph.inputs.push_back(portOf(info));
+    for (const auto& info : proto->output()) graph.outputs.push_back(portOf(info));
+    for (const std::string_view stored : proto.all(GraphProto::kInitializerFieldNumber)) {
+      const auto [at, isNew] = graph.initializers.insert(tensor(stored, {}));
+      if (!isNew) throw error(loc_, "two initializers are called '{}'", at->first);
+    }
+    graph.nodes = nodes(proto.all(GraphProto::kNodeFieldNumber), "", depth);
+    return graph;
+  }
+
+  std::vector<Node> nodes(const std::vector<std::string_view>& stored, const std::string& prefix, int depth) {
+    std::vector<Node> nodes;
+    for (const std::string_view bytes : stored) {
+      const Message<NodeProto> proto(bytes, {NodeProto::kAttributeFieldNumber, kNodeOverloadField}, loc_);
+      const SourceLoc loc = locOf(
+          prefix + (proto->name().empty() ? fmt::format("{}#{}", proto->op_type(), nodes.size()) : proto->name()));
+      nodes.push_back({.loc = loc,
+                       .domain = standardised(proto->domain()),
+                       .type = proto->op_type(),
+                       .overload = std::string(proto.one(kNodeOverloadField).value_or("")),
+                       .inputs = {proto->input().begin(), proto->input().end()},
+                       .outputs = {proto->output().begin(), proto->output().end()},
+                       .attributes = attributes(proto.all(NodeProto::kAttributeFieldNumber), loc, depth)});
+    }
+    return nodes;
+  }
+
+  Attributes attributes(const std::vector<std::string_view>& stored, const SourceLoc& loc, int depth) {
+    Attributes attributes;
+    for (const std::string_view bytes : stored) {
+      const Message<AttributeProto> proto(bytes, {AttributeProto::kTFieldNumber, AttributeProto::kGFieldNumber}, loc);
+      Attribute attribute{.reference = proto->ref_attr_name()};
+      if (const auto data = proto.one(AttributeProto::kTFieldNumber)) {
+        attribute.tensor = tensor(*data, loc).second;
+      } else if (const auto body = proto.one(AttributeProto::kGFieldNumber)) {
+        attribute.graph = std::make_shared<Graph>(graph(*body, depth + 1));
+      } else {
+        attribute.value = plainValue(*proto);
+      }
+      if (!attributes.emplace(proto->name(), std::move(attribute)).second) {
+        throw error(loc, "the attribute '{}' is given twice", proto->name());
+      }
+    }
+    return attributes;
+  }
+
+  /// None for the kinds that no supported operator has. Early files have no `type`, and proto3 writers omit zeros.
+  static Attr plainValue(const AttributeProto& proto) {
+    const auto type = proto.type();
+    if (proto.has_i() || type == AttributeProto::INT) return proto.i();
+    if (proto.has_f() || type == AttributeProto::FLOAT) return shortestReal(proto.f());
+    if (proto.has_s() || type == AttributeProto::STRING) return proto.s();
+    Attr::List list(proto.ints().begin(), proto.ints().end());
+    for (const float value : proto.floats()) list.emplace_back(shortestReal(value));
+    list.insert(list.end(), proto.strings().begin(), proto.strings().end());
+    const bool isList =
+        type == AttributeProto::INTS || type == AttributeProto::FLOATS || type == AttributeProto::STRINGS;
+    return isList || !list.empty() ? Attr(std::move(list)) : Attr();
+  }
+
+  /// With no `owner` to blame, errors point at the tensor's own name.
+  std::pair<std::string, Tensor> tensor(std::string_view bytes, const SourceLoc& owner) {
+    const Message<TensorProto> proto(bytes, {TensorProto::kRawDataFieldNumber}, loc_);
+    return {proto->name(), tensorData(proto, owner ? owner : locOf(proto->name()))};
+  }
+
+  Tensor tensorData(const Message<TensorProto>& proto, const SourceLoc& loc) {
+    const DType dtype = dtypeOf(proto->data_type(), loc);
+    const Shape shape(proto->dims().begin(), proto->dims().end());
+    const uint64_t size = storedSize(dtype, shape, loc);
+    if (proto->data_location() == TensorProto::EXTERNAL) {
+      return tensorFromBytes(externalBytes(*proto, size, loc), dtype, shape, loc);
+    }
+    if (const auto raw = proto.one(TensorProto::kRawDataFieldNumber)) {
+      return tensorFromBytes({*raw, file_.owner}, dtype, shape, loc);
+    }
+    switch (dtype) {
+      case DType::F32: return tensorFromList(proto->float_data(), dtype, shape, loc);
+      case DType::F64: return tensorFromList(proto->double_data(), dtype, shape, loc);
+      case DType::I64: return tensorFromList(proto->int64_data(), dtype, shape, loc);
+      case DType::U32:
+      case DType::U64: return tensorFromList(proto->uint64_data(), dtype, shape, loc);
+      default: return tensorFromList(proto->int32_data(), dtype, shape, loc);
+    }
+  }
+
+  FileBytes externalBytes(const TensorProto& proto, uint64_t size, const SourceLoc& loc) {
+    std::string location;
+    uint64_t offset = 0;
+    uint64_t length = size;
+    for (const auto& entry : proto.external_data()) {
+      const std::string& text = entry.value();
+      if (entry.key() == "location") location = text;
+      if (entry.key() != "offset" && entry.key() != "length") continue;
+      const char* end = text.data() + text.size();
+      const auto parsed = std::from_chars(text.data(), end, entry.key() == "offset" ? offset : length);
+      if (parsed.ec != std::errc() || parsed.ptr != end) {
+        throw error(loc, "the {} of the external data is '{}', which is not a count of bytes", entry.key(), text);
+      }
+    }
+    auto found = externalFiles_.find(location);
+    if (found == externalFiles_.end()) {
+      found = externalFiles_.emplace(location, readFile(externalPath(location, loc))).first;
+    }
+    const FileBytes& file = found->second;
+    if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
+      throw error(loc, "the tensor is {} bytes from offset {} of '{}', which has only {}", length, offset, location,
+                  file.bytes.size());
+    }
+    return {file.bytes.substr(offset, length), file.owner};
+  }
+
+  /// A model must not make irc read other files, whether by `..`, an absolute path or a symbolic link.
+  std::string externalPath(const std::string& location, const SourceLoc& loc) const {
+    namespace fs = std::filesystem;
+    const auto outside = [&] {
+      return error(loc, "the external data '{}' is not inside the model's folder", location);
+    };
+    const fs::path relative = fs::path(location).lexically_normal();
+    if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+        location.find('\0') != location.npos) {
+      throw outside();
+    }
+    std::error_code failed;
+    const fs::path model = fs::absolute(path_, failed);
+    const fs::path data = fs::canonical(model.parent_path() / relative, failed);
+    if (failed || !fs::is_regular_file(data, failed)) {
+      throw error(loc, "the external data file '{}' is missing", location).hint("keep it in the model's folder");
+    }
+    // Download caches link a model and its data into one store, so the folder that the model really lies in counts too.
+    for (const fs::path& folder :
+         {fs::canonical(model.parent_path(), failed), fs::canonical(model, failed).parent_path()}) {
+      const fs::path inside = data.lexically_relative(folder);
+      if (!inside.empty() && *inside.begin() != "..") return data;
+    }
+    throw outside();
+  }
+
+  std::string path_;
+  SourceLoc loc_;
+  FileBytes file_;
+  std::map<std::string, FileBytes> externalFiles_;
+  /// Protobuf would otherwise log each name that is not UTF-8.
+  google::protobuf::LogSilencer silencer_;
+};
+
+}  // namespace
+
+const LocalFunction* Model::calleeOf(const Node& node) const {
+  const auto found = functions.find({node.qualifiedType(), node.overload});
+  return found == functions.end() ? nullptr : &found->second;
+}
+
+Model readModel(const std::string& path) { return FileReader(path).model(); }
+
+DType dtypeOf(int64_t elementType, const SourceLoc& loc) {
+  if (elementType < 0 || elementType >= std::ssize(kElementTypes)) {
+    throw error(loc, "the element type number {} is not supported", elementType);
+  }
+  const ElementType& type = kElementTypes[elementType];
+  if (!type.dtype) throw error(loc, "the element type {} is not supported", type.name);
+  return *type.dtype;
+}
+
+double shortestReal(float value) {
+  const std::string text = fmt::format("{}", value);
+  double real = value;
+  std::from_chars(text.data(), text.data() + text.size(), real);
+  return static_cast<float>(real) == value ? real : value;
+}
+
+}  // namespace irc::onnx
+
+irc::Tensor irc::readOnnxTensor(const std::string& path) { return onnx::FileReader(path).wholeFileTensor(); }

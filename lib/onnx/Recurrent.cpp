@@ -1,0 +1,154 @@
+#include <algorithm>
+
+#include "Site.h"
+
+namespace irc::onnx {
+namespace {
+
+/// About how many nodes one step of a cell takes.
+constexpr int64_t kNodesPerStep = 25;
+
+/// One direction of an RNN, a GRU or an LSTM.
+struct Cell {
+  Site& site;
+  int64_t direction;
+  int64_t hidden;
+  /// The recurrent weights, and their bias, which may be absent.
+  Term weights;
+  Term bias;
+  std::vector<std::string> activations;
+
+  /// The part of `x`, along its last axis, for the gates from `first` up to `last`.
+  Term gates(const Term& x, int64_t first, int64_t last) const { return slice(x, -1, first * hidden, last * hidden); }
+  Term gate(const Term& x, int64_t which) const { return gates(x, which, which + 1); }
+
+  Term project(const Term& state, int64_t first, int64_t last) const {
+    const Term product =
+        call("nn.dense", {state, slice(weights, 0, first * hidden, last * hidden)}, {{"units", Attr()}});
+    return bias ? product + gates(bias, first, last) : product;
+  }
+
+  Term activate(size_t which, const Term& x) const {
+    if (!site.has("clip")) return call(activations[which], {x});
+    return call(activations[which], {call("clip", {x}, {{"a_min", -site.real("clip")}, {"a_max", site.real("clip")}})});
+  }
+};
+
+struct CellKind {
+  int64_t gateCount;
+  size_t stateCount;
+  std::vector<std::string> activations;
+  /// The next state, whose first entry is the output. `input` has been through the input weights.
+  Terms (*step)(const Cell& cell, const Term& input, const Terms& state);
+};
+
+Terms rnnStep(const Cell& cell, const Term& input, const Terms& state) {
+  return {cell.activate(0, input + cell.project(state[0], 0, 1))};
+}
+
+Terms gruStep(const Cell& cell, const Term& input, const Terms& state) {
+  const Term& h = state[0];
+  const Term gates = cell.activate(0, cell.gates(input, 0, 2) + cell.project(h, 0, 2));
+  const Term update = cell.gate(gates, 0);
+  const Term reset = cell.gate(gates, 1);
+  const Term recurrent =
+      cell.site.flag("linear_before_reset") ? reset * cell.project(h, 2, 3) : cell.project(reset * h, 2, 3);
+  return {(1 - update) * cell.activate(1, cell.gate(input, 2) + recurrent) + update * h};
+}
+
+Terms lstmStep(const Cell& cell, const Term& input, const Terms& state) {
+  enum Gate : uint8_t { Input, Output, Forget, Candidate };
+  const Term sums = input + cell.project(state[0], 0, 4);
+  const auto opening = [&](Gate gate, const Term& memory) {
+    if (!cell.site.has(7)) return cell.activate(0, cell.gate(sums, gate));
+    return cell.activate(0, cell.gate(sums, gate) + cell.gate(pick(cell.site[7], 0, cell.direction), gate) * memory);
+  };
+  const Term admit = opening(Input, state[1]);
+  const Term retain = cell.site.flag("input_forget") ? 1 - admit : opening(Forget, state[1]);
+  const Term memory = retain * state[1] + admit * cell.activate(1, cell.gate(sums, Candidate));
+  return {opening(Output, memory) * call(cell.activations[2], {memory}), memory};
+}
+
+std::vector<std::string> activationsOf(Site& site, const CellKind& kind, int64_t direction) {
+  if (!site.has("activations")) return kind.activations;
+  static const std::map<std::string, std::string> kOps{{"Relu", "nn.relu"},
+                                                       {"Sigmoid", "sigmoid"},
+                                                       {"Softplus", "nn.softplus"},
+                                                       {"Softsign", "nn.softsign"},
+                                                       {"Tanh", "tanh"}};
+  const std::vector<std::string> names = site.texts("activations");
+  std::vector<std::string> ops;
+  for (size_t i = direction * kind.activations.size(); ops.size() < kind.activations.size(); ++i) {
+    if (i >= names.size()) throw site.error("{} activations are too few", names.size());
+    if (!kOps.contains(names[i])) throw site.error("the activation {} is not supported", names[i]);
+    ops.push_back(kOps.at(names[i]));
+  }
+  return ops;
+}
+
+/// The outputs of all steps, then each last state. `x` and `state` have time and direction first.
+Terms runDirection(Site& site, const CellKind& kind, const Term& x, Terms state, int64_t direction, bool backwards) {
+  const int64_t hidden = site[2].dim(-1);
+  const int64_t width = kind.gateCount * hidden;
+  Cell cell{site, direction, hidden, pick(site[2], 0, direction), {}, activationsOf(site, kind, direction)};
+  Term inputs = call("nn.dense", {x, pick(site[1], 0, direction)}, {{"units", width}});
+  if (site.has(3)) {
+    const Term biases = pick(site[3], 0, direction);
+    inputs = inputs + slice(biases, 0, 0, width);
+    cell.bias = slice(biases, 0, width, 2 * width);
+  }
+  const int64_t steps = x.dim(0);
+  Terms outputs(steps);
+  for (int64_t i = 0; i < steps; ++i) {
+    const int64_t time = backwards ? steps - 1 - i : i;
+    Terms next = kind.step(cell, pick(inputs, 0, time), state);
+    outputs[time] = next[0];
+    if (site.has(4)) {
+      const Term running = alongAxis(site[4], 0, 2) > static_cast<double>(time);
+      outputs[time] = call("where", {running, next[0], x.scalar(0)});
+      for (size_t k = 0; k < next.size(); ++k) next[k] = call("where", {running, next[k], state[k]});
+    }
+    state = std::move(next);
+  }
+  state.insert(state.begin(), stack(outputs, 0));
+  return state;
+}
+
+Outputs unroll(Site& site, const CellKind& kind) {
+  const bool batchFirst = site.flag("layout");
+  const auto swapped = [&](const Term& y) { return transpose(y, batchFirst ? Shape{1, 0, 2} : Shape{0, 1, 2}); };
+  const Term x = swapped(site[0]);
+  const std::string order = site.choice("direction", {"forward", "reverse", "bidirectional"});
+  const int64_t directions = order == "bidirectional" ? 2 : 1;
+  const int64_t hidden = site.integer("hidden_size", site[2].dim(-1));
+  if (hidden != site[2].dim(-1) || site[2].shape() != Shape{directions, kind.gateCount * hidden, hidden}) {
+    throw site.error("the recurrent weights {} do not fit {} directions of size {}", site[2].type(), directions,
+                     hidden);
+  }
+  if (x.dim(0) == 0) throw site.error("the input {} has no steps", x.type());
+  site.spend(site.tableSize(x.dim(0)) * directions * kNodesPerStep);
+
+  std::vector<Terms> results(1 + kind.stateCount);
+  for (int64_t direction = 0; direction < directions; ++direction) {
+    Terms state;
+    for (size_t input = 5; state.size() < kind.stateCount; ++input) {
+      state.push_back(site.has(input) ? pick(swapped(site[input]), 0, direction)
+                                      : full(x.scalar(0), {x.dim(1), hidden}));
+    }
+    const Terms parts = runDirection(site, kind, x, state, direction, direction == 1 || order == "reverse");
+    for (size_t i = 0; i < parts.size(); ++i) results[i].push_back(parts[i]);
+  }
+  Terms outputs{transpose(stack(results[0], 1), batchFirst ? Shape{2, 0, 1, 3} : iota(4))};
+  for (size_t i = 1; i < results.size(); ++i) outputs.push_back(swapped(stack(results[i], 0)));
+  return outputs;
+}
+
+}  // namespace
+
+void addRecurrent(Converters& table) {
+  table["GRU"] = [](Site& site) { return unroll(site, {3, 1, {"sigmoid", "tanh"}, gruStep}); };
+  table["LSTM"] = [](Site& site) { return unroll(site, {4, 2, {"sigmoid", "tanh", "tanh"}, lstmStep}); };
+  table["RNN"] = [](Site& site) { return unroll(site, {1, 1, {"tanh"}, rnnStep}); };
+}
+
+}  // namespace irc::onnx

@@ -1,0 +1,141 @@
+#include <algorithm>
+
+#include "Site.h"
+
+namespace irc::onnx {
+namespace {
+
+using Reduction = std::function<Term(const Term& x, const Shape& axes, bool keepDims)>;
+
+Converter reducing(Reduction reduction) {
+  return [reduction = std::move(reduction)](Site& site) {
+    const Term x = site[0];
+    Shape axes = site.distinctAxes(site.integersOf(1, "axes").value_or(Shape()), x.rank());
+    if (!site.flag("noop_with_empty_axes") && axes.empty()) axes = iota(x.rank());
+    return reduction(x, axes, site.flag("keepdims", true));
+  };
+}
+
+Reduction plain(const char* op, const char* onFlags = nullptr) {
+  return [=](const Term& x, const Shape& axes, bool keepDims) {
+    return reduce(onFlags != nullptr && x.dtype() == DType::Bool ? onFlags : op, x, axes, keepDims);
+  };
+}
+
+/// For a reduction that takes roots or logarithms, which integers lack and 16-bit floats overflow in.
+Reduction inFloats(Reduction reduction) {
+  return [reduction = std::move(reduction)](const Term& x, const Shape& axes, bool keepDims) {
+    const DType dtype = isHalf(x.dtype()) ? DType::F32 : isFloat(x.dtype()) ? x.dtype() : DType::F64;
+    return cast(reduction(cast(x, dtype), axes, keepDims), x.dtype());
+  };
+}
+
+Term sumOfMagnitudes(const Term& x, const Shape& axes, bool keepDims) {
+  return reduce("sum", call("abs", {x}), axes, keepDims);
+}
+
+Term sumOfSquares(const Term& x, const Shape& axes, bool keepDims) { return reduce("sum", x * x, axes, keepDims); }
+
+Term length(const Term& x, const Shape& axes, bool keepDims) { return call("sqrt", {sumOfSquares(x, axes, keepDims)}); }
+
+Term logSum(const Term& x, const Shape& axes, bool keepDims) { return call("log", {reduce("sum", x, axes, keepDims)}); }
+
+Term logSumExp(const Term& x, const Shape& axes, bool keepDims) {
+  const Term largest = reduce("max", x, axes, true);
+  const Term shift = call("where", {call("isinf", {largest}), x.scalar(0), largest});
+  const Term shifted = logSum(call("exp", {x - shift}), axes, keepDims);
+  return shifted + reshape(shift, shifted.shape());
+}
+
+Term argExtreme(Site& site, std::string_view op) {
+  const Term x = site[0];
+  const Attrs attrs{{"axis", Shape{x.axis(site.integer("axis", 0))}},
+                    {"keepdims", site.flag("keepdims", true)},
+                    {"select_last_index", site.flag("select_last_index")}};
+  return cast(call(op, {x}, attrs), DType::I64);
+}
+
+/// Before opset 13, the axes from `axis` on count as one.
+Converter alongRows(std::function<Term(const Term&, int axis)> apply) {
+  return [apply = std::move(apply)](Site& site) {
+    const Term x = site[0];
+    const bool merges = site.opset() < 13;
+    const int axis = x.axis(site.integer("axis", merges ? 1 : -1));
+    if (!merges) return apply(x, axis);
+    return reshape(apply(reshape(x, joined(x.dims(0, axis), {elementCount(x.dims(axis, x.rank()))})), axis), x.shape());
+  };
+}
+
+Term hardmax(const Term& x, int axis) {
+  return call("one_hot", {call("argmax", {x}, {{"axis", Shape{axis}}}), x.scalar(1), x.scalar(0)},
+              {{"depth", x.dim(axis)}, {"axis", axis}, {"dtype", x.dtype()}});
+}
+
+Term convertCumSum(Site& site) {
+  const Term x = site[0];
+  const int axis = x.axis(site.integerOf(1));
+  const bool backwards = site.flag("reverse");
+  const auto oriented = [&](const Term& y) { return backwards ? call("reverse", {y}, {{"axis", axis}}) : y; };
+  return oriented(call("cumsum", {oriented(x)}, {{"axis", axis}, {"exclusive", site.flag("exclusive")}}));
+}
+
+Outputs convertTopK(Site& site) {
+  const Term x = site[0];
+  const int axis = x.axis(site.integer("axis", -1));
+  const int64_t k = site.opset() < 10 ? site.integer("k") : site.integerOf(1);
+  const bool ascending = !site.flag("largest", true);
+  site.ignore({"sorted"});
+  if (k < 0 || k > x.dim(axis)) throw site.error("cannot take {} elements from axis {} of {}", k, axis, x.type());
+  // To Relay, k = 0 means all.
+  if (k == 0) return Terms{slice(x, axis, 0, 0), cast(slice(x, axis, 0, 0), DType::I64)};
+  return call("topk", {x}, {{"k", k}, {"axis", axis}, {"is_ascend", ascending}, {"dtype", DType::I64}}).fields();
+}
+
+/// Takes the classes from input 1 and their weights from input 2.
+Term likelihoodLoss(Site& site, const Term& logProbabilities) {
+  const Term target = cast(site[1], DType::I64);
+  const Shape onePerPlace = joined({logProbabilities.dim(0), 1}, logProbabilities.dims(2, logProbabilities.rank()));
+  const Term zero = logProbabilities.scalar(0);
+  Term weight = site.has(2) ? call("take", {site[2], target}) : full(zero.scalar(1), target.shape());
+  const Term picked = call("gather", {logProbabilities, reshape(target, onePerPlace)}, {{"axis", 1}});
+  Term loss = call("negative", {reshape(picked, target.shape())}) * weight;
+  if (site.has("ignore_index")) {
+    const Term ignored = call("equal", {target, site.constant({}, {site.integer("ignore_index")})});
+    weight = call("where", {ignored, zero, weight});
+    loss = call("where", {ignored, zero, loss});
+  }
+  const std::string reduction = site.choice("reduction", {"mean", "sum", "none"});
+  if (reduction == "none") return loss;
+  return reduction == "sum" ? call("sum", {loss}) : call("sum", {loss}) / call("sum", {weight});
+}
+
+}  // namespace
+
+void addReductions(Converters& table) {
+  table["ReduceL1"] = reducing(sumOfMagnitudes);
+  table["ReduceL2"] = reducing(inFloats(length));
+  table["ReduceLogSum"] = reducing(inFloats(logSum));
+  table["ReduceLogSumExp"] = reducing(inFloats(logSumExp));
+  table["ReduceMax"] = reducing(plain("max", "any"));
+  table["ReduceMean"] = reducing(plain("mean"));
+  table["ReduceMin"] = reducing(plain("min", "all"));
+  table["ReduceProd"] = reducing(plain("prod"));
+  table["ReduceSum"] = reducing(plain("sum"));
+  table["ReduceSumSquare"] = reducing(sumOfSquares);
+  table["ArgMax"] = [](Site& site) { return argExtreme(site, "argmax"); };
+  table["ArgMin"] = [](Site& site) { return argExtreme(site, "argmin"); };
+  table["CumSum"] = convertCumSum;
+  table["TopK"] = convertTopK;
+
+  table["Hardmax"] = alongRows(hardmax);
+  table["LogSoftmax"] =
+      alongRows([](const Term& x, int axis) { return call("nn.log_softmax", {x}, {{"axis", axis}}); });
+  table["Softmax"] = alongRows([](const Term& x, int axis) { return call("nn.softmax", {x}, {{"axis", axis}}); });
+  table["NegativeLogLikelihoodLoss"] = [](Site& site) { return likelihoodLoss(site, site.withRank(0, 2)); };
+  table["SoftmaxCrossEntropyLoss"] = [](Site& site) {
+    const Term logProbabilities = call("nn.log_softmax", {site.withRank(0, 2)}, {{"axis", 1}});
+    return Terms{likelihoodLoss(site, logProbabilities), logProbabilities};
+  };
+}
+
+}  // namespace irc::onnx

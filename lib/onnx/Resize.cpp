@@ -1,0 +1,235 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "Site.h"
+
+namespace irc::onnx {
+namespace {
+
+struct Method {
+  std::string mode;
+  std::string coordinates = "asymmetric";
+  std::string rounding = "floor";
+  double cubicCoefficient = -0.75;
+  bool excludeOutside = false;
+  bool antialias = false;
+  double extrapolation = 0;
+
+  bool crops() const { return coordinates == "tf_crop_and_resize"; }
+};
+
+/// How one axis changes. The scale is a fraction, so that a coordinate that should be whole or half is exactly so.
+struct Axis {
+  int64_t in = 0;
+  int64_t out = 0;
+  double numerator = 1;
+  double denominator = 1;
+  double cropStart = 0;
+  double cropEnd = 1;
+
+  double scale() const { return numerator / denominator; }
+  /// The extent before it is rounded.
+  double width() const { return static_cast<double>(in) * numerator / denominator; }
+  double unscaled(double position) const { return position * denominator / numerator; }
+};
+
+/// Where in the input the output element `index` lies.
+double sourceOf(const Method& method, const Axis& axis, int64_t index) {
+  const auto at = static_cast<double>(index);
+  const auto in = static_cast<double>(axis.in);
+  const std::string& mode = method.coordinates;
+  if (mode == "asymmetric") return axis.unscaled(at);
+  if (mode == "tf_half_pixel_for_nn") return axis.unscaled(at + 0.5);
+  if (mode == "align_corners") return axis.out == 1 ? 0 : at * (in - 1) / (axis.width() - 1);
+  if (method.crops()) {
+    const double part = axis.out == 1 ? 0.5 : at / (axis.width() - 1);
+    return (axis.cropStart + part * (axis.cropEnd - axis.cropStart)) * (in - 1);
+  }
+  if (mode == "pytorch_half_pixel" && axis.out == 1) return 0;
+  const double offset =
+      mode == "half_pixel_symmetric" ? in / 2 * (1 - static_cast<double>(axis.out) / axis.width()) : 0;
+  return offset + axis.unscaled(at + 0.5) - 0.5;
+}
+
+double nearest(const std::string& rounding, double source) {
+  if (rounding == "floor") return std::floor(source);
+  if (rounding == "ceil") return std::ceil(source);
+  return rounding == "round_prefer_floor" ? std::ceil(source - 0.5) : std::floor(source + 0.5);
+}
+
+/// The triangle filter, or Keys' cubic one.
+double filterWeight(const Method& method, double distance) {
+  if (method.mode == "linear") return std::max(1 - distance, 0.0);
+  const double a = method.cubicCoefficient;
+  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
+}
+
+/// Resamples one axis by tables: each output element is a weighted sum of a few input elements.
+Term resample(const Site& site, const Term& x, int along, const Method& method, const Axis& axis) {
+  const bool filters = method.mode != "nearest";
+  const double stretch = method.antialias ? std::max(1 / axis.scale(), 1.0) : 1;
+  const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) * stretch);
+  const int64_t taps = filters ? site.tableSize(2 * reach) : 1;
+  const auto last = static_cast<double>(axis.in - 1);
+  Shape indices(site.tableSize(static_cast<double>(axis.out) * static_cast<double>(taps)));
+  std::vector<double> weights(indices.size());
+  Shape inside(axis.out);
+  for (int64_t i = 0; i < axis.out; ++i) {
+    const double source = sourceOf(method, axis, i);
+    if (!std::isfinite(source)) throw site.error("element {} of axis {} would be read from {}", i, along, source);
+    inside[i] = source >= 0 && source <= last ? 1 : 0;
+    const std::span<double> row(&weights[i * taps], taps);
+    const double first = filters ? std::floor(source) - reach + 1 : nearest(method.rounding, source);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const double position = first + static_cast<double>(tap);
+      const double clamped = std::clamp(position, 0.0, last);
+      indices[i * taps + tap] = static_cast<int64_t>(clamped);
+      row[tap] = method.excludeOutside && clamped != position
+                     ? 0
+                     : filterWeight(method, std::abs(position - source) / stretch);
+    }
+    const double total = std::accumulate(row.begin(), row.end(), 0.0);
+    for (double& weight : row) weight /= total == 0 ? 1 : total;
+  }
+
+  Term y =
+      call("take", {x, site.constant(filters ? Shape{axis.out, taps} : Shape{axis.out}, indices)}, {{"axis", along}});
+  if (filters) {
+    const Shape table = joined({axis.out, taps}, Shape(x.rank() - along - 1, 1));
+    y = reduce("sum", y * site.constant(Tensor::fromReals(x.dtype(), table, weights)), {along + 1}, false);
+  }
+  if (!method.crops()) return y;
+  const Term keep = alongAxis(site.constant(Tensor::fromIntegers(DType::Bool, {axis.out}, inside)), along, y.rank());
+  return call("where", {keep, y, y.scalar(method.extrapolation)});
+}
+
+bool isUnchanged(const Axis& axis) { return axis.scale() == 1 && axis.cropStart == 0 && axis.cropEnd == 1; }
+
+/// Whether `image.resize2d`, which takes its scales from the two shapes, means the same.
+bool fitsRelay(const Method& method, const std::vector<Axis>& axes) {
+  const auto isWhole = [](const Axis& axis) { return axis.out > 1 && axis.width() == static_cast<double>(axis.out); };
+  return axes.size() == 4 && isUnchanged(axes[0]) && isUnchanged(axes[1]) && isWhole(axes[2]) && isWhole(axes[3]) &&
+         method.mode != "cubic" && !method.antialias && !method.crops() && method.coordinates != "half_pixel_symmetric";
+}
+
+Term resize(const Site& site, const Term& input, const Method& method, const std::vector<Axis>& axes) {
+  if (std::ranges::all_of(axes, isUnchanged)) return input;
+  const bool filters = method.mode != "nearest";
+  Term x = filters && input.dtype() != DType::F64 ? cast(input, DType::F32) : input;
+  if (fitsRelay(method, axes)) {
+    Attrs attrs{{"size", Shape{axes[2].out, axes[3].out}}, {"coordinate_transformation_mode", method.coordinates}};
+    if (!filters) attrs.set("method", "nearest_neighbor").set("rounding_method", method.rounding);
+    x = call("image.resize2d", {x}, attrs);
+  } else {
+    for (int i = 0; i < x.rank(); ++i) {
+      if (axes[i].in == 0 && axes[i].out > 0) throw site.error("axis {} of {} has no elements", i, input.type());
+      if (!isUnchanged(axes[i])) x = resample(site, x, i, method, axes[i]);
+    }
+  }
+  if (!filters || isFloat(input.dtype())) return cast(x, input.dtype());
+  return cast(call("round", {x}, {{"rounding", "TOEVEN"}}), input.dtype());
+}
+
+std::vector<double> realsOf(Site& site, size_t input) {
+  if (!site.has(input) || site[input].size() == 0) return {};
+  const Tensor data = site.valueOf(input);
+  std::vector<double> reals(data.size());
+  for (int64_t i = 0; i < std::ssize(reals); ++i) reals[i] = data.real(i);
+  return reals;
+}
+
+std::vector<Axis> unchangedAxes(const Term& x) {
+  std::vector<Axis> axes;
+  for (const int64_t extent : x.shape()) axes.push_back({.in = extent, .out = extent});
+  return axes;
+}
+
+void setScales(const Site& site, std::vector<Axis>& axes, const Shape& resized, const std::vector<double>& scales) {
+  if (scales.size() != resized.size())
+    throw site.error("there are {} scales for {} axes", scales.size(), resized.size());
+  for (size_t i = 0; i < scales.size(); ++i) {
+    if (!(scales[i] > 0)) throw site.error("a scale must be positive, but is {}", scales[i]);
+    Axis& axis = axes[resized[i]];
+    axis.numerator = scales[i];
+    // In float32, as the runtimes do: 5 elements at a scale of 1.4f are 7, though 1.4f is a little under 1.4.
+    axis.out = site.tableSize(std::floor(static_cast<float>(axis.width())));
+  }
+}
+
+void setSizes(Site& site, std::vector<Axis>& axes, const Shape& resized, const Shape& sizes) {
+  if (sizes.size() != resized.size()) throw site.error("there are {} sizes for {} axes", sizes.size(), resized.size());
+  std::vector<Axis> stretched;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    Axis& axis = axes[resized[i]];
+    axis.out = site.tableSize(static_cast<double>(sizes[i]));
+    if (axis.out != axis.in) {
+      axis.numerator = static_cast<double>(axis.out);
+      axis.denominator = static_cast<double>(axis.in);
+    }
+    stretched.push_back(axis);
+  }
+  const std::string policy = site.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (policy == "stretch") return;
+  const auto [least, most] = std::ranges::minmax(stretched, {}, &Axis::scale);
+  for (const int64_t i : resized) {
+    axes[i].numerator = (policy == "not_larger" ? least : most).numerator;
+    axes[i].denominator = (policy == "not_larger" ? least : most).denominator;
+    axes[i].out = site.tableSize(std::round(axes[i].width()));
+  }
+}
+
+/// Upsample, and Resize in opset 10.
+Term convertUpsample(Site& site) {
+  const Term x = site[0];
+  std::vector<Axis> axes = unchangedAxes(x);
+  setScales(site, axes, iota(x.rank()), site.has("scales") ? site.reals("scales") : realsOf(site, 1));
+  const Method method{.mode = site.choice("mode", {"nearest", "linear"})};
+  return resize(site, x, method, axes);
+}
+
+Term convertResize(Site& site) {
+  if (site.opset() < 11) return convertUpsample(site);
+  const Term x = site[0];
+  const Method method{
+      .mode = site.choice("mode", {"nearest", "linear", "cubic"}),
+      .coordinates = site.choice("coordinate_transformation_mode",
+                                 {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                  "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
+      .rounding = site.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+      .cubicCoefficient = site.real("cubic_coeff_a", -0.75),
+      .excludeOutside = site.flag("exclude_outside"),
+      .antialias = site.flag("antialias"),
+      .extrapolation = site.real("extrapolation_value", 0)};
+  const Shape resized = site.distinctAxes(site.integers("axes", iota(x.rank())), x.rank());
+  std::vector<Axis> axes = unchangedAxes(x);
+  const std::vector<double> scales = realsOf(site, 2);
+  const Shape sizes = site.has(3) ? site.integersOf(3) : Shape();
+  if (scales.empty() == sizes.empty()) throw site.error("exactly one of the scales and the sizes must be given");
+  site.ignore({"keep_aspect_ratio_policy"});
+  if (sizes.empty()) {
+    setScales(site, axes, resized, scales);
+  } else {
+    setSizes(site, axes, resized, sizes);
+  }
+  if (site.optional(1) && method.crops()) {
+    const std::vector<double> region = realsOf(site, 1);
+    if (region.size() != 2 * resized.size())
+      throw site.error("roi {} does not fit {} axes", site[1].type(), resized.size());
+    for (size_t i = 0; i < resized.size(); ++i) {
+      axes[resized[i]].cropStart = region[i];
+      axes[resized[i]].cropEnd = region[i + resized.size()];
+    }
+  }
+  return resize(site, x, method, axes);
+}
+
+}  // namespace
+
+void addResize(Converters& table) {
+  table["Resize"] = convertResize;
+  table["Upsample"] = convertUpsample;
+}
+
+}  // namespace irc::onnx

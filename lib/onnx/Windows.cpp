@@ -1,0 +1,179 @@
+#include <algorithm>
+
+#include "Site.h"
+
+namespace irc::onnx {
+namespace {
+
+/// Keeps the arithmetic on windows far from overflow.
+constexpr int64_t kMaxWindowAttribute = int64_t{1} << 30;
+
+/// The geometry of a convolution or a pool, with one entry per spatial axis.
+struct Window {
+  Shape input;
+  Shape kernel;
+  Shape strides;
+  Shape dilations;
+  /// All the leading sides, then all the trailing ones.
+  Shape pads;
+  std::string autoPad;
+
+  size_t rank() const { return kernel.size(); }
+  int64_t span(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
+  bool keepsSize() const { return autoPad.starts_with("SAME"); }
+
+  /// Shares `total` between the two sides of an axis.
+  void setPadding(size_t axis, int64_t total, bool oddOneLast) {
+    const int64_t half = total >> 1;
+    pads[axis] = oddOneLast ? half : total - half;
+    pads[axis + rank()] = total - pads[axis];
+  }
+};
+
+Shape perAxis(Site& site, std::string_view name, const Shape& fallback, int64_t least) {
+  Shape values = site.integers(name, fallback);
+  if (values.empty()) return fallback;
+  const auto outOfRange = [&](int64_t value) { return value < least || value > kMaxWindowAttribute; };
+  if (values.size() != fallback.size() || std::ranges::any_of(values, outOfRange)) {
+    throw site.error("{} must be {} numbers from {} to {}, but is {}", name, fallback.size(), least,
+                     kMaxWindowAttribute, shapeText(values));
+  }
+  return values;
+}
+
+/// `w` is absent for a pool.
+Window declaredWindow(Site& site, const Term& x, const Term& w) {
+  if (w && w.rank() != x.rank()) throw site.error("the data {} and the weight {} differ in rank", x.type(), w.type());
+  const size_t rank = x.rank() - 2;
+  Window window{.input = x.dims(2, x.rank()),
+                .kernel = perAxis(site, "kernel_shape", w ? w.dims(2, w.rank()) : Shape(rank, 0), 1),
+                .strides = perAxis(site, "strides", Shape(rank, 1), 1),
+                .dilations = perAxis(site, "dilations", Shape(rank, 1), 1),
+                .pads = perAxis(site, "pads", Shape(2 * rank, 0), 0),
+                .autoPad = site.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""})};
+  if (w && window.kernel != w.dims(2, w.rank())) {
+    throw site.error("kernel_shape is {}, but the weight is {}", shapeText(window.kernel), w.type());
+  }
+  if (window.autoPad == "VALID") window.pads.assign(2 * rank, 0);
+  return window;
+}
+
+Window slidingWindow(Site& site, const Term& x, const Term& w) {
+  Window window = declaredWindow(site, x, w);
+  for (size_t i = 0; window.keepsSize() && i < window.rank(); ++i) {
+    const int64_t lastStart = (window.input[i] - 1) / window.strides[i] * window.strides[i];
+    window.setPadding(i, std::max<int64_t>(lastStart + window.span(i) - window.input[i], 0),
+                      window.autoPad == "SAME_UPPER");
+  }
+  return window;
+}
+
+Term withBias(Site& site, const Term& y) { return site.has(2) ? call("nn.bias_add", {y, site[2]}) : y; }
+
+Term convertConv(Site& site) {
+  const std::string op = spatialOp(site, "nn.conv", site[0]);
+  return withBias(site, call(op, {site[0], site[1]}, convolutionAttrs(site, site[0], site[1])));
+}
+
+Term convertConvTranspose(Site& site) {
+  const Term x = site[0];
+  const std::string op = spatialOp(site, "nn.conv", x) + "_transpose";
+  Window window = declaredWindow(site, x, site[1]);
+  const size_t rank = window.rank();
+  Shape outputPadding = perAxis(site, "output_padding", Shape(rank, 0), 0);
+  // Some exporters put the batch and the channels in front.
+  Shape wanted = site.integers("output_shape", Shape());
+  if (wanted.size() == rank + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
+  if (!wanted.empty() && (wanted.size() != rank || std::ranges::min(wanted) < 0)) {
+    throw site.error("output_shape {} does not fit {}", shapeText(wanted), x.type());
+  }
+  for (size_t i = 0; (!wanted.empty() || window.keepsSize()) && i < rank; ++i) {
+    const int64_t whole = window.strides[i] * (window.input[i] - 1) + outputPadding[i] + window.span(i);
+    const int64_t excess = whole - (wanted.empty() ? window.input[i] * window.strides[i] : wanted[i]);
+    window.setPadding(i, std::max<int64_t>(excess, 0), window.autoPad == "SAME_UPPER");
+    outputPadding[i] += std::max<int64_t>(-excess, 0);
+  }
+  const Attrs attrs{{"kernel_size", window.kernel},    {"strides", window.strides},
+                    {"output_padding", outputPadding}, {"padding", window.pads},
+                    {"dilation", window.dilations},    {"groups", site.integer("group", 1)}};
+  return withBias(site, call(op, {x, site[1]}, attrs));
+}
+
+Term pool(Site& site, std::string_view stem, const Term& x, Attrs attrs) {
+  const std::string op = spatialOp(site, stem, x);
+  site.attribute("kernel_shape");
+  const Window window = slidingWindow(site, x, Term());
+  const bool roundsUp = site.flag("ceil_mode") && !window.keepsSize();
+  // Unlike Relay, ONNX drops a last window that would start past the input.
+  Shape sizes;
+  bool overhangs = false;
+  for (size_t i = 0; i < window.rank(); ++i) {
+    const int64_t stride = window.strides[i];
+    const int64_t room = window.input[i] + window.pads[i] + window.pads[i + window.rank()] - window.span(i);
+    const int64_t inside = room < 0 ? 0 : room / stride + 1;
+    const bool oneMore = roundsUp && room % stride != 0 && inside * stride < window.input[i] + window.pads[i];
+    overhangs = overhangs || oneMore;
+    sizes.push_back(inside + (oneMore ? 1 : 0));
+  }
+  attrs.set("pool_size", window.kernel).set("strides", window.strides).set("dilation", window.dilations);
+  Term y = call(op, {x}, attrs.set("padding", window.pads).set("ceil_mode", overhangs));
+  for (int i = 0; i < std::ssize(sizes); ++i) y = slice(y, i + 2, 0, sizes[i]);
+  return y;
+}
+
+Outputs convertMaxPool(Site& site) {
+  const Term x = site[0];
+  const bool columnMajor = site.flag("storage_order");
+  const Term maxima = pool(site, "nn.max_pool", x, {});
+  if (site.outputCount() < 2) return maxima;
+  const Window window = slidingWindow(site, x, Term());
+  const Attrs attrs{{"pool_size", window.kernel},
+                    {"strides", window.strides},
+                    {"dilation", window.dilations},
+                    {"padding", window.pads}};
+  Term positions = call("nn.max_pool_positions", {x, maxima}, attrs);
+  if (!columnMajor) return Terms{maxima, positions};
+
+  // Only the spatial axes change their order.
+  const Shape strides = denseStrides(x.shape());
+  const auto number = [&](int64_t value) { return site.constant({}, {value}); };
+  Term reordered = positions - call("mod", {positions, number(strides[1])});
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const Term coordinate = call("mod", {positions / number(strides[axis]), number(x.dim(axis))});
+    reordered = reordered + coordinate * number(elementCount(x.dims(2, axis)));
+  }
+  return Terms{maxima, reordered};
+}
+
+Term globalPool(Site& site, std::string_view planeOp, std::string_view reduction) {
+  const Term x = site.withRank(0, 2);
+  if (x.rank() == 4) return call(planeOp, {x});
+  const Shape axes = iota(x.rank());
+  return reduce(reduction, x, {axes.begin() + 2, axes.end()}, true);
+}
+
+}  // namespace
+
+std::string spatialOp(const Site& site, std::string_view stem, const Term& x) {
+  if (x.rank() < 3 || x.rank() > 5) throw site.error("the data must have 1 to 3 spatial axes, but is {}", x.type());
+  return fmt::format("{}{}d", stem, x.rank() - 2);
+}
+
+Attrs convolutionAttrs(Site& site, const Term& x, const Term& w) {
+  const Window window = slidingWindow(site, x, w);
+  return {{"strides", window.strides},          {"padding", window.pads}, {"dilation", window.dilations},
+          {"groups", site.integer("group", 1)}, {"channels", w.dim(0)},   {"kernel_size", window.kernel}};
+}
+
+void addWindows(Converters& table) {
+  table["AveragePool"] = [](Site& site) {
+    return pool(site, "nn.avg_pool", site[0], {{"count_include_pad", site.flag("count_include_pad")}});
+  };
+  table["Conv"] = convertConv;
+  table["ConvTranspose"] = convertConvTranspose;
+  table["GlobalAveragePool"] = [](Site& site) { return globalPool(site, "nn.global_avg_pool2d", "mean"); };
+  table["GlobalMaxPool"] = [](Site& site) { return globalPool(site, "nn.global_max_pool2d", "max"); };
+  table["MaxPool"] = convertMaxPool;
+}
+
+}  // namespace irc::onnx

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+
+#include "Support.h"
+
+namespace irc::ops {
+
+using Formula = std::function<Expr(const Expr& x, const Call&)>;
+
+/// `formula` of each element. The result keeps the dtype unless `resultDType` says otherwise.
+OpDef unary(std::string name, std::string summary, DTypes dtypes, Formula formula, std::vector<AttrDef> attrs = {},
+            std::function<DType(const Call&)> resultDType = {});
+
+}  // namespace irc::ops

@@ -1,0 +1,339 @@
+#include <gtest/gtest.h>
+#include <onnx/defs/parser.h>
+
+#include <filesystem>
+
+#include "irc/interp/Interpreter.h"
+#include "irc/onnx/Importer.h"
+#include "irc/ops/Builtins.h"
+#include "irc/support/Compare.h"
+#include "irc/support/Files.h"
+#include "irc/text/Printer.h"
+#include "irc/text/Reader.h"
+
+namespace irc {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::IsNotSubstring;
+using testing::IsSubstring;
+
+Tensor floats(const Shape& shape, const std::vector<double>& values) {
+  return Tensor::fromReals(DType::F32, shape, values);
+}
+Tensor integers(const Shape& shape, const Shape& values, DType dtype = DType::I64) {
+  return Tensor::fromIntegers(dtype, shape, values);
+}
+
+/// Models are written in ONNX's own text syntax.
+class Onnx : public testing::Test {
+ protected:
+  void SetUp() override {
+    std::string pattern = testing::TempDir() + "irc-onnx-XXXXXX";
+    ASSERT_NE(mkdtemp(pattern.data()), nullptr);
+    root = pattern;
+    fs::create_directory(root / "model");
+    path = root / "model" / "m.onnx";
+    options.registry = std::make_shared<const Registry>(builtinOps());
+  }
+  void TearDown() override { fs::remove_all(root); }
+
+  void parse(const std::string& graph, int opset = 17) {
+    const std::string text = fmt::format(R"(<ir_version: 8, opset_import: ["" : {}]> {})", opset, graph);
+    proto.Clear();
+    const auto status = ::onnx::OnnxParser::Parse(proto, text.c_str());
+    ASSERT_TRUE(status.IsOK()) << status.ErrorMessage();
+  }
+
+  Module import() {
+    writeFile(path, proto.SerializeAsString());
+    Module module = readOnnx(path, options);
+    verify(module);
+    return module;
+  }
+
+  std::string printed() { return printRelay(import()); }
+
+  std::string refusal() {
+    try {
+      import();
+    } catch (const Error& failure) {
+      return failure.what();
+    }
+    return "no error";
+  }
+
+  /// Runs the model on `options.inputs`.
+  void expectResult(const Tensor& want) {
+    const FunctionRef main = import().entry();
+    std::vector<Tensor> inputs;
+    for (const Value param : main->params()) inputs.push_back(options.inputs.at((*main)[param].name));
+    EXPECT_EQ(difference(interpret(*main, inputs).at(0), want), "");
+  }
+
+  void addLibrary(const std::string& text) {
+    options.registry = readRelay(std::make_shared<const Source>(Source{"lib.relay", text}), options).registry;
+  }
+
+  /// y = x + w, with the two floats of w at offset 3 of another file.
+  void parseWithExternalWeight(const std::string& location, const std::string& offset = "3") {
+    parse("g (float[2] x) => (float[2] y) { y = Add(x, w) }");
+    ::onnx::TensorProto& weight = *proto.mutable_graph()->add_initializer();
+    weight.set_name("w");
+    weight.set_data_type(::onnx::TensorProto::FLOAT);
+    weight.add_dims(2);
+    weight.set_data_location(::onnx::TensorProto::EXTERNAL);
+    for (const auto& [key, value] : {std::pair("location", location), std::pair("offset", offset)}) {
+      auto& entry = *weight.add_external_data();
+      entry.set_key(key);
+      entry.set_value(value);
+    }
+    const float values[] = {10, 20};
+    const std::string bytes = "pad" + std::string(reinterpret_cast<const char*>(values), sizeof values);
+    writeFile(root / "model" / "w.bin", bytes);
+    writeFile(root / "secret.bin", bytes);
+  }
+
+  fs::path root;
+  std::string path;
+  ::onnx::ModelProto proto;
+  ReadOptions options;
+};
+
+TEST_F(Onnx, ShapeArithmeticFoldsAway) {
+  parse(R"(g (float[N, 2, 3] x) => (float[N, 6] y) {
+    shape = Shape(x)
+    zero = Constant<value = int64[1] {0}>()
+    batch = Gather(shape, zero)
+    rest = Constant<value = int64[1] {-1}>()
+    wanted = Concat<axis = 0>(batch, rest)
+    y = Reshape(x, wanted)
+  })");
+  options.shapes["x"] = {5, 2, 3};
+  const FunctionRef main = import().entry();
+  EXPECT_EQ(main->nodes().size(), 2);
+  EXPECT_EQ(main->resultType(), Type(DType::F32, {5, 6}));
+  EXPECT_EQ((*main)[main->result()].loc.str(), path + ":Reshape#5");
+}
+
+TEST_F(Onnx, NamedExtentsComeFromAnyInput) {
+  parse("g (float[N, 3] a, float[N, 1] b) => (float[N, 3] y) { y = Add(a, b) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "'a' has the open shape (N, 3)", refusal());
+  EXPECT_PRED_FORMAT2(IsSubstring, "--shape a=1x3", refusal());
+  options.inputs["b"] = Tensor(DType::F32, {4, 1});
+  EXPECT_EQ(import().entry()->resultType(), Type(DType::F32, {4, 3}));
+  options.shapes["a"] = {4, 5};
+  EXPECT_PRED_FORMAT2(IsSubstring, "has the shape (N, 3), but (4, 5) was given", refusal());
+}
+
+TEST_F(Onnx, AnInputThatDecidesAShapeIsSpecialised) {
+  parse("g (float[6] x, int64[2] s) => (float[A, B] y) { y = Reshape(x, s) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "depends on the input 's'", refusal());
+  options.inputs["s"] = integers({2}, {3, -1});
+  const FunctionRef main = import().entry();
+  EXPECT_EQ(main->resultType(), Type(DType::F32, {3, 2}));
+  EXPECT_EQ(main->params().size(), 2);
+  EXPECT_EQ(main->attrs()["SpecialisedOn"], Attr(Attr::List{"s"}));
+}
+
+TEST_F(Onnx, ACustomNodeIsOneCall) {
+  parse(
+      R"(g (float[4] x, float[3] a, float[1] s) => (float[4] y) { y = custom_ops.LTQ<num_bits = 2>(x, a, s, s, s) })");
+  EXPECT_PRED_FORMAT2(IsSubstring, "ltq(%x, %a, %s, %s, %s, num_bits=2", printed());
+}
+
+TEST_F(Onnx, TheQualifiedNameWinsAndAttributesAreAdapted) {
+  addLibrary(R"(
+    op scale(%x: Tensor[S, T], by: float, flip: bool) -> Tensor[S, T] { negative(%x) }
+    op My.Scale(%x: Tensor[S, T], by: float, flip: bool) -> Tensor[S, T] { %x * by })");
+  parse("g (float[2] x) => (float[2] y) { y = my.SCALE<by = 1.5, flip = 1>(x) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "My.Scale(%x, by=1.5f, flip=True)", printed());
+  options.inputs["x"] = floats({2}, {2, 4});
+  expectResult(floats({2}, {3, 6}));
+}
+
+TEST_F(Onnx, AllThatIsUnsupportedIsListedWithDefinitionsThatWork) {
+  parse(R"(g (float[2, 2] x, int64[3] k) => (float y) {
+    a = my.Blend<alpha = 0.5, taps = [1, 2], mode = "soft">(x, k)
+    b = my.Blend<alpha = 0.5, taps = [1, 2], mode = "soft">(a, k)
+    c, d = my.Fork(b)
+    y = Det(d)
+  })");
+  const std::string text = refusal();
+  EXPECT_PRED_FORMAT2(IsSubstring, "unsupported operators: my::Blend, my::Fork, Det", text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:Blend#0: note: my::Blend: 2 nodes", text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:Det#3: note: Det: 1 node", text);
+
+  const size_t first = text.find("\nop ");
+  addLibrary(text.substr(first, text.rfind("\n}") + 2 - first) + "\nop det(%x: Tensor[(N, N), T]) -> T { sum(%x) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "my.Fork(", printed());
+}
+
+TEST_F(Onnx, AnUnknownAttributeOrInputIsRefused) {
+  parse("g (float[2] x) => (float[2] y) { y = Relu<ceiling = 6.0>(x) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:Relu#0: error: Relu: the attribute 'ceiling' is not supported", refusal());
+  parse("g (float[2] x) => (float[2] y) { y = Relu(x, x) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "input 1 ('x') is not supported", refusal());
+}
+
+TEST_F(Onnx, ALocalFunctionStaysOneCall) {
+  parse(R"(g (float[2] x) => (float[2] y) {
+    a = local.Leak<slope = 0.5>(x)
+    b = local.Leak<slope = 0.5>(a)
+    y = local.Leak<slope = 0.25>(b)
+  }
+  <domain: "local", opset_import: ["" : 17]> Leak <slope> (v) => (w) { w = LeakyRelu<alpha: float = @slope>(v) })");
+  EXPECT_EQ(import().functions.size(), 3);
+  EXPECT_PRED_FORMAT2(IsSubstring, "@Leak(%0)", printed());
+  options.inputs["x"] = floats({2}, {-16, 3});
+  expectResult(floats({2}, {-1, 3}));
+}
+
+TEST_F(Onnx, ShapesPassThroughLocalFunctions) {
+  parse(R"(g (float[6] x, float[2, 3] like) => (float[2, 3] y) {
+    s = local.ShapeOf(like)
+    y = local.View(x, s)
+  }
+  <domain: "local", opset_import: ["" : 17]> ShapeOf (v) => (s) { s = Shape(v) }
+  <domain: "local", opset_import: ["" : 17]> View (v, s) => (w) { w = Reshape(v, s) })");
+  EXPECT_EQ(import().entry()->resultType(), Type(DType::F32, {2, 3}));
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "ShapeOf", printed());
+}
+
+TEST_F(Onnx, RecursionAndEndlessLoopsAreRefused) {
+  parse(R"(g (float[2] x) => (float[2] y) { y = local.Again(x) }
+  <domain: "local", opset_import: ["" : 17]> Again (v) => (w) { w = local.Again(v) })");
+  EXPECT_PRED_FORMAT2(IsSubstring, "the function calls itself", refusal());
+  parse(R"(g (float[2] x) => (float[2] y) {
+    n = Constant<value = int64 {1000000000}>()
+    y = Loop<body = b (int64 i, bool c, float[2] v) => (bool c, float[2] w) { w = Neg(v) }>(n, n, x)
+  })");
+  proto.mutable_graph()->mutable_node(1)->set_input(1, "");
+  EXPECT_PRED_FORMAT2(IsSubstring, "once its loops are unrolled", refusal());
+}
+
+TEST_F(Onnx, IfChoosesAtRunTimeUnlessTheShapesDiffer) {
+  const auto parseIf = [&](const std::string& otherwise) {
+    parse(
+        "g (bool c, float[2] x) => (float[N] y) { y = If<then_branch = t () => (float[N] a) { a = Neg(x) }, "
+        "else_branch = e () => (float[N] b) { b = " +
+        otherwise + " }>(c) }");
+  };
+  parseIf("Abs(x)");
+  EXPECT_PRED_FORMAT2(IsSubstring, "if (%c)", printed());
+  parseIf("Concat<axis = 0>(x, x)");
+  EXPECT_PRED_FORMAT2(IsSubstring, "depends on the input 'c'", refusal());
+  options.inputs = {{"c", Tensor::scalar(DType::Bool, 0)}, {"x", floats({2}, {1, 2})}};
+  expectResult(floats({4}, {1, 2, 1, 2}));
+}
+
+TEST_F(Onnx, TiesRoundToEvenAndQuantizedWeightsStay) {
+  parse(R"(g (float[4] x) => (int8[4] y) {
+    scale = Constant<value = float {2.0}>()
+    zero = Constant<value = int8 {1}>()
+    stored = Constant<value = int8[4] {1, 1, 1, 2}>()
+    weight = DequantizeLinear(stored, scale, zero)
+    sum = Add(x, weight)
+    y = QuantizeLinear(sum, scale, zero)
+  })");
+  EXPECT_PRED_FORMAT2(IsSubstring, "qnn.dequantize(", printed());
+  options.inputs["x"] = floats({4}, {1, 3, -5, 999});
+  expectResult(integers({4}, {1, 3, -1, 127}, DType::I8));
+}
+
+TEST_F(Onnx, NegativeIndicesCountFromTheEnd) {
+  parse("g (float[3] x, int64[2] i) => (float[2] y) { y = Gather(x, i) }");
+  options.inputs = {{"x", floats({3}, {5, 6, 7})}, {"i", integers({2}, {-1, -3})}};
+  expectResult(floats({2}, {7, 5}));
+  parse("g (float[3] x) => (float y) { i = Constant<value = int64 {3}>()  y = Gather(x, i) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "index 3 is outside an axis of extent 3", refusal());
+}
+
+TEST_F(Onnx, SlicesClampAndMayBeEmpty) {
+  parse("g (float[4] x, int64[1] a, int64[1] b, int64[1] k, int64[1] s) => (float[N] y) { y = Slice(x, a, b, k, s) }");
+  const auto check = [&](int64_t start, int64_t end, int64_t step, const std::vector<double>& want) {
+    options.inputs = {{"x", floats({4}, {0, 1, 2, 3})},
+                      {"a", integers({1}, {start})},
+                      {"b", integers({1}, {end})},
+                      {"k", integers({1}, {0})},
+                      {"s", integers({1}, {step})}};
+    expectResult(floats({std::ssize(want)}, want));
+  };
+  check(3, 1, 1, {});
+  check(1, 3, -1, {});
+  check(INT64_MAX, INT64_MIN, -1, {3, 2, 1, 0});
+  check(-1, INT64_MIN, INT64_MIN, {3});
+  check(1, INT64_MAX, 2, {1, 3});
+}
+
+TEST_F(Onnx, CeilModeDropsAWindowThatStartsInThePadding) {
+  parse(R"(g (float[1, 1, 2, 3] x) => (float[1, 1, 1, 2] y) {
+    y = MaxPool<kernel_shape = [1, 2], strides = [2, 2], ceil_mode = 1>(x)
+  })");
+  options.inputs["x"] = floats({1, 1, 2, 3}, {1, 2, 3, 4, 5, 6});
+  expectResult(floats({1, 1, 1, 2}, {2, 3}));
+}
+
+TEST_F(Onnx, SoftmaxMergesTrailingAxesBeforeOpset13) {
+  options.inputs["x"] = Tensor(DType::F32, {1, 2, 2});
+  for (const int opset : {12, 13}) {
+    parse("g (float[1, 2, 2] x) => (float[1, 2, 2] y) { y = Softmax<axis = 1>(x) }", opset);
+    expectResult(floats({1, 2, 2}, std::vector(4, opset == 12 ? 0.25 : 0.5)));
+  }
+}
+
+TEST_F(Onnx, ExternalDataIsReadAtAnyOffset) {
+  parseWithExternalWeight("w.bin");
+  options.inputs["x"] = floats({2}, {1, 2});
+  expectResult(floats({2}, {11, 22}));
+  parseWithExternalWeight("w.bin", "4");
+  EXPECT_PRED_FORMAT2(IsSubstring, "8 bytes from offset 4 of 'w.bin', which has only 11", refusal());
+  parseWithExternalWeight("w.bin", "-1");
+  EXPECT_PRED_FORMAT2(IsSubstring, "not a count of bytes", refusal());
+  parseWithExternalWeight("gone.bin");
+  EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:w: error: the external data file 'gone.bin' is missing", refusal());
+}
+
+TEST_F(Onnx, ExternalDataStaysInsideTheFolder) {
+  fs::create_symlink(root / "secret.bin", root / "model" / "link.bin");
+  for (const std::string& location :
+       std::vector<std::string>{"../secret.bin", "a/../../secret.bin", root / "secret.bin", "link.bin"}) {
+    parseWithExternalWeight(location);
+    EXPECT_PRED_FORMAT2(IsSubstring, "is not inside the model's folder", refusal()) << location;
+  }
+}
+
+TEST_F(Onnx, DataMustFitItsShape) {
+  parse("g () => (float[2] y) { y = Constant<value = float[1000000000000] {1.0, 2.0}>() }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "has 2 values", refusal());
+  proto.mutable_graph()->mutable_node(0)->mutable_attribute(0)->mutable_t()->set_raw_data("1234");
+  EXPECT_PRED_FORMAT2(IsSubstring, "but 4 are stored", refusal());
+}
+
+TEST_F(Onnx, DamagedFilesGiveDiagnostics) {
+  parse(R"(g (float[1, 1, 4, 4] x) => (float[N] y) {
+    w = Constant<value = float[1, 1, 1, 2] {1.0, 2.0}>()
+    c = Conv<strides = [2, 1], pads = [0, 1, 0, 1]>(x, w)
+    y = Flatten<axis = 2>(c)
+  })");
+  const std::string whole = proto.SerializeAsString();
+  const auto isRefused = [&](const std::string& bytes) {
+    writeFile(path, bytes);
+    try {
+      readOnnx(path, options);
+      return false;
+    } catch (const Error&) {
+      return true;
+    }
+  };
+  EXPECT_FALSE(isRefused(whole));
+  for (size_t i = 0; i < whole.size(); ++i) {
+    EXPECT_TRUE(isRefused(whole.substr(0, i))) << i;
+    std::string changed = whole;
+    changed[i] ^= 0x41;
+    EXPECT_NO_THROW(isRefused(changed)) << i;
+  }
+}
+
+}  // namespace
+}  // namespace irc

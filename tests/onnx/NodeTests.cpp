@@ -1,0 +1,94 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <set>
+
+#include "irc/driver/Compiler.h"
+#include "irc/driver/Inputs.h"
+#include "irc/onnx/Importer.h"
+#include "irc/support/Compare.h"
+
+namespace irc {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// ONNX's own tolerance.
+constexpr double kRelative = 1e-3;
+constexpr double kAbsolute = 1e-7;
+
+enum class Engine : uint8_t { Interpreter, Compiler };
+
+std::string differenceFrom(const Tensor& got, const Tensor& want) {
+  if (!isFloat(want.dtype())) return difference(got, want);
+  return difference(
+      got, want, {.relative = isHalf(want.dtype()) ? std::nullopt : std::optional(kRelative), .absolute = kAbsolute});
+}
+
+/// How the outputs differ from those expected; empty if they agree. Throws `Error` if irc refuses the case.
+std::string runCase(const Compiler& compiler, const fs::path& folder, Engine engine) {
+  const std::string model = folder / "model.onnx";
+  const std::string data = folder / "test_data_set_0";
+  const std::vector<std::string> names = onnxInputNames(model);
+  Inputs inputs;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::string path = fmt::format("{}/input_{}.pb", data, i);
+    inputs.add(names[i], readOnnxTensor(path), path);
+  }
+  const Module module = compiler.load(model, {.inputs = inputs.tensors()});
+  const std::vector<Tensor> arguments = inputs.arguments(*compiler.entry(module));
+  const std::vector<Tensor> got =
+      engine == Engine::Compiler ? compiler.compile(module).run(arguments) : compiler.interpret(module, arguments);
+  const auto wanted = readTensorFolder(data, "output");
+  if (got.size() != wanted.size()) return fmt::format("{} outputs for {}", got.size(), wanted.size());
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (const std::string text = differenceFrom(got[i], wanted[i].second); !text.empty()) {
+      return fmt::format("output {}: {}", i, text);
+    }
+  }
+  return "";
+}
+
+/// Runs each case in the folder, none of which may give a wrong answer, and returns how many pass.
+int countPasses(const fs::path& suite, Engine engine) {
+  const Compiler compiler({.threads = 1});
+  const std::set<fs::path> folders{fs::directory_iterator(suite), fs::directory_iterator()};
+  int passes = 0;
+  for (const fs::path& folder : folders) {
+    const std::string name = folder.filename();
+    try {
+      const std::string text = runCase(compiler, folder, engine);
+      EXPECT_EQ(text, "") << name;
+      passes += text.empty() ? 1 : 0;
+    } catch (const Error& refusal) {
+      EXPECT_TRUE(refusal.diagnostic().loc) << name << ": " << refusal.what();
+      fmt::print("refused {}: {}\n", name, refusal.diagnostic().message);
+    } catch (const std::exception& fault) {
+      ADD_FAILURE() << name << ": " << fault.what();
+    }
+  }
+  fmt::print("{}: {} of {} pass\n", suite.string(), passes, folders.size());
+  return passes;
+}
+
+class OnnxSuite : public testing::TestWithParam<Engine> {};
+
+TEST_P(OnnxSuite, NodeTests) { EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam()), 630); }
+
+TEST_P(OnnxSuite, OldPyTorchExports) {
+  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-converted", GetParam()), 1);
+  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-operator", GetParam()), 1);
+}
+
+TEST_P(OnnxSuite, FolderFromEnvironment) {
+  const char* folder = std::getenv("IRC_ONNX_CASES");
+  if (folder == nullptr) GTEST_SKIP() << "set IRC_ONNX_CASES to a folder of cases";
+  EXPECT_GT(countPasses(folder, GetParam()), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(, OnnxSuite, testing::Values(Engine::Interpreter, Engine::Compiler),
+                         [](const auto& info) { return info.param == Engine::Compiler ? "Compiled" : "Interpreted"; });
+
+}  // namespace
+}  // namespace irc
