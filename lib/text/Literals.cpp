@@ -29,7 +29,7 @@ std::byte* elementAt(const Tensor& tensor, int64_t index) {
 }
 
 /// One element with no width; nothing for the few values, such as a NaN with a payload, that no text reads back as.
-std::optional<std::string> elementText(const Tensor& tensor, int64_t index) {
+std::optional<std::string> elementLiteral(const Tensor& tensor, int64_t index) {
   const DType dtype = tensor.dtype();
   if (dtype == DType::Bool) return tensor.integer(index) != 0 ? "True" : "False";
   if (dtype == DType::U64 && tensor.integer(index) < 0) return std::nullopt;
@@ -49,7 +49,7 @@ std::optional<std::string> elementText(const Tensor& tensor, int64_t index) {
 
 bool appendRows(const Tensor& tensor, size_t axis, int64_t& index, std::string& out) {
   if (axis == tensor.shape().size()) {
-    const std::optional<std::string> element = elementText(tensor, index++);
+    const std::optional<std::string> element = elementLiteral(tensor, index++);
     out += element.value_or("");
     return element.has_value();
   }
@@ -140,7 +140,7 @@ Tensor inlineConstant(const Syntax& call, const Statics& statics) {
 std::optional<std::string> literalText(const Tensor& scalar) {
   const DType dtype = scalar.dtype();
   if (!scalar.shape().empty() || dtype == DType::I8 || dtype == DType::BF16 || isUnsigned(dtype)) return std::nullopt;
-  std::optional<std::string> text = elementText(scalar, 0);
+  std::optional<std::string> text = elementLiteral(scalar, 0);
   if (!text || dtype == DType::Bool || dtype == DType::I32 || dtype == DType::F32) return text;
   return fmt::format("{}{}{}", *text, isFloat(dtype) ? "" : "i", 8 * byteSize(dtype));
 }
