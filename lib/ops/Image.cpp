@@ -181,27 +181,6 @@ OpDef upsampling() {
               }};
 }
 
-OpDef olderResize() {
-  return {.name = "image.resize",
-          .summary = "The older name of `image.resize2d`, whose methods are `bilinear` and `bicubic`.",
-          .inputs = {"data"},
-          .attrs = {{"size", Kind::Ints},
-                    {"layout", Kind::String, "NCHW"},
-                    {"method", Kind::String, "bilinear"},
-                    {"coordinate_transformation_mode", Kind::String, "half_pixel"},
-                    {"rounding_method", Kind::String, "round"},
-                    {"bicubic_alpha", Kind::Real, -0.5},
-                    {"bicubic_exclude", Kind::Int, 0},
-                    {"out_dtype", Kind::DType, ""}},
-          .infer = [](const Call& c) { return inferResize(c, 2); },
-          .expand =
-              [](Builder& b, const Call& c) {
-                Attrs attrs;
-                for (const auto& [name, value] : c.attrs()) attrs.set(withoutBi(name), value);
-                return b.call("image.resize2d", {c[0]}, attrs.set("method", resizeMethod(c)));
-              }};
-}
-
 /// The logical shape (N, C, H, W) of the operand of `nn.depth_to_space` or its inverse.
 struct Blocks {
   explicit Blocks(const Call& c)
@@ -251,7 +230,6 @@ Expr computeSpaceToDepth(const Call& c, const Exprs& i) {
 void defineImage(Registry& ops) {
   for (const int spatialAxes : {1, 2, 3}) define(ops, resize(spatialAxes));
   define(ops, upsampling());
-  define(ops, olderResize());
   const std::vector<AttrDef> blockAttrs{
       {"block_size", Kind::Int, 1}, {"layout", Kind::String, "NCHW"}, {"mode", Kind::String, "DCR"}};
   define(ops,

@@ -277,15 +277,6 @@ void definePadding(Registry& ops) {
             const Expr fill = te::cast(c.result().dtype(), scalarInput(c, 1));
             return te::padded(c.input(0), paddedIndex(c, i, c.attr("pad_mode").text()), fill);
           }});
-  define(ops, {.name = "nn.pad",
-               .summary = "The older form, with the value as an attribute.",
-               .inputs = {"data"},
-               .attrs = {{"pad_value", Kind::Real, 0.0}, widths, mode},
-               .infer = inferPad,
-               .expand = [](Builder& b, const Call& c) {
-                 return b.call("nn.pad", {c[0], b.scalar(c.result().dtype(), c.attr("pad_value").real())},
-                               {{"pad_width", c.attr("pad_width")}, {"pad_mode", c.attr("pad_mode")}});
-               }});
   define(ops, {.name = "nn.mirror_pad",
                .summary = "Pads with a mirror image that repeats the border (`SYMMETRIC`) or does not (`REFLECT`).",
                .inputs = {"data"},

@@ -33,7 +33,13 @@ class Facts {
   }
 
   bool contradict() const {
-    return std::any_of(sums_.begin(), sums_.end(), [&](const Linear& sum) { return bounds(sum).max < 0; });
+    const auto hasNoValue = [&](const Linear::Term& term) {
+      const Interval range = bounds(term.atom);
+      return range.min > range.max;
+    };
+    return std::any_of(sums_.begin(), sums_.end(), [&](const Linear& sum) {
+      return std::any_of(sum.terms.begin(), sum.terms.end(), hasNoValue) || bounds(sum).max < 0;
+    });
   }
 
   /// Subtracting what is known to be at least zero can only lower a sum, and adding it can only raise it.

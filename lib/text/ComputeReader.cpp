@@ -76,7 +76,7 @@ class ComputeReader {
           const bool other = e.op() == te::Op::Load && !e.same(read.first) && e.tensor().rank() > 0;
           return other ? te::Tensor("", e.dtype(), {})({}) : e;
         });
-        located(*read.second, [&] { return te::checkReads(alone); });
+        located(*read.second, [&] { return te::checkReads(te::substitute(alone, namedAxes_)); });
       }
       throw;
     }
@@ -152,6 +152,9 @@ class ComputeReader {
       if (extents[i] && !std::equal(extents[i]->begin(), extents[i]->end(), shape.begin() + next)) {
         throw error(tree_.loc(indices[i]), "{}: this runs over {}, but the result has the shape {}", op_.name,
                     shapeText(*extents[i]), shapeText(shape));
+      }
+      if (const Syntax& name = nameOf(indices[i]); name.form == Form::Name) {
+        namedAxes_[axes[next]] = te::axis(std::string(name.text), shape[next]);
       }
       defineIndex(nameOf(indices[i]), te::Exprs(axes.begin() + next, axes.begin() + next + width));
       next += width;
@@ -440,6 +443,8 @@ class ComputeReader {
   std::unordered_map<const Binding*, te::Tensor> tensors_;
   std::unordered_map<const Binding*, Scalar> scalars_;
   std::vector<Named> names_;
+  /// The result's axes under the names that the text gives them, for messages.
+  te::ExprMap<te::Expr> namedAxes_;
   std::vector<std::pair<te::Expr, const Syntax*>> reads_;
 };
 

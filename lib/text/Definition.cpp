@@ -277,7 +277,7 @@ void OpScope::remember(const std::string& key, const ScalarFormula& formula) con
 }
 
 Statics Definition::bind(const Call& call) const {
-  Statics statics(*tree, call.loc());
+  Statics statics(*tree, &call);
   for (const AttrSyntax& attr : syntax->attrs) statics.bind(attr.name, call.attr(attr.name));
   TypeMatcher matcher(statics);
   std::vector<size_t> matched;

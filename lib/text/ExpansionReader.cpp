@@ -30,7 +30,7 @@ class ExpansionReader final : public GraphReader {
     const OpSyntax& op = *definition_.syntax;
     if (result.isTensor() && result.dtype() == DType::F64) real_ = DType::F64;
     for (size_t i = 0; i < operands.size(); ++i) bound_[op.operands[i]] = {operands[i]};
-    const Syntax& last = op.body.form == Form::Block ? op.body.items.back() : op.body;
+    const Syntax& last = resultOf(op.body);
     const Value value = settle(evaluate(op.body), last, &result);
     if (op.inRule || builder_[value].type == result) return value;
     throw error(tree_.loc(last), "{}: the body gives {}, but the signature says {}", op.name, builder_[value].type,

@@ -147,11 +147,11 @@ Syntax Parser::parseWord() {
   const Token token = in_.peek();
   const std::string_view word = token.text;
   if (isSpecialReal(word)) return parseNumber(token.offset, false);
-  if (word == "meta") return parseMeta();
+  if (word == "meta" && in_.textAfter(token.range().end()).starts_with('[')) return parseMeta();
   if (word == "if") return parseIf();
   if (word == "Tensor") return parseType();
   if (word == "compute" && in_.textAfter(token.range().end()).starts_with('[')) return parseCompute();
-  if (word == "match" || word == "ref" || word == "ref_read" || word == "ref_write") {
+  if (!inOp_ && (word == "match" || word == "ref" || word == "ref_read" || word == "ref_write")) {
     throw error(in_.loc(token), "'{}' is not supported: irc reads Relay's tensor programs, without data types", word);
   }
   if (word == "fn") {
@@ -326,6 +326,10 @@ Syntax Parser::parseType() {
     parseType();
     return make(Form::Opaque, start);
   }
+  if (in_.at("meta")) {
+    parseMeta();  // An IncompleteType: one that TVM had not inferred yet.
+    return {};
+  }
   const Token word = in_.expect(TokenKind::Word, "a type such as Tensor[(2, 3), float32]");
   if (word.text != "Tensor") {
     if (word.text == "R.Tensor") throw error(in_.loc(word), "R.Tensor is Relax").hint("write Tensor[(2, 3), float32]");
@@ -336,7 +340,8 @@ Syntax Parser::parseType() {
   in_.expect("[");
   std::vector<Syntax> items = itemsOf(parseShape());
   in_.expect(",");
-  if (!in_.at(TokenKind::Word) || in_.at("Tensor") || in_.at("fn")) throw in_.expected("a dtype such as float32");
+  if (!in_.at(TokenKind::Word) || in_.at("Tensor") || in_.at("fn") || in_.at("meta"))
+    throw in_.expected("a dtype such as float32");
   items.push_back(parseType());
   in_.expect("]");
   return make(Form::TensorType, start, std::move(items));

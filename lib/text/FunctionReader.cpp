@@ -1,10 +1,8 @@
-#include "FunctionReader.h"
-
 #include <algorithm>
 #include <span>
-#include <unordered_set>
 
 #include "../ir/Signature.h"
+#include "FunctionTable.h"
 #include "GraphReader.h"
 #include "Literals.h"
 #include "Parser.h"
@@ -44,7 +42,7 @@ class FunctionReader final : public GraphReader {
     } else {
       declareFromOptions();
     }
-    const Value result = settle(evaluate(function_.body), function_.body, nullptr);
+    const Value result = settle(evaluate(function_.body), resultOf(function_.body), nullptr);
     checkType(function_.resultType, builder_[result].type, "the result");
     for (const Binding* param : untyped_) {
       if (!bound_.contains(param)) throw untypedError(*param, param->range);
@@ -383,122 +381,11 @@ class FunctionReader final : public GraphReader {
   const Syntax* outsider_ = nullptr;
 };
 
-FunctionTable::FunctionTable(const SyntaxTree& tree, RegistryRef registry, const ReadOptions& options)
-    : tree_(tree), registry_(std::move(registry)), options_(options) {
-  for (const FunctionSyntax* function : tree.globals) {
-    if (const auto [first, added] = globals_.emplace(function->name, function); !added) {
-      throw error(tree.loc(function->range), "there are two functions called @{}", function->name)
-          .note(tree.loc(first->second->range), "the first is here");
-    }
-  }
-  if (tree.metadata != 0) metadata_.emplace(tree);
-}
-
-std::vector<FunctionRef> FunctionTable::readAll() {
-  checkShapeNames();
-  std::unordered_set<std::string_view> called;
-  for (const FunctionSyntax* function : tree_.globals) {
-    for (const Syntax& reference : function->globals) called.insert(reference.text);
-  }
-  for (const FunctionSyntax* function : calleesFirst()) {
-    const std::vector<Type> ignored;
-    if (!called.contains(function->name)) {
-      instance(*function, nullptr, {});
-    } else if (fullyTyped(*function)) {
-      instance(*function, &ignored, {});
-    }
-  }
-  return std::move(finished_);
-}
-
-void FunctionTable::checkShapeNames() const {
-  if (tree_.globals.empty() || options_.shapes.empty()) return;
-  std::vector<std::string> names;
-  for (const FunctionSyntax* function : tree_.globals) {
-    for (const Binding* param : function->params) {
-      names.emplace_back(param->name);
-      if (param->name.starts_with('v')) names.emplace_back(param->name.substr(1));
-      forEachNode(param->type, [&](const Syntax& node) {
-        if (node.form == Form::Name && !parseDType(node.text)) names.emplace_back(node.text);
-      });
-    }
-  }
-  for (const auto& [name, shape] : options_.shapes) {
-    if (std::find(names.begin(), names.end(), name) != names.end()) continue;
-    Error failure =
-        error(tree_.loc(tree_.globals.back()->range), "a shape is given for {}, which is no parameter", name);
-    const auto nearest = nearestName(name, names);
-    throw nearest ? std::move(failure).hint(fmt::format("did you mean {}?", *nearest)) : failure;
-  }
-}
-
-const FunctionSyntax& FunctionTable::global(const Syntax& reference) const {
-  if (const auto found = globals_.find(reference.text); found != globals_.end()) return *found->second;
-  std::vector<std::string> names;
-  for (const FunctionSyntax* function : tree_.globals) names.emplace_back(function->name);
-  Error failure = error(tree_.loc(reference), "there is no function @{}", reference.text);
-  const auto nearest = nearestName(reference.text, names);
-  throw nearest ? std::move(failure).hint(fmt::format("did you mean @{}?", *nearest)) : failure;
-}
-
-std::vector<const FunctionSyntax*> FunctionTable::calleesFirst() const {
-  std::vector<const FunctionSyntax*> order;
-  std::unordered_map<const FunctionSyntax*, bool> done;
-  std::vector<std::pair<const FunctionSyntax*, size_t>> path;
-  for (const FunctionSyntax* root : tree_.globals) {
-    if (done.emplace(root, false).second) path.emplace_back(root, 0);
-    while (!path.empty()) {
-      auto& [function, next] = path.back();
-      if (next == function->globals.size()) {
-        done[function] = true;
-        order.push_back(function);
-        path.pop_back();
-        continue;
-      }
-      const Syntax& reference = function->globals[next++];
-      const FunctionSyntax* callee = &global(reference);
-      if (const auto [state, added] = done.emplace(callee, false); added) {
-        path.emplace_back(callee, 0);
-      } else if (!state->second) {
-        throw error(tree_.loc(reference), "@{} calls itself{}: recursion is not supported", callee->name,
-                    callee == function ? "" : fmt::format(" through @{}", function->name));
-      }
-    }
-  }
-  return order;
-}
-
-bool FunctionTable::fullyTyped(const FunctionSyntax& function) const {
-  const Statics none(tree_);
-  return std::all_of(function.params.begin(), function.params.end(),
-                     [&](const Binding* param) { return param->type && none.decides(param->type); });
-}
-
-FunctionRef FunctionTable::instance(const FunctionSyntax& function, const std::vector<Type>* arguments,
-                                    const SourceLoc& call) {
+FunctionRef FunctionTable::read(const FunctionSyntax& function, const std::vector<Type>* arguments,
+                                const SourceLoc& call) {
   Statics statics(tree_);
-  const bool typed = arguments != nullptr && fullyTyped(function);
-  const std::pair key(&function, typed || arguments == nullptr ? "" : Type::tuple(*arguments).str());
-  if (const auto found = instances_.find(key); found != instances_.end()) return found->second;
-  if (!open_.insert(&function).second) throw error(call, "this function calls itself: recursion is not supported");
-
-  std::vector<Type> declared;
-  for (size_t i = 0; typed && i < function.params.size(); ++i) {
-    declared.push_back(statics.evaluateType(function.params[i]->type));
-  }
   Builder builder(registry_, unusedName(function), {}, tree_.loc(function.range));
-  FunctionRef made = FunctionReader(*this, function, builder, statics).read(typed ? &declared : arguments, call);
-  open_.erase(&function);
-  if (!function.name.empty()) finished_.push_back(made);
-  return instances_[key] = made;
-}
-
-std::string FunctionTable::unusedName(const FunctionSyntax& function) {
-  std::string name(function.name);
-  if (name.empty() || copies_[&function]++ == 0) return name;
-  name += fmt::format("_{}", copies_[&function]);
-  while (!copyNames_.insert(name).second || globals_.contains(name)) name += '_';
-  return name;
+  return FunctionReader(*this, function, builder, statics).read(arguments, call);
 }
 
 }  // namespace irc::text

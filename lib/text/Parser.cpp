@@ -126,7 +126,7 @@ void Parser::parseBareBody() {
   freeVars_ = nullptr;
   in_.accept(";");
 
-  const Syntax* result = main.body.form == Form::Block ? &main.body.items.back() : &main.body;
+  const Syntax* result = &resultOf(main.body);
   while (result->form == Form::Local && result->binding->value) result = &result->binding->value;
   if (result->form == Form::Function) {
     const FunctionSyntax& written = *result->function;
@@ -253,7 +253,12 @@ void Parser::parseFunction(FunctionSyntax& function) {
 Binding* Parser::parseParam() {
   Binding* param = parseDeclaredName();
   if (in_.at("{")) in_.skipBrackets();
-  if (in_.accept(":")) param->type = parseType();
+  if (in_.accept(":")) {
+    param->type = parseType();
+  } else if (const size_t comment = in_.peek().typeComment; comment != 0) {
+    Lexer inside(in_.source(), comment);
+    param->type = Parser(inside, tree_).parseType();
+  }
   if (const auto& same = named_[param->name]; !same.empty() && same.back().block == scopes_.back().first) {
     throw error(in_.loc(param->range), "two parameters are called %{}", param->name)
         .note(in_.loc(same.back().binding->range), "the first is here");

@@ -1,7 +1,7 @@
 #include "irc/text/Reader.h"
 
 #include "Definition.h"
-#include "FunctionReader.h"
+#include "FunctionTable.h"
 #include "Parser.h"
 
 namespace irc {

@@ -24,7 +24,7 @@ void moderniseResize(WrittenCall& call) {
   if (const Attr* method = call.attrs.find("method"); method != nullptr && method->is<std::string>()) {
     std::string name = method->text();
     std::transform(name.begin(), name.end(), name.begin(), [](unsigned char c) { return std::tolower(c); });
-    call.attrs.set("method", call.op == "nn.upsampling" ? name : name.substr(name.starts_with("bi") ? 2 : 0));
+    call.attrs.set("method", name);
   }
   if (call.op == "nn.upsampling") {
     if (const auto scale = takeAttr(call.attrs, "scale")) call.attrs.set("scale_h", *scale).set("scale_w", *scale);

@@ -18,8 +18,6 @@ Syntax leaf(Form form, Range range, std::string_view text = {}) {
   return syntax;
 }
 
-const Syntax& resultOf(const Syntax& block) { return block.form == Form::Block ? block.items.back() : block; }
-
 class StageExtractor {
  public:
   using IsFree = std::function<bool(const std::string&, const std::string&)>;

@@ -75,8 +75,8 @@ std::optional<Attr> Statics::fold(std::string_view name, std::span<const Attr> o
 
 std::optional<Attr> Statics::foldIntegers(std::string_view name, int64_t a, int64_t b, Range where) const {
   const auto failure = [&](const std::string& message) {
-    if (!call_) return error(tree_->loc(where), "{}", message);
-    return error(call_, "{}", message).note(tree_->loc(where), "in the definition");
+    if (call_ == nullptr) return error(tree_->loc(where), "{}", message);
+    return call_->error("{}", message).note(tree_->loc(where), "in the definition");
   };
   int64_t result = 0;
   bool overflows = false;

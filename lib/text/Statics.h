@@ -14,8 +14,8 @@ namespace irc::text {
 /// Values that are known while compiling, by name: attributes, extents, shapes (lists) and dtypes (strings).
 class Statics {
  public:
-  /// With `call`, an inexact division is reported there.
-  explicit Statics(const SyntaxTree& tree, SourceLoc call = {}) : tree_(&tree), call_(std::move(call)) {}
+  /// With `call`, which must outlive this, an inexact division is reported there.
+  explicit Statics(const SyntaxTree& tree, const Call* call = nullptr) : tree_(&tree), call_(call) {}
 
   const SyntaxTree& tree() const { return *tree_; }
   /// Hides an earlier value of that name.
@@ -49,7 +49,7 @@ class Statics {
   std::optional<Attr> foldIntegers(std::string_view name, int64_t a, int64_t b, Range where) const;
 
   const SyntaxTree* tree_;
-  SourceLoc call_;
+  const Call* call_;
   std::vector<std::pair<std::string_view, Attr>> values_;
 };
 

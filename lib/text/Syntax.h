@@ -72,6 +72,9 @@ struct Syntax {
   const Syntax& operator[](size_t i) const { return items[i]; }
 };
 
+/// The last expression of a block; anything else is its own result.
+inline const Syntax& resultOf(const Syntax& body) { return body.form == Form::Block ? body.items.back() : body; }
+
 /// The declaration of a `%name`. A parameter has no `value`.
 struct Binding {
   std::string_view name;

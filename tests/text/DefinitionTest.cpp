@@ -85,7 +85,7 @@ TEST(Compute, Indices) {
   EXPECT_EQ(mapped("i == 0 || %x[i - 1] < %x[i]", "[1, 2, 0]", "bool"), (Reals{1, 1, 0}));
   EXPECT_EQ(mapped("where(n > 5, %x[i + 9], %x[i])", "[1]"), Reals{1});
   EXPECT_EQ(mapped("%x[%x[i] + 200]", "[100, -128], int8"), (Reals{-128, -128}));
-  EXPECT_EQ(mapped("let j = %x[i] + i; %x[j]", "[1, -5, 7], int16"), (Reals{-5, 1, 7}));
+  EXPECT_EQ(mapped("let ref = %x[i] + i; %x[ref]", "[1, -5, 7], int16"), (Reals{-5, 1, 7}));
 }
 
 TEST(Compute, Reductions) {
@@ -108,7 +108,7 @@ TEST(Compute, CallsElementwiseOperatorsOfTheUser) {
 }
 
 TEST(Compute, FaultsAreShownInTheDefinitionWithTheCall) {
-  EXPECT_TRUE(refused(computing("%x[i] +\n %x[i + 1]"), 3, {"%x", "3", "in this call"}));
+  EXPECT_TRUE(refused(computing("%x[i] +\n %x[i + 1]"), 3, {"i + 1 of %x", "1 to 3", "in this call"}));
   EXPECT_TRUE(refused(computing("%x[i / 2]"), 2, {"floor_divide"}));
   EXPECT_TRUE(refused(computing("%x[N / 2]"), 3, {"3 is not a multiple of 2"}));
   EXPECT_TRUE(refused(computing("%x[i] + i"), 2, {"float32 and int64", "cast("}));
@@ -143,7 +143,7 @@ TEST(GraphBody, StagesAndSeveralOutputs) {
 
 TEST(GraphBody, AnOperatorAndItsStagesCanBePrintedTogether) {
   const std::string op = "op f(%x: T) -> T { %y = compute [] { %x + 1 }; compute [] { %y * 2 } }\n";
-  EXPECT_EQ(run(op + "f(f.stage2(3))"), Reals{14});
+  EXPECT_EQ(run(op + "f(f.stage2(3, T=int32))"), Reals{14});
 }
 
 TEST(Definition, IsCheckedWhenItIsLoaded) {

@@ -78,6 +78,7 @@ TEST(Reader, InfersWeightTypesAndKeepsTheParametersInOrder) {
   EXPECT_TRUE(
       has(printed("def @main(%b, %w, %x: Tensor[(2, 8), float32]) { nn.bias_add(nn.dense(%x, %w, units=3), %b) }"),
           "(%b: Tensor[(3), float32], %w: Tensor[(3, 8), float32], %x: "));
+  EXPECT_TRUE(has(printed("fn (%x /* ty=int8 */) -> meta[IncompleteType][0] { %x }"), "(%x: int8) -> int8"));
   EXPECT_TRUE(refused("def @main(%x) {\n exp(%x) }", 2, {"%x has no type", "--shape"}));
 }
 

@@ -31,6 +31,7 @@ class FunctionTable {
   bool fullyTyped(const FunctionSyntax& function) const;
   /// With no `arguments`, the types come from the text and from the options.
   FunctionRef instance(const FunctionSyntax& function, const std::vector<Type>* arguments, const SourceLoc& call);
+  FunctionRef read(const FunctionSyntax& function, const std::vector<Type>* arguments, const SourceLoc& call);
   std::string unusedName(const FunctionSyntax& function);
   void checkShapeNames() const;
 
