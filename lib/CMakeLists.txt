@@ -16,3 +16,7 @@ target_include_directories(irc SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(irc
   PUBLIC fmt::fmt
   PRIVATE LLVM nlohmann_json::nlohmann_json onnx_proto PkgConfig::LIBZIP Threads::Threads ${CMAKE_DL_LIBS})
+
+# Clang blames the caller for a deprecated function that libstdc++ 12's own std::stable_sort uses.
+set_source_files_properties(plan/Analysis.cpp plan/Kernels.cpp plan/Merge.cpp schedule/Automatic.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)

@@ -242,8 +242,55 @@ Expr simplifyNode(const Expr& e) {
   }
 }
 
+bool isIndexSum(const Expr& e) {
+  return e.dtype() == DType::I64 && e.op() >= Op::Add && e.op() <= Op::Mul && !e.hasLoad();
+}
+
+/// Rebuilds bottom-up, like `transform`, but puts a whole sum of indices into canonical form in one step.
+class Simplifier {
+ public:
+  explicit Simplifier(bool isSimplified) : isSimplified_(isSimplified) {}
+
+  ExprMap<Expr> done;
+
+  Expr operator()(const Expr& e) {
+    if (isConst(e)) return e;
+    if (const auto found = done.find(e); found != done.end()) return found->second;
+    Expr result = rebuild(e);
+    done.emplace(e, result);
+    return result;
+  }
+
+ private:
+  Expr rebuild(const Expr& e) {
+    if (isIndexSum(e)) {
+      const Linear given = Linear::of(e);
+      if (given.terms.size() != 1 || !given.terms[0].atom.same(e)) {
+        Linear sum{{}, given.constant};
+        for (const auto& term : given.terms) sum.add(Linear::of((*this)(term.atom)), term.coefficient);
+        return canonical(std::move(sum));
+      }
+    }
+    Exprs args;
+    args.reserve(e.args().size());
+    for (const Expr& arg : e.args()) args.push_back((*this)(arg));
+    const Expr rebuilt = e.with(std::move(args));
+    return isSimplified_ && rebuilt.same(e) ? e : simplifyNode(rebuilt);
+  }
+
+  bool isSimplified_;
+};
+
 }  // namespace
 
-Expr simplify(const Expr& e) { return transform(e, simplifyNode); }
+Expr simplify(const Expr& e) { return Simplifier(false)(e); }
+
+Exprs substituteAndSimplify(const Exprs& roots, const Exprs& from, const Exprs& to) {
+  Simplifier simplifier(true);
+  for (size_t i = 0; i < from.size(); ++i) simplifier.done.emplace(from[i], simplify(to[i]));
+  Exprs results;
+  for (const Expr& root : roots) results.push_back(root.defined() ? simplifier(root) : root);
+  return results;
+}
 
 }  // namespace irc::te

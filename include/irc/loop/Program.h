@@ -6,6 +6,7 @@
 
 #include "irc/ir/Op.h"
 #include "irc/loop/Ir.h"
+#include "irc/plan/Origin.h"
 
 namespace irc::loop {
 
@@ -25,11 +26,7 @@ struct Buffer {
   Tensor data;
 };
 
-/// An operator of the graph that a launch does work for.
-struct Origin {
-  std::string op;
-  SourceLoc loc;
-};
+using plan::Origin;
 
 /// One run of a kernel, or of external code.
 struct Launch {

@@ -44,6 +44,7 @@ enum class Intrinsic : uint8_t {
   PairBytes,   ///< Each int16 half of sum + its two products of uint8 and int8 values; the caller rules out overflow.
   AddHalves,   ///< (word): the int32 sum of its two int16 halves.
   MulAdd,      ///< (sum, a, b) on floats of any width: sum + a * b, fused or not.
+  Word,        ///< (load): the word that starts at that element. It becomes a load, so the loop IR never holds it.
 };
 
 }  // namespace irc::plan

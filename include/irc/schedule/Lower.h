@@ -1,25 +1,12 @@
 #pragma once
 
-#include <functional>
-#include <string>
-
 #include "irc/ir/Op.h"
 #include "irc/loop/Program.h"
-#include "irc/plan/Target.h"
+#include "irc/plan/Plan.h"
 
 namespace irc::schedule {
 
-struct LowerOptions {
-  plan::Target target;
-  /// Lets contractions round their operands to bfloat16, where the target has dot products for it.
-  bool bfloat16 = false;
-  /// Gives the code for a called function that a back end takes over, or an empty function. May be empty.
-  std::function<ExternalKernel(const Function&)> external;
-  /// Gets the printed stages after each planning step that changed them; the last is the `te` stage. May be empty.
-  /// With it, each launch also gets its `stages`.
-  std::function<void(const std::string& step, const std::string& text)> dump;
-  Remarks* remarks = nullptr;
-};
+using LowerOptions = plan::Options;
 
 /// Plans `fn`, schedules each kernel and lowers it to loops. Inputs and outputs are the tensors of the parameters and
 /// of the result, tuples flattened depth first.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "irc/te/Expr.h"
@@ -27,5 +28,8 @@ struct Linear {
 
 /// An expression of the same value, bit for bit, with indices in canonical form and decided conditions removed.
 Expr simplify(const Expr& e);
+
+/// Replaces `from` by `to` in simplified `roots`, and simplifies what that changed. Undefined roots stay so.
+Exprs substituteAndSimplify(const Exprs& roots, const Exprs& from, const Exprs& to);
 
 }  // namespace irc::te

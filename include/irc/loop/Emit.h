@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "irc/loop/Ir.h"
+#include "irc/loop/Schedule.h"
+
+namespace irc::loop {
+
+struct EmittedKernel {
+  Kernel kernel;
+  /// The tensor for each of its parameters.
+  std::vector<te::Tensor> tensors;
+};
+
+/// The loops of `stages`, run in order for each point of `taskAxes`. With no such axes, a lone stage's parallel loops
+/// make the tasks. The first task also runs `fills`.
+EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
+                         std::span<const StageSchedule> fills);
+
+/// What a tensor takes in memory: a word that starts at its last element may be read.
+int64_t allocatedBytes(const te::Tensor& tensor);
+
+}  // namespace irc::loop

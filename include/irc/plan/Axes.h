@@ -1,0 +1,20 @@
+#pragma once
+
+#include "irc/plan/Stages.h"
+
+/// Changes to a stage's axes, spatial or reduced, that keep what it computes.
+namespace irc::plan {
+
+/// Lists `fresh` where `old[0]` was listed, and computes each of `old` as its entry in `oldValues`.
+void replaceAxes(Stage& stage, const te::Exprs& old, const te::Exprs& fresh, const te::Exprs& oldValues);
+
+/// Gives the one axis that now counts `inner` within `outer`.
+te::Expr joinAxes(Stage& stage, const te::Expr& outer, const te::Expr& inner);
+
+/// Splits axes where they are divided, so that indices become affine, and drops axes of one step.
+void splitAxes(Stage& stage);
+
+/// Gives safe accesses a single index, and joins the axes that every access walks as one.
+void flattenStage(Graph& graph, Stage& stage);
+
+}  // namespace irc::plan

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "irc/ir/Op.h"
+#include "irc/plan/Origin.h"
+#include "irc/plan/Target.h"
+
+/// A model as stages of tensor expressions. Planning rewrites these until each can be scheduled on its own.
+namespace irc::plan {
+
+struct Store {
+  /// A load that names the element to be written.
+  te::Expr target;
+  te::Expr value;
+  /// If defined, the store happens only where this holds. It must not depend on the axis that is vectorised.
+  te::Expr guard = {};
+
+  const te::Tensor& tensor() const { return target.tensor(); }
+};
+
+/// A call of code that irc cannot see into.
+struct External {
+  ExternalKernel kernel;
+  std::vector<te::Tensor> inputs;
+  std::vector<te::Tensor> outputs;
+};
+
+/// An operator's own schedule, with the names that it may refer to.
+struct OwnSchedule {
+  std::function<void(loop::StageSchedule&)> apply;
+  Origin origin;
+  std::vector<te::Tensor> inputs;
+  te::Exprs axes;
+  te::Exprs reducedAxes;
+};
+
+/// Does its stores at every point of `axes`, in any order. It never reads a tensor that it writes.
+struct Stage {
+  /// Of a stage that may join any other.
+  static constexpr int kAnyGroup = -1;
+
+  te::Exprs axes;
+  std::vector<Store> stores;
+  std::vector<Origin> origins;
+  /// The fused function that it came from.
+  int group = kAnyGroup;
+  std::shared_ptr<const OwnSchedule> own = nullptr;
+  /// With this, there are no axes and no stores.
+  std::shared_ptr<const External> external = nullptr;
+
+  te::Exprs values() const;
+  /// The targets, values and guards.
+  te::Exprs expressions() const;
+  /// The distinct loads, without the targets.
+  te::Exprs loads() const;
+  std::vector<te::Tensor> reads() const;
+  std::vector<te::Tensor> writes() const;
+
+  /// Applies `change` to every expression and simplifies the result.
+  void update(const std::function<te::Expr(const te::Expr&)>& change);
+  /// Replaces subexpressions, such as axes, everywhere.
+  void substitute(const te::Exprs& from, const te::Exprs& to);
+  void addOrigins(const std::vector<Origin>& more);
+};
+
+/// Stages that run one after another for each point of `axes`, which their expressions may use. The points are the
+/// kernel's tasks; a kernel of one stage has no such axes and takes its tasks from that stage's schedule.
+struct Kernel {
+  te::Exprs axes;
+  std::vector<Stage> stages;
+  /// Stages that write the borders of the kernel's results.
+  std::vector<Stage> fills = {};
+};
+
+enum class Role : uint8_t {
+  Input,
+  Output,
+  Constant,   ///< Its data is known while planning.
+  Prepared,   ///< Computed from constants, once, before the first call.
+  Temporary,  ///< Computed on each call.
+  Scratch,    ///< Lives only within one task of a kernel.
+};
+
+struct TensorInfo {
+  Role role = Role::Temporary;
+  /// Of an input or output.
+  int index = 0;
+  Tensor data = {};
+  /// Of a flat view: the tensor whose memory it is.
+  te::Tensor base = {};
+  /// Someone else relies on its being dense and row-major.
+  bool pinned = false;
+  /// The axis that must be contiguous in memory, or -1 if that is still open.
+  int innermost = -1;
+  /// Stages that write its border.
+  std::vector<Stage> fills = {};
+};
+
+/// Every tensor is dense and row-major, so a change of layout makes a new tensor.
+class Graph {
+ public:
+  Target target;
+  Remarks* remarks = nullptr;
+  /// Writers come before readers.
+  std::vector<Stage> stages;
+
+  TensorInfo& operator[](const te::Tensor& tensor) { return tensors_.at(tensor.id()); }
+  const TensorInfo& operator[](const te::Tensor& tensor) const { return tensors_.at(tensor.id()); }
+  te::Tensor add(std::string name, DType dtype, Shape shape, TensorInfo info = {});
+  te::Tensor addConstant(std::string name, const Tensor& data);
+  /// The same memory with one axis.
+  te::Tensor flatView(const te::Tensor& tensor);
+  /// The tensor whose memory this is: its base if it is a view, else itself.
+  const te::Tensor& storage(const te::Tensor& tensor) const;
+
+  /// Whether the value is the same on every call.
+  bool isKnown(const te::Tensor& tensor) const;
+  bool isKnown(const te::Expr& e) const;
+  bool isKnown(const Stage& stage) const;
+
+  /// Stores `value` over `axes` in a new tensor, and gives the load of it. A small constant is computed at once;
+  /// anything else becomes a stage at the end of `into`, which does work for `user`.
+  te::Expr materialise(const std::string& name, const te::Exprs& axes, const te::Expr& value, const Stage& user,
+                       std::vector<Stage>& into);
+
+  /// Calls `change` on each stage that has stores. What it appends to the list comes before that stage.
+  void forEachStage(const std::function<void(Stage&, std::vector<Stage>& before)>& change);
+
+  void remark(const Stage& stage, const std::string& topic, const std::string& message) const;
+
+ private:
+  std::unordered_map<uint64_t, TensorInfo> tensors_;
+  std::unordered_map<uint64_t, te::Tensor> flatViews_;
+  std::unordered_map<std::string, int> names_;
+};
+
+std::string print(const Stage& stage, const std::string& indent = "");
+std::string print(const Kernel& kernel);
+
+}  // namespace irc::plan

@@ -1,0 +1,86 @@
+#include "irc/loop/Emit.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "StageEmitter.h"
+#include "irc/plan/Analysis.h"
+
+namespace irc::loop {
+namespace {
+
+class KernelEmitter {
+ public:
+  explicit KernelEmitter(const plan::Graph& graph)
+      : graph_(graph),
+        ir_(result_.kernel),
+        values_(ir_, graph.target, [this](const te::Tensor& tensor, bool written) { return locate(tensor, written); }) {
+  }
+
+  EmittedKernel run(const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
+                    std::span<const StageSchedule> fills) {
+    const bool ownTasks = taskAxes.empty() && stages.size() == 1;
+    const Shape shape = ownTasks ? StageEmitter(ir_, values_, stages[0]).taskShape() : plan::extents(taskAxes);
+    result_.kernel.tasks = elementCount(shape);
+    const Id begin = ir_.pure({.opcode = Opcode::TaskBegin});
+    if (!fills.empty()) {
+      ir_.branch(ir_.apply(te::Op::Eq, DType::Bool, {begin, ir_.constant(0)}), [&] {
+        for (const StageSchedule& fill : fills) StageEmitter(ir_, values_, fill).emit({});
+      });
+    }
+    ir_.loop("task", begin, ir_.pure({.opcode = Opcode::TaskEnd}), [&](Id id) {
+      taskDepth_ = ir_.depth();
+      const te::Expr task = te::axis("task", result_.kernel.tasks);
+      values_.bind(task, id);
+      te::Exprs indices = te::unflatten(task, shape);
+      for (size_t i = 0; i < indices.size(); ++i) {
+        // An axis of its own keeps the simplifier from joining the digits again.
+        const Id digit = values_.emit(te::simplify(indices[i]));
+        indices[i] = ownTasks ? te::axis("task", shape[i]) : taskAxes[i];
+        values_.bind(indices[i], digit);
+      }
+      for (const StageSchedule& stage : stages) StageEmitter(ir_, values_, stage).emit(indices);
+    });
+    ir_.finish();
+    return std::move(result_);
+  }
+
+ private:
+  Place locate(const te::Tensor& view, bool written) {
+    const te::Tensor& tensor = graph_.storage(view);
+    Kernel& kernel = result_.kernel;
+    const auto [entry, isNew] = places_.try_emplace(tensor.id());
+    Place& place = entry->second;
+    if (isNew && graph_[tensor].role == plan::Role::Scratch) {
+      place = {kScratch, kernel.scratchBytes, 0};
+      kernel.scratchBytes += plan::ceilDiv(allocatedBytes(tensor), 64) * 64;
+    } else if (isNew) {
+      place = {static_cast<int>(kernel.params.size()), 0, 0};
+      kernel.params.push_back({tensor.name()});
+      result_.tensors.push_back(tensor);
+    }
+    if (written) place.depth = taskDepth_;
+    if (written && place.buffer != kScratch) kernel.params[place.buffer].written = true;
+    return place;
+  }
+
+  const plan::Graph& graph_;
+  EmittedKernel result_;
+  IrBuilder ir_;
+  Values values_;
+  std::unordered_map<uint64_t, Place> places_;
+  int taskDepth_ = 0;
+};
+
+}  // namespace
+
+int64_t allocatedBytes(const te::Tensor& tensor) {
+  return plan::byteCount(tensor) + (byteSize(tensor.dtype()) < 4 ? 3 : 0);
+}
+
+EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
+                         std::span<const StageSchedule> fills) {
+  return KernelEmitter(graph).run(taskAxes, stages, fills);
+}
+
+}  // namespace irc::loop

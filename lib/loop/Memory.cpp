@@ -1,0 +1,252 @@
+#include <algorithm>
+#include <bit>
+#include <stdexcept>
+
+#include "Values.h"
+#include "irc/loop/Access.h"
+#include "irc/plan/Analysis.h"
+
+namespace irc::loop {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+using te::Linear;
+using te::Op;
+
+int64_t lastElement(const te::Tensor& tensor) { return elementCount(tensor.shape()) - 1; }
+
+Linear shifted(Linear offset, int64_t by) {
+  offset.constant += by;
+  return offset;
+}
+
+/// The terms that are the same in every lane, with the constant, and the others.
+std::pair<Linear, Linear> splitByLane(const Linear& offset, const Lanes& lanes) {
+  Linear uniform{{}, offset.constant};
+  Linear varying;
+  for (const auto& term : offset.terms) (term.atom.dependsOn(lanes.axis) ? varying : uniform).terms.push_back(term);
+  return {uniform, varying};
+}
+
+/// Clamps the indices that may leave the tensor, but not those that move with `spared`.
+Expr clamped(const Expr& load, const Expr& spared) {
+  Exprs indices = load.args();
+  for (size_t d = 0; d < indices.size(); ++d) {
+    if (!spared.defined() || !indices[d].dependsOn(spared))
+      indices[d] = te::clamp(indices[d], 0, load.tensor().shape()[d] - 1);
+  }
+  return te::simplify(load.with(std::move(indices)));
+}
+
+}  // namespace
+
+Instr Values::access(Opcode opcode, const te::Tensor& tensor, const Linear& offset, Type type, int active) {
+  const Place place = locate_(tensor, opcode == Opcode::Store || opcode == Opcode::Scatter);
+  Linear bytes{{}, place.offset};
+  bytes.add(offset, byteSize(tensor.dtype()));
+  return {.opcode = opcode,
+          .type = type,
+          .args = {emit(bytes.expr())},
+          .buffer = place.buffer,
+          .active = active,
+          .name = tensor.name()};
+}
+
+Id Values::loadRow(const te::Tensor& tensor, const Linear& offset, Type type, int active, std::optional<Id> mask) {
+  // Lanes that do not count are loaded too where that is safe, since a whole vector is the cheapest.
+  if (offset.bounds().max + type.lanes - 1 <= lastElement(tensor)) active = type.lanes;
+  Instr instr = access(Opcode::Load, tensor, offset, type, active);
+  if (mask) instr.args.push_back(*mask);
+  return ir_.pure(std::move(instr), locate_(tensor, false).depth);
+}
+
+/// A select reads only the side that it picks, but vector code computes both. So a load that the extents alone do not
+/// prove safe is kept inside its tensor here; the select then drops whatever it gave.
+Id Values::load(const Expr& e, DType dtype) {
+  const te::Tensor& tensor = e.tensor();
+  const Lanes lanes = lanesOf(e);
+  Linear offset = plan::offsetOf(e);
+  const auto isSafe = [&] { return offset.bounds().within(0, lastElement(tensor)); };
+  const bool contiguous = lanes.count > 1 && offset.stride(lanes.axis) == 1;
+  if (!isSafe()) offset = plan::offsetOf(clamped(e, contiguous ? lanes.axis : Expr()));
+
+  const std::optional<int64_t> stride = lanes.count > 1 ? offset.stride(lanes.axis) : 0;
+  if (stride == 0) return ir_.splat(loadRow(tensor, offset, {dtype, 1}, 1), lanes.count);
+  if (dtype != e.dtype()) throw std::logic_error("a word load cannot be vectorised");
+  if (contiguous && !isSafe()) {
+    const Id inside = emit(te::simplify(offset.expr() >= 0 && offset.expr() <= lastElement(tensor)));
+    return loadRow(tensor, splitByLane(offset, lanes).first, {dtype, lanes.count}, lanes.active(),
+                   ir_.splat(inside, lanes.count));
+  }
+  if (stride && std::abs(*stride) <= kWidestStride)
+    return loadStrided(tensor, splitByLane(offset, lanes).first, lanes, *stride);
+  return loadScattered(tensor, offset, lanes);
+}
+
+/// Loads the whole stretch that the lanes span, and picks from it.
+Id Values::loadStrided(const te::Tensor& tensor, Linear offset, const Lanes& lanes, int64_t stride) {
+  if (stride == 1) return loadRow(tensor, offset, {tensor.dtype(), lanes.count}, lanes.active());
+  const int step = static_cast<int>(stride);
+  const int span = (lanes.active() - 1) * std::abs(step) + 1;
+  // Neighbours that start within the same stride then share one load.
+  int first = step < 0 ? span - 1 : static_cast<int>((offset.constant % step + step) % step);
+  if (offset.bounds().min < first && step > 0) first = 0;
+  const int width = static_cast<int>(std::bit_ceil(static_cast<unsigned>(lanes.count * std::abs(step))));
+  const int needed = span + (step < 0 ? 0 : first);
+  offset.constant -= first;
+  const int whole = lanes.count * std::abs(step);
+  const int active = offset.bounds().max + whole - 1 <= lastElement(tensor) ? whole : needed;
+  Instr instr = access(Opcode::Load, tensor, offset, {tensor.dtype(), active == whole ? whole : width}, active);
+  const Id stretch = ir_.pure(std::move(instr), locate_(tensor, false).depth);
+  return ir_.shuffle({stretch}, lanes.count, [&](int i) { return i < lanes.active() ? first + i * step : -1; });
+}
+
+Id Values::laneIndices(const Expr& indices) {
+  return indices.bounds().within(INT32_MIN + 1, INT32_MAX) ? narrow(indices) : emit(indices);
+}
+
+Id Values::loadScattered(const te::Tensor& tensor, const Linear& offset, const Lanes& lanes) {
+  auto [uniform, varying] = splitByLane(offset, lanes);
+  const Type type{tensor.dtype(), lanes.count};
+  const te::Interval range = varying.bounds();
+  const bool inside = range.within(INT32_MIN, INT32_MAX) && offset.bounds().within(0, lastElement(tensor));
+  const int64_t entries = inside ? range.max - range.min + 1 : INT64_MAX;
+  // A table that moves is loaded for every vector, so it must be short.
+  if (entries <= lookupEntries(target_, tensor.dtype()) &&
+      (uniform.terms.empty() || entries <= 2 * int64_t{lanes.count})) {
+    const int size = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>(entries, 2))));
+    const Id table = loadRow(tensor, shifted(uniform, range.min), {tensor.dtype(), size}, static_cast<int>(entries));
+    const Expr index = shifted(varying, -range.min).expr();
+    const Id picks = byteSize(tensor.dtype()) == 1 ? emit(te::simplify(te::cast(DType::U8, index))) : narrow(index);
+    return ir_.pure({.opcode = Opcode::Lookup, .type = type, .args = {table, ir_.splat(picks, lanes.count)}});
+  }
+  Instr gather = access(Opcode::Gather, tensor, uniform, type, lanes.active());
+  gather.args.push_back(laneIndices(varying.expr()));
+  return ir_.pure(std::move(gather), locate_(tensor, false).depth);
+}
+
+std::vector<Values::Run> Values::findRuns(const Exprs& accesses) const {
+  std::map<std::pair<uint64_t, te::Fingerprint>, std::map<int64_t, size_t>> families;
+  std::vector<Linear> offsets;
+  for (const Expr& e : accesses) {
+    const Lanes lanes = lanesOf(e);
+    const Linear& offset = offsets.emplace_back(lanes.count > 1 ? plan::offsetOf(e) : Linear());
+    if (lanes.count == 1 || std::abs(offset.stride(lanes.axis).value_or(0)) < 2) continue;
+    families[{e.tensor().id(), Linear{offset.terms}.expr().fingerprint()}].emplace(offset.constant, offsets.size() - 1);
+  }
+  std::vector<Run> runs;
+  for (const auto& family : families) {
+    const size_t familyStart = runs.size();
+    for (const auto& [constant, member] : family.second) {
+      const Lanes lanes = lanesOf(accesses[member]);
+      const bool continues = runs.size() > familyStart && std::ssize(runs.back().members) < lanes.count &&
+                             runs.back().offset.constant + std::ssize(runs.back().members) == constant;
+      if (!continues)
+        runs.push_back({{}, splitByLane(offsets[member], lanes).first, *offsets[member].stride(lanes.axis)});
+      runs.back().members.push_back(member);
+    }
+  }
+  // The order of the families depends on hashes; the code should not.
+  std::sort(runs.begin(), runs.end(), [](const Run& a, const Run& b) { return a.members[0] < b.members[0]; });
+  return runs;
+}
+
+void Values::loadBlocks(const Exprs& roots) {
+  Exprs loads;
+  te::ExprSet seen;
+  const std::function<void(const Expr&)> find = [&](const Expr& e) {
+    if (!e.hasLoad() || has(e) || !seen.insert(e).second) return;
+    if (e.op() != Op::Load) return std::for_each(e.args().begin(), e.args().end(), find), void();
+    if (plan::isInside(e)) loads.push_back(e);
+  };
+  std::for_each(roots.begin(), roots.end(), find);
+
+  for (const Run& run : findRuns(loads)) {
+    const Expr& first = loads[run.members[0]];
+    const Lanes lanes = lanesOf(first);
+    const int width = static_cast<int>(run.members.size());
+    if (std::abs(run.stride) <= kWidestStride || !transposes(lanes.count, width)) continue;
+    std::vector<Id> rows;
+    for (int lane = 0; lane < lanes.count; ++lane) {
+      const Linear offset = shifted(run.offset, std::min(lane, lanes.active() - 1) * run.stride);
+      rows.push_back(loadRow(first.tensor(), offset, {first.dtype(), lanes.count}, width));
+    }
+    const std::vector<Id> columns = ir_.transpose(std::move(rows));
+    for (int i = 0; i < width; ++i) bind(loads[run.members[i]], columns[i]);
+  }
+}
+
+void Values::storeRow(const te::Tensor& tensor, const Linear& offset, Id value, int active, bool streams) {
+  Instr instr = access(Opcode::Store, tensor, offset, ir_.type(value), active);
+  instr.args.push_back(value);
+  instr.bits = streams && active == instr.type.lanes ? 1 : 0;
+  ir_.append(std::move(instr));
+}
+
+void Values::storeOne(const Expr& target, Id value, bool streams) {
+  const Lanes lanes = lanesOf(target);
+  const Linear offset = plan::offsetOf(target);
+  if (lanes.count == 1) return storeRow(target.tensor(), offset, value, 1);
+  const auto [uniform, varying] = splitByLane(offset, lanes);
+  value = ir_.splat(value, lanes.count);
+  if (offset.stride(lanes.axis) == 1) return storeRow(target.tensor(), uniform, value, lanes.active(), streams);
+  Instr scatter = access(Opcode::Scatter, target.tensor(), uniform, ir_.type(value), lanes.active());
+  scatter.args.insert(scatter.args.end(), {laneIndices(varying.expr()), value});
+  ir_.append(std::move(scatter));
+}
+
+void Values::storeRun(const te::Tensor& tensor, const Run& run, std::vector<Id> columns, const Lanes& lanes) {
+  const int width = static_cast<int>(columns.size());
+  if (run.stride != width || width > kWidestStride) {
+    columns.resize(lanes.count, columns[0]);
+    const std::vector<Id> rows = ir_.transpose(std::move(columns));
+    for (int lane = 0; lane < lanes.active(); ++lane)
+      storeRow(tensor, shifted(run.offset, lane * run.stride), rows[lane], width);
+    return;
+  }
+  // The columns fill one stretch between them, so they are interleaved and stored at once.
+  if (width > 2) {
+    columns.resize(4, columns[0]);
+    const auto join = [&](size_t i) {
+      return ir_.shuffle({columns[i], columns[i + 1]}, 2 * lanes.count, [](int lane) { return lane; });
+    };
+    columns = {join(0), join(2)};
+  }
+  const Id stretch =
+      ir_.shuffle(columns, width * lanes.count, [&](int i) { return i % width * lanes.count + i / width; });
+  storeRow(tensor, run.offset, stretch, width * lanes.active());
+}
+
+void Values::store(const std::vector<Assignment>& assignments, bool streams) {
+  Exprs targets;
+  for (const Assignment& each : assignments) targets.push_back(each.target);
+  std::vector<bool> done(assignments.size());
+  const bool guarded =
+      std::any_of(assignments.begin(), assignments.end(), [](const Assignment& a) { return a.guard.defined(); });
+  for (const Run& run : guarded ? std::vector<Run>() : findRuns(targets)) {
+    const Lanes lanes = lanesOf(targets[run.members[0]]);
+    const int width = static_cast<int>(run.members.size());
+    if (!(run.stride == width && width <= kWidestStride) && !transposes(lanes.count, width)) continue;
+    std::vector<Id> columns;
+    for (const size_t member : run.members) {
+      columns.push_back(ir_.splat(emit(assignments[member].value), lanes.count));
+      done[member] = true;
+    }
+    storeRun(targets[run.members[0]].tensor(), run, std::move(columns), lanes);
+  }
+  for (size_t i = 0; i < assignments.size(); ++i) {
+    if (done[i]) continue;
+    const Id value = emit(assignments[i].value);
+    const Id guard = emit(assignments[i].guard.defined() ? assignments[i].guard : te::integer(DType::Bool, 1));
+    ir_.branch(guard, [&] { storeOne(targets[i], value, streams); });
+  }
+}
+
+void Values::prefetch(const Expr& load) {
+  Instr instr = access(Opcode::Prefetch, load.tensor(), plan::offsetOf(load), {load.dtype(), 1}, 1);
+  instr.bits = 2;
+  ir_.append(std::move(instr));
+}
+
+}  // namespace irc::loop

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "Values.h"
+#include "irc/loop/Schedule.h"
+
+namespace irc::loop {
+
+/// The loops of a schedule over some of its axes. They visit tiles whose sizes are constants: where a remainder makes
+/// sizes differ, the body is emitted once for each size.
+class Nest {
+ public:
+  /// The steps of one axis that a tile covers.
+  struct Span {
+    te::Expr start = 0;
+    int64_t size = 0;
+  };
+  using Tile = std::vector<Span>;
+
+  /// A point of a tile, or a vector of points.
+  struct Element {
+    /// For each axis.
+    te::Exprs indices;
+    /// If the nest has a vector loop: the lanes, and which of the tile's vectors along that axis this is.
+    Lanes lanes = {};
+    int vector = 0;
+  };
+
+  Nest(IrBuilder& ir, Values& values, const StageSchedule& schedule, std::span<const te::Expr> axes);
+
+  const te::Exprs& axes() const { return axes_; }
+  /// The extents of the parallel loops.
+  Shape taskShape() const;
+  /// The lanes of the vector loop, or 1, and the most vectors that a tile has along it.
+  int lanes() const;
+  int vectors() const;
+
+  /// Emits the loops around `body`. `taskIndices` are the values of the parallel loops.
+  void run(const te::Exprs& taskIndices, const std::function<void(const Tile&)>& body);
+  std::vector<Element> elements(const Tile& tile) const;
+
+ private:
+  /// `count` tiles of `size` steps, of which the first is tile number `first` and starts at `start`.
+  struct Segment {
+    int64_t first;
+    int64_t count;
+    int64_t start;
+    int64_t size;
+  };
+  struct Axis {
+    int64_t tileSize = 1;
+    int vectorSize = 0;
+    bool balanced = false;
+  };
+  struct Outer {
+    size_t axis;
+    const StageSchedule::Level* level;
+    bool isLast = true;
+  };
+
+  std::vector<Segment> segments(size_t axis) const;
+  void descend(size_t depth, const te::Exprs& tileNumbers, const Tile& tile);
+  void walkSegment(size_t depth, const te::Exprs& tileNumbers, Tile tile, const Segment& segment);
+  void forEach(const std::string& name, const te::Expr& begin, const te::Expr& end,
+               const std::function<void(const te::Expr&)>& body);
+
+  IrBuilder& ir_;
+  Values& values_;
+  te::Exprs axes_;
+  std::vector<Axis> plans_;
+  std::vector<Outer> outer_;
+  /// The axes that vary within a tile, slowest first.
+  std::vector<size_t> inner_;
+  te::Exprs taskIndices_;
+  std::function<void(const Tile&)> body_;
+};
+
+}  // namespace irc::loop

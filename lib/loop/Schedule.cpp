@@ -1,0 +1,284 @@
+#include "irc/loop/Schedule.h"
+
+#include <algorithm>
+
+#include "irc/plan/Analysis.h"
+#include "irc/plan/Axes.h"
+#include "irc/te/Walk.h"
+
+namespace irc::loop {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+using Kind = StageSchedule::Kind;
+using Level = StageSchedule::Level;
+
+constexpr int64_t kMostLanes = 256;
+/// Copies of the stage's expression, counting a vector as one.
+constexpr int64_t kMostCopies = 1024;
+
+const char* kindName(Kind kind) {
+  constexpr const char* kNames[] = {"parallel", "serial", "unrolled", "vector"};
+  return kNames[static_cast<int>(kind)];
+}
+
+}  // namespace
+
+StageSchedule::StageSchedule(plan::Graph& graph, const plan::Kernel& kernel, plan::Stage& stage)
+    : graph_(graph), kernel_(kernel), stage_(stage) {
+  const auto add = [&](const Expr& axis, bool reduces) {
+    const auto same = [&](const Level& level) { return level.axis.same(axis); };
+    if (std::any_of(levels_.begin(), levels_.end(), same)) return;
+    levels_.push_back({nextId_++, axis.name(), axis, reduces, 1, axis.extent()});
+  };
+  for (const Expr& axis : stage.axes) add(axis, false);
+  const Exprs reductions = te::collect(stage.values(), te::Op::Reduce);
+  for (auto each = reductions.rbegin(); each != reductions.rend(); ++each) {
+    for (const Expr& axis : each->reducedAxes()) add(axis, true);
+  }
+  // An axis of one step is gone from the expression, but an operator's own schedule may still name it.
+  for (const Expr& axis : stage.own ? stage.own->reducedAxes : Exprs()) add(axis, true);
+}
+
+Error StageSchedule::refusal(const std::string& reason) const {
+  const plan::Origin origin = stage_.own ? stage_.own->origin : plan::Origin{};
+  return error(origin.loc, "{}: illegal schedule: {}", origin.op, reason);
+}
+
+size_t StageSchedule::positionOf(Loop loop) const {
+  const auto found =
+      std::find_if(levels_.begin(), levels_.end(), [&](const Level& level) { return level.id == loop.id; });
+  if (found == levels_.end()) throw refusal("the loop no longer exists: an earlier step split or fused it");
+  return found - levels_.begin();
+}
+
+Loop StageSchedule::loopOf(const Expr& axis) const {
+  const auto found =
+      std::find_if(levels_.begin(), levels_.end(), [&](const Level& level) { return level.axis.same(axis); });
+  if (found == levels_.end()) throw refusal(fmt::format("axis {} has no loop: an earlier step fused it", axis.name()));
+  return {found->id};
+}
+
+Loop StageSchedule::axis(size_t i) const {
+  const Exprs& axes = stage_.own ? stage_.own->axes : stage_.axes;
+  if (i >= axes.size()) throw refusal(fmt::format("there is no axis {}: the result has {}", i, axes.size()));
+  return loopOf(axes[i]);
+}
+
+Loop StageSchedule::reduction(size_t i) const {
+  const size_t count = stage_.own ? stage_.own->reducedAxes.size() : 0;
+  if (i >= count) throw refusal(fmt::format("there is no reduced axis {}: the operator has {}", i, count));
+  return loopOf(stage_.own->reducedAxes[i]);
+}
+
+std::pair<Loop, Loop> StageSchedule::split(Loop loop, int64_t factor, Tail tail) {
+  const size_t position = positionOf(loop);
+  Level outer = levels_[position];
+  if (factor < 1 || factor > INT32_MAX) throw refusal(fmt::format("cannot split {} by {}", outer.name, factor));
+  if (outer.kind != Kind::Serial)
+    throw refusal(fmt::format("cannot split {}: it is {}", outer.name, kindName(outer.kind)));
+  if (loopOf(outer.axis).id != loop.id && outer.extent % factor != 0) {
+    throw refusal(fmt::format("cannot split the inner loop {} of {} turns by {}, which leaves a remainder", outer.name,
+                              outer.extent, factor));
+  }
+  const Level inner{nextId_++, outer.name + ".i", outer.axis, outer.reduces, outer.step, factor, Kind::Serial, tail};
+  outer = {nextId_++,     outer.name + ".o",   outer.axis,
+           outer.reduces, outer.step * factor, plan::ceilDiv(outer.extent, factor)};
+  levels_[position] = outer;
+  levels_.insert(levels_.begin() + static_cast<ptrdiff_t>(position) + 1, inner);
+  return {{outer.id}, {inner.id}};
+}
+
+Loop StageSchedule::fuse(Loop outer, Loop inner) {
+  const Level first = levels_[positionOf(outer)];
+  const Level second = levels_[positionOf(inner)];
+  for (const Level* level : {&first, &second}) {
+    const auto count =
+        std::count_if(levels_.begin(), levels_.end(), [&](const Level& l) { return l.axis.same(level->axis); });
+    if (level->reduces || level->kind != Kind::Serial || count > 1 || outer.id == inner.id) {
+      throw refusal(fmt::format("cannot fuse {} and {}: only two whole, serial axes of the result can be fused",
+                                first.name, second.name));
+    }
+  }
+  const Expr joined = plan::joinAxes(stage_, first.axis, second.axis);
+  levels_[positionOf(inner)] = {nextId_, joined.name(), joined, false, 1, joined.extent()};
+  levels_.erase(levels_.begin() + static_cast<ptrdiff_t>(positionOf(outer)));
+  return {nextId_++};
+}
+
+StageSchedule& StageSchedule::reorder(const std::vector<Loop>& loops) {
+  std::vector<size_t> places;
+  for (const Loop loop : loops) places.push_back(positionOf(loop));
+  std::sort(places.begin(), places.end());
+  if (std::adjacent_find(places.begin(), places.end()) != places.end()) throw refusal("reorder names a loop twice");
+  std::vector<Level> reordered = levels_;
+  for (size_t i = 0; i < loops.size(); ++i) reordered[places[i]] = levels_[positionOf(loops[i])];
+  for (auto first = reordered.begin(); first != reordered.end(); ++first) {
+    for (auto later = first + 1; later != reordered.end(); ++later) {
+      if (!later->axis.same(first->axis) || later->step <= first->step) continue;
+      throw refusal(fmt::format("{} cannot go outside {}, within which it counts", first->name, later->name));
+    }
+  }
+  levels_ = std::move(reordered);
+  return *this;
+}
+
+StageSchedule& StageSchedule::mark(Loop loop, Kind kind) {
+  Level& level = levels_[positionOf(loop)];
+  if (level.kind != Kind::Serial) throw refusal(fmt::format("{} is already {}", level.name, kindName(level.kind)));
+  level.kind = kind;
+  return *this;
+}
+
+StageSchedule& StageSchedule::parallel(Loop loop) {
+  const Level& level = levels_[positionOf(loop)];
+  if (level.reduces)
+    throw refusal(fmt::format("{} is a reduction loop, so its turns cannot run in parallel", level.name));
+  return mark(loop, Kind::Parallel);
+}
+
+StageSchedule& StageSchedule::unroll(Loop loop) {
+  mark(loop, Kind::Unrolled);
+  double copies = 1;
+  for (const Level& level : levels_) {
+    if (level.kind == Kind::Unrolled && !level.reduces) copies *= static_cast<double>(level.extent);
+  }
+  const Level& level = levels_[positionOf(loop)];
+  if (copies * static_cast<double>(level.reduces ? level.extent : 1) > kMostCopies) {
+    throw refusal(fmt::format("unrolling {} makes more than {} copies of the body", level.name, kMostCopies));
+  }
+  return *this;
+}
+
+StageSchedule& StageSchedule::vectorize(Loop loop) {
+  const Level& level = levels_[positionOf(loop)];
+  const auto refuse = [&](const std::string& why) {
+    return refusal(fmt::format("cannot vectorize {}: {}", level.name, why));
+  };
+  if (level.step != 1) throw refuse("it is not the innermost loop of its axis");
+  if (level.extent > kMostLanes)
+    throw refuse(
+        fmt::format("it has {} turns, and a vector at most {} lanes; split it first", level.extent, kMostLanes));
+  const Exprs reductions = te::collect(stage_.values(), te::Op::Reduce);
+  for (const Expr& each : reductions) {
+    if (plan::contains(each.reducedAxes(), level.axis) && plan::mustAddInOrder(each))
+      throw refuse("a running sum must add in order");
+  }
+  for (const Level& other : levels_) {
+    if (other.kind != Kind::Vector) continue;
+    const auto spansBoth = [&](const Expr& each) {
+      const auto holds = [&](const Expr& axis) { return plan::contains(te::collect(each, te::Op::Axis), axis); };
+      return holds(level.axis) && holds(other.axis);
+    };
+    if (!level.reduces || !other.reduces || std::any_of(reductions.begin(), reductions.end(), spansBoth)) {
+      throw refuse(fmt::format("{} is already the vector loop", other.name));
+    }
+  }
+  return mark(loop, Kind::Vector);
+}
+
+int64_t StageSchedule::tileSize(const Expr& axis) const {
+  int64_t size = 1;
+  for (const Level& level : levels_) size *= level.axis.same(axis) && level.kind >= Kind::Unrolled ? level.extent : 1;
+  return size;
+}
+
+Expr StageSchedule::pack(const Expr& operand) {
+  const Exprs tasks = plan::axesUsed(operand, kernel_.axes);
+  const auto isLocal = [&](const Expr& load) {
+    if (graph_[load.tensor()].role == plan::Role::Scratch) return true;
+    return std::any_of(kernel_.stages.begin(), kernel_.stages.end(), [&](const plan::Stage& stage) {
+      return std::any_of(stage.stores.begin(), stage.stores.end(), [&](const plan::Store& store) {
+        return graph_.storage(store.tensor()) == graph_.storage(load.tensor());
+      });
+    });
+  };
+  const Exprs loads = te::collect(operand, te::Op::Load);
+  const bool perTask = std::any_of(loads.begin(), loads.end(), isLocal) ||
+                       (!tasks.empty() && tasks.size() == kernel_.axes.size() && !graph_.isKnown(operand));
+
+  Exprs axes = perTask ? Exprs() : tasks;
+  Exprs indices = axes;
+  Expr value = operand;
+  const auto vector = std::find_if(levels_.begin(), levels_.end(), [&](const Level& level) {
+    return level.kind == Kind::Vector && operand.dependsOn(level.axis);
+  });
+  const bool tiled = vector != levels_.end() && !vector->reduces;
+  const int64_t width = tiled ? tileSize(vector->axis) : 1;
+  const Expr panel = te::axis("panel", tiled ? plan::ceilDiv(vector->axis.extent(), width) : 1);
+  for (const Level& level : levels_) {
+    if (!operand.dependsOn(level.axis) || loopOf(level.axis).id != level.id) continue;
+    const bool isVector = vector != levels_.end() && level.axis.same(vector->axis);
+    if (isVector && !tiled) continue;
+    axes.push_back(isVector ? panel : level.axis);
+    indices.push_back(isVector ? te::floorDiv(level.axis, width) : level.axis);
+  }
+  if (vector != levels_.end()) {
+    axes.push_back(tiled ? te::axis("column", width) : vector->axis);
+    indices.push_back(tiled ? te::floorMod(vector->axis, width) : vector->axis);
+    if (tiled)
+      value =
+          te::substitute(value, {{vector->axis, te::minimum(panel * width + axes.back(), vector->axis.extent() - 1)}});
+  }
+
+  std::vector<plan::Stage> made;
+  const te::Tensor packed = graph_.materialise("packed", axes, value, stage_, made).tensor();
+  if (perTask) graph_[packed].role = plan::Role::Scratch;
+  for (plan::Stage& stage : made) packs_.push_back({std::move(stage), perTask});
+  Expr load = te::simplify(graph_.flatView(packed)({te::flatten(indices, packed.shape())}));
+  stage_.substitute({operand}, {load});
+  return load;
+}
+
+StageSchedule& StageSchedule::pack(size_t i) {
+  const size_t count = stage_.own ? stage_.own->inputs.size() : 0;
+  if (i >= count) throw refusal(fmt::format("there is no input {} to pack: the operator has {}", i, count));
+  const te::Tensor input = stage_.own->inputs[i];
+  for (const Expr& load : stage_.loads()) {
+    if (graph_.storage(load.tensor()) == input) pack(load);
+  }
+  return *this;
+}
+
+StageSchedule& StageSchedule::prefetch(const Expr& load) {
+  prefetches_.push_back(load);
+  return *this;
+}
+
+StageSchedule& StageSchedule::stream() {
+  streams_ = true;
+  return *this;
+}
+
+void StageSchedule::check() const {
+  for (auto outer = levels_.begin(); outer != levels_.end(); ++outer) {
+    for (auto inner = outer + 1; inner != levels_.end(); ++inner) {
+      const bool related = outer->axis.same(inner->axis) || (!outer->reduces && !inner->reduces);
+      const bool misplaced =
+          related && inner->kind < outer->kind && (outer->axis.same(inner->axis) || inner->kind <= Kind::Serial);
+      if (misplaced) {
+        throw refusal(fmt::format("the {} loop {} is outside the {} loop {}; reorder them", kindName(outer->kind),
+                                  outer->name, kindName(inner->kind), inner->name));
+      }
+      if (outer->reduces && !inner->reduces && inner->kind <= Kind::Serial) {
+        throw refusal(
+            fmt::format("{} is inside the reduction loop {}, so it must be unrolled or vectorized for its "
+                        "partial results to have registers",
+                        inner->name, outer->name));
+      }
+    }
+  }
+}
+
+std::string StageSchedule::describe() const {
+  std::string text;
+  for (const Level& level : levels_) {
+    if (level.extent == 1) continue;
+    const char* kind = level.kind != Kind::Serial ? kindName(level.kind) : level.reduces ? "reduce" : "for";
+    text += fmt::format("{}{}({} < {})", text.empty() ? "" : " ", kind, level.name, level.extent);
+  }
+  return text.empty() ? "scalar" : text;
+}
+
+}  // namespace irc::loop

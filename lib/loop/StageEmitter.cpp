@@ -1,0 +1,249 @@
+#include "StageEmitter.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "irc/plan/Analysis.h"
+
+namespace irc::loop {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+using te::Linear;
+using te::Op;
+
+Expr at(const Expr& e, const Exprs& axes, const Exprs& indices) {
+  return te::simplify(te::substitute(e, axes, indices));
+}
+
+/// Narrows `interior` to where the sign of `slack` is fixed, along the axis that moves it most.
+void keepDecided(const Linear& slack, const Exprs& axes, std::vector<te::Interval>& interior) {
+  std::optional<size_t> widest;
+  const auto reach = [&](size_t a) { return std::abs(slack.stride(axes[a]).value_or(0)) * (axes[a].extent() - 1); };
+  for (size_t a = 0; a < axes.size(); ++a) {
+    if (reach(a) > (widest ? reach(*widest) : 0)) widest = a;
+  }
+  if (!widest) return;
+  const Expr& axis = axes[*widest];
+  const int64_t stride = *slack.stride(axis);
+  Linear rest = slack;
+  rest.add(Linear::of(axis), -stride);
+  te::Interval range = rest.bounds();
+  // Of the two decided ranges, take the one in which the middle of the axis lies.
+  const bool holds = stride * (axis.extent() / 2) + range.min / 2 + range.max / 2 >= 0;
+  const int64_t step = holds ? stride : -stride;
+  const int64_t least = holds ? range.min : -1 - range.max;
+  // step * axis + least >= 0
+  te::Interval& kept = interior[*widest];
+  if (step > 0) kept.min = std::max(kept.min, least >= 0 ? 0 : plan::ceilDiv(-least, step));
+  if (step < 0) kept.max = std::min(kept.max, least < 0 ? -1 : least / -step);
+}
+
+/// For each axis, the range in which the stage's bounds checks and clamps are decided.
+std::vector<te::Interval> findInterior(const plan::Stage& stage) {
+  std::vector<te::Interval> interior;
+  for (const Expr& axis : stage.axes) interior.push_back({0, axis.extent() - 1});
+  const Exprs loads = stage.loads();
+  const bool checks = !std::all_of(loads.begin(), loads.end(), plan::isInside);
+  te::visit(stage.values(), [&](const Expr& e) {
+    if (e.dtype() != DType::I64 && !(e.dtype() == DType::Bool && checks)) return;
+    // Where the two sides of a clamp are equal, either will do.
+    const Expr test = e.op() == Op::Min ? e.arg(0) <= e.arg(1) : e.op() == Op::Max ? e.arg(1) <= e.arg(0) : e;
+    if (const std::optional<Linear> slack = plan::slackOf(test)) keepDecided(*slack, stage.axes, interior);
+  });
+  return interior;
+}
+
+}  // namespace
+
+void StageEmitter::emit(const Exprs& taskIndices) {
+  const std::vector<te::Interval> interior = findInterior(schedule_.stage());
+  hints_ = schedule_.prefetches();
+  nest_.run(taskIndices, [&](const Nest::Tile& tile) { emitVersions(tile, interior); });
+}
+
+/// Tiles that lie wholly in the interior get code of their own, whose narrower ranges let the simplifier drop checks.
+void StageEmitter::emitVersions(const Nest::Tile& tile, const std::vector<te::Interval>& interior) {
+  struct Narrowed {
+    size_t axis;
+    Expr index;
+    te::Interval range;
+  };
+  std::vector<Narrowed> narrowed;
+  Expr inside = te::integer(DType::Bool, 1);
+  for (size_t a = 0; a < tile.size(); ++a) {
+    const Linear start = Linear::of(tile[a].start);
+    if (start.terms.size() != 1 || start.terms[0].atom.op() != Op::Axis) continue;
+    const auto& [index, step] = start.terms[0];
+    const int64_t room = interior[a].max + 1 - tile[a].size - start.constant;
+    const te::Interval range{plan::ceilDiv(std::max<int64_t>(interior[a].min - start.constant, 0), step),
+                             room < 0 ? -1 : std::min(room / step, index.extent() - 1)};
+    if (range.min > range.max || range.max - range.min + 1 == index.extent()) continue;
+    narrowed.push_back({a, index, range});
+    inside = inside && index >= range.min && index <= range.max;
+  }
+  const auto emitInterior = [&] {
+    Nest::Tile inner = tile;
+    for (const auto& [axis, index, range] : narrowed) {
+      const Expr fresh = values_.define(index.name(), range.max - range.min + 1, te::simplify(index - range.min));
+      inner[axis].start = at(inner[axis].start, {index}, {fresh + range.min});
+    }
+    emitTile(inner);
+  };
+  ir_.branch(values_.emit(te::simplify(inside)), emitInterior, [&] { emitTile(tile); });
+}
+
+Exprs StageEmitter::advanceHints(const Nest& nest, const Nest::Tile& tile) {
+  Exprs starts;
+  for (const Nest::Span& span : tile) starts.push_back(span.start);
+  const Exprs earlier = std::exchange(hints_, {});
+  for (const Expr& hint : earlier) {
+    const Expr moved = at(hint, nest.axes(), starts);
+    const auto axes = moved.freeAxes();
+    if (std::all_of(axes.begin(), axes.end(), [&](const Expr& axis) { return values_.has(axis); })) {
+      values_.prefetch(moved);
+    } else {
+      hints_.push_back(moved);
+    }
+  }
+  return earlier;
+}
+
+void StageEmitter::emitTile(const Nest::Tile& tile) {
+  std::vector<Assignment> assignments;
+  Exprs roots;
+  for (const Nest::Element& element : nest_.elements(tile)) {
+    Exprs parts;
+    for (const plan::Store& store : schedule_.stage().stores)
+      parts.insert(parts.end(), {store.target, store.value, store.guard});
+    parts = te::substituteAndSimplify(parts, nest_.axes(), element.indices);
+    for (size_t i = 0; i < parts.size(); i += 3) {
+      assignments.push_back({parts[i], parts[i + 1], parts[i + 2]});
+      roots.push_back(parts[i + 1]);
+    }
+  }
+  const Exprs hints = advanceHints(nest_, tile);
+  emitReductions(roots);
+  hints_ = hints;
+  values_.store(assignments, schedule_.streams());
+}
+
+/// Also loads transposed blocks, so that each root can then be emitted on its own.
+void StageEmitter::emitReductions(const Exprs& roots) {
+  std::vector<Exprs> groups;
+  te::ExprSet seen;
+  const std::function<void(const Expr&)> find = [&](const Expr& e) {
+    if (!e.hasReduce() || values_.has(e) || !seen.insert(e).second) return;
+    if (e.op() != Op::Reduce) return std::for_each(e.args().begin(), e.args().end(), find), void();
+    const auto group = std::find_if(groups.begin(), groups.end(), [&](const Exprs& each) {
+      return std::equal(e.args().begin() + 1, e.args().end(), each[0].args().begin() + 1, each[0].args().end(),
+                        te::ExprSame());
+    });
+    (group != groups.end() ? *group : groups.emplace_back()).push_back(e);
+  };
+  std::for_each(roots.begin(), roots.end(), find);
+  for (const Exprs& group : groups) emitReductionGroup(group);
+  values_.loadBlocks(roots);
+}
+
+namespace {
+
+/// Where a window slides over an operand, several steps read the same element. Taking the terms in that operand's
+/// order then needs one register for it, not one for each position.
+template <typename Update>
+void followSlidingOperand(std::vector<Update>& updates, size_t perStep) {
+  if (updates.size() <= perStep || perStep == 1) return;
+  std::map<uint64_t, te::ExprMap<size_t>> stepOfLoad;
+  te::Tensor sliding;
+  for (size_t i = 0; i < updates.size() && !sliding; ++i) {
+    for (const Expr& load : te::collect(updates[i].term, Op::Load)) {
+      const size_t first = stepOfLoad[load.tensor().id()].try_emplace(load, i).first->second;
+      if (first / perStep != i / perStep && first % perStep != i % perStep) sliding = load.tensor();
+    }
+  }
+  if (!sliding) return;
+  std::multimap<int64_t, Update> ordered;
+  for (const Update& update : updates) {
+    int64_t offset = 0;
+    for (const Expr& load : te::collect(update.term, Op::Load)) {
+      if (load.tensor() == sliding) offset = plan::offsetOf(load).constant;
+    }
+    ordered.emplace(offset, update);
+  }
+  std::transform(ordered.begin(), ordered.end(), updates.begin(), [](const auto& entry) { return entry.second; });
+}
+
+}  // namespace
+
+void StageEmitter::emitReductionGroup(const Exprs& group) {
+  Nest nest(ir_, values_, schedule_, group[0].reducedAxes());
+  const size_t ways = nest.vectors();
+  std::vector<Id> accumulators;
+  for (const Expr& each : group) {
+    const Type type{each.dtype(), std::max(nest.lanes(), values_.lanesOf(each).count)};
+    const Id initial = ir_.constant(te::identity(each.combiner(), each.dtype()), type.lanes);
+    for (size_t way = 0; way < ways; ++way) {
+      accumulators.push_back(ir_.append({.opcode = Opcode::Variable, .type = type, .args = {initial}, .name = "acc"}));
+    }
+  }
+  Exprs bodies;
+  for (const Expr& each : group) bodies.push_back(each.arg(0));
+  nest.run({}, [&](const Nest::Tile& tile) {
+    std::vector<Update> updates;
+    Exprs terms;
+    for (const Nest::Element& element : nest.elements(tile)) {
+      const Exprs step = te::substituteAndSimplify(bodies, nest.axes(), element.indices);
+      for (size_t i = 0; i < group.size(); ++i) {
+        updates.push_back({accumulators[i * ways + element.vector], group[i].combiner(), step[i], element.lanes});
+      }
+      terms.insert(terms.end(), step.begin(), step.end());
+    }
+    const Exprs hints = advanceHints(nest, tile);
+    emitReductions(terms);
+    hints_ = hints;
+    followSlidingOperand(updates, group.size());
+    for (const Update& update : updates) emitUpdate(update);
+  });
+
+  for (size_t i = 0; i < group.size(); ++i) {
+    const Type type = ir_.type(accumulators[i * ways]);
+    Id result = 0;
+    for (size_t way = 0; way < ways; ++way) {
+      const Id part = ir_.append({.opcode = Opcode::Read, .type = type, .args = {accumulators[i * ways + way]}});
+      result = way == 0 ? part : ir_.apply(group[i].combiner(), type.dtype, {result, part});
+    }
+    if (nest.lanes() > 1) {
+      result = ir_.pure({.opcode = Opcode::Fold, .type = {type.dtype, 1}, .args = {result}, .op = group[i].combiner()});
+    }
+    values_.bind(group[i], result);
+  }
+}
+
+void StageEmitter::emitUpdate(const Update& update) {
+  const Type type = ir_.type(update.accumulator);
+  const Expr& term = update.term;
+  const bool multiplies = term.op() == Op::Mul && (type.dtype == DType::F32 || type.dtype == DType::F64);
+  const bool isDot =
+      term.op() == Op::Intrinsic && term.args().size() == 3 && term.arg(0).same(te::integer(type.dtype, 0));
+  const bool accumulates = update.combiner == Op::Add && (multiplies || isDot);
+
+  std::vector<Id> args{0};
+  for (const Expr& operand : accumulates ? Exprs(term.args().end() - 2, term.args().end()) : Exprs{term}) {
+    args.push_back(ir_.splat(values_.emit(operand), type.lanes));
+  }
+  const Id before = args[0] = ir_.append({.opcode = Opcode::Read, .type = type, .args = {update.accumulator}});
+  const int64_t code = isDot ? term.integer() : static_cast<int64_t>(plan::Intrinsic::MulAdd);
+  Id after = accumulates ? ir_.pure({.opcode = Opcode::Intrinsic, .type = type, .args = args, .bits = code})
+                         : ir_.apply(update.combiner, type.dtype, args);
+  if (update.lanes.active() < update.lanes.count) {
+    const Id lane = ir_.pure({.opcode = Opcode::Iota, .type = {DType::I32, type.lanes}});
+    const Id counts =
+        ir_.apply(Op::Lt, DType::Bool, {lane, ir_.constant(te::integer(DType::I32, update.lanes.active()))});
+    after = ir_.apply(Op::Select, type.dtype, {counts, after, before});
+  }
+  ir_.append({.opcode = Opcode::Write, .type = type, .args = {update.accumulator, after}});
+}
+
+}  // namespace irc::loop

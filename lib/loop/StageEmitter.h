@@ -1,0 +1,41 @@
+#pragma once
+
+#include "Nest.h"
+
+namespace irc::loop {
+
+/// Emits one scheduled stage. All elements of a tile are computed in step, so a reduction becomes one loop nest that
+/// updates an accumulator for each of them, and what they have in common is loaded once.
+class StageEmitter {
+ public:
+  StageEmitter(IrBuilder& ir, Values& values, const StageSchedule& schedule)
+      : ir_(ir), values_(values), schedule_(schedule), nest_(ir, values, schedule, schedule.stage().axes) {}
+
+  Shape taskShape() const { return nest_.taskShape(); }
+  void emit(const te::Exprs& taskIndices);
+
+ private:
+  /// One term of one accumulator.
+  struct Update {
+    Id accumulator;
+    te::Op combiner;
+    te::Expr term;
+    Lanes lanes;
+  };
+
+  void emitVersions(const Nest::Tile& tile, const std::vector<te::Interval>& interior);
+  void emitTile(const Nest::Tile& tile);
+  void emitReductions(const te::Exprs& roots);
+  void emitReductionGroup(const te::Exprs& group);
+  void emitUpdate(const Update& update);
+  /// Binds the hints to a tile, and emits those that no later loop moves. Gives the hints as they were.
+  te::Exprs advanceHints(const Nest& nest, const Nest::Tile& tile);
+
+  IrBuilder& ir_;
+  Values& values_;
+  const StageSchedule& schedule_;
+  Nest nest_;
+  te::Exprs hints_;
+};
+
+}  // namespace irc::loop

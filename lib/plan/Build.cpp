@@ -1,0 +1,222 @@
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstring>
+
+#include "Steps.h"
+#include "irc/ir/Builder.h"
+#include "irc/plan/Analysis.h"
+#include "irc/te/Walk.h"
+
+namespace irc::plan {
+namespace {
+
+using te::Expr;
+using Leaves = std::vector<te::Tensor>;
+
+std::string identifier(std::string name) {
+  std::replace_if(name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return name;
+}
+
+/// The one value that all elements of a small constant have, such as a scale or a vector of equal zero points.
+std::optional<Expr> uniformValue(const Tensor& data) {
+  constexpr int64_t kMostElements = 1 << 16;
+  if (data.size() == 0 || data.size() > kMostElements) return std::nullopt;
+  const auto* bytes = static_cast<const char*>(data.data());
+  const size_t width = byteSize(data.dtype());
+  if (std::memcmp(bytes, bytes + width, data.bytes() - width) != 0) return std::nullopt;
+  if (!isFloat(data.dtype())) return te::integer(data.dtype(), data.integer(0));
+  // An expression does not keep the payload of a NaN.
+  if (std::isnan(data.real(0))) return std::nullopt;
+  return te::constant(data.dtype(), data.real(0));
+}
+
+class StageBuilder {
+ public:
+  StageBuilder(const Function& fn, const Options& options) : options_(options), nodes_(fn.registry()) {
+    graph().target = options.target;
+    graph().remarks = options.remarks;
+    Values params;
+    for (const Value param : fn.params()) params.push_back(nodes_.param(fn[param].name, fn[param].type));
+    const Value result = nodes_.inlineCall(fn, params);
+    lowerFrom(0);
+    context_ = {};
+    for (const te::Tensor& leaf : leaves_[result.id]) addOutput(leaf);
+  }
+
+  Plan take() { return std::move(plan_); }
+
+ private:
+  Graph& graph() { return plan_.graph; }
+
+  /// Lowering a node may append its expansion, which that call lowers itself.
+  void lowerFrom(size_t first) {
+    const size_t end = nodes_.nodes().size();
+    leaves_.resize(end);
+    for (size_t id = first; id < end; ++id) {
+      Leaves leaves = lower(Node(nodes_.nodes()[id]));
+      leaves_[id] = std::move(leaves);
+    }
+  }
+
+  Leaves lowerAdded(const std::function<Value()>& add) {
+    const size_t first = nodes_.nodes().size();
+    const Value result = add();
+    lowerFrom(first);
+    return leaves_[result.id];
+  }
+
+  Leaves operandsOf(const Node& node) {
+    Leaves all;
+    for (const Value operand : node.operands)
+      all.insert(all.end(), leaves_[operand.id].begin(), leaves_[operand.id].end());
+    return all;
+  }
+
+  Leaves lower(const Node& node) {
+    switch (node.kind) {
+      case NodeKind::Param: return lowerParam(node);
+      case NodeKind::Constant: return {lowerConstant(node)};
+      case NodeKind::Tuple: return operandsOf(node);
+      case NodeKind::Field: return lowerField(node);
+      case NodeKind::If: return within({"if", node.loc}, [&] { return lowerIf(node); });
+      case NodeKind::Call: return lowerCall(node);
+      case NodeKind::Op: break;
+    }
+    return within({node.op->name, node.loc}, [&] {
+      if (node.op->expand) return lowerAdded([&] { return nodes_.expand(node); });
+      if (node.op->external) return lowerExternal(node, node.op->external(Call(node, nodes_.nodes())));
+      return Leaves{lowerCompute(node)};
+    });
+  }
+
+  /// The stages of an expansion belong to the operator that the user wrote.
+  Leaves within(Origin origin, const std::function<Leaves()>& lowerIt) {
+    if (!context_.origins.empty()) return lowerIt();
+    context_.origins = {std::move(origin)};
+    Leaves leaves = lowerIt();
+    context_.origins.clear();
+    return leaves;
+  }
+
+  Leaves lowerParam(const Node& node) {
+    Leaves leaves;
+    for (const Type& type : node.type.leaves()) {
+      const TensorInfo info{.role = Role::Input, .index = static_cast<int>(plan_.inputs.size()), .pinned = true};
+      leaves.push_back(graph().add(identifier(node.name), type.dtype(), type.shape(), info));
+      plan_.inputs.push_back(leaves.back());
+    }
+    return leaves;
+  }
+
+  te::Tensor lowerConstant(const Node& node) {
+    if (!node.constant.defined()) throw error(node.loc, "the constant {} has no data", node.name);
+    const std::string name = node.name.empty() ? fmt::format("constant{}", constants_++) : identifier(node.name);
+    return graph().addConstant(name, node.constant);
+  }
+
+  Leaves lowerField(const Node& node) {
+    const Type tuple = nodes_.type(node.operands[0]);
+    auto first = leaves_[node.operands[0].id].begin();
+    for (int field = 0; field < node.field; ++field) first += std::ssize(tuple.fields()[field].leaves());
+    return {first, first + std::ssize(node.type.leaves())};
+  }
+
+  Leaves lowerIf(const Node& node) {
+    const Leaves operands = operandsOf(node);
+    const size_t count = operands.size() / 2;
+    Leaves leaves;
+    for (size_t i = 1; i <= count; ++i) {
+      const te::Exprs axes = te::axes("i", operands[i].shape());
+      leaves.push_back(define("if", axes, te::select(operands[0]({}), operands[i](axes), operands[i + count](axes))));
+    }
+    return leaves;
+  }
+
+  Leaves lowerCall(const Node& node) {
+    const Function& callee = *node.callee;
+    if (const ExternalKernel kernel = options_.external ? options_.external(callee) : ExternalKernel()) {
+      return within({"@" + callee.name(), node.loc}, [&] { return lowerExternal(node, kernel); });
+    }
+    const int outer = context_.group;
+    if (outer == 0 && callee.name().empty() && callee.attrs().find("Primitive") != nullptr) context_.group = ++groups_;
+    Leaves leaves = lowerAdded([&] { return nodes_.inlineCall(callee, node.operands); });
+    context_.group = outer;
+    return leaves;
+  }
+
+  Leaves lowerExternal(const Node& node, const ExternalKernel& kernel) {
+    External call{kernel, operandsOf(node), {}};
+    for (const te::Tensor& input : call.inputs) graph()[input].pinned = true;
+    for (const Type& type : node.type.leaves()) {
+      call.outputs.push_back(
+          graph().add(identifier(context_.origins[0].op), type.dtype(), type.shape(), {.pinned = true}));
+    }
+    Stage& stage = graph().stages.emplace_back(context_);
+    stage.external = std::make_shared<const External>(call);
+    return call.outputs;
+  }
+
+  te::Tensor lowerCompute(const Node& node) {
+    const te::Compute compute = computeOf(node, nodes_.nodes());
+    const Leaves operands = operandsOf(node);
+    std::unordered_map<uint64_t, te::Tensor> actual;
+    for (size_t i = 0; i < operands.size(); ++i) actual.emplace(compute.inputs[i].id(), operands[i]);
+    const Expr body = te::transform(compute.body, [&](const Expr& e) {
+      return e.op() == te::Op::Load ? read(actual.at(e.tensor().id()), e.args()) : e;
+    });
+    const size_t before = graph().stages.size();
+    te::Tensor result = define(identifier(node.name.empty() ? node.op->name : node.name), compute.axes, body);
+    if (node.op->schedule && graph().stages.size() > before) {
+      OwnSchedule own{node.op->schedule, {node.op->name, node.loc}, operands, compute.axes, {}};
+      for (const Expr& each : te::collect(body, te::Op::Reduce)) {
+        own.reducedAxes.insert(own.reducedAxes.end(), each.reducedAxes().begin(), each.reducedAxes().end());
+      }
+      for (const te::Tensor& input : operands) graph()[input].pinned = true;
+      graph().stages.back().own = std::make_shared<const OwnSchedule>(std::move(own));
+    }
+    return result;
+  }
+
+  Expr read(const te::Tensor& tensor, const te::Exprs& indices) {
+    // A read of an empty tensor is never picked.
+    if (elementCount(tensor.shape()) == 0) return te::integer(tensor.dtype(), 0);
+    const TensorInfo& info = graph()[tensor];
+    if (info.role == Role::Constant) {
+      if (const std::optional<Expr> value = uniformValue(info.data)) return *value;
+    }
+    return tensor(indices);
+  }
+
+  te::Tensor define(const std::string& name, const te::Exprs& axes, const Expr& body) {
+    if (points(axes) == 0) return graph().addConstant(name, Tensor(body.dtype(), extents(axes)));
+    return graph().materialise(name, axes, body, context_, graph().stages).tensor();
+  }
+
+  void addOutput(const te::Tensor& value) {
+    const int index = static_cast<int>(plan_.outputs.size());
+    const te::Tensor output = graph().add(fmt::format("out{}", index), value.dtype(), value.shape(),
+                                          {.role = Role::Output, .index = index, .pinned = true});
+    plan_.outputs.push_back(output);
+    const te::Exprs axes = te::axes("i", value.shape());
+    if (points(axes) == 0) return;
+    graph().stages.push_back({axes, {{te::simplify(output(axes)), te::simplify(value(axes))}}, {}});
+  }
+
+  const Options& options_;
+  Plan plan_;
+  /// The function with its calls and expansions appended as they are met.
+  Builder nodes_;
+  std::vector<Leaves> leaves_;
+  /// The origin and group of the stages being made.
+  Stage context_{.group = 0};
+  int groups_ = 0;
+  int constants_ = 0;
+};
+
+}  // namespace
+
+Plan buildStages(const Function& fn, const Options& options) { return StageBuilder(fn, options).take(); }
+
+}  // namespace irc::plan

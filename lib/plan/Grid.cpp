@@ -1,0 +1,135 @@
+#include "Grid.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <span>
+
+namespace irc::plan {
+namespace {
+
+constexpr float kTolerance = 1e-5F;
+
+/// The offsets of all elements that are reached along the axes for which `isChannel` is `channels`.
+std::vector<int64_t> offsetsAlong(const Shape& shape, const std::vector<bool>& isChannel, bool channels) {
+  const Shape strides = denseStrides(shape);
+  std::vector<int64_t> offsets{0};
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (isChannel[d] != channels) continue;
+    std::vector<int64_t> longer;
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < shape[d]; ++i) longer.push_back(offset + i * strides[d]);
+    }
+    offsets = std::move(longer);
+  }
+  return offsets;
+}
+
+struct Line {
+  float scale = 0;
+  float offset = 0;
+};
+
+class Channel {
+ public:
+  explicit Channel(size_t size) : values(size), steps(size) {}
+
+  std::vector<float> values;
+  std::vector<float> steps;
+
+  /// The fewest steps come first, since small integers allow the fastest dot products.
+  std::optional<Line> fit() {
+    float low = values[0];
+    float high = values[0];
+    for (const float value : values) {
+      low = std::min(low, value);
+      high = std::max(high, value);
+    }
+    const float largest = std::max(-low, high);
+    tolerance_ = kTolerance * largest;
+    if (largest == 0) return fitNear({1, 0});
+    for (int count = 1; count <= (high < largest ? 128 : 127); ++count) {
+      if (const std::optional<Line> line = fitNear({largest / static_cast<float>(count), 0})) return line;
+    }
+    for (int count = 1; count <= 255 && high > low; ++count) {
+      const float scale = (high - low) / static_cast<float>(count);
+      const int middle = (count + 1) / 2;
+      if (const std::optional<Line> line = fitNear({scale, low + scale * static_cast<float>(middle)})) return line;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  /// The guess rests on the extreme weights, which carry noise too, so a near miss is refined.
+  std::optional<Line> fitNear(Line line) {
+    constexpr size_t kProbe = 8;
+    if (!assign(line, std::min(kProbe, values.size()), 3 * tolerance_)) return std::nullopt;
+    if (assign(line, values.size(), tolerance_)) return line;
+    if (!assign(line, values.size(), 3 * tolerance_)) return std::nullopt;
+    line = leastSquares(line.offset != 0);
+    return assign(line, values.size(), tolerance_) ? std::optional(line) : std::nullopt;
+  }
+
+  bool assign(Line line, size_t count, float tolerance) {
+    constexpr float kRounder = 0x1.8p23F;
+    const float inverse = 1 / line.scale;
+    int misses = 0;
+    for (size_t i = 0; i < count; ++i) {
+      const float step = (values[i] - line.offset) * inverse + kRounder - kRounder;
+      steps[i] = step;
+      const bool near = std::abs(step * line.scale + line.offset - values[i]) <= tolerance;
+      misses += static_cast<int>(!near) + static_cast<int>(std::abs(step + 0.5F) > 128);
+    }
+    return misses == 0;
+  }
+
+  Line leastSquares(bool withOffset) const {
+    double meanStep = 0;
+    double meanValue = 0;
+    for (size_t i = 0; withOffset && i < values.size(); ++i) {
+      meanStep += steps[i] / static_cast<double>(values.size());
+      meanValue += values[i] / static_cast<double>(values.size());
+    }
+    double covariance = 0;
+    double variance = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      covariance += (steps[i] - meanStep) * (values[i] - meanValue);
+      variance += (steps[i] - meanStep) * (steps[i] - meanStep);
+    }
+    const double scale = covariance / variance;
+    return {static_cast<float>(scale), static_cast<float>(meanValue - scale * meanStep)};
+  }
+
+  float tolerance_ = 0;
+};
+
+}  // namespace
+
+std::optional<Grid> findGrid(const Tensor& weights, const std::vector<bool>& isChannel) {
+  Shape channelShape = weights.shape();
+  for (size_t d = 0; d < channelShape.size(); ++d) channelShape[d] = isChannel[d] ? channelShape[d] : 1;
+  const std::vector<int64_t> starts = offsetsAlong(weights.shape(), isChannel, true);
+  const std::vector<int64_t> within = offsetsAlong(weights.shape(), isChannel, false);
+
+  Grid grid{{DType::I8, weights.shape()}, {DType::F32, channelShape}, {DType::F32, channelShape}};
+  const auto* bytes = static_cast<const char*>(weights.data());
+  const std::span<int8_t> steps = grid.steps.elements<int8_t>();
+  Channel channel(within.size());
+  bool shifted = false;
+  for (size_t c = 0; c < starts.size(); ++c) {
+    // Weights that are mapped from a file may be unaligned.
+    for (size_t i = 0; i < within.size(); ++i) {
+      std::memcpy(&channel.values[i], bytes + (starts[c] + within[i]) * sizeof(float), sizeof(float));
+    }
+    const std::optional<Line> line = channel.fit();
+    if (!line) return std::nullopt;
+    for (size_t i = 0; i < within.size(); ++i) steps[starts[c] + within[i]] = static_cast<int8_t>(channel.steps[i]);
+    grid.scale.elements<float>()[c] = line->scale;
+    grid.offset.elements<float>()[c] = line->offset;
+    shifted |= line->offset != 0;
+  }
+  if (!shifted) grid.offset = {};
+  return grid;
+}
+
+}  // namespace irc::plan

@@ -1,0 +1,177 @@
+#include "irc/plan/Stages.h"
+
+#include <algorithm>
+
+#include "irc/interp/Interpreter.h"
+#include "irc/plan/Analysis.h"
+#include "irc/te/Print.h"
+#include "irc/te/Simplify.h"
+#include "irc/te/Walk.h"
+
+namespace irc::plan {
+namespace {
+
+/// Up to here the interpreter is quicker than compiling a kernel.
+constexpr double kInterpretedWork = 300'000;
+
+template <typename T>
+void addOnce(std::vector<T>& list, const T& item) {
+  if (std::find(list.begin(), list.end(), item) == list.end()) list.push_back(item);
+}
+
+std::string ranges(const te::Exprs& axes) {
+  std::string text;
+  for (const te::Expr& axis : axes)
+    text += fmt::format("{}{} < {}", text.empty() ? "" : ", ", axis.name(), axis.extent());
+  return text;
+}
+
+}  // namespace
+
+te::Exprs Stage::values() const {
+  te::Exprs all;
+  for (const Store& store : stores) all.push_back(store.value);
+  return all;
+}
+
+te::Exprs Stage::expressions() const {
+  te::Exprs all = values();
+  for (const Store& store : stores) {
+    all.push_back(store.target);
+    if (store.guard.defined()) all.push_back(store.guard);
+  }
+  return all;
+}
+
+te::Exprs Stage::loads() const { return te::collect(values(), te::Op::Load); }
+
+std::vector<te::Tensor> Stage::reads() const {
+  if (external) return external->inputs;
+  std::vector<te::Tensor> tensors;
+  for (const te::Expr& load : loads()) addOnce(tensors, load.tensor());
+  return tensors;
+}
+
+std::vector<te::Tensor> Stage::writes() const {
+  if (external) return external->outputs;
+  std::vector<te::Tensor> tensors;
+  for (const Store& store : stores) addOnce(tensors, store.tensor());
+  return tensors;
+}
+
+void Stage::update(const std::function<te::Expr(const te::Expr&)>& change) {
+  for (Store& store : stores) {
+    for (te::Expr* e : {&store.target, &store.value, &store.guard}) {
+      if (e->defined()) *e = te::simplify(change(*e));
+    }
+  }
+}
+
+void Stage::substitute(const te::Exprs& from, const te::Exprs& to) {
+  update([&](const te::Expr& e) { return te::substitute(e, from, to); });
+}
+
+void Stage::addOrigins(const std::vector<Origin>& more) {
+  for (const Origin& origin : more) addOnce(origins, origin);
+}
+
+te::Tensor Graph::add(std::string name, DType dtype, Shape shape, TensorInfo info) {
+  te::Tensor tensor(std::move(name), dtype, std::move(shape));
+  tensors_.emplace(tensor.id(), std::move(info));
+  return tensor;
+}
+
+te::Tensor Graph::addConstant(std::string name, const Tensor& data) {
+  return add(std::move(name), data.dtype(), data.shape(), {.role = Role::Constant, .data = data});
+}
+
+te::Tensor Graph::flatView(const te::Tensor& tensor) {
+  if (tensor.rank() == 1) return tensor;
+  te::Tensor& view = flatViews_[tensor.id()];
+  if (!view) {
+    const TensorInfo& info = (*this)[tensor];
+    const Shape shape{elementCount(tensor.shape())};
+    view = add(tensor.name(), tensor.dtype(), shape,
+               {.role = info.role, .data = info.data.defined() ? info.data.reshaped(shape) : Tensor(), .base = tensor});
+  }
+  return view;
+}
+
+const te::Tensor& Graph::storage(const te::Tensor& tensor) const {
+  const te::Tensor& base = (*this)[tensor].base;
+  return base ? base : tensor;
+}
+
+bool Graph::isKnown(const te::Tensor& tensor) const {
+  const Role role = (*this)[tensor].role;
+  return role == Role::Constant || role == Role::Prepared;
+}
+
+bool Graph::isKnown(const te::Expr& e) const {
+  const te::Exprs loads = te::collect(e, te::Op::Load);
+  return std::all_of(loads.begin(), loads.end(), [&](const te::Expr& load) { return isKnown(load.tensor()); });
+}
+
+bool Graph::isKnown(const Stage& stage) const { return !stage.external && isKnown(stage.stores.front().tensor()); }
+
+te::Expr Graph::materialise(const std::string& name, const te::Exprs& axes, const te::Expr& value, const Stage& user,
+                            std::vector<Stage>& into) {
+  const int earlier = names_[name]++;
+  const std::string unique = earlier == 0 ? name : fmt::format("{}_{}", name, earlier);
+  Stage stage{axes, {{{}, te::simplify(value)}}, user.origins, user.group};
+  te::Compute compute{stage.reads(), axes, stage.stores[0].value};
+  std::vector<Tensor> data;
+  for (const te::Tensor& input : compute.inputs) {
+    if ((*this)[input].role == Role::Constant) data.push_back((*this)[input].data);
+  }
+  // An expression that was taken from under a select may read outside its tensors, which only generated code allows.
+  const te::Exprs loads = stage.loads();
+  const bool closed = axesUsed(compute.body, axes).size() == compute.body.freeAxes().size();
+  if (data.size() == compute.inputs.size() && closed && points(axes) * (1 + cost(compute.body)) <= kInterpretedWork &&
+      std::all_of(loads.begin(), loads.end(), isInside)) {
+    return addConstant(unique, evaluate(compute, data))(axes);
+  }
+  const Role role = isKnown(compute.body) ? Role::Prepared : Role::Temporary;
+  const te::Expr load = add(unique, value.dtype(), extents(axes), {.role = role})(axes);
+  stage.stores[0].target = te::simplify(load);
+  into.push_back(std::move(stage));
+  return load;
+}
+
+void Graph::forEachStage(const std::function<void(Stage&, std::vector<Stage>&)>& change) {
+  std::vector<Stage> result;
+  for (Stage& stage : stages) {
+    if (!stage.external) change(stage, result);
+    result.push_back(std::move(stage));
+  }
+  stages = std::move(result);
+}
+
+void Graph::remark(const Stage& stage, const std::string& topic, const std::string& message) const {
+  if (remarks != nullptr && !stage.origins.empty()) remarks->push_back({stage.origins.front().loc, topic, message});
+}
+
+std::string print(const Stage& stage, const std::string& indent) {
+  std::string text = indent + "//";
+  for (const Origin& origin : stage.origins) text += " " + origin.op;
+  if (stage.external) return text + ": external code\n";
+  text += fmt::format("\n{}for ({}) {{\n", indent, ranges(stage.axes));
+  const std::string inner = indent + "  ";
+  for (const Store& store : stage.stores) {
+    std::string value = te::print(store.value, inner + "  ");
+    value = value.find('\n') == std::string::npos ? value.substr(inner.size() + 2)
+                                                  : fmt::format("{{\n{}\n{}}}", value, inner);
+    const std::string guard = store.guard.defined() ? fmt::format("if ({}) ", te::print(store.guard)) : "";
+    text += fmt::format("{}{}{} = {};\n", inner, guard, te::print(store.target), value);
+  }
+  return text + indent + "}\n";
+}
+
+std::string print(const Kernel& kernel) {
+  const std::string indent = kernel.axes.empty() ? "" : "  ";
+  std::string text;
+  for (const Stage& stage : kernel.stages) text += print(stage, indent);
+  return kernel.axes.empty() ? text : fmt::format("parallel ({}) {{\n{}}}\n", ranges(kernel.axes), text);
+}
+
+}  // namespace irc::plan

@@ -1,0 +1,122 @@
+#include "Words.h"
+
+#include <algorithm>
+
+#include "Steps.h"
+#include "irc/te/Walk.h"
+
+namespace irc::plan {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+
+/// Sums at most `run` words in 16-bit halves before each widening.
+Expr sumInRuns(Exprs axes, Expr body, int64_t run) {
+  Exprs inner;
+  while (!axes.empty() && axes.back().extent() <= run) {
+    run /= axes.back().extent();
+    inner.insert(inner.begin(), axes.back());
+    axes.pop_back();
+  }
+  while (!axes.empty() && axes.back().extent() % run != 0) --run;
+  if (!axes.empty() && run > 1) {
+    const Expr whole = axes.back();
+    axes.back() = te::axis(whole.name() + "o", whole.extent() / run);
+    inner.insert(inner.begin(), te::axis(whole.name() + "i", run));
+    body = te::substitute(body, {{whole, axes.back() * run + inner.front()}});
+  }
+  return te::sum(axes, intrinsic(Intrinsic::AddHalves, DType::I32, {te::sum(inner, body)}));
+}
+
+Stage* writerOf(const te::Tensor& tensor, std::vector<Stage>& earlier) {
+  const Store* store = NarrowCopies::definition(tensor, earlier);
+  const auto holds = [&](const Stage& stage) { return store == stage.stores.data(); };
+  return store != nullptr ? &*std::find_if(earlier.rbegin(), earlier.rend(), holds) : nullptr;
+}
+
+}  // namespace
+
+std::optional<WordAxis> findWordAxis(const Reduction& sum, const Expr& load) {
+  std::optional<WordAxis> best;
+  for (const Expr& axis : sum.axes) {
+    const auto moves = [&](const Expr& index) { return index.dependsOn(axis); };
+    if (std::count_if(load.args().begin(), load.args().end(), moves) != 1) continue;
+    const auto index = std::find_if(load.args().begin(), load.args().end(), moves);
+    const int dimension = static_cast<int>(index - load.args().begin());
+    if (te::Linear::of(*index).stride(axis) != 1) continue;
+    if (!index->bounds().within(0, load.tensor().shape()[dimension] - 1)) continue;
+    if (!best || axis.extent() >= best->axis.extent()) best = {axis, dimension};
+  }
+  return best;
+}
+
+Expr dotProducts(Dot dot, Exprs axes, const Expr& wordAxis, const Expr& data, const Expr& weightBits) {
+  const int bits = 32 / dot.group;
+  const Expr word = te::axis(wordAxis.name(), ceilDiv(wordAxis.extent(), dot.group));
+  const Expr zero = te::integer(DType::I32, 0);
+  Expr packed;
+  for (int i = 0; i < dot.group; ++i) {
+    // Past the end the weights are zero, so whatever the data holds there does not count.
+    const Expr index = word * dot.group + i;
+    const Expr weight = te::select(index < wordAxis.extent(), te::substitute(weightBits, {{wordAxis, index}}), zero);
+    const Expr field = te::binary(te::Op::And, weight, (1 << bits) - 1);
+    packed = i == 0 ? field : te::apply(te::Op::Or, packed, field << (bits * i));
+  }
+  const Expr words = intrinsic(Intrinsic::Word, DType::I32, {te::substitute(data, {{wordAxis, word * dot.group}})});
+  std::erase_if(axes, [&](const Expr& axis) { return axis.same(wordAxis); });
+  axes.push_back(word);
+  const DType dtype = dot.intrinsic == Intrinsic::DotBfloats ? DType::F32 : DType::I32;
+  const Expr body = intrinsic(dot.intrinsic, dtype, {te::integer(dtype, 0), words, packed});
+  return dot.intrinsic == Intrinsic::PairBytes ? sumInRuns(axes, body, dot.run) : te::sum(axes, body);
+}
+
+const Store* NarrowCopies::definition(const te::Tensor& tensor, const std::vector<Stage>& earlier) {
+  for (auto stage = earlier.rbegin(); stage != earlier.rend(); ++stage) {
+    if (stage->stores.empty() || stage->stores[0].tensor() != tensor) continue;
+    return points(stage->axes) == static_cast<double>(elementCount(tensor.shape())) ? stage->stores.data() : nullptr;
+  }
+  return nullptr;
+}
+
+te::Tensor NarrowCopies::get(const te::Tensor& source, int dimension, const std::function<Expr(const Expr&)>& convert,
+                             const Stage& user, std::vector<Stage>& earlier) {
+  Stage* writer = writerOf(source, earlier);
+  const Exprs& axes = axes_.try_emplace(source.id(), te::axes("i", source.shape())).first->second;
+  const Expr value = te::simplify(convert(writer != nullptr ? writer->stores[0].value : source(axes)));
+  te::Tensor& copy = copies_[{source.id(), dimension, value.fingerprint()}];
+  if (copy) return copy;
+  copy = graph_.add(fmt::format("{}_{}", source.name(), value.dtype()), value.dtype(), source.shape(),
+                    {.innermost = dimension});
+  if (writer != nullptr) {
+    writer->stores.push_back({copy(writer->stores[0].target.args()), value});
+  } else {
+    earlier.push_back({axes, {{te::simplify(copy(axes)), value}}, user.origins});
+  }
+  return copy;
+}
+
+void useBfloatDots(Graph& graph) {
+  NarrowCopies copies(graph);
+  const auto narrow = [](const Expr& value) { return te::cast(DType::BF16, value); };
+  graph.forEachStage([&](Stage& stage, std::vector<Stage>& earlier) {
+    if (stage.own || graph.isKnown(stage)) return;
+    for (const Reduction& sum : reductionsOf(graph, stage)) {
+      const std::optional<Contraction> contraction = asContraction(graph, stage, sum);
+      if (!contraction || sum.body.op() != te::Op::Mul || sum.body.dtype() != DType::F32) continue;
+      const std::optional<PaddedLoad> read = asPadded(contraction->data);
+      if (!read || !graph.isKnown(contraction->weights) || graph.isKnown(read->load.tensor())) continue;
+      const std::optional<WordAxis> words = findWordAxis(sum, read->load);
+      // With an odd count the last word would hold a stray value, and zero times NaN is not zero.
+      if (!words || words->axis.extent() % 2 != 0) continue;
+      const te::Tensor copy = copies.get(read->load.tensor(), words->dimension, narrow, stage, earlier);
+      const Expr fill = narrow(read->fill.defined() ? read->fill : te::constant(DType::F32, 0));
+      const Expr bits = te::cast(DType::I32, te::reinterpret(DType::U16, narrow(contraction->weights)));
+      const Expr data = te::padded(copy, read->load.args(), fill);
+      stage.substitute({sum.whole}, {dotProducts({Intrinsic::DotBfloats, 2}, sum.axes, words->axis, data, bits)});
+      graph.remark(stage, "plan", "the contraction runs on bfloat16 dot products");
+    }
+  });
+}
+
+}  // namespace irc::plan

@@ -1,0 +1,303 @@
+#include "irc/schedule/Automatic.h"
+
+#include <algorithm>
+
+#include "Tiling.h"
+#include "irc/plan/Axes.h"
+#include "irc/te/Walk.h"
+
+namespace irc::schedule {
+namespace {
+
+using loop::Loop;
+using plan::ceilDiv;
+using plan::contains;
+using plan::points;
+using te::Expr;
+using te::Exprs;
+
+/// Below this, waking another thread costs more than it saves.
+constexpr double kParallelCycles = 2500;
+/// A task should dwarf the arithmetic that finds its indices.
+constexpr double kTaskCycles = 300;
+/// More rows than this compete for the ways of one cache set.
+constexpr int kMostRows = 8;
+/// Rows of two fused axes each need an address register.
+constexpr int kMostFusedRows = 6;
+/// Results beyond this size would only push each other out of the last cache.
+constexpr int64_t kStreamedBytes = 12 << 20;
+
+class Scheduler {
+ public:
+  Scheduler(const plan::Graph& graph, loop::StageSchedule& schedule, int threads)
+      : graph_(graph), target_(graph.target), schedule_(schedule), stage_(schedule.stage()), threads_(threads) {}
+
+  void run() {
+    tiling_ = chooseTiling(graph_, stage_, threads_, kMostRows);
+    findRoles();
+    fuseShortRows();
+    tileSpatialAxes();
+    tileReducedAxes();
+    orderOuterLoops();
+    if (threads_ > 1 && tiling_.cycles >= kParallelCycles) shareOuterLoops();
+
+    std::vector<Loop> order = outer_;
+    order.insert(order.end(), reduced_.begin(), reduced_.end());
+    order.insert(order.end(), tile_.begin(), tile_.end());
+    schedule_.reorder(order);
+    for (const Expr& operand : tiling_.packed) {
+      const Expr packed = schedule_.pack(operand);
+      if (panel_.defined() && operand.same(panel_) && graph_.isKnown(packed)) prefetchNextPanel(packed);
+    }
+    const Expr& result = stage_.stores[0].target;
+    const bool walksInOrder = reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1;
+    if (walksInOrder && plan::byteCount(result.tensor()) >= kStreamedBytes && !graph_.isKnown(stage_))
+      schedule_.stream();
+  }
+
+ private:
+  /// In a contraction one operand, the panel, runs along the vectors, and the other is shared by them.
+  void findRoles() {
+    reductions_ = plan::reductionsOf(graph_, stage_);
+    panel_ = shared_ = {};
+    rows_ = columns_ = {};
+    const Expr across = tiling_.vector.defined()   ? tiling_.vector
+                        : tiling_.unrolled.empty() ? Expr()
+                                                   : tiling_.unrolled.back().axis;
+    if (reductions_.empty() || !across.defined()) return;
+    Expr panel;
+    for (const Expr& operand : reductions_[0].operands) (operand.dependsOn(across) ? panel : shared_) = operand;
+    if (!panel.defined() || !shared_.defined()) return;
+    panel_ = panel;
+    for (const Expr& axis : byStride(stage_.stores[0].target)) {
+      if (!panel_.dependsOn(axis)) rows_.push_back(axis);
+      if (panel_.dependsOn(axis) && !shared_.dependsOn(axis)) columns_.push_back(axis);
+    }
+  }
+
+  /// The stage's axes, those that move `access` furthest first.
+  Exprs byStride(const Expr& access) const {
+    Exprs axes = stage_.axes;
+    const auto reach = [&](const Expr& axis) {
+      const int64_t stride = std::abs(strideAlong(access, axis).value_or(2));
+      return stride != 0 ? stride : std::abs(strideAlong(stage_.stores[0].target, axis).value_or(2));
+    };
+    std::stable_sort(axes.begin(), axes.end(), [&](const Expr& a, const Expr& b) { return reach(a) > reach(b); });
+    return axes;
+  }
+
+  /// A row of 7 fills register tiles badly, but 49 rows in a line fill them well.
+  void fuseShortRows() {
+    if (rows_.size() < 2 || rows_.back().extent() > 16) return;
+    const Expr outer = rows_.end()[-2];
+    const Expr inner = rows_.back();
+    plan::Stage trial = stage_;
+    plan::joinAxes(trial, outer, inner);
+    if (chooseTiling(graph_, trial, threads_, kMostFusedRows).cycles > 0.96 * tiling_.cycles) return;
+    schedule_.fuse(schedule_.loopOf(outer), schedule_.loopOf(inner));
+    tiling_ = chooseTiling(graph_, stage_, threads_, kMostFusedRows);
+    findRoles();
+  }
+
+  void tileVectors(const Expr& axis, int vectors, std::vector<Loop>& into) {
+    const auto [copies, lanes] = schedule_.split(
+        schedule_.split(schedule_.loopOf(axis), int64_t{vectors} * tiling_.lanes).second, tiling_.lanes);
+    schedule_.unroll(copies).vectorize(lanes);
+    into.insert(into.end(), {copies, lanes});
+  }
+
+  void tileSpatialAxes() {
+    for (const auto& [axis, count] : tiling_.unrolled) {
+      tile_.push_back(
+          schedule_.split(schedule_.loopOf(axis), count, tiling_.transposes ? loop::Tail::Peel : loop::Tail::Balance)
+              .second);
+      schedule_.unroll(tile_.back());
+    }
+    if (tiling_.vector.defined()) tileVectors(tiling_.vector, tiling_.vectors, tile_);
+  }
+
+  void tileReducedAxes() {
+    int64_t accumulators = tiling_.vector.defined() ? tiling_.vectors : 1;
+    for (const Unrolled& each : tiling_.unrolled) accumulators *= each.count;
+    std::vector<Loop> inner;
+    Exprs done;
+    for (const plan::Reduction& reduction : reductions_) {
+      const auto isDone = [&](const Expr& axis) { return contains(done, axis); };
+      if (std::any_of(reduction.axes.begin(), reduction.axes.end(), isDone)) continue;
+      done.insert(done.end(), reduction.axes.begin(), reduction.axes.end());
+      const auto vector =
+          std::find_first_of(reduction.axes.begin(), reduction.axes.end(), tiling_.reducedVectors.begin(),
+                             tiling_.reducedVectors.end(), te::ExprSame());
+      if (vector != reduction.axes.end()) {
+        tileVectors(*vector, tiling_.vectors, inner);
+      } else if (!reduction.body.hasReduce()) {
+        unrollReduction(reduction, accumulators, inner);
+      }
+    }
+    for (const auto& level : schedule_.levels()) {
+      if (level.reduces && level.kind == loop::StageSchedule::Kind::Serial) reduced_.push_back({level.id});
+    }
+    reduced_.insert(reduced_.end(), inner.begin(), inner.end());
+  }
+
+  /// A window is unrolled whole, so that neighbouring results share loads; a long axis only enough to hide its loop.
+  void unrollReduction(const plan::Reduction& reduction, int64_t accumulators, std::vector<Loop>& inner) {
+    constexpr int64_t kWindow = 7;
+    const size_t first = inner.size();
+    const bool isSimple = plan::cost(reduction.body) <= plan::cost(reduction.operands) + 4;
+    int64_t room = (isSimple ? 72 : 16) / accumulators;
+    for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
+      const int64_t extent = axis->extent();
+      const bool whole = extent <= std::min(kWindow, room) && (!panel_.defined() || extent <= 4);
+      int64_t factor = whole ? extent : axis == reduction.axes.rbegin() ? std::min<int64_t>(room / 2, 4) : 1;
+      while (factor > 1 && extent % factor != 0) --factor;
+      if (factor <= 1) return;
+      stepsPerTurn_ *= first == 0 ? factor : 1;
+      const Loop copies = schedule_.split(schedule_.loopOf(*axis), factor).second;
+      schedule_.unroll(copies);
+      inner.insert(inner.begin() + static_cast<ptrdiff_t>(first), copies);
+      room /= factor;
+      if (!whole || panel_.defined()) return;
+    }
+  }
+
+  double operandBytes(const Expr& operand, const Exprs& along) const {
+    const double bytes =
+        points(along) * points(plan::axesUsed(operand, reductions_[0].axes)) * byteSize(operand.dtype());
+    const Exprs loads = te::collect(operand, te::Op::Load);
+    // A window reads the same elements again and again.
+    return contains(tiling_.packed, operand)
+               ? bytes
+               : std::min(bytes, static_cast<double>(plan::byteCount(loads.back().tensor())));
+  }
+
+  void append(const Exprs& axes) {
+    for (const Expr& axis : axes) outer_.push_back(schedule_.loopOf(axis));
+  }
+
+  void orderOuterLoops() {
+    if (panel_.defined()) return orderContraction();
+    Expr largest = stage_.stores[0].target;
+    for (const Expr& load : reductions_.empty() ? Exprs() : stage_.loads()) {
+      if (plan::byteCount(load.tensor()) > plan::byteCount(largest.tensor())) largest = load;
+    }
+    Exprs axes = byStride(largest);
+    if (!tiling_.transposes) return append(axes);
+    // Both sides of a transpose use whole cache lines only if it goes block by block.
+    const Expr beside = tiling_.unrolled[0].axis;
+    const int64_t tilesPerBlock = std::max(1, 32 / tiling_.lanes);
+    std::vector<Loop> within;
+    for (const Expr& axis : axes) {
+      if (axis.same(beside) || axis.same(tiling_.vector))
+        within.push_back(schedule_.split(schedule_.loopOf(axis), tilesPerBlock).second);
+    }
+    append(axes);
+    outer_.insert(outer_.end(), within.begin(), within.end());
+  }
+
+  void orderContraction() {
+    Exprs batch = byStride(stage_.stores[0].target);
+    std::erase_if(batch, [&](const Expr& axis) { return contains(rows_, axis) || contains(columns_, axis); });
+    append(batch);
+    const auto cache = static_cast<double>(target_.l2Bytes);
+    const double panelBytes = operandBytes(panel_, columns_);
+    const double rowBytes = operandBytes(shared_, rows_);
+    rowsOutside_ =
+        panelBytes <= 0.6 * cache && (panelBytes <= rowBytes || panelBytes <= static_cast<double>(target_.l1Bytes));
+    if (rowsOutside_) {
+      append(rows_);
+      return append(columns_);
+    }
+    // Each panel passes over a block of rows, which stays in the second cache.
+    double blocks = std::ceil(rowBytes / (0.8 * cache));
+    if (blocks > 1) blocks = std::ceil(rowBytes / (0.5 * cache));
+    std::vector<Loop> within;
+    for (const Expr& axis : rows_) {
+      const Loop tiles = schedule_.loopOf(axis);
+      const auto count = static_cast<double>(schedule_.extent(tiles));
+      if (blocks >= count) {
+        outer_.push_back(tiles);
+      } else {
+        const auto [block, inside] = schedule_.split(tiles, static_cast<int64_t>(std::ceil(count / blocks)));
+        outer_.push_back(block);
+        within.push_back(inside);
+        rowsPerBlock_.emplace_back(axis, schedule_.extent(inside) * tiling_.count(axis));
+      }
+      blocks = std::ceil(blocks / count);
+    }
+    append(columns_);
+    outer_.insert(outer_.end(), within.begin(), within.end());
+  }
+
+  /// Tasks are the outermost loops, cut so that there are enough to share out evenly and each is worth its overhead.
+  void shareOuterLoops() {
+    const double wanted = std::clamp(tiling_.cycles / kTaskCycles, 2.0 * threads_, 64.0 * threads_);
+    double tasks = 1;
+    for (size_t i = 0; i < outer_.size() && tasks * 2 <= wanted; ++i) {
+      const int64_t extent = schedule_.extent(outer_[i]);
+      const auto factor = static_cast<int64_t>(tasks * static_cast<double>(extent) / wanted);
+      const bool isOutermost = std::any_of(stage_.axes.begin(), stage_.axes.end(),
+                                           [&](const Expr& axis) { return schedule_.loopOf(axis).id == outer_[i].id; });
+      if (factor > 1 && isOutermost) {
+        const auto [task, inside] = schedule_.split(outer_[i], factor);
+        outer_[i] = task;
+        outer_.insert(outer_.begin() + static_cast<ptrdiff_t>(i) + 1, inside);
+      }
+      tasks *= static_cast<double>(schedule_.extent(outer_[i]));
+      schedule_.parallel(outer_[i]);
+    }
+  }
+
+  /// Weights come from memory faster than one tile can use them only if they are asked for early. So each row tile
+  /// that passes over a panel fetches its share of the next one.
+  void prefetchNextPanel(const Expr& packed) {
+    if (rowsOutside_ || rows_.empty() || !tiling_.vector.defined()) return;
+    const Exprs& axes = reductions_[0].axes;
+    const int64_t width = tiling_.count(tiling_.vector);
+    const int64_t panel = static_cast<int64_t>(points(axes)) * width;
+    Expr row = 0;
+    int64_t rows = 1;
+    int64_t tiles = 1;
+    for (const auto& [axis, block] : rowsPerBlock_) {
+      const int64_t size = std::min(block, axis.extent());
+      row = row * size + te::floorMod(axis, size);
+      rows *= size;
+      tiles *= ceilDiv(size, tiling_.count(axis));
+    }
+    if (tiles < 2) return;
+    const int64_t line = 64 / byteSize(packed.dtype());
+    const int64_t perStep = ceilDiv(width, tiles);
+    const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * ceilDiv(panel, rows);
+    for (int64_t at = 0; at < perStep * stepsPerTurn_; at += line) {
+      schedule_.prefetch(packed.tensor()({start + te::flatten(axes, plan::extents(axes)) * perStep + at}));
+    }
+  }
+
+  const plan::Graph& graph_;
+  const plan::Target& target_;
+  loop::StageSchedule& schedule_;
+  const plan::Stage& stage_;
+  int threads_;
+  Tiling tiling_;
+  std::vector<plan::Reduction> reductions_;
+
+  Expr panel_;
+  Expr shared_;
+  Exprs rows_;
+  Exprs columns_;
+  bool rowsOutside_ = false;
+  std::vector<std::pair<Expr, int64_t>> rowsPerBlock_;
+  int64_t stepsPerTurn_ = 1;
+
+  std::vector<Loop> outer_;
+  std::vector<Loop> reduced_;
+  std::vector<Loop> tile_;
+};
+
+}  // namespace
+
+void scheduleAutomatically(const plan::Graph& graph, loop::StageSchedule& schedule, int threads) {
+  Scheduler(graph, schedule, threads).run();
+}
+
+}  // namespace irc::schedule

@@ -1,0 +1,392 @@
+#include "Tiling.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "irc/loop/Access.h"
+#include "irc/te/Walk.h"
+
+namespace irc::schedule {
+namespace {
+
+using plan::ceilDiv;
+using plan::points;
+using te::Expr;
+using te::Exprs;
+using te::Op;
+
+/// Of a multiply-add. Fewer independent accumulators than twice this leave the two units idle.
+constexpr double kLatency = 4;
+constexpr double kTileOverhead = 6;
+constexpr double kFoldCycles = 4;
+constexpr int kMostVectors = 8;
+
+int lanesFor(int most, int64_t extent) {
+  return static_cast<int>(std::min<uint64_t>(most, std::bit_ceil<uint64_t>(extent)));
+}
+
+/// What one vector access along `axis` takes, in plain loads. `beside` is an axis of which `width` steps are unrolled.
+double accessCost(const plan::Target& target, const Expr& access, const Expr& axis, int lanes,
+                  const Unrolled& beside = {}) {
+  if (!access.dependsOn(axis)) return 0.5;
+  const std::optional<int64_t> stride = strideAlong(access, axis);
+  const double registers = std::max(1.0, static_cast<double>(lanes) / target.lanes(access.dtype()));
+  if (stride == 1) return registers;
+  if (!stride)
+    return elementCount(access.tensor().shape()) <= loop::lookupEntries(target, access.dtype()) ? 3 : 2.0 * lanes;
+  const bool hasNeighbours = beside.axis.defined() && strideAlong(access, beside.axis) == 1;
+  if (hasNeighbours && *stride == beside.count && *stride <= loop::kWidestStride) return 4 * registers;
+  if (hasNeighbours && loop::transposes(lanes, beside.count)) return (3.0 + 2.0 * lanes / beside.count) * registers;
+  return std::abs(*stride) <= loop::kWidestStride ? 2.5 * static_cast<double>(std::abs(*stride)) * registers
+                                                  : 1.5 * lanes;
+}
+
+/// The loads outside every reduction.
+Exprs outerLoads(const plan::Stage& stage) {
+  Exprs loads;
+  te::ExprSet seen;
+  const std::function<void(const Expr&)> find = [&](const Expr& e) {
+    if (!e.hasLoad() || e.op() == Op::Reduce || !seen.insert(e).second) return;
+    if (e.op() == Op::Load) loads.push_back(e);
+    std::for_each(e.args().begin(), e.args().end(), find);
+  };
+  for (const plan::Store& store : stage.stores) find(store.value);
+  return loads;
+}
+
+class Chooser {
+ public:
+  Chooser(const plan::Graph& graph, const plan::Stage& stage, int threads, int mostRows)
+      : graph_(graph),
+        target_(graph.target),
+        stage_(stage),
+        threads_(threads),
+        mostRows_(mostRows),
+        reductions_(plan::reductionsOf(graph, stage)),
+        loads_(outerLoads(stage)) {
+    outerCost_ = plan::cost(stage.values()) - static_cast<double>(loads_.size());
+    for (const plan::Reduction& reduction : reductions_) outerCost_ -= plan::cost(reduction.whole);
+    outerCost_ = std::max(outerCost_, 0.0);
+  }
+
+  Tiling run() {
+    best_.cycles = plan::work(stage_);
+    for (const Expr& axis : stage_.axes) {
+      if (!canVectorize(axis)) continue;
+      if (reductions_.empty()) tryElementwise(axis);
+      if (!reductions_.empty()) tryAcross(axis);
+    }
+    if (!reductions_.empty()) tryAlong();
+    return best_;
+  }
+
+ private:
+  /// An operand of a reduction, under one choice of vector axis.
+  struct Operand {
+    Expr expr;
+    double loads;
+    double operations;
+  };
+  struct Sum {
+    std::vector<Operand> operands;
+    double steps;
+    double operations;
+    int spareRegisters;
+  };
+
+  bool canVectorize(const Expr& axis) const {
+    bool possible = std::none_of(stage_.stores.begin(), stage_.stores.end(), [&](const plan::Store& store) {
+      return store.guard.defined() && store.guard.dependsOn(axis);
+    });
+    for (const Expr& e : te::collect(stage_.values(), Op::Intrinsic)) {
+      possible &= !plan::isIntrinsic(e, plan::Intrinsic::Word) || !e.dependsOn(axis);
+    }
+    return possible;
+  }
+
+  void consider(Tiling tiling) {
+    if (tiling.cycles < best_.cycles) best_ = std::move(tiling);
+  }
+
+  /// The loads and stores outside the reductions, for one vector.
+  double outerAccesses(const Expr& axis, int lanes, const Unrolled& beside) const {
+    double total = 0;
+    for (const Expr& load : loads_) total += accessCost(target_, load, axis, lanes, beside);
+    for (const plan::Store& store : stage_.stores) {
+      const double each = accessCost(target_, store.target, axis, lanes, beside);
+      // A lone strided store cannot be widened as a load can.
+      const bool scatters =
+          strideAlong(store.target, axis) != 1 && each == accessCost(target_, store.target, axis, lanes);
+      total += scatters ? 3.0 * lanes : 1.5 * each;
+    }
+    return total;
+  }
+
+  void tryElementwise(const Expr& axis) {
+    int narrowest = 8;
+    int widest = 1;
+    te::visit(stage_.expressions(), [&](const Expr& e) {
+      if (!e.hasLoad() || !e.dependsOn(axis) || (e.op() != Op::Load && !isFloat(e.dtype()) && byteSize(e.dtype()) != 4))
+        return;
+      widest = std::max(widest, byteSize(e.dtype()));
+      if (e.op() == Op::Load) narrowest = std::min(narrowest, byteSize(e.dtype()));
+    });
+    // Narrow values fill a register only if the wide ones beside them take several, which long expressions cannot
+    // spare.
+    const int mostRegisters = outerCost_ <= 16 ? 4 : outerCost_ <= 40 ? 2 : 1;
+    const int mostLanes = target_.vectorBytes / std::max(narrowest, widest / mostRegisters);
+
+    std::vector<Unrolled> choices(1);
+    for (const Expr& other : stage_.axes) {
+      if (!other.same(axis) && outerCost_ <= 200) choices.push_back({other, 0});
+    }
+    for (Unrolled beside : choices) {
+      const bool interleaves = beside.axis.defined() && beside.axis.extent() <= loop::kWidestStride;
+      const int lanes =
+          lanesFor(beside.axis.defined() && !interleaves ? std::min(target_.vectorBytes / widest, 16) : mostLanes,
+                   axis.extent());
+      if (beside.axis.defined())
+        beside.count = static_cast<int>(std::min<int64_t>(beside.axis.extent(), std::max(lanes, 4)));
+      const double accesses = outerAccesses(axis, lanes, beside);
+      if (beside.axis.defined() && accesses >= outerAccesses(axis, lanes, {})) continue;
+      const double registers = std::max(1.0, static_cast<double>(lanes * widest) / target_.vectorBytes);
+      const double each = accesses / 2 + outerCost_ * registers / 3;
+      const auto count = static_cast<double>(ceilDiv(axis.extent(), lanes));
+      Tiling tiling{.vector = axis, .lanes = lanes, .transposes = beside.axis.defined() && !interleaves};
+      if (beside.axis.defined()) tiling.unrolled = {beside};
+      // Independent vectors hide latency and the loop's own instructions.
+      const int wanted = beside.axis.defined() || graph_.isKnown(stage_) ? 1 : each < 10 ? 4 : each < 24 ? 2 : 1;
+      tiling.vectors = static_cast<int>(std::min<double>(count, std::max(1.0, wanted / registers)));
+      const double tail = axis.extent() % lanes != 0 ? accesses : 0;
+      tiling.cycles = points(stage_.axes) / static_cast<double>(axis.extent()) * (count * each + tail + 2);
+      consider(std::move(tiling));
+    }
+  }
+
+  /// Whether an operand is better copied once into the order in which it is read, and what that costs on each call.
+  std::optional<double> packingCycles(const Expr& operand, const Expr& axis, double loads, int lanes) const {
+    const double size = points(operand.freeAxes());
+    double source = 0;
+    for (const Expr& load : te::collect(operand, Op::Load))
+      source = std::max(source, 1.0 * elementCount(load.tensor().shape()));
+    const bool isPlain = operand.op() == Op::Load;
+    const double reuse = points(stage_.axes) / points(plan::axesUsed(operand, stage_.axes));
+    if (graph_.isKnown(operand) && !graph_.isKnown(stage_)) {
+      const bool gains = !isPlain || (operand.dependsOn(axis) && (loads > 1 || plan::contains(stage_.axes, axis)));
+      // A sliding window would be stored once for each position.
+      return gains && size <= std::max(40 * source, 65536.0) ? std::optional(0.0) : std::nullopt;
+    }
+    if (!operand.dependsOn(axis) || size > 2 * source || reuse < 4 || graph_.isKnown(stage_)) return std::nullopt;
+    // Rows that lie far apart miss the cache and its prefetcher even when each is contiguous.
+    const bool isFar = size * byteSize(operand.dtype()) > static_cast<double>(target_.l1Bytes) && reuse >= 24 &&
+                       plan::contains(stage_.axes, axis);
+    if (isPlain && loads <= 1 && !isFar) return std::nullopt;
+    return size / lanes * (loads <= 1 ? 1.5 : 2 + plan::cost(operand) * 2);
+  }
+
+  Sum model(const plan::Reduction& reduction, const Expr& axis, int lanes, Tiling& tiling) const {
+    const Expr& body = reduction.body;
+    const bool fuses = reduction.whole.combiner() == Op::Add &&
+                       ((body.op() == Op::Mul && isFloat(body.dtype())) || body.op() == Op::Intrinsic);
+    const bool isOneInstruction =
+        fuses && (body.op() == Op::Mul || plan::isIntrinsic(body, plan::Intrinsic::DotBfloats) || target_.dotBytes);
+    Sum sum{{},
+            points(reduction.axes),
+            plan::cost(body) - plan::cost(reduction.operands) + (fuses ? 0 : 1),
+            isOneInstruction ? 1 : 2};
+    sum.operations = std::max(sum.operations, 1.0);
+    for (const Expr& operand : reduction.operands) {
+      Operand each{operand, 0, plan::cost(operand)};
+      for (const Expr& load : te::collect(operand, Op::Load)) {
+        each.loads += std::max(accessCost(target_, load, axis, lanes), 1.0);
+        each.operations -= plan::isIntrinsic(operand, plan::Intrinsic::Word) ? 2 : 1;
+      }
+      if (const std::optional<double> packing = packingCycles(operand, axis, each.loads, lanes)) {
+        each = {operand, 1, 0};
+        tiling.packed.push_back(operand);
+        tiling.cycles += *packing;
+      }
+      sum.operands.push_back(each);
+    }
+    return sum;
+  }
+
+  /// For the reductions of one tile of `a` by `b` accumulators; infinite if they do not fit the registers.
+  double tileCycles(const std::vector<Sum>& sums, const Unrolled& a, const Unrolled& b, int ways = 1) const {
+    double cycles = kTileOverhead;
+    for (const Sum& sum : sums) {
+      const int accumulators = a.count * b.count * ways;
+      double loads = 0;
+      double operations = sum.operations * accumulators;
+      int heldForA = 0;
+      int heldForB = 0;
+      for (const Operand& operand : sum.operands) {
+        const bool alongA = a.axis.defined() && operand.expr.dependsOn(a.axis);
+        const bool alongB = b.axis.defined() && operand.expr.dependsOn(b.axis);
+        const int copies = (alongA ? a.count : 1) * (alongB ? b.count : 1) * ways;
+        loads += operand.loads * copies;
+        operations += operand.operations * copies;
+        heldForA += !alongB && b.count > 1 ? (alongA ? a.count : 1) : 0;
+        heldForB += !alongA && a.count > 1 ? 1 : 0;
+      }
+      const int held = heldForA + std::max(heldForB - 1, 0);
+      if (accumulators + held + sum.spareRegisters > target_.vectorRegisters) return INFINITY;
+      // A short chain overlaps with that of the next tile.
+      const double latency = sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2;
+      cycles += sum.steps / ways * (std::max({latency, operations / 2, loads / 2}) + 0.08 * loads);
+    }
+    return cycles;
+  }
+
+  /// The tiles of `count` steps that cover `extent`, as (how many, of what size).
+  static std::array<std::pair<double, int>, 2> cover(int64_t extent, int count, bool balanced) {
+    const int64_t tiles = ceilDiv(extent, count);
+    const int size = static_cast<int>(balanced ? ceilDiv(extent, tiles) : count);
+    const int64_t whole = balanced ? extent - tiles * (size - 1) : extent / size;
+    return {{{static_cast<double>(whole), size},
+             {static_cast<double>(tiles - whole), balanced ? size - 1 : static_cast<int>(extent % size)}}};
+  }
+
+  /// For the whole stage. `a` counts vectors if `lanes` is above 1.
+  double stageCycles(const std::vector<Sum>& sums, const Unrolled& a, int lanes, const Unrolled& b, double perResult,
+                     int ways = 1) const {
+    const int64_t extentA = a.axis.defined() ? a.axis.extent() : 1;
+    const int64_t extentB = b.axis.defined() ? b.axis.extent() : 1;
+    const double repeats = points(stage_.axes) / static_cast<double>(extentA * extentB);
+    double cycles = 0;
+    double tiles = 0;
+    int versions = 0;
+    for (const auto& [timesA, sizeA] : cover(ceilDiv(extentA, lanes), a.count, lanes == 1)) {
+      for (const auto& [timesB, sizeB] : cover(extentB, b.count, true)) {
+        const double times = timesA * timesB * repeats;
+        if (times == 0) continue;
+        cycles += times * (tileCycles(sums, {a.axis, sizeA}, {b.axis, sizeB}, ways) + perResult * sizeA * sizeB);
+        tiles += times;
+        ++versions;
+      }
+    }
+    const double imbalance = cycles > 4000 ? std::ceil(tiles / threads_) * threads_ / tiles : 1;
+    // Each version is more code to compile.
+    return cycles * imbalance * (1 + 0.002 * versions);
+  }
+
+  /// Each spatial axis but `except`, unrolled to each useful depth; and no axis at all.
+  std::vector<Unrolled> rowChoices(const Expr& except, int most) const {
+    std::vector<Unrolled> choices(1);
+    for (auto axis = stage_.axes.rbegin(); axis != stage_.axes.rend(); ++axis) {
+      if (except.defined() && axis->same(except)) continue;
+      for (int count = 2; count <= std::min<int64_t>(most, axis->extent()); ++count) choices.push_back({*axis, count});
+    }
+    return choices;
+  }
+
+  int mostLanes() const { return target_.vectorBytes / byteSize(reductions_[0].whole.dtype()); }
+
+  /// Vectors across results: each lane has a sum of its own.
+  void tryAcross(const Expr& axis) {
+    Tiling base{.vector = axis, .lanes = lanesFor(mostLanes(), axis.extent()), .cycles = 0};
+    std::vector<Sum> sums;
+    for (const plan::Reduction& reduction : reductions_) sums.push_back(model(reduction, axis, base.lanes, base));
+    const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(axis.extent(), base.lanes));
+    for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : mostRows_)) {
+      const double perResult = outerAccesses(axis, base.lanes, rows) / 2 + outerCost_ / 3;
+      for (int vectors = 1; vectors <= most; ++vectors) {
+        const double cycles = base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult);
+        if (cycles >= best_.cycles) continue;
+        best_ = base;
+        best_.vectors = vectors;
+        best_.cycles = cycles;
+        if (rows.axis.defined()) best_.unrolled = {rows};
+      }
+    }
+  }
+
+  /// Vectors along each reduction: the lanes are folded at its end.
+  void tryAlong() {
+    Tiling base{.lanes = mostLanes(), .cycles = 0};
+    std::vector<Sum> sums;
+    for (const plan::Reduction& reduction : reductions_) {
+      if (reduction.body.op() == Op::Intrinsic || reduction.body.hasReduce() || plan::mustAddInOrder(reduction.whole))
+        return;
+      const auto loadsAlong = [&](const Expr& axis) {
+        double loads = 0;
+        for (const Expr& load : te::collect(reduction.body, Op::Load))
+          loads += accessCost(target_, load, axis, base.lanes);
+        return loads * static_cast<double>(ceilDiv(axis.extent(), base.lanes)) / static_cast<double>(axis.extent());
+      };
+      const Expr axis = *std::min_element(reduction.axes.begin(), reduction.axes.end(),
+                                          [&](const Expr& a, const Expr& b) { return loadsAlong(a) < loadsAlong(b); });
+      for (const plan::Reduction& other : reductions_) {
+        if (!std::equal(other.axes.begin(), other.axes.end(), reduction.axes.begin(), reduction.axes.end(),
+                        te::ExprSame()) &&
+            plan::contains(other.axes, axis)) {
+          return;
+        }
+      }
+      if (!plan::contains(base.reducedVectors, axis)) base.reducedVectors.push_back(axis);
+      Sum& sum = sums.emplace_back(model(reduction, axis, base.lanes, base));
+      sum.steps *= static_cast<double>(ceilDiv(axis.extent(), base.lanes)) / static_cast<double>(axis.extent());
+    }
+    const double perResult = kFoldCycles * static_cast<double>(sums.size()) + outerCost_ / 2 +
+                             static_cast<double>(loads_.size() + stage_.stores.size());
+    for (const Unrolled& a : rowChoices({}, 4)) {
+      for (const Unrolled& b : a.axis.defined() ? rowChoices(a.axis, 4) : std::vector<Unrolled>(1)) {
+        for (int ways = 1;
+             ways * a.count * b.count <= 12 && (ways == 1 || 2 * ways * base.lanes <= base.reducedVectors[0].extent());
+             ways *= 2) {
+          // Several streams of rows prefetch worse than one.
+          const double cycles =
+              base.cycles + stageCycles(sums, a, 1, b, perResult + ways - 1, ways) * (1 + 0.01 * a.count * b.count);
+          if (cycles >= best_.cycles) continue;
+          best_ = base;
+          best_.vectors = ways;
+          best_.cycles = cycles;
+          for (const Unrolled& each : {b, a}) {
+            if (each.axis.defined()) best_.unrolled.push_back(each);
+          }
+        }
+      }
+    }
+  }
+
+  const plan::Graph& graph_;
+  const plan::Target& target_;
+  const plan::Stage& stage_;
+  int threads_;
+  int mostRows_;
+  std::vector<plan::Reduction> reductions_;
+  Exprs loads_;
+  double outerCost_;
+  Tiling best_;
+};
+
+}  // namespace
+
+int Tiling::count(const Expr& axis) const {
+  for (const Unrolled& each : unrolled) {
+    if (each.axis.same(axis)) return each.count;
+  }
+  return vector.defined() && vector.same(axis) ? lanes * vectors : 1;
+}
+
+std::optional<int64_t> strideAlong(const Expr& access, const Expr& axis) {
+  const std::function<std::optional<int64_t>(const Expr&)> strideOf = [&](const Expr& index) -> std::optional<int64_t> {
+    int64_t total = 0;
+    for (const auto& [atom, coefficient] : te::Linear::of(index).terms) {
+      if (!atom.dependsOn(axis)) continue;
+      const bool clamps = (atom.op() == Op::Min || atom.op() == Op::Max) && atom.arg(1).op() == Op::Const;
+      const std::optional<int64_t> stride = atom.op() == Op::Axis ? 1 : clamps ? strideOf(atom.arg(0)) : std::nullopt;
+      if (!stride) return std::nullopt;
+      total += *stride * coefficient;
+    }
+    return total;
+  };
+  return strideOf(access.args().size() == 1 ? access.arg(0) : plan::offsetOf(access).expr());
+}
+
+Tiling chooseTiling(const plan::Graph& graph, const plan::Stage& stage, int threads, int mostRows) {
+  return Chooser(graph, stage, threads, mostRows).run();
+}
+
+}  // namespace irc::schedule

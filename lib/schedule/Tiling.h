@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cmath>
+
+#include "irc/plan/Analysis.h"
+
+/// Choosing a stage's register tile from a model of the instructions that each candidate would issue.
+namespace irc::schedule {
+
+struct Unrolled {
+  te::Expr axis;
+  int count = 1;
+};
+
+struct Tiling {
+  /// The spatial axis along which vectors run. Undefined if they run along `reducedVectors`, or there are none.
+  te::Expr vector;
+  /// One axis of each reduction, or none.
+  te::Exprs reducedVectors;
+  int lanes = 1;
+  /// How many vectors a tile has along the vector axis.
+  int vectors = 1;
+  /// Other spatial axes in the tile, outermost first.
+  std::vector<Unrolled> unrolled;
+  /// Operands to be copied into the order in which the tile reads them.
+  te::Exprs packed;
+  /// Whether strided accesses go through transposes in registers.
+  bool transposes = false;
+  /// For the whole stage, on one core, with its operands in cache.
+  double cycles = INFINITY;
+
+  int count(const te::Expr& axis) const;
+};
+
+/// How far an access moves for a step of `axis`, away from the edges that clamp it; nothing if that varies.
+std::optional<int64_t> strideAlong(const te::Expr& access, const te::Expr& axis);
+
+/// `threads` will share the stage's tiles. With `mostRows`, no axis but the vector axis is unrolled further than that.
+Tiling chooseTiling(const plan::Graph& graph, const plan::Stage& stage, int threads, int mostRows);
+
+}  // namespace irc::schedule
