@@ -305,7 +305,7 @@ class Raiser {
     Attrs attrs{{"num_bits", bits}};
     const std::optional<double> eps = constants_.scalar(widths.eps);
     if (eps > 0.0) {
-      attrs.set("eps", *eps);
+      attrs.set("eps", scalarAttr(*constants_.tensor(widths.eps)));
     } else {
       operands.push_back(widths.eps);
     }

@@ -13,10 +13,13 @@
 namespace irc {
 namespace {
 
-// Rules that have not settled within these never will, in practice. The work is counted in nodes searched.
-constexpr int kMaxRounds = 1'000;
-constexpr size_t kWorkPerNode = 32;
-constexpr size_t kSpareWork = 250'000;
+// Rules that have not settled within these limits count as endless. A large graph gets fewer rounds, so that the
+// refusal comes quickly, and the limit on matches stops rules that make the graph grow.
+constexpr size_t kMinRounds = 32;
+constexpr size_t kMaxRounds = 1'000;
+constexpr size_t kNodesOverAllRounds = 2'000'000;
+constexpr size_t kMatchesPerNode = 16;
+constexpr size_t kSpareMatches = 10'000;
 
 // Raising rules start at common operators, and a lone `add` is no near miss of a layer norm.
 constexpr size_t kRaiseNearMiss = 4;
@@ -190,6 +193,7 @@ class Round {
 
   FunctionRef finish() const { return edit_.finish(); }
 
+  size_t matches = 0;
   Remarks misses;
   /// The last match that was taken, if any.
   const Rule* lastRule = nullptr;
@@ -224,6 +228,7 @@ class Round {
     if (objection) return objection;
 
     for (Value value : match.inner) owners_[value.id] = {&rule, value == match.root};
+    ++matches;
     lastRule = &rule;
     lastLoc = fn_[match.root].loc;
     if (remarks_) remarks_->push_back(remarkOn(rule, lastLoc, std::nullopt));
@@ -254,17 +259,17 @@ std::vector<RuleRef> rulesOf(const Module& module, Rule::Kind kind) {
 }
 
 FunctionRef applyRules(FunctionRef fn, std::span<const RuleRef> rules, Remarks* remarks) {
-  const size_t maxWork = kWorkPerNode * fn->nodes().size() + kSpareWork;
-  size_t work = 0;
-  for (int count = 1;; ++count) {
+  const size_t maxMatches = kMatchesPerNode * fn->nodes().size() + kSpareMatches;
+  size_t matches = 0;
+  for (size_t count = 1;; ++count) {
     Round round(fn, remarks);
     for (const RuleRef& rule : rules) round.apply(*rule);
     if (!round.lastRule || round.lastRule->kind == Rule::Kind::Composite) {
       if (remarks) remarks->insert(remarks->end(), round.misses.begin(), round.misses.end());
       return round.finish();
     }
-    work += fn->nodes().size();
-    if (count == kMaxRounds || work > maxWork) {
+    matches += round.matches;
+    if (matches > maxMatches || count >= std::clamp(kNodesOverAllRounds / fn->nodes().size(), kMinRounds, kMaxRounds)) {
       const Rule& rule = *round.lastRule;
       throw error(rule.loc, "rewrite {} never ends: it still matches after {} rounds", rule.name, count)
           .hint("no replacement may hold what a rewrite looks for; narrow the pattern by a type or a guard")

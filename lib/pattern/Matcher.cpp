@@ -1,6 +1,7 @@
 #include "irc/pattern/Matcher.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <tuple>
 
@@ -10,7 +11,7 @@ namespace irc {
 namespace {
 
 // Each commutative operator doubles the ways to try, and the search recurses once per edge of the pattern.
-constexpr int kMaxSteps = 50'000;
+constexpr int kMaxSteps = 20'000;
 constexpr int kMaxEdges = 1'000;
 
 bool isNumber(const Attr& attr) { return attr.is<int64_t>() || attr.is<double>(); }
@@ -39,11 +40,6 @@ bool samePadding(const Attr& a, const Attr& b) {
 bool hasValue(const Node& node, const std::string& name, const Attr& wanted) {
   const Attr& actual = node.attrs[name];
   return sameAttr(actual, wanted) || (node.op->builtin && name == "padding" && samePadding(actual, wanted));
-}
-
-Attr scalarAttr(const Tensor& tensor) {
-  if (isFloat(tensor.dtype())) return tensor.real(0);
-  return tensor.dtype() == DType::Bool ? Attr(tensor.integer(0) != 0) : Attr(tensor.integer(0));
 }
 
 bool holdsNumber(const Tensor& tensor, const Attr& wanted, double tolerance) {
@@ -323,6 +319,16 @@ class Search {
 };
 
 }  // namespace
+
+Attr scalarAttr(const Tensor& tensor) {
+  if (tensor.dtype() == DType::Bool) return tensor.integer(0) != 0;
+  if (!isFloat(tensor.dtype())) return tensor.integer(0);
+  double value = tensor.real(0);
+  if (tensor.dtype() != DType::F32) return value;
+  const std::string text = fmt::format("{}", static_cast<float>(value));
+  std::from_chars(text.data(), text.data() + text.size(), value);
+  return static_cast<float>(value) == tensor.real(0) ? value : tensor.real(0);
+}
 
 std::optional<Match> matchAt(const Function& fn, Value root, const Pattern& pattern, const MatchOptions& options,
                              NearMiss* miss) {

@@ -24,6 +24,10 @@ struct NearMiss {
   bool complete = false;
 };
 
+/// A tensor of one element as an attribute. A float32 becomes the shortest decimal that gives it back: 0.1, not
+/// 0.10000000149011612.
+Attr scalarAttr(const Tensor& tensor);
+
 /// Matches `pattern` with its root at `root`. Alternatives are tried in order, and commutative operators both ways.
 /// A match covers at least one node. On failure `miss`, unless null, says why.
 std::optional<Match> matchAt(const Function& fn, Value root, const Pattern& pattern, const MatchOptions& options = {},
