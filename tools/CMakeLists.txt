@@ -5,8 +5,6 @@ file(GLOB sources CONFIGURE_DEPENDS irc/*.cpp)
 add_executable(irc_cli ${sources})
 set_target_properties(irc_cli PROPERTIES OUTPUT_NAME irc)
 target_link_libraries(irc_cli PRIVATE irc CLI11::CLI11 nlohmann_json::nlohmann_json)
-# Until every layer is written.
-target_link_options(irc_cli PRIVATE LINKER:--unresolved-symbols=ignore-all)
 
 # tools/bench compiles this for the machine that it measures; the target lets the linters see it.
 add_library(machine_limits OBJECT EXCLUDE_FROM_ALL bench/MachineLimits.cpp)
