@@ -66,7 +66,7 @@ Outputs convertAttention(Site& site) {
   const auto perQueryHead = [&](const Term& x) {
     return q.dim(1) == k.dim(1) ? x : call("repeat", {x}, {{"repeats", q.dim(1) / k.dim(1)}, {"axis", 1}});
   };
-  const auto widened = [](const Term& x) { return isHalf(x.dtype()) ? cast(x, DType::F32) : x; };
+
   site.ignore({"softmax_precision"});
 
   const double scale = site.real("scale", 1 / std::sqrt(q.dim(3)));

@@ -36,6 +36,16 @@ Term convertPow(Site& site) {
   return call("integer_power", {base, site.folded(cast(exponent, base.dtype()))});
 }
 
+Term convertMod(Site& site) {
+  const Term divisor = site[1];
+  if (site.flag("fmod")) return call("mod", {site[0], divisor});
+  if (!isFloat(divisor.dtype())) return call("floor_mod", {site[0], divisor});
+  // On floats, Relay's floor_mod rounds its quotient and gives NaN for an infinite divisor.
+  const Term remainder = call("mod", {site[0], divisor});
+  const Term wrongSide = call("where", {divisor < 0, remainder > 0, remainder < 0});
+  return call("where", {wrongSide, remainder + divisor, remainder});
+}
+
 Term convertClip(Site& site) {
   Term x = site[0];
   if (site.opset() < 11) {
@@ -68,6 +78,12 @@ Term convertPRelu(Site& site) {
   }
   return call("where", {x > 0, x, x * slope});
 }
+
+Term convertGelu(Site& site) {
+  return call("nn.gelu", {site[0]}, {{"approximate", site.choice("approximate", {"none", "tanh"})}});
+}
+
+Term convertSwish(Site& site) { return site[0] * call("sigmoid", {scaled(site[0], site.real("alpha", 1))}); }
 
 Term convertIsInf(Site& site) {
   const Term x = site[0];
@@ -109,10 +125,12 @@ void addDirectCalls(Converters& table) {
                                  {"Cosh", "cosh"},
                                  {"Erf", "erf"},
                                  {"Exp", "exp"},
+                                 {"Expm1", "expm1"},
                                  {"Floor", "floor"},
                                  {"HardSwish", "nn.hard_swish"},
                                  {"IsNaN", "isnan"},
                                  {"Log", "log"},
+                                 {"Log1p", "log1p"},
                                  {"Mish", "nn.mish"},
                                  {"Neg", "negative"},
                                  {"Not", "logical_not"},
@@ -163,9 +181,8 @@ void addActivations(Converters& table) {
     const Term elu = call("nn.elu", {site[0]}, {{"alpha", site.real("alpha", 1.6732632)}});
     return elu * site.real("gamma", 1.050701);
   };
-  table["Gelu"] = table["com.microsoft::Gelu"] = [](Site& site) {
-    return call("nn.gelu", {site[0]}, {{"approximate", site.choice("approximate", {"none", "tanh"})}});
-  };
+  table["Gelu"] = table["com.microsoft::Gelu"] = convertGelu;
+  table["GeGLU"] = [](Site& site) { return convertGelu(site) * site[1]; };
   table["HardSigmoid"] = [](Site& site) {
     return call("nn.hard_sigmoid", {site[0]}, {{"alpha", site.real("alpha", 0.2)}, {"beta", site.real("beta", 0.5)}});
   };
@@ -180,7 +197,8 @@ void addActivations(Converters& table) {
     const Term above = call("where", {x > threshold, x - bias, x.scalar(0)});
     return cast(call("where", {x < -threshold, x + bias, above}), site[0].dtype());
   };
-  table["Swish"] = [](Site& site) { return site[0] * call("sigmoid", {scaled(site[0], site.real("alpha", 1))}); };
+  table["Swish"] = convertSwish;
+  table["SwiGLU"] = [](Site& site) { return convertSwish(site) * site[1]; };
   table["ThresholdedRelu"] = [](Site& site) {
     const Term x = site[0];
     return call("where", {x > site.real("alpha", 1), x, x.scalar(0)});
@@ -192,6 +210,7 @@ void addActivations(Converters& table) {
 void addElementwise(Converters& table) {
   addDirectCalls(table);
   addActivations(table);
+  table["BitCast"] = [](Site& site) { return call("reinterpret", {site[0]}, {{"dtype", site.dtype("to")}}); };
   table["BitShift"] = [](Site& site) {
     site.attribute("direction");
     return call(site.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "left_shift" : "right_shift",
@@ -204,7 +223,7 @@ void addElementwise(Converters& table) {
   table["Identity"] = [](Site& site) { return site.inputCount() == 1 ? site.inputsFrom(0).front() : site[0]; };
   table["IsInf"] = convertIsInf;
   table["Mean"] = [](Site& site) { return combineAll("add", site.tensors()) / static_cast<double>(site.inputCount()); };
-  table["Mod"] = [](Site& site) { return call(site.flag("fmod") ? "mod" : "floor_mod", {site[0], site[1]}); };
+  table["Mod"] = convertMod;
   table["Pow"] = convertPow;
   table["Reciprocal"] = [](Site& site) { return 1 / site[0]; };
   table["Round"] = [](Site& site) { return call("round", {site[0]}, {{"rounding", "TOEVEN"}}); };

@@ -13,6 +13,12 @@ namespace irc {
 namespace onnx {
 namespace {
 
+constexpr int64_t kNewestOpset = 29;
+
+void requireTensor(const Port& port, std::string_view role, const SourceLoc& loc) {
+  if (!port.isTensor) throw error(loc, "the {} '{}' is not a tensor, which is not supported", role, port.name);
+}
+
 /// "(batch, 3, ?)".
 std::string declaredText(const std::vector<Dimension>& shape) {
   std::vector<std::string> parts;
@@ -32,7 +38,7 @@ class InputTypes {
   }
 
   Type of(const Port& port) const {
-    if (!port.isTensor) throw error(loc_, "the input '{}' is not a tensor, which is not supported", port.name);
+    requireTensor(port, "input", loc_);
     const Tensor* value = givenValue(port);
     const DType dtype = port.elementType == 0 && value != nullptr
                             ? value->dtype()
@@ -120,6 +126,10 @@ Tensor specialise(const irc::Node& param, const ReadOptions& options, const std:
 
 Module importModel(const Model& model, const ReadOptions& options) {
   checkSupported(model, *options.registry);
+  if (model.opset > kNewestOpset && options.notes != nullptr) {
+    options.notes->push_back(
+        {model.loc, fmt::format("opset {} is read as {}, the newest that irc knows", model.opset, kNewestOpset)});
+  }
   Builder builder(options.registry, "main", {}, model.loc);
   builder.setLoc(model.loc);
   const InputTypes types(model, options);
@@ -141,9 +151,9 @@ Module importModel(const Model& model, const ReadOptions& options) {
   const Terms outputs = importer.import(model.graph, inputs);
   if (outputs.empty()) throw error(model.loc, "the model has no outputs");
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (const Port& port = model.graph.outputs[i]; !port.isTensor || !outputs[i].type().isTensor()) {
-      throw error(model.loc, "the output '{}' is not a tensor, which is not supported", port.name);
-    }
+    Port port = model.graph.outputs[i];
+    port.isTensor = port.isTensor && outputs[i].type().isTensor();
+    requireTensor(port, "output", model.loc);
   }
   if (!specialised.empty()) builder.setAttrs({{"SpecialisedOn", specialised}});
   shared.functions.push_back(builder.finish((outputs.size() == 1 ? outputs[0] : tuple(builder, outputs)).value()));
@@ -158,10 +168,11 @@ Module readOnnx(const std::string& path, const ReadOptions& options) {
 }
 
 std::vector<std::string> onnxInputNames(const std::string& path) {
-  const onnx::Graph graph = onnx::readModel(path).graph;
+  const onnx::Model model = onnx::readModel(path);
   std::vector<std::string> names;
-  for (const onnx::Port& port : graph.inputs) {
-    if (!graph.initializers.contains(port.name)) names.push_back(port.name);
+  for (const onnx::Port& port : model.graph.inputs) {
+    onnx::requireTensor(port, "input", model.loc);
+    if (!model.graph.initializers.contains(port.name)) names.push_back(port.name);
   }
   return names;
 }

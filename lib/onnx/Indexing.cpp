@@ -56,9 +56,17 @@ Term convertGatherND(Site& site) {
 }
 
 Term scatter(Site& site, const Term& x, const Term& indices, const Term& updates, int axis) {
-  const std::string reduction = site.choice("reduction", {"none", "add", "mul", "max", "min"});
-  return call("scatter_elements", {x, indices, updates},
-              {{"axis", axis}, {"reduction", reduction == "none" ? "update" : reduction}});
+  const std::string reduction = site.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  const auto combined = [&](const Term& into, const Term& values, const std::string& how) {
+    return call("scatter_elements", {into, indices, values}, {{"axis", axis}, {"reduction", how}});
+  };
+  if (reduction != "mean" || isFloat(x.dtype()))
+    return combined(x, updates, reduction == "none" ? "update" : reduction);
+  // A mean of integers rounds down in ONNX, and toward zero in Relay.
+  const Term one = site.scalar(x.dtype() == DType::U64 ? DType::U64 : DType::I64, 1);
+  const Term sums = combined(cast(x, one.dtype()), cast(updates, one.dtype()), "add");
+  const Term counts = combined(full(one, x.shape()), full(one, updates.shape()), "add");
+  return cast(call("floor_divide", {sums, counts}), x.dtype());
 }
 
 Term convertScatterElements(Site& site) {

@@ -11,22 +11,20 @@ Term convertGemm(Site& site) {
   const Term a = site[0];
   const Term b = site[1];
   site.ignore({"broadcast"});
-  if (a.rank() != 2 || b.rank() != 2)
-    throw site.error("the inputs must be matrices, but are {} and {}", a.type(), b.type());
-  const Term left = site.flag("transA") ? transpose(a, {1, 0}) : a;
+  if (b.rank() != 2) throw site.error("the second input must be a matrix, but is {}", b.type());
+  Shape order = iota(a.rank());
+  if (site.flag("transA") && a.rank() > 1) std::swap(order[a.rank() - 2], order.back());
+  const Term left = transpose(a, order);
   const Term product = site.flag("transB") ? call("nn.dense", {left, b}, {{"units", b.dim(0)}}) : matmul(left, b);
   Term y = scaled(product, site.real("alpha", 1));
   const double beta = site.real("beta", 1);
   const Term c = site.optional(2);
   if (!c || beta == 0) return y;
-  if (c.shape() == Shape{y.dim(1)}) return call("nn.bias_add", {y, scaled(c, beta)});
+  if (c.shape() == Shape{y.dim(-1)}) return call("nn.bias_add", {y, scaled(c, beta)}, {{"axis", y.rank() - 1}});
   Term sum = y + scaled(c, beta);
   if (sum.type() != y.type()) throw site.error("{} does not broadcast to the product, {}", c.type(), y.type());
   return sum;
 }
-
-/// ONNX takes the statistics of 16-bit floats in float32.
-Term widened(const Term& x) { return isHalf(x.dtype()) ? cast(x, DType::F32) : x; }
 
 Shape axesFrom(int first, const Term& x) {
   Shape axes = iota(x.rank());
@@ -129,10 +127,11 @@ Term convertLpNormalization(Site& site) {
 }
 
 Term convertMeanVarianceNormalization(Site& site) {
-  const Term x = site[0];
-  const Shape axes = site.distinctAxes(site.integers("axes", Shape{0, 2, 3}), x.rank());
+  const Term x = widened(site[0]);
+  Shape axes = site.distinctAxes(site.integers("axes", Shape{0, 2, 3}), x.rank());
+  if (axes.empty()) axes = iota(x.rank());
   const Term centred = x - reduce("mean", x, axes, true);
-  return centred / (call("sqrt", {meanSquare(centred, axes)}) + 1e-9);
+  return cast(centred / (call("sqrt", {meanSquare(centred, axes)}) + site.real("epsilon", 1e-9)), site[0].dtype());
 }
 
 }  // namespace

@@ -41,9 +41,9 @@ double sourceOf(const Method& method, const Axis& axis, int64_t index) {
   const std::string& mode = method.coordinates;
   if (mode == "asymmetric") return axis.unscaled(at);
   if (mode == "tf_half_pixel_for_nn") return axis.unscaled(at + 0.5);
-  if (mode == "align_corners") return axis.out == 1 ? 0 : at * (in - 1) / (axis.width() - 1);
+  if (mode == "align_corners") return axis.out == 1 ? 0 : at * (in - 1) / static_cast<double>(axis.out - 1);
   if (method.crops()) {
-    const double part = axis.out == 1 ? 0.5 : at / (axis.width() - 1);
+    const double part = axis.out == 1 ? 0.5 : at / static_cast<double>(axis.out - 1);
     return (axis.cropStart + part * (axis.cropEnd - axis.cropStart)) * (in - 1);
   }
   if (mode == "pytorch_half_pixel" && axis.out == 1) return 0;
@@ -212,6 +212,16 @@ Term convertResize(Site& site) {
     setScales(site, axes, resized, scales);
   } else {
     setSizes(site, axes, resized, sizes);
+  }
+  for (const Axis& axis : axes) {
+    const bool isWhole = static_cast<float>(axis.width()) == static_cast<float>(axis.out);
+    if (isWhole || axis.out < 2 || method.coordinates != "align_corners" || site.opset() >= 19) continue;
+    throw site
+        .error(
+            "{} elements scale to {:.6g}, and for this opset ONNX's text and its tests disagree on where align_corners "
+            "puts the last one",
+            axis.in, axis.width())
+        .hint("export with opset 19 or later, or give the size in place of the scale");
   }
   if (site.optional(1) && method.crops()) {
     const std::vector<double> region = realsOf(site, 1);

@@ -13,8 +13,8 @@ namespace irc::onnx {
 const Converters& converters() {
   static const Converters kTable = [] {
     Converters table;
-    for (const auto add : {addAttention, addControlFlow, addElementwise, addIndexing, addLayers, addQuantized,
-                           addRecurrent, addReductions, addResize, addShapes, addWindows}) {
+    for (const auto add : {addAttention, addControlFlow, addElementwise, addGridSample, addIndexing, addLayers,
+                           addQuantized, addRecurrent, addReductions, addResize, addShapes, addWindows}) {
       add(table);
     }
     return table;

@@ -121,6 +121,7 @@ const Converters& converters();
 void addAttention(Converters& table);
 void addControlFlow(Converters& table);
 void addElementwise(Converters& table);
+void addGridSample(Converters& table);
 void addIndexing(Converters& table);
 void addLayers(Converters& table);
 void addQuantized(Converters& table);

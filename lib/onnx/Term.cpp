@@ -64,6 +64,8 @@ Term pick(const Term& x, int64_t axis, int64_t index) {
 
 Term cast(const Term& x, DType dtype) { return x.dtype() == dtype ? x : call("cast", {x}, {{"dtype", dtype}}); }
 
+Term widened(const Term& x) { return isHalf(x.dtype()) ? cast(x, DType::F32) : x; }
+
 Term reshape(const Term& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   // Relay gives negative extents meanings of their own.
@@ -71,6 +73,7 @@ Term reshape(const Term& x, const Shape& shape) {
     throw error(x.builder().loc(), "cannot reshape {} to {}", x.type(), shapeText(shape));
   }
   Builder& builder = x.builder();
+  // Made for a constant too, because the call checks the shape.
   const Term result = call("reshape", {x}, {{"newshape", shape}, {"allowzero", std::ranges::count(shape, 0) > 0}});
   const Tensor data = x.constant();
   return data.defined() ? Term(builder, builder.constant(data.reshaped(shape))) : result;

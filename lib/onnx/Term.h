@@ -60,6 +60,8 @@ Term pick(const Term& x, int64_t axis, int64_t index);
 
 // These add no node where it would change nothing.
 Term cast(const Term& x, DType dtype);
+/// 16-bit floats as float32, in which ONNX takes statistics.
+Term widened(const Term& x);
 Term reshape(const Term& x, const Shape& shape);
 Term transpose(const Term& x, const Shape& axes);
 Term broadcast(const Term& x, const Shape& shape);

@@ -115,6 +115,12 @@ Term pool(Site& site, std::string_view stem, const Term& x, Attrs attrs) {
     overhangs = overhangs || oneMore;
     sizes.push_back(inside + (oneMore ? 1 : 0));
   }
+  if (const Attr* countsPadding = attrs.find("count_include_pad");
+      countsPadding != nullptr && countsPadding->flag() && overhangs && window.dilations != Shape(window.rank(), 1)) {
+    throw site.error(
+        "ceil_mode with dilations and count_include_pad is not supported: ONNX's reference and ONNX Runtime disagree "
+        "on it");
+  }
   attrs.set("pool_size", window.kernel).set("strides", window.strides).set("dilation", window.dilations);
   Term y = call(op, {x}, attrs.set("padding", window.pads).set("ceil_mode", overhangs));
   for (int i = 0; i < std::ssize(sizes); ++i) y = slice(y, i + 2, 0, sizes[i]);

@@ -20,10 +20,16 @@ Expr logOnePlus(const Expr& x) {
   return te::select(te::eq(sum, 1), x, te::select(sum < 2, logarithm * (x / (sum - 1)), logarithm));
 }
 
-/// `exp(x) - 1` for `x` up to 0, without the cancellation.
-Expr expMinusOne(const Expr& x) {
+/// `exp(x) - 1`, which for `x` up to 0 is one `tanh` and has no cancellation.
+Expr expMinusOneBelowZero(const Expr& x) {
   const Expr t = te::apply(Op::Tanh, x * 0.5);
   return 2 * t / (1 - t);
+}
+
+Expr expMinusOne(const Expr& x) {
+  // Half of the smallest subnormal is 0.
+  const Expr small = te::select(te::eq(1 + x, 1), x, expMinusOneBelowZero(x));
+  return te::select(x > 0.5, te::apply(Op::Exp, x) - 1, small);
 }
 
 Expr arcTangent(const Expr& x) {
@@ -93,10 +99,11 @@ void defineTrigonometry(Registry& ops) {
 }
 
 void defineActivations(Registry& ops) {
-  defineFunction(
-      ops, "nn.elu", "`x > 0 ? x : alpha * (exp(x) - 1)`.",
-      [](const Expr& x, const Call& c) { return te::select(x > 0, x, c.attr("alpha").real() * expMinusOne(x)); },
-      {{"alpha", Kind::Real, 1.0}});
+  defineFunction(ops, "nn.elu", "`x > 0 ? x : alpha * (exp(x) - 1)`.",
+                 [](const Expr& x, const Call& c) {
+                   return te::select(x > 0, x, c.attr("alpha").real() * expMinusOneBelowZero(x));
+                 },
+                 {{"alpha", Kind::Real, 1.0}});
   defineFunction(
       ops, "nn.hard_sigmoid", "`alpha * x + beta`, clipped to the range from 0 to 1.",
       [](const Expr& x, const Call& c) { return te::clamp(c.attr("alpha").real() * x + c.attr("beta").real(), 0, 1); },
@@ -112,6 +119,8 @@ void defineActivations(Registry& ops) {
 }  // namespace
 
 void defineDerivedMath(Registry& ops) {
+  defineFunction(ops, "log1p", "`log(1 + x)`, accurate for small `x` too.", logOnePlus);
+  defineFunction(ops, "expm1", "`exp(x) - 1`, accurate for small `x` too.", expMinusOne);
   defineTrigonometry(ops);
   defineActivations(ops);
   define(ops,

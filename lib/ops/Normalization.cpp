@@ -26,8 +26,11 @@ OpDef softmax(const char* name, const char* summary, bool logarithm) {
             const Term x = widened(b, c, 0);
             const Term shifted = x - x.call("max", axis);
             const Term powers = shifted.call("exp");
-            const Term total = powers.call("sum", axis);
-            return (logarithm ? shifted - total.call("log") : powers / total).cast(c.result().dtype());
+            if (!logarithm) return (powers / powers.call("sum", axis)).cast(c.result().dtype());
+            // The maxima's ones are summed apart, or they would swallow the small terms of a confident row.
+            const Term ones = powers.call("floor");
+            const Term aboveOne = (powers - ones).call("sum", axis) + (ones.call("sum", axis) + -1);
+            return (shifted - aboveOne.call("log1p")).cast(c.result().dtype());
           }};
 }
 

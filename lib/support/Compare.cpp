@@ -48,6 +48,10 @@ std::string elementText(const Tensor& tensor, int64_t index) {
 }
 
 std::string difference(const Tensor& got, const Tensor& want, const Tolerance& tolerance) {
+  // NumPy has no bfloat16, so files often hold its bits as uint16.
+  if (got.dtype() == DType::BF16 && want.dtype() == DType::U16) {
+    return difference(got, Tensor::view(DType::BF16, want.shape(), want.data()), tolerance);
+  }
   if (got.dtype() != want.dtype() || got.shape() != want.shape()) {
     return fmt::format("it is {} {}, but {} {} is expected", got.dtype(), shapeText(got.shape()), want.dtype(),
                        shapeText(want.shape()));

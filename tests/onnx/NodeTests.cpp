@@ -14,16 +14,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// ONNX's own tolerance.
+/// ONNX's own tolerance; 16-bit floats get two steps.
 constexpr double kRelative = 1e-3;
 constexpr double kAbsolute = 1e-7;
 
 enum class Engine : uint8_t { Interpreter, Compiler };
 
 std::string differenceFrom(const Tensor& got, const Tensor& want) {
-  if (!isFloat(want.dtype())) return difference(got, want);
-  return difference(
-      got, want, {.relative = isHalf(want.dtype()) ? std::nullopt : std::optional(kRelative), .absolute = kAbsolute});
+  if (!isFloat(got.dtype())) return difference(got, want);
+  return difference(got, want,
+                    {.relative = isHalf(got.dtype()) ? std::nullopt : std::optional(kRelative), .absolute = kAbsolute});
 }
 
 /// How the outputs differ from those expected; empty if they agree. Throws `Error` if irc refuses the case.
@@ -74,11 +74,11 @@ int countPasses(const fs::path& suite, Engine engine) {
 
 class OnnxSuite : public testing::TestWithParam<Engine> {};
 
-TEST_P(OnnxSuite, NodeTests) { EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam()), 630); }
+TEST_P(OnnxSuite, NodeTests) { EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam()), 830); }
 
 TEST_P(OnnxSuite, OldPyTorchExports) {
-  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-converted", GetParam()), 1);
-  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-operator", GetParam()), 1);
+  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-converted", GetParam()), 82);
+  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-operator", GetParam()), 35);
 }
 
 TEST_P(OnnxSuite, FolderFromEnvironment) {

@@ -1,0 +1,98 @@
+#include "Site.h"
+
+namespace irc::onnx {
+namespace {
+
+/// One input element that an output element reads: its position in the flattened image, and how much it counts.
+struct Tap {
+  Term position;
+  Term weight;
+};
+
+struct Sampling {
+  std::string mode;
+  std::string padding;
+  bool alignCorners;
+
+  /// From the grid's range, -1 to 1, to elements.
+  Term coordinate(const Term& normalised, double extent) const {
+    return alignCorners ? (normalised + 1) / 2 * (extent - 1) : ((normalised + 1) * extent - 1) / 2;
+  }
+
+  /// The place inside the image whose value stands at `at`.
+  Term inside(Term at, double extent) const {
+    const double edge = alignCorners ? 0 : -0.5;
+    const double span = alignCorners ? extent - 1 : extent;
+    if (padding == "reflection" && span > 0) {
+      at = edge + span - call("abs", {call("floor_mod", {at - edge, at.scalar(2 * span)}) - span});
+    }
+    return call("clip", {at}, {{"a_min", 0.0}, {"a_max", extent - 1}});
+  }
+
+  /// Positions are still floats here.
+  std::vector<Tap> tapsAround(const Term& at) const {
+    if (mode == "nearest") return {{call("round", {at}, {{"rounding", "TOEVEN"}}), at.scalar(1)}};
+    const Term below = call("floor", {at});
+    const Term past = at - below;
+    if (!isCubic()) return {{below, 1 - past}, {below + 1, past}};
+    constexpr double kA = -0.75;
+    const auto near = [](const Term& d) { return ((kA + 2) * d - (kA + 3)) * d * d + 1; };
+    const auto far = [](const Term& d) { return kA * (((d - 5) * d + 8) * d - 4); };
+    return {{below - 1, far(past + 1)}, {below, near(past)}, {below + 1, near(1 - past)}, {below + 2, far(2 - past)}};
+  }
+
+  std::vector<Tap> tapsAlong(const Term& normalised, int64_t size) const {
+    const auto extent = static_cast<double>(size);
+    const Term at = coordinate(normalised, extent);
+    std::vector<Tap> taps = tapsAround(padding == "zeros" || isCubic() ? at : inside(at, extent));
+    for (Tap& tap : taps) {
+      const Term read = inside(tap.position, extent);
+      if (padding == "zeros")
+        tap.weight = call("where", {call("equal", {read, tap.position}), tap.weight, at.scalar(0)});
+      tap.position = cast(read, DType::I64);
+    }
+    return taps;
+  }
+
+  bool isCubic() const { return mode.ends_with("cubic"); }
+};
+
+Term convertGridSample(Site& site) {
+  const DType dtype = site[0].dtype() == DType::F64 ? DType::F64 : DType::F32;
+  const Term x = cast(site.withRank(0, 3), dtype);
+  const Term grid = cast(site[1], dtype);
+  const int rank = x.rank() - 2;
+  if (rank > 3 || grid.rank() != x.rank() || grid.dim(-1) != rank) {
+    throw site.error("the grid {} does not fit {} with 1 to 3 spatial axes", grid.type(), x.type());
+  }
+  const Sampling sampling{site.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"}),
+                          site.choice("padding_mode", {"zeros", "border", "reflection"}), site.flag("align_corners")};
+  // The grid names the last axis first.
+  std::vector<Tap> taps = sampling.tapsAlong(pick(grid, -1, rank - 1), x.dim(2));
+  for (int axis = 1; axis < rank; ++axis) {
+    const int64_t extent = x.dim(axis + 2);
+    std::vector<Tap> combined;
+    for (const Tap& inner : sampling.tapsAlong(pick(grid, -1, rank - 1 - axis), extent)) {
+      for (const Tap& outer : taps) {
+        combined.push_back(
+            {outer.position * static_cast<double>(extent) + inner.position, outer.weight * inner.weight});
+      }
+    }
+    taps = std::move(combined);
+  }
+
+  const Term images = reshape(x, {x.dim(0), x.dim(1), elementCount(x.dims(2, x.rank()))});
+  Term sum;
+  for (const Tap& tap : taps) {
+    const Term weight = tap.weight.rank() == 0 ? tap.weight : call("expand_dims", {tap.weight}, {{"axis", 1}});
+    const Term part = call("take", {images, tap.position}, {{"batch_dims", 1}, {"axis", 2}}) * weight;
+    sum = sum ? sum + part : part;
+  }
+  return cast(sum, site[0].dtype());
+}
+
+}  // namespace
+
+void addGridSample(Converters& table) { table["GridSample"] = convertGridSample; }
+
+}  // namespace irc::onnx
