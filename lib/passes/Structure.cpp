@@ -45,6 +45,17 @@ bool readsOnlyTables(const Node& node, const Function& fn) {
                      [&](Value v) { return elementsOf(fn[v].type) <= kMaxTableSize; });
 }
 
+bool isReal(const Attrs::Entry& entry) { return entry.second.is<double>(); }
+
+/// Bounds, slopes and epsilons vary from node to node, and do not change how an operator reads.
+Attrs withoutReals(const Attrs& attrs) {
+  Attrs others;
+  for (const Attrs::Entry& entry : attrs) {
+    if (!isReal(entry)) others.set(entry.first, entry.second);
+  }
+  return others;
+}
+
 }  // namespace
 
 Access Access::through(const Access& inner) const {
@@ -74,15 +85,17 @@ void Access::join(const Access& other) {
 bool isReshape(const Node& node, const std::vector<Node>& graph, StructureCache& structures) {
   if (node.kind != NodeKind::Op || !node.op->builtin || node.op->name.starts_with("annotation.")) return false;
   if (node.is("reshape") || node.is("reshape_like")) return true;
-  // With a second operand, the structure might rest on that operand's value, which the cache does not tell apart.
-  if (node.operands.size() != 1 || !node.type.isTensor()) return false;
+  // The cache does not tell values of constants or reals apart, and some make an operator the identity.
+  if (node.operands.size() != 1 || std::any_of(node.attrs.begin(), node.attrs.end(), isReal)) return false;
   const Type& operand = graph[node.operands[0].id].type;
-  return operand.isTensor() && operand.dtype() == node.type.dtype() && operand.size() == node.type.size() &&
-         structures.of(node, graph).isReshape;
+  return operand.isTensor() && node.type.isTensor() && operand.dtype() == node.type.dtype() &&
+         operand.size() == node.type.size() && structures.of(node, graph).isReshape;
 }
 
 const Structure& StructureCache::of(const Node& node, const std::vector<Node>& graph, const std::vector<int>& fields) {
-  size_t hash = hashOf(node.attrs);
+  Attrs attrs = withoutReals(node.attrs);
+  size_t hash = hashOf(attrs);
+  mix(hash, hashOf(node.type));
   mix(hash, std::hash<OpRef>()(node.op));
   for (const Value operand : node.operands) mix(hash, hashOf(graph[operand.id].type));
   const auto matches = [&](const Entry& entry) {
@@ -91,13 +104,13 @@ const Structure& StructureCache::of(const Node& node, const std::vector<Node>& g
       const Node& operand = graph[node.operands[i].id];
       if (entry.types[i] != operand.type || entry.constants[i] != (dataOf(operand) != nullptr)) return false;
     }
-    return entry.attrs == node.attrs;
+    return entry.attrs == attrs && entry.result == node.type;
   };
   for (auto [at, end] = entries_.equal_range(hash); at != end; ++at) {
     if (matches(at->second)) return at->second.structure;
   }
 
-  Entry entry{node.op, node.attrs, {}, {}, fields, {}};
+  Entry entry{node.op, std::move(attrs), node.type, {}, {}, fields, {}};
   for (const Value operand : node.operands) {
     entry.types.push_back(graph[operand.id].type);
     entry.constants.push_back(dataOf(graph[operand.id]) != nullptr);

@@ -70,6 +70,7 @@ class StructureCache {
   struct Entry {
     OpRef op;
     Attrs attrs;
+    Type result;
     std::vector<Type> types;
     std::vector<bool> constants;
     std::vector<int> fields;

@@ -31,6 +31,7 @@ TEST(Simplify, MergesCommonSubexpressions) {
 TEST(Simplify, RemovesOnlyExactIdentities) {
   EXPECT_EQ(simplified("x:3", "negative(negative(nn.dropout(copy((%x * 1f - 0f) / 1f + -0f)).0))"), "");
   EXPECT_EQ(simplified("x:3", "(%x + 0f, %x - -0f, %x * 0f, %x - %x)"), "add subtract multiply subtract");
+  EXPECT_EQ(simplified("x:3", "nn.leaky_relu(nn.leaky_relu(%x, alpha=1f), alpha=0.5f)"), "nn.leaky_relu nn.leaky_relu");
   EXPECT_EQ(simplified("i:3:int32", "%i + 0"), "");
   EXPECT_EQ(simplified("x:3", "power(%x, 2f)"), "multiply");
 }
