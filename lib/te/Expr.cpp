@@ -52,6 +52,8 @@ uint64_t scramble(uint64_t x) {
 void absorb(Fingerprint& print, uint64_t low, uint64_t high) {
   print.low = scramble(print.low + low + 1) ^ std::rotl(print.high, 23);
   print.high = scramble(print.high ^ (high + 0x632be59bd9b4e019)) + print.low;
+  // Hash tables look at `low` alone, and a constant's value arrives in `high`.
+  print.low ^= scramble(print.high);
 }
 
 Interval reductionBounds(const Node& node) {
