@@ -46,6 +46,7 @@ int checkSide(const Call& c, size_t side) {
 }
 
 Type inferBinary(const Call& c) {
+  oneOf(c, "rounding", {"None", "TONEAREST", "TOEVEN"});
   checkSide(c, 0);
   checkSide(c, 1);
   checkParameters(c, kResultScale);
@@ -74,14 +75,28 @@ Term productOf(Term a, Term b) {
   return {a.builder(), a.builder().constant(product)};
 }
 
-void defineBinary(Registry& ops, const char* name, const char* summary, Term (*combine)(Side, Side, Term scale)) {
+/// `quantize(plain(dequantize(lhs), dequantize(rhs)))`.
+Value roundedOnce(Builder& b, const Call& c, const char* plain) {
+  const auto real = [&](size_t side) {
+    return b.call("qnn.dequantize", {c[side], c[scaleOf(side)], c[scaleOf(side) + 1]}, {{"axis", checkSide(c, side)}});
+  };
+  return b.call("qnn.quantize", {b.call(plain, {real(0), real(1)}), c[kResultScale], c[kResultZero]},
+                {{"out_dtype", c.result().dtype()}, {"rounding", c.attr("rounding")}});
+}
+
+void defineBinary(Registry& ops, const char* name, const char* plain, const char* summary,
+                  Term (*combine)(Side, Side, Term scale)) {
   define(ops, {.name = name,
-               .summary = summary,
+               .summary = fmt::format(
+                   "{} With a `rounding`, it is `{}` in float32 between `qnn.dequantize` and a `qnn.quantize` "
+                   "with that rounding.",
+                   summary, plain),
                .inputs = {"lhs", "rhs", "lhs_scale", "lhs_zero_point", "rhs_scale", "rhs_zero_point", "output_scale",
                           "output_zero_point"},
-               .attrs = {{"lhs_axis", Kind::Int, -1}, {"rhs_axis", Kind::Int, -1}},
+               .attrs = {{"lhs_axis", Kind::Int, -1}, {"rhs_axis", Kind::Int, -1}, {"rounding", Kind::String, "None"}},
                .infer = inferBinary,
                .expand = [=](Builder& b, const Call& c) -> Value {
+                 if (c.attr("rounding") != "None") return roundedOnce(b, c, plain);
                  const Side lhs = sideOf(b, c, 0);
                  const Side rhs = sideOf(b, c, 1);
                  const Term steps = combine(lhs, rhs, scalar(b, c[kResultScale]));
@@ -204,17 +219,17 @@ void defineQuantizedOps(Registry& ops) {
   for (const char* name : {"sqrt", "rsqrt", "exp", "log", "erf", "tanh", "sigmoid", "abs"}) defineFunction(ops, name);
   defineFunction(ops, "hardswish", [](Term x) { return x * (x + 3).call("clip", {{"a_min", 0}, {"a_max", 6}}) / 6; });
 
-  defineBinary(ops, "qnn.add", "Rounds each side to the output's scale, adds them and saturates.",
+  defineBinary(ops, "qnn.add", "add", "Rounds each side to the output's scale, adds them and saturates.",
                [](Side lhs, Side rhs, Term scale) {
                  const Term first = inScale(lhs, scale);
                  return first + inScale(rhs, scale);
                });
-  defineBinary(ops, "qnn.subtract", "Rounds each side to the output's scale, subtracts and saturates.",
+  defineBinary(ops, "qnn.subtract", "subtract", "Rounds each side to the output's scale, subtracts and saturates.",
                [](Side lhs, Side rhs, Term scale) {
                  const Term first = inScale(lhs, scale);
                  return first - inScale(rhs, scale);
                });
-  defineBinary(ops, "qnn.mul", "Multiplies exactly, rounds to the output's scale and saturates.",
+  defineBinary(ops, "qnn.mul", "multiply", "Multiplies exactly, rounds to the output's scale and saturates.",
                [](Side lhs, Side rhs, Term scale) {
                  return inScale({lhs.steps * rhs.steps, productOf(lhs.scale, rhs.scale)}, scale);
                });

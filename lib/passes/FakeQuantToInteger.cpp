@@ -225,20 +225,16 @@ class Region {
     return b_.call(name, {values_.integers(b_, input), in[1], in[2], out[1], out[2]});
   }
 
+  /// With a `rounding` these operators round once and give exactly the float graph's result. Without one a sum rounds
+  /// each side, which keeps within a step but adds noise at every residual connection.
   Value binary(const Node& node) {
     const Dequantized left = operand(node.operands[0]), right = operand(node.operands[1]);
-    const auto isScalar = [&](const Dequantized& value) { return values_.constants().scalar(values_.source(value)); };
-    if (values_.origin(left) == values_.origin(right) || isScalar(left) || isScalar(right)) {
-      refuse("it is a function of one quantized value, for which a table is exact");
-    }
-    if (values_.dtype(left) != outType() || values_.dtype(right) != outType()) refuse("the dtypes differ");
-    const Grid a = gridOf(left), b = gridOf(right), out = outGrid();
-    // A sum rounds each side on its own, which costs half a step more than rounding once.
-    const double reach = node.is("multiply") ? 255 * a.scale() * 255 * b.scale() : 255 * (a.scale() + b.scale());
-    requireDrift((node.is("multiply") ? 0 : 0.5) + 8 * kRoundoff * reach / out.scale());
-    return b_.call(node.is("multiply") ? "qnn.mul" : "qnn." + node.op->name,
-                   joined({values_.integers(b_, left), values_.integers(b_, right)}, operandsOf(b_, a),
-                          operandsOf(b_, b), operandsOf(b_, out)));
+    const std::string name = node.is("multiply") ? "qnn.mul" : "qnn." + node.op->name;
+    if (values_.dtype(left) != outType()) refuse("{} cannot change {} to {}", name, values_.dtype(left), outType());
+    return b_.call(name,
+                   joined({values_.integers(b_, left), values_.integers(b_, right)}, operandsOf(b_, gridOf(left)),
+                          operandsOf(b_, gridOf(right)), operandsOf(b_, outGrid())),
+                   {{"rounding", quantize_.attrs["rounding"]}});
   }
 
   Value concatenate(const Node& node) {

@@ -67,17 +67,6 @@ std::optional<Dequantized> QuantizedValues::find(Value value) {
   return found;
 }
 
-Value QuantizedValues::origin(const Dequantized& value) {
-  Value earliest = source(value);
-  for (size_t steps = 0; steps < kMaxMoves && fn_[earliest].op; ++steps) {
-    Values tensors = fn_[earliest].operands;
-    std::erase_if(tensors, [&](Value operand) { return constants_.scalar(operand).has_value(); });
-    if (tensors.size() != 1 || structures_.of(fn_[earliest], fn_.nodes()).kind != OpClass::Elementwise) break;
-    earliest = tensors.front();
-  }
-  return earliest;
-}
-
 Grid QuantizedValues::gridOf(Value conversion) {
   constexpr double kLeastScale = 0x1p-40, kGreatestScale = 0x1p40;
   const Node& node = fn_[conversion];

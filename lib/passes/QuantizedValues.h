@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "Structure.h"
 #include "irc/ir/Builder.h"
 #include "irc/pattern/ConstantValues.h"
 
@@ -47,14 +46,12 @@ bool movesElements(const Node& node, const Function& fn);
 /// Finds the integers behind the float values of one function.
 class QuantizedValues {
  public:
-  explicit QuantizedValues(const Function& fn) : fn_(fn), constants_(fn), structures_(fn.registry()) {}
+  explicit QuantizedValues(const Function& fn) : fn_(fn), constants_(fn) {}
 
   ConstantValues& constants() { return constants_; }
   std::optional<Dequantized> find(Value value);
   /// The data before any move.
   Value source(const Dequantized& value) const { return fn_[value.dequantize].operands[0]; }
-  /// The earliest value of which that data is an elementwise function, with only scalars beside it.
-  Value origin(const Dequantized& value);
   DType dtype(const Dequantized& value) const { return fn_[source(value)].type.dtype(); }
   /// Of a `qnn.quantize` or `qnn.dequantize`. Throws `StaysInFloat` unless the parameters are constants with which no
   /// float overflows.
@@ -65,7 +62,6 @@ class QuantizedValues {
  private:
   const Function& fn_;
   ConstantValues constants_;
-  StructureCache structures_;
 };
 
 /// Adds `node`, an operator or a field, with `first` as its first operand.

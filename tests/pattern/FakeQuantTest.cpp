@@ -75,14 +75,19 @@ TEST(FakeQuant, MovesAndClampsAreExact) {
             R"(0.1f, 3, out_dtype="int8")");
 }
 
+TEST(FakeQuant, SumsAndProductsRoundOnce) {
+  for (const std::string& closing : {kClosing, kClosing + R"(, rounding="TOEVEN")"}) {
+    EXPECT_EQ(converted("nn.relu(%a + %b)", kExact, closing).outline(), "qnn.add clip");
+    EXPECT_EQ(converted("%a - %b", kExact, closing).outline(), "qnn.subtract");
+    EXPECT_EQ(converted("%a * max(%b, axis=[2], keepdims=True)", kExact, closing).outline(), "max qnn.mul");
+  }
+}
+
 TEST(FakeQuant, ArithmeticStaysWithinOneStep) {
   const std::string kernel = "qnn.dequantize(%kernel, %scales, const([2, -3]), axis=0)";
   const std::string matrix = "qnn.dequantize(%matrix, %scales, 1, axis=0)";
   const std::string rows = "reshape(%a, newshape=[48, 8])";
   const std::pair<std::string, std::string> cases[] = {
-      {"nn.relu(%a + %b)", "qnn.add"},
-      {"%a - %b", "qnn.subtract"},
-      {"%a * max(%b, axis=[2], keepdims=True)", "qnn.mul"},
       {"concatenate((%a, %b), axis=1)", "qnn.concatenate"},
       {"mean(%a, axis=[2])", "qnn.requantize"},
       {"nn.global_avg_pool2d(%a)", "qnn.requantize"},
@@ -111,7 +116,7 @@ TEST(FakeQuant, WhatCannotBeBoundedStaysInFloat) {
   const std::string dense = "nn.dense(%a, qnn.dequantize(%matrix, 0.02f, 1))";
   EXPECT_TRUE(converted("(%a + %b) * %b", kExact).says("is not a dequantized 8-bit value"));
   EXPECT_TRUE(converted("%a + %float", kExact).says("is not a dequantized 8-bit value"));
-  EXPECT_TRUE(converted("%a - %b", kExact, fine).says("output steps from the floats"));
+  EXPECT_TRUE(converted("mean(%a, axis=[1])", kExact, fine).says("output steps from the floats"));
   EXPECT_TRUE(converted(dense + " + 1e9f", kExact).says("int32 does not hold"));
   EXPECT_TRUE(converted(dense + " + 0.0003f", kExact, R"(0.0001f, -9, out_dtype="int8")").says("output steps"));
   EXPECT_TRUE(converted(dense + " + reshape(%float, newshape=[8, 1])", kExact).says("the bias is not a constant"));
