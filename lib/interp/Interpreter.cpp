@@ -58,7 +58,9 @@ void requireConstants(const Function& fn) {
 std::vector<Tensors> bindInputs(const Function& fn, std::span<const Tensor> inputs) {
   size_t wanted = 0;
   for (const Value param : fn.params()) wanted += tensorCount(fn[param].type);
-  if (wanted != inputs.size()) throw error(fn.loc(), "the function takes {} tensors, not {}", wanted, inputs.size());
+  if (wanted != inputs.size()) {
+    throw error(fn.loc(), "got {} input tensors, but the function takes {}", inputs.size(), wanted);
+  }
   std::vector<Tensors> values(fn.nodes().size());
   auto input = inputs.begin();
   for (const Value param : fn.params()) {
