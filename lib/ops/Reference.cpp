@@ -12,10 +12,11 @@ constexpr size_t kLineWidth = 120;
 
 constexpr std::string_view kIntroduction = R"(# Operators
 
-This page is generated from the definitions; `irc ops NAME` shows one of them. [numerics.md](numerics.md) has the rules
-for rounding, overflow and NaN, and [quantization.md](quantization.md) those of the `qnn` operators.
+`irc ops --markdown` generates this page from the definitions, and `irc ops NAME` shows one of them.
+[numerics.md](numerics.md) has the rules for rounding, overflow and NaN, and [quantization.md](quantization.md) those of
+the `qnn` operators.
 
-- `%data...` takes a tuple. An attribute shows its default, or its kind if each call has to give it.
+- `%data...` takes a tuple. An attribute without a default must be given in each call.
 - Operands of an arithmetic operator have one dtype, unless it has an `out_dtype` to widen them to. An empty dtype or
   layout attribute means that of the input.
 - A negative axis counts from the end.
@@ -32,7 +33,7 @@ std::string_view kindName(AttrKind kind) {
     case AttrKind::DType: return "dtype";
     case AttrKind::Ints: return "[int]";
     case AttrKind::Reals: return "[float]";
-    default: return "value";
+    default: return "any";
   }
 }
 
@@ -64,8 +65,8 @@ std::string signatureOf(const OpDef& op) {
   std::vector<std::string> items;
   for (const std::string& input : op.inputs) items.push_back('%' + input);
   for (const AttrDef& attr : op.attrs) {
-    items.push_back(attr.fallback ? fmt::format("{}={}", attr.name, attr.fallback->str())
-                                  : fmt::format("{}=<{}>", attr.name, kindName(attr.kind)));
+    const std::string fallback = attr.fallback ? " = " + attr.fallback->str() : "";
+    items.push_back(fmt::format("{}: {}{}", attr.name, kindName(attr.kind), fallback));
   }
   return fmt::format("{}({})", op.name, fmt::join(items, ", "));
 }

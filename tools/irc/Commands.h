@@ -46,6 +46,7 @@ struct Settings {
   bool json = false;
 
   std::string opName;
+  bool markdown = false;
 };
 
 // Each command returns its exit status, or throws `Error`.

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "Workbench.h"
+#include "irc/ops/Reference.h"
 #include "irc/support/Files.h"
 #include "irc/text/Printer.h"
 
@@ -23,27 +24,8 @@ void outputModule(const Settings& settings, const Module& module) {
   output(settings, printRelay(module, {.types = settings.types, .summarise = settings.summarise || terminal}));
 }
 
-std::string_view kindName(AttrKind kind) {
-  switch (kind) {
-    case AttrKind::Bool: return "bool";
-    case AttrKind::Int: return "int";
-    case AttrKind::Real: return "float";
-    case AttrKind::String: return "string";
-    case AttrKind::DType: return "dtype";
-    case AttrKind::Ints: return "[int]";
-    case AttrKind::Reals: return "[float]";
-    default: return "any";
-  }
-}
-
 std::string reference(const OpDef& op) {
-  std::vector<std::string> items;
-  for (const std::string& input : op.inputs) items.push_back("%" + input);
-  for (const AttrDef& attr : op.attrs) {
-    items.push_back(
-        fmt::format("{}: {}{}", attr.name, kindName(attr.kind), attr.fallback ? " = " + attr.fallback->str() : ""));
-  }
-  std::string text = fmt::format("{}({})\n", op.name, fmt::join(items, ", "));
+  std::string text = signatureOf(op) + '\n';
   if (!op.summary.empty()) text += fmt::format("  {}\n", op.summary);
   const std::string_view body = op.compute  ? "a tensor expression"
                                 : op.expand ? "an expansion into other operators"
@@ -93,9 +75,15 @@ int ops(const Settings& settings) {
   const Registry& registry = *workbench.compiler().registry();
   if (!settings.opName.empty()) {
     std::vector<std::string> pages;
-    for (const OpRef& op : registry.find(settings.opName)) pages.push_back(reference(*op));
+    for (const OpRef& op : registry.find(settings.opName)) {
+      pages.push_back(settings.markdown ? operatorReference(*op) : reference(*op));
+    }
     if (pages.empty()) throw registry.unknown(settings.opName, {});
     print(fmt::format("{}", fmt::join(pages, "\n")));
+    return kSuccess;
+  }
+  if (settings.markdown) {
+    print(operatorReference(registry));
     return kSuccess;
   }
   const std::vector<std::string> names = registry.names();

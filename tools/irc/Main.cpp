@@ -167,6 +167,7 @@ int dispatch(int argc, char** argv) {
 
   CLI::App& opsCommand = add("ops", ops, "Lists the operators, or describes one");
   opsCommand.add_option("NAME", s.opName, "An operator")->type_name("");
+  opsCommand.add_flag("--markdown", s.markdown, "Prints the reference as Markdown");
   addExtensions(opsCommand, s);
 
   try {

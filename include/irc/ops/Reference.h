@@ -6,7 +6,7 @@
 
 namespace irc {
 
-/// The call with every default, as in `nn.softmax(%data, axis=-1)`. A required attribute shows its kind instead.
+/// The operands and attributes, as in `nn.softmax(%data, axis: int = -1)`.
 std::string signatureOf(const OpDef& op);
 
 /// One definition as a section of Markdown.
