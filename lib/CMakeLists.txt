@@ -9,6 +9,8 @@ pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(irc SHARED ${sources})
+include(${PROJECT_SOURCE_DIR}/cmake/RuntimeBitcode.cmake)
+irc_embed_runtime(irc)
 add_library(irc::irc ALIAS irc)
 target_compile_features(irc PUBLIC cxx_std_20)
 target_include_directories(irc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -143,12 +143,14 @@ void initializeBackEnd(const std::string& triple) {
   // LLVM's list of back ends has no lock, so all are registered before the first is looked up.
   static std::once_flag once;
   std::call_once(once, [] {
-    llvm::InitializeAllTargetInfos();
-    llvm::InitializeAllTargetMCs();
-    llvm::InitializeAllAsmPrinters();
     llvm::InitializeNativeTarget();
-    LLVMInitializeX86Target();
-    LLVMInitializeAArch64Target();
+    llvm::InitializeNativeTargetAsmPrinter();
+    for (const auto step :
+         {LLVMInitializeX86TargetInfo, LLVMInitializeX86Target, LLVMInitializeX86TargetMC, LLVMInitializeX86AsmPrinter,
+          LLVMInitializeX86AsmParser, LLVMInitializeAArch64TargetInfo, LLVMInitializeAArch64Target,
+          LLVMInitializeAArch64TargetMC, LLVMInitializeAArch64AsmPrinter, LLVMInitializeAArch64AsmParser}) {
+      step();
+    }
   });
   std::string problem;
   if (!llvm::TargetRegistry::lookupTarget(triple, problem)) {

@@ -11,34 +11,41 @@ namespace {
 /// Smaller constants are copied beside the packed weights: aligned, and on the same huge pages.
 constexpr int64_t kSharedConstantBytes = 1 << 20;
 
-Tensor allocateBytes(int64_t bytes) {
-  void* pages = runtime::allocatePages(bytes);
-  if (!pages) throw error({}, "out of memory: the model's weights need {} bytes", bytes);
-  return Tensor::view(DType::U8, {bytes}, pages,
-                      std::shared_ptr<void>(pages, [bytes](void* start) { runtime::releasePages(start, bytes); }));
+void dropPages(const Tensor& constant) { dropFilePages({static_cast<const char*>(constant.data()), constant.bytes()}); }
+
+/// Zeroed buffers of these sizes, in one block.
+std::vector<Tensor> allocateTogether(std::span<const int64_t> sizes) {
+  int64_t total = 0;
+  for (const int64_t bytes : sizes) total += alignedSize(bytes);
+  void* pages = runtime::allocatePages(total);
+  if (!pages) throw error({}, "out of memory: the model's weights need {} bytes", total);
+  const std::shared_ptr<void> block(pages, [total](void* start) { runtime::releasePages(start, total); });
+  std::vector<Tensor> buffers;
+  auto* next = static_cast<char*>(pages);
+  for (const int64_t bytes : sizes) {
+    buffers.push_back(Tensor::view(DType::U8, {bytes}, next, block));
+    next += alignedSize(bytes);
+  }
+  return buffers;
 }
 
-void dropPages(const Tensor& constant) { dropFilePages({static_cast<const char*>(constant.data()), constant.bytes()}); }
+void copyConstant(const Tensor& from, const Tensor& to) {
+  if (!from.defined() || to.bytes() == 0) return;
+  std::memcpy(to.data(), from.data(), to.bytes());
+  dropPages(from);
+}
 
 /// Gives every buffer in `weights` its final memory.
 void placeWeights(const loop::Program& program, std::span<const int> weights, std::vector<Tensor>& memory) {
-  const auto staysInPlace = [&](int id) {
-    return memory[id].defined() && program.buffers[id].bytes >= kSharedConstantBytes;
-  };
-  int64_t total = 0;
-  for (const int id : weights) total += staysInPlace(id) ? 0 : alignedSize(program.buffers[id].bytes);
-  const auto block = std::make_shared<Tensor>(allocateBytes(total));
-  auto* next = static_cast<char*>(block->data());
+  std::vector<int> moved;
+  std::vector<int64_t> sizes;
   for (const int id : weights) {
-    if (staysInPlace(id)) continue;
-    const int64_t bytes = program.buffers[id].bytes;
-    if (memory[id].defined() && bytes > 0) {
-      std::memcpy(next, memory[id].data(), bytes);
-      dropPages(memory[id]);
-    }
-    memory[id] = Tensor::view(DType::U8, {bytes}, next, block);
-    next += alignedSize(bytes);
+    if (memory[id].defined() && program.buffers[id].bytes >= kSharedConstantBytes) continue;
+    moved.push_back(id);
+    sizes.push_back(program.buffers[id].bytes);
   }
+  const std::vector<Tensor> placed = allocateTogether(sizes);
+  for (size_t i = 0; i < moved.size(); ++i) copyConstant(std::exchange(memory[moved[i]], placed[i]), placed[i]);
 }
 
 void runSetupLaunch(const loop::Program& program, const loop::Launch& launch, const std::vector<void*>& buffers,
@@ -78,6 +85,19 @@ std::vector<Tensor> prepareWeights(loop::Program& program, std::span<const int> 
     }
   }
   return result;
+}
+
+std::vector<Tensor> copyWeights(std::span<const Tensor> weights, int threads) {
+  std::vector<int64_t> sizes;
+  for (const Tensor& weight : weights) sizes.push_back(static_cast<int64_t>(weight.bytes()));
+  std::vector<Tensor> copies = allocateTogether(sizes);
+  const auto copySome = [](void* const* lists, int64_t begin, int64_t end, void*) {
+    for (int64_t i = begin; i < end; ++i)
+      copyConstant(static_cast<Tensor*>(lists[0])[i], static_cast<Tensor*>(lists[1])[i]);
+  };
+  void* const lists[] = {const_cast<Tensor*>(weights.data()), copies.data()};
+  runtime::runJob({copySome, lists, std::ssize(weights), nullptr, 0}, threads);
+  return copies;
 }
 
 }  // namespace irc::codegen

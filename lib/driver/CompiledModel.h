@@ -21,9 +21,12 @@ struct CompiledModel {
   std::vector<std::string> objects;
   /// One for each of `layout.weights`.
   std::vector<Tensor> weights;
-  /// Each has one entry per launch.
+  /// One per launch. A model without external code needs no `externals`.
   std::vector<LaunchProfile> descriptions;
   std::vector<External> externals;
 };
+
+/// Compiles the kernels, and runs the setup launches.
+CompiledModel compileModel(loop::Program program, Signature signature, const plan::Target& target);
 
 }  // namespace irc

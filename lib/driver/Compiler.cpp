@@ -95,6 +95,7 @@ void Compiler::insertPass(Pass pass, std::string_view before) {
     if (place == pipeline_.end()) throw error({}, "the pass '{}' is not in the pipeline", before);
   }
   pipeline_.insert(place, checked(std::move(pass)));
+  hasOwnPasses_ = true;
 }
 
 void Compiler::addPass(Pass pass) { optionalPasses_.push_back(checked(std::move(pass))); }
@@ -146,7 +147,7 @@ schedule::LowerOptions Compiler::lowerOptions() const {
     const auto found = backends_.find(name->text());
     return found == backends_.end() ? ExternalKernel() : found->second(region);
   };
-  return {.target = codegen::describeTarget(options_.cpu, options_.threads),
+  return {.target = codegen::describeTarget(options_.cpu, options_.threads, options_.triple),
           .bfloat16 = options_.bfloat16,
           .external = external,
           .dump = observer_.stage,
@@ -162,17 +163,6 @@ loop::Program Compiler::lowerEntry(const Function& fn, const schedule::LowerOpti
 loop::Program Compiler::lower(Module module) const {
   const schedule::LowerOptions options = lowerOptions();
   return lowerEntry(*optimisedEntry(std::move(module)), options);
-}
-
-Executable Compiler::compile(Module module) const {
-  const schedule::LowerOptions options = lowerOptions();
-  codegen::requireHostRuns(options.target);
-  FunctionRef fn = optimisedEntry(std::move(module));
-  Signature signature = Signature::of(*fn);
-  loop::Program program = lowerEntry(*fn, options);
-  fn.reset();  // The program now holds the last reference to each weight.
-  return timed(observer_, "codegen",
-               [&] { return Executable::compile(std::move(program), std::move(signature), options.target); });
 }
 
 std::string Compiler::emit(Module module, Stage stage) const {

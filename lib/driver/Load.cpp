@@ -86,6 +86,14 @@ Module Compiler::read(const std::string& name, const LoadOptions& options, const
       const ParamFiles params(options.params);
       ReadOptions how{.registry = registry_, .shapes = options.shapes, .inputs = options.inputs, .notes = &notes};
       params.offerTo(how.inputs);
+      if (options.openInputs) {
+        how.openShapes = [&](const std::vector<std::string>& names) {
+          NamedTensors bound;
+          params.offerTo(bound);
+          *options.openInputs = names;
+          std::erase_if(*options.openInputs, [&](const std::string& input) { return bound.contains(input); });
+        };
+      }
       Module parsed = reader(how);
       parsed.rules.insert(parsed.rules.begin(), rules_.begin(), rules_.end());
       if (!options_.entry.empty()) entry(parsed);

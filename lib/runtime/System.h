@@ -19,6 +19,14 @@ struct BitSet {
   uint64_t words[16];
 };
 
+/// `Dl_info`.
+struct LoadedObject {
+  const char* path;
+  void* start;
+  const char* symbol;
+  void* symbolAddress;
+};
+
 inline constexpr int kReadWrite = 0x3;
 inline constexpr int kPrivateAnonymous = 0x22;
 inline constexpr int kAdviseHugePages = 14;
@@ -39,6 +47,7 @@ int advise(void* at, size_t bytes, int advice) noexcept __asm__("madvise");
 int openFile(const char* path, int flags, ...) noexcept __asm__("open");
 long readFile(int file, void* into, size_t bytes) noexcept __asm__("read");
 int closeFile(int file) noexcept __asm__("close");
+int objectAt(const void* address, LoadedObject* object) noexcept __asm__("dladdr");
 long parseLong(const char* text, char** end, int base) noexcept __asm__("strtol");
 int readClock(int clock, Time* time) noexcept __asm__("clock_gettime");
 int sleepFor(const Time* duration, Time* left) noexcept __asm__("nanosleep");

@@ -122,6 +122,9 @@ class FunctionReader final : public GraphReader {
       } else if (statics_.decides(param.type)) {
         declare(param, statics_.evaluateType(param.type));
       } else {
+        std::vector<std::string> names;
+        for (const Binding* each : function_.params) names.emplace_back(each->name);
+        if (options.openShapes) options.openShapes(names);
         throw error(tree_.loc(param.type), "the shape of %{} is not known: {}", param.name, described(param.type))
             .hint(fmt::format("give it as --shape {}={}, or give the input itself", param.name,
                               exampleShape(param.type)));

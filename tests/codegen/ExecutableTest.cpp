@@ -121,7 +121,7 @@ TEST(Executable, RefusesWrongTensorsBeforeAnyLaunch) {
               "output 'out0' must be Tensor[(64), int32]");
   expectError([&] { model.run(std::vector<Tensor>(1)); }, "has no data");
   expectError([&] { model.run(x, x); }, "output 'out0' overlaps input 'in0'");
-  expectError([&] { model.run(NamedTensors{{"in", x[0]}}); }, "input 'in0' (Tensor[(64), int32]) is missing");
+  expectError([&] { model.run(NamedTensors{{"in", x[0]}}); }, "input 'in0' is missing");
 }
 
 TEST(Executable, PassesOnExceptionsFromExternalCode) {

@@ -45,6 +45,9 @@ struct Settings {
   bool profile = false;
   bool json = false;
 
+  BuildOptions build;
+  bool perfMap = false;
+
   std::string opName;
   bool markdown = false;
 };
@@ -53,6 +56,7 @@ struct Settings {
 int check(const Settings& settings);
 int opt(const Settings& settings);
 int emit(const Settings& settings);
+int build(const Settings& settings);
 int run(const Settings& settings);
 int bench(const Settings& settings);
 int ops(const Settings& settings);

@@ -1,4 +1,4 @@
-// The commands that run a model: run and bench.
+// The commands that compile a model to native code: build, run and bench.
 
 #include <fmt/format.h>
 
@@ -92,6 +92,12 @@ nlohmann::ordered_json profileJson(const std::vector<LaunchProfile>& launches) {
 
 }  // namespace
 
+int build(const Settings& settings) {
+  const Workbench workbench(settings);
+  workbench.compiler().build(workbench.load(workbench.readInputs()), settings.output, settings.build);
+  return kSuccess;
+}
+
 int run(const Settings& settings) {
   const Workbench workbench(settings);
   const Inputs inputs = workbench.readInputs();
@@ -120,6 +126,7 @@ int bench(const Settings& settings) {
   const Executable model = workbench.compiler().compile(std::move(module));
   compileUs += microsecondsSince(start);
 
+  if (settings.perfMap) model.writePerfMap();
   const std::vector<Tensor> outputs = model.allocateOutputs();
   const auto call = [&] { model.run(arguments, outputs); };
   repeat(settings.seconds / 4, 2, call);

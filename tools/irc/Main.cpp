@@ -8,11 +8,10 @@
 
 #include "Workbench.h"
 #include "irc/driver/Plugin.h"
+#include "irc/runtime/Pool.h"
 
 namespace irc::cli {
 namespace {
-
-constexpr int kMaxThreads = 1024;
 
 /// Splits `NAME=VALUE`. A name may be written with its `%`.
 std::pair<std::string, std::string> splitAssignment(const std::string& option, const std::string& text, size_t equals) {
@@ -81,7 +80,10 @@ void addShared(CLI::App& command, Settings& s) {
   addRepeated(command, "--input", "NAME=X.npy", "One input", [&s](const std::string& text) {
     s.inputFiles.push_back(splitAssignment("--input", text, text.find('=')));
   });
-  command.add_option("--threads", s.compiler.threads, "Default: one per CPU")->check(CLI::Range(1, kMaxThreads));
+  command.add_option("--threads", s.compiler.threads, "Default: one per CPU")
+      ->check(CLI::Range(1, runtime::kMaxThreads));
+  command.add_option("--target", s.compiler.triple, "Another architecture, such as aarch64-linux-gnu")
+      ->type_name("TRIPLE");
   command.add_option("--cpu", s.compiler.cpu, "An LLVM CPU name (default: this machine's)")->type_name("NAME");
   command
       .add_option_function<std::string>(
@@ -101,6 +103,8 @@ void addPrinting(CLI::App& command, Settings& s) {
 
 void addRunning(CLI::App& command, Settings& s) {
   command.add_flag("--random", s.random, "Makes up the inputs that are not given");
+  command.add_option("--cache-dir", s.compiler.cacheDir, "Keeps compiled models there, and reuses them")
+      ->type_name("DIR");
   command.add_option("--seed", s.seed, "For random inputs (default: 0)");
   command.add_option("-o,--output", s.output, "Saves the outputs as out0, out1, ...")->type_name("OUT.npz");
   CLI::Option* expect =
@@ -158,12 +162,21 @@ int dispatch(int argc, char** argv) {
   addRunning(benchCommand, s);
   addAmount(benchCommand, "--seconds", "How long to measure (default: 1)", s.seconds);
   benchCommand.add_flag("--profile", s.profile, "Adds a row per kernel");
+  benchCommand.add_flag("--perf-map", s.perfMap, "Writes /tmp/perf-PID.map, from which perf names the kernels");
   benchCommand.add_flag("--json", s.json, "Prints JSON");
 
   CLI::App& emitCommand = add("emit", emit, "Prints a stage of the compilation");
   addShared(emitCommand, s);
   emitCommand.add_option("--stage", s.stage)->required()->check(CLI::IsMember({"graph", "te", "loops", "llvm", "asm"}));
   addPrinting(emitCommand, s);
+
+  CLI::App& buildCommand = add("build", build, "Compiles a model to a native library with a C header");
+  addShared(buildCommand, s);
+  buildCommand.add_option("-o,--output", s.output, "NAME.so or NAME.o; NAME.h goes beside it")
+      ->required()
+      ->type_name("FILE");
+  buildCommand.add_option("--name", s.build.name, "What the C names start with (default: NAME)")->type_name("PREFIX");
+  buildCommand.add_flag("--separate-weights", s.build.separateWeights, "Puts the weights into NAME.weights");
 
   CLI::App& opsCommand = add("ops", ops, "Lists the operators, or describes one");
   opsCommand.add_option("NAME", s.opName, "An operator")->type_name("");

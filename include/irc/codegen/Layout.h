@@ -60,4 +60,7 @@ Layout layOut(const loop::Program& program);
 std::vector<Tensor> prepareWeights(loop::Program& program, std::span<const int> weights, const LoadedCode& setupCode,
                                    int threads);
 
+/// Copies weights into one block, aligned and on huge pages.
+std::vector<Tensor> copyWeights(std::span<const Tensor> weights, int threads);
+
 }  // namespace irc::codegen

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,9 @@
 
 namespace irc {
 
+class CacheEntry;
+struct CompiledModel;
+
 struct Options {
   /// The function to compile. By default `main`, else the only function that nothing calls.
   std::string entry;
@@ -23,6 +27,19 @@ struct Options {
   int threads = 0;
   /// Lets contractions round their operands to bfloat16, where the CPU has dot products for it.
   bool bfloat16 = false;
+  /// Another architecture to build or emit for: "aarch64-linux-gnu" or "x86_64-linux-gnu".
+  std::string triple;
+  /// A folder in which `compile` keeps its results, and finds them again. By default there is no cache.
+  std::string cacheDir;
+  /// For how many sets of input shapes an open `Executable` keeps code.
+  int maxShapes = 16;
+};
+
+struct BuildOptions {
+  /// What the names in the C header start with. By default the file's name, made a C identifier.
+  std::string name;
+  /// Puts the weights into NAME.weights instead of the code.
+  bool separateWeights = false;
 };
 
 struct LoadOptions {
@@ -32,6 +49,8 @@ struct LoadOptions {
   std::map<std::string, Shape> shapes;
   /// The inputs that the model will run on, if known. They give shapes and missing types, and stay parameters.
   NamedTensors inputs;
+  /// If loading fails because an input's shape is open, this gets the names of all inputs, in order. May be null.
+  std::vector<std::string>* openInputs = nullptr;
 };
 
 /// Ways to watch a compiler at work. Each may be empty.
@@ -97,6 +116,13 @@ class Compiler {
   /// Runs the pipeline and generates native code for the entry. Pass the module with `std::move`, and each weight is
   /// released once it is packed.
   Executable compile(Module module) const;
+  /// Loads and compiles. If `options` leave extents open, so is the result: it keeps a copy of this compiler, and reads
+  /// the model's files again for each new shape.
+  Executable compileFile(const std::string& path, const LoadOptions& options = {}) const;
+  /// The same for Relay text in memory.
+  Executable compileText(std::string text, const LoadOptions& options = {}) const;
+  /// Writes the entry as `path`, a shared library (NAME.so) or an object file (NAME.o), with the C header NAME.h.
+  void build(Module module, const std::string& path, const BuildOptions& how = {}) const;
   /// Runs the pipeline and lowers the entry to loops.
   loop::Program lower(Module module) const;
   /// The entry, as text, at a stage of `compile`. The CPU need not be one that this machine can run.
@@ -105,6 +131,8 @@ class Compiler {
   std::vector<Tensor> interpret(const Module& module, std::span<const Tensor> inputs) const;
 
  private:
+  using ModuleSource = std::function<Module(const Compiler&, const LoadOptions&)>;
+
   template <typename Read>
   Module read(const std::string& name, const LoadOptions& options, const Read& reader) const;
   const Pass& findPass(std::string_view name) const;
@@ -112,6 +140,9 @@ class Compiler {
   FunctionRef optimisedEntry(Module module) const;
   schedule::LowerOptions lowerOptions() const;
   loop::Program lowerEntry(const Function& fn, const schedule::LowerOptions& options) const;
+  std::optional<CacheEntry> cacheEntry(const Module& module, const plan::Target& target) const;
+  CompiledModel compileOrFetch(Module module) const;
+  Executable compileOpen(const LoadOptions& options, const ModuleSource& source) const;
   void report(const std::vector<Note>& notes) const;
 
   Options options_;
@@ -120,6 +151,7 @@ class Compiler {
   std::vector<std::shared_ptr<const Rule>> rules_;
   std::vector<Pass> pipeline_;
   std::vector<Pass> optionalPasses_;
+  bool hasOwnPasses_ = false;
   std::map<std::string, Backend> backends_;
 };
 

@@ -6,30 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "irc/ir/Graph.h"
+#include "irc/ir/Signature.h"
 #include "irc/loop/Program.h"
 #include "irc/schedule/Lower.h"
 
 namespace irc {
 
 class LoadedModel;
-
-/// One input or output of a compiled model.
-struct TensorSpec {
-  std::string name;
-  Type type;
-};
-
-/// A model's tensors in call order, tuples flattened depth first.
-struct Signature {
-  std::vector<TensorSpec> inputs;
-  std::vector<TensorSpec> outputs;
-
-  /// Inputs have their parameter's name, or `name.0`, `name.1`, ... for a tuple. Outputs are `out0`, `out1`, ...
-  static Signature of(const Function& fn);
-  /// The size of each input, then of each output.
-  std::vector<int64_t> tensorBytes() const;
-};
+class Specialiser;
 
 /// One launch of a profiled call.
 struct LaunchProfile {
@@ -46,6 +30,9 @@ struct LaunchProfile {
 
 /// Native code for one function, with its weights. Copies share both, and the last one frees them. Every member may be
 /// called from several threads at once.
+///
+/// `Compiler::compileFile` gives an open one for a model with named or unknown extents. It compiles on the first call
+/// with each set of shapes. The members that do not get inputs then throw `Error`, but for `isOpen` and `inputNames`.
 class Executable {
  public:
   /// Lowers `fn` and compiles it. Throws `Error` if this machine cannot run code for `options.target`.
@@ -53,6 +40,11 @@ class Executable {
   /// Compiles the kernels and runs the setup launches. Calls use `target.threads` threads.
   static Executable compile(loop::Program program, Signature signature, const plan::Target& target);
 
+  bool isOpen() const { return specialiser_ != nullptr; }
+  /// The code for the shapes of `inputs`, which is this one unless it is open.
+  Executable specialise(std::span<const Tensor> inputs) const;
+
+  std::vector<std::string> inputNames() const;
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;
 
@@ -79,8 +71,14 @@ class Executable {
   void writePerfMap() const;
 
  private:
+  friend class Compiler;
   explicit Executable(std::shared_ptr<const LoadedModel> model);
+  explicit Executable(std::shared_ptr<Specialiser> specialiser);
+  const LoadedModel& model() const;
+
+  /// One of these is null.
   std::shared_ptr<const LoadedModel> model_;
+  std::shared_ptr<Specialiser> specialiser_;
 };
 
 }  // namespace irc

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "irc/ir/Graph.h"
 
@@ -18,6 +20,8 @@ struct ReadOptions {
   NamedTensors inputs;
   /// Where to put what a user should hear about but is no error, such as a shadowed built-in. May be null.
   std::vector<Note>* notes = nullptr;
+  /// Gets the names of all parameters, in order, just before the reader fails because the shape of one is open.
+  std::function<void(const std::vector<std::string>& names)> openShapes;
 };
 
 }  // namespace irc

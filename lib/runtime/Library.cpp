@@ -1,0 +1,141 @@
+#include "irc/runtime/Library.h"
+
+#include "System.h"
+#include "irc/runtime/Cpu.h"
+
+namespace irc::runtime {
+namespace {
+
+int threadsOrDefault(const Library* library, int threads) {
+  if (threads <= 0) threads = library->defaultThreads > 0 ? static_cast<int>(library->defaultThreads) : usableCpus();
+  return threads < kMaxThreads ? threads : kMaxThreads;
+}
+
+int callThreads(const Library* library, int threads) {
+  return threads > 0 ? threadsOrDefault(library, threads) : irc_library_threads(library);
+}
+
+bool readExactly(int file, void* into, int64_t bytes) {
+  for (auto* next = static_cast<char*>(into); bytes > 0;) {
+    const long count = sys::readFile(file, next, bytes);
+    if (count <= 0) return false;
+    next += count;
+    bytes -= count;
+  }
+  return true;
+}
+
+bool readWeights(const Library* library, const char* path, void* into) {
+  const int file = sys::openFile(path, sys::kOpenReadOnly);
+  if (file < 0) return false;
+  WeightsHeader header;
+  const bool complete = readExactly(file, &header, sizeof(header)) && header.checksum == library->weightsChecksum &&
+                        header.bytes == library->weightBytes && readExactly(file, into, header.bytes);
+  sys::closeFile(file);
+  return complete;
+}
+
+/// Reads the weights file from the folder of the library, or of the program that it is linked into.
+bool readWeightsBeside(const Library* library, void* into) {
+  constexpr int kLongestPath = 4096;
+  char path[kLongestPath];
+  sys::LoadedObject self{};
+  int folderEnd = 0;
+  if (sys::objectAt(library, &self) != 0 && self.path) {
+    for (int i = 0; self.path[i] && i < kLongestPath; ++i) {
+      path[i] = self.path[i];
+      if (path[i] == '/') folderEnd = i + 1;
+    }
+  }
+  for (int i = 0; folderEnd + i < kLongestPath; ++i) {
+    path[folderEnd + i] = library->weightsFile[i];
+    if (!library->weightsFile[i]) return readWeights(library, path, into);
+  }
+  return false;
+}
+
+/// Fills in the weights of `call`.
+Status prepare(const Library* library, Call& call) {
+  if (library->requiredFeatures & ~hostFeatures()) return UnsupportedCpu;
+  if (const int status = irc_library_load_weights(library, nullptr)) return static_cast<Status>(status);
+  const void* loaded = __atomic_load_n(&library->state->loadedWeights, __ATOMIC_ACQUIRE);
+  call.weights = reinterpret_cast<uintptr_t>(loaded ? loaded : library->weights);
+  return Success;
+}
+
+}  // namespace
+
+int irc_library_run(const Library* library, const void* const* inputs, void* const* outputs) {
+  Call call{.inputs = inputs, .outputs = outputs, .threads = irc_library_threads(library)};
+  if (const Status status = prepare(library, call)) return status;
+  return run(library->model, call, library->state->workspaces);
+}
+
+int irc_library_run_in(const Library* library, const void* const* inputs, void* const* outputs, void* workspace,
+                       uint64_t bytes, int threads) {
+  Call call{.inputs = inputs, .outputs = outputs, .threads = callThreads(library, threads)};
+  if (const Status status = prepare(library, call)) return status;
+  return run(library->model, call, workspace, bytes < INT64_MAX ? static_cast<int64_t>(bytes) : INT64_MAX);
+}
+
+uint64_t irc_library_workspace_bytes(const Library* library, int threads) {
+  return workspaceBytes(library->model, callThreads(library, threads));
+}
+
+int irc_library_threads(const Library* library) {
+  int threads = __atomic_load_n(&library->state->threads, __ATOMIC_RELAXED);
+  if (threads > 0) return threads;
+  const int usual = threadsOrDefault(library, 0);
+  const bool stored =
+      __atomic_compare_exchange_n(&library->state->threads, &threads, usual, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return stored ? usual : threads;
+}
+
+void irc_library_set_threads(const Library* library, int threads) {
+  __atomic_store_n(&library->state->threads, threadsOrDefault(library, threads), __ATOMIC_RELAXED);
+}
+
+int irc_library_load_weights(const Library* library, const char* path) {
+  if (!library->weightsFile || __atomic_load_n(&library->state->loadedWeights, __ATOMIC_ACQUIRE)) return Success;
+  void* weights = allocatePages(library->weightBytes);
+  if (!weights) return OutOfMemory;
+  const bool complete = path ? readWeights(library, path, weights) : readWeightsBeside(library, weights);
+  // Of several threads that load at once, the first to finish wins.
+  void* none = nullptr;
+  if (!complete || !__atomic_compare_exchange_n(&library->state->loadedWeights, &none, weights, false, __ATOMIC_RELEASE,
+                                                __ATOMIC_RELAXED)) {
+    releasePages(weights, library->weightBytes);
+  }
+  return complete ? Success : BadWeights;
+}
+
+void irc_library_release(const Library* library) {
+  releaseWorkspaces(library->state->workspaces);
+  if (void* weights = __atomic_exchange_n(&library->state->loadedWeights, nullptr, __ATOMIC_ACQUIRE)) {
+    releasePages(weights, library->weightBytes);
+  }
+}
+
+const TensorInfo* irc_library_input(const Library* library, int index) {
+  return index >= 0 && index < library->model.inputCount ? &library->tensors[index] : nullptr;
+}
+
+const TensorInfo* irc_library_output(const Library* library, int index) {
+  const Model& model = library->model;
+  return index >= 0 && index < model.outputCount ? &library->tensors[model.inputCount + index] : nullptr;
+}
+
+const char* irc_library_status_text(const Library*, int status) {
+  switch (status) {
+    case Success: return "success";
+    case UnsupportedCpu: return "this CPU lacks instructions that the model was built for";
+    case OutOfMemory: return "out of memory";
+    case NullTensor: return "an input or output is a null pointer";
+    case OverlappingTensors: return "an output overlaps an input or another output";
+    case SmallWorkspace: return "the workspace is too small";
+    case BadWeights: return "the weights file is missing, cut short or from another build";
+    default: return "unknown status";
+  }
+}
+
+}  // namespace irc::runtime
