@@ -26,6 +26,7 @@ find_program(IRC_FILECHECK FileCheck HINTS /usr/lib/llvm-19/bin REQUIRED)
 cmake_path(GET IRC_FILECHECK PARENT_PATH llvm_tools)
 find_file(IRC_LIT NAMES lit.py lit HINTS ${llvm_tools}/../build/utils/lit ${llvm_tools} REQUIRED)
 add_test(NAME cases COMMAND Python3::Interpreter ${IRC_LIT} --succinct --verbose --no-progress-bar
-  --param build=${PROJECT_BINARY_DIR} --param llvm_tools=${llvm_tools} ${CMAKE_CURRENT_SOURCE_DIR}/cases)
+  --param build=${PROJECT_BINARY_DIR} --param llvm_tools=${llvm_tools} --param onnx_data=${IRC_ONNX_TEST_DATA}
+  ${CMAKE_CURRENT_SOURCE_DIR}/cases)
 
 add_subdirectory(differential)

@@ -5,6 +5,7 @@ On those lines `irc`, `FileCheck`, `not`, `split-file` and the example programs 
   %examples    the examples folder
   %plugins     the folder of the built plug-ins
   %python      a Python with NumPy, for files that say `// REQUIRES: numpy`
+  %onnx        the folder of ONNX's own test data
   %status N    runs the rest of the command, and succeeds only if its exit status is N
 """
 
@@ -32,6 +33,7 @@ config.test_exec_root = str(build / "tests" / "cases")
 config.environment["PATH"] = os.pathsep.join([str(build / "bin"), params["llvm_tools"], os.environ["PATH"]])
 config.substitutions += [
     ("%examples", str(here.parents[1] / "examples")),
+    ("%onnx", params.get("onnx_data", "")),
     ("%plugins", str(build / "lib")),
     ("%status", f"bash {here / 'status.sh'}"),
 ]

@@ -274,6 +274,27 @@ TEST_F(Onnx, CeilModeDropsAWindowThatStartsInThePadding) {
   expectResult(floats({1, 1, 1, 2}, {2, 3}));
 }
 
+TEST_F(Onnx, AnEvenLrnWindowReachesForward) {
+  parse(
+      "g (float[1, 2, 1, 1] x) => (float[1, 2, 1, 1] y) { y = LRN<size = 2, alpha = 2.0, beta = 1.0, bias = 0.0>(x) }");
+  options.inputs["x"] = floats({1, 2, 1, 1}, {1, 2});
+  expectResult(floats({1, 2, 1, 1}, {0.2, 0.5}));
+}
+
+TEST_F(Onnx, RuntimeExtensionsComputeBetweenQuantizedTensors) {
+  parse(R"(g (uint8[2] a, uint8[2] b) => (uint8[2] y) {
+    half = Constant<value = float {0.5}>()
+    two = Constant<value = float {2.0}>()
+    four = Constant<value = float {4.0}>()
+    z1 = Constant<value = uint8 {1}>()
+    z2 = Constant<value = uint8 {2}>()
+    z3 = Constant<value = uint8 {3}>()
+    y = com.microsoft.QLinearAdd(a, half, z1, b, two, z2, four, z3)
+  })");
+  options.inputs = {{"a", integers({2}, {9, 1}, DType::U8)}, {"b", integers({2}, {5, 0}, DType::U8)}};
+  expectResult(integers({2}, {5, 2}, DType::U8));
+}
+
 TEST_F(Onnx, SoftmaxMergesTrailingAxesBeforeOpset13) {
   options.inputs["x"] = Tensor(DType::F32, {1, 2, 2});
   for (const int opset : {12, 13}) {

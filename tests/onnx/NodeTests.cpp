@@ -8,6 +8,7 @@
 #include "irc/driver/Inputs.h"
 #include "irc/onnx/Importer.h"
 #include "irc/support/Compare.h"
+#include "irc/text/Printer.h"
 
 namespace irc {
 namespace {
@@ -36,7 +37,9 @@ std::string runCase(const Compiler& compiler, const fs::path& folder, Engine eng
     const std::string path = fmt::format("{}/input_{}.pb", data, i);
     inputs.add(names[i], readOnnxTensor(path), path);
   }
-  const Module module = compiler.load(model, {.inputs = inputs.tensors()});
+  Module module = compiler.load(model, {.inputs = inputs.tensors()});
+  // What `irc opt` prints must mean the same.
+  if (engine == Engine::Interpreter) module = compiler.parse(printRelay(module));
   const std::vector<Tensor> arguments = inputs.arguments(*compiler.entry(module));
   const std::vector<Tensor> got =
       engine == Engine::Compiler ? compiler.compile(module).run(arguments) : compiler.interpret(module, arguments);
