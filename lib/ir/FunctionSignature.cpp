@@ -1,0 +1,31 @@
+#include "irc/ir/Signature.h"
+
+namespace irc {
+namespace {
+
+void appendLeaves(const std::string& name, const Type& type, std::vector<TensorSpec>& specs) {
+  if (type.isTensor()) specs.push_back({name, type});
+  for (size_t i = 0; i < type.fields().size(); ++i)
+    appendLeaves(fmt::format("{}.{}", name, i), type.fields()[i], specs);
+}
+
+}  // namespace
+
+Signature Signature::of(const Function& fn) {
+  Signature signature;
+  for (const Value param : fn.params()) appendLeaves(fn[param].name, fn[param].type, signature.inputs);
+  for (const Type& type : fn.resultType().leaves()) {
+    signature.outputs.push_back({fmt::format("out{}", signature.outputs.size()), type});
+  }
+  return signature;
+}
+
+std::vector<int64_t> Signature::tensorBytes() const {
+  std::vector<int64_t> bytes;
+  for (const auto* specs : {&inputs, &outputs}) {
+    for (const TensorSpec& spec : *specs) bytes.push_back(spec.type.size() * byteSize(spec.type.dtype()));
+  }
+  return bytes;
+}
+
+}  // namespace irc
