@@ -2,6 +2,9 @@
 add_executable(run_model RunModel.cpp)
 target_link_libraries(run_model PRIVATE irc::irc)
 
+add_executable(try_models package/TryModels.cpp)
+target_link_libraries(try_models PRIVATE irc::irc)
+
 add_executable(new_add new_add/Main.cpp new_add/NewAdd.cpp)
 target_link_libraries(new_add PRIVATE irc::irc)
 

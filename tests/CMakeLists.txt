@@ -27,6 +27,9 @@ cmake_path(GET IRC_FILECHECK PARENT_PATH llvm_tools)
 find_file(IRC_LIT NAMES lit.py lit HINTS ${llvm_tools}/../build/utils/lit ${llvm_tools} REQUIRED)
 add_test(NAME cases COMMAND Python3::Interpreter ${IRC_LIT} --succinct --verbose --no-progress-bar
   --param build=${PROJECT_BINARY_DIR} --param llvm_tools=${llvm_tools} --param onnx_data=${IRC_ONNX_TEST_DATA}
-  ${CMAKE_CURRENT_SOURCE_DIR}/cases)
+  --param cc=${CMAKE_C_COMPILER} --param clang=${IRC_CLANG} ${CMAKE_CURRENT_SOURCE_DIR}/cases)
+
+add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}
+  -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS})
 
 add_subdirectory(differential)

@@ -28,10 +28,19 @@ std::string declaredText(const std::vector<Dimension>& shape) {
   return fmt::format("({})", fmt::join(parts, ", "));
 }
 
+std::vector<std::string> requiredInputs(const Model& model) {
+  std::vector<std::string> names;
+  for (const Port& port : model.graph.inputs) {
+    requireTensor(port, "input", model.loc);
+    if (!model.graph.initializers.contains(port.name)) names.push_back(port.name);
+  }
+  return names;
+}
+
 /// Decides the types of the model's inputs from their declarations and from what the user gave.
 class InputTypes {
  public:
-  InputTypes(const Model& model, const ReadOptions& options) : loc_(model.loc), options_(options) {
+  InputTypes(const Model& model, const ReadOptions& options) : loc_(model.loc), model_(model), options_(options) {
     for (const Port& port : model.graph.inputs) {
       if (const Shape* given = givenShape(port); given != nullptr && port.shape) learn(port, *given);
     }
@@ -71,8 +80,13 @@ class InputTypes {
     }
   }
 
+  void reportOpenShapes() const {
+    if (options_.openShapes) options_.openShapes(requiredInputs(model_));
+  }
+
   Shape declaredShape(const Port& port) const {
     if (!port.shape) {
+      reportOpenShapes();
       throw error(loc_, "the input '{}' has no shape", port.name)
           .hint(fmt::format("give its value, or its shape as in --shape {}=2x3", port.name));
     }
@@ -84,6 +98,7 @@ class InputTypes {
       shape.push_back(dim.extent.value_or(named == extents_.end() ? 1 : named->second));
     }
     if (open) {
+      reportOpenShapes();
       throw error(loc_, "the input '{}' has the open shape {}", port.name, declaredText(*port.shape))
           .hint(fmt::format("give its value, or its shape as in --shape {}={}", port.name, fmt::join(shape, "x")));
     }
@@ -91,6 +106,7 @@ class InputTypes {
   }
 
   SourceLoc loc_;
+  const Model& model_;
   const ReadOptions& options_;
   std::map<std::string, int64_t> extents_;
 };
@@ -167,14 +183,6 @@ Module readOnnx(const std::string& path, const ReadOptions& options) {
   return onnx::importModel(onnx::readModel(path), options);
 }
 
-std::vector<std::string> onnxInputNames(const std::string& path) {
-  const onnx::Model model = onnx::readModel(path);
-  std::vector<std::string> names;
-  for (const onnx::Port& port : model.graph.inputs) {
-    onnx::requireTensor(port, "input", model.loc);
-    if (!model.graph.initializers.contains(port.name)) names.push_back(port.name);
-  }
-  return names;
-}
+std::vector<std::string> onnxInputNames(const std::string& path) { return onnx::requiredInputs(onnx::readModel(path)); }
 
 }  // namespace irc

@@ -4,12 +4,15 @@ On those lines `irc`, `FileCheck`, `not`, `split-file` and the example programs 
   %s, %S, %t   the file, its folder, and a scratch path of its own
   %examples    the examples folder
   %plugins     the folder of the built plug-ins
+  %cc, %clang  the C compiler of this build, and one that cross-compiles
   %python      a Python with NumPy, for files that say `// REQUIRES: numpy`
   %onnx        the folder of ONNX's own test data
   %status N    runs the rest of the command, and succeeds only if its exit status is N
 """
 
 import os
+import platform
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,9 +38,14 @@ config.substitutions += [
     ("%examples", str(here.parents[1] / "examples")),
     ("%onnx", params.get("onnx_data", "")),
     ("%plugins", str(build / "lib")),
+    ("%cc", params.get("cc", "cc")),
+    ("%clang", params.get("clang", "clang-19")),
     ("%status", f"bash {here / 'status.sh'}"),
 ]
 config.available_features.update(path.stem for path in (build / "lib").glob("*.so"))
+
+if platform.machine() == "x86_64" and shutil.which("qemu-aarch64") and Path("/usr/aarch64-linux-gnu/include").exists():
+    config.available_features.add("qemu")
 
 for python in (sys.executable, "/usr/bin/python3"):
     if Path(python).exists() and subprocess.run([python, "-c", "import numpy"], capture_output=True).returncode == 0:

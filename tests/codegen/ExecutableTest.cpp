@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "Errors.h"
 #include "codegen/KernelBuilder.h"
 #include "irc/codegen/Emit.h"
 #include "irc/codegen/Layout.h"
@@ -19,16 +20,6 @@ using Kind = loop::Buffer::Kind;
 using loop::Id;
 
 constexpr int64_t kSize = 64;
-
-template <typename Action>
-void expectError(const Action& action, const std::string& text) {
-  try {
-    action();
-    ADD_FAILURE() << "no error; expected: " << text;
-  } catch (const Error& e) {
-    EXPECT_NE(std::string(e.what()).find(text), std::string::npos) << e.what();
-  }
-}
 
 Tensor ramp(int32_t start) {
   Tensor tensor(DType::I32, {kSize});
@@ -115,13 +106,12 @@ TEST(Executable, ServesManyThreadsAtOnce) {
 TEST(Executable, RefusesWrongTensorsBeforeAnyLaunch) {
   const Executable model = sampleModel(ramp(0), [](auto, auto) { ADD_FAILURE() << "a launch ran"; });
   const std::vector<Tensor> x = {ramp(0)};
-  expectError([&] { model.run(std::vector<Tensor>{}); }, "has 1 input (in0), but the call gives 0");
-  expectError([&] { model.run(std::vector{Tensor(DType::F32, {kSize})}); }, "but is Tensor[(64), float32]");
-  expectError([&] { model.run(x, std::vector{Tensor(DType::I32, {8, 8})}); },
-              "output 'out0' must be Tensor[(64), int32]");
-  expectError([&] { model.run(std::vector<Tensor>(1)); }, "has no data");
-  expectError([&] { model.run(x, x); }, "output 'out0' overlaps input 'in0'");
-  expectError([&] { model.run(NamedTensors{{"in", x[0]}}); }, "input 'in0' is missing");
+  EXPECT_REFUSED(model.run(std::vector<Tensor>{}), "has 1 input (in0), but the call gives 0");
+  EXPECT_REFUSED(model.run(std::vector{Tensor(DType::F32, {kSize})}), "but is Tensor[(64), float32]");
+  EXPECT_REFUSED(model.run(x, std::vector{Tensor(DType::I32, {8, 8})}), "output 'out0' must be Tensor[(64), int32]");
+  EXPECT_REFUSED(model.run(std::vector<Tensor>(1)), "has no data");
+  EXPECT_REFUSED(model.run(x, x), "output 'out0' overlaps input 'in0'");
+  EXPECT_REFUSED(model.run(NamedTensors{{"in", x[0]}}), "input 'in0' is missing");
 }
 
 TEST(Executable, PassesOnExceptionsFromExternalCode) {
@@ -152,14 +142,14 @@ TEST(Target, DescribesNamedCpus) {
 }
 
 TEST(Target, ExplainsWhatItCannotDo) {
-  expectError([] { codegen::describeTarget("skylak", 1, "x86_64-linux-gnu"); }, "did you mean 'skylake'?");
-  expectError([] { codegen::describeTarget("i386", 1, "x86_64-linux-gnu"); }, "cannot run 64-bit code");
-  expectError([] { codegen::describeTarget("", 1, "wasm32"); }, "cannot compile for the target 'wasm32'");
-  expectError([] { codegen::describeTarget("", 100000); }, "cannot use 100000 threads");
+  EXPECT_REFUSED(codegen::describeTarget("skylak", 1, "x86_64-linux-gnu"), "did you mean 'skylake'?");
+  EXPECT_REFUSED(codegen::describeTarget("i386", 1, "x86_64-linux-gnu"), "cannot run 64-bit code");
+  EXPECT_REFUSED(codegen::describeTarget("", 1, "wasm32"), "cannot compile for the target 'wasm32'");
+  EXPECT_REFUSED(codegen::describeTarget("", 100000), "cannot use 100000 threads");
   const bool onX86 = codegen::describeTarget().triple.starts_with("x86_64");
   const plan::Target foreign = codegen::describeTarget("", 1, onX86 ? "aarch64-linux-gnu" : "x86_64-linux-gnu");
   const loop::Program program = programOf(addKernel());
-  expectError([&] { Executable::compile(program, {}, foreign); }, "this machine cannot run code");
+  EXPECT_REFUSED(Executable::compile(program, {}, foreign), "this machine cannot run code");
   EXPECT_NE(codegen::llvmText(program, foreign).find("define void @irc_add_two_k0("), std::string::npos);
 }
 

@@ -1,0 +1,18 @@
+#!/bin/bash
+# check.sh CMAKE BUILD_FOLDER [CMAKE_OPTION...]: installs irc, moves it, and builds and runs a program against it.
+set -euo pipefail
+cmake=$1
+examples=$(dirname "$(readlink -f "$0")")/../../examples
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+"$cmake" --install "$2" --prefix "$work/first" >/dev/null
+mv "$work/first" "$work/prefix"
+"$work/prefix/bin/irc" check "$examples/ltq.relay"
+if grep -rE '#include.*(llvm|google|onnx_pb)' "$work/prefix/include"; then exit 1; fi
+
+cp -r "$examples/package" "$work/source"
+"$cmake" -S "$work/source" -B "$work/build" -DCMAKE_PREFIX_PATH="$work/prefix" "${@:3}"
+"$cmake" --build "$work/build"
+"$work/build/try_models" "$examples"/{ltq,qnn_rsqrt,multihead_q}.relay | tee "$work/results"
+[[ $(grep -c ': Tensor' "$work/results") == 3 ]]
