@@ -88,7 +88,8 @@ RuleRef multiheadRule() {
   const P projection = (P::call("nn.matmul", {x, w}, {{"transpose_a", false}}) | P::call("nn.dense", {x, w}) |
                         P::call("nn.batch_matmul", {x, w}, {{"transpose_a", false}}))
                            .named("projection");
-  const P biased = (reshaped(projection) + bias | P::call("nn.bias_add", {reshaped(projection), bias})).named("biased");
+  const P biased =
+      ((reshaped(projection) + bias) | P::call("nn.bias_add", {reshaped(projection), bias})).named("biased");
   const P heads = P::call("reshape", {reshaped(biased)}).named("heads");
   const auto fits = [](const Match& match, Value root) -> Objection {
     const Type &rows = match.type("projection"), &split = match.type("heads"), &weight = match.type("w");
