@@ -42,6 +42,12 @@ TEST(FakeQuant, AUnaryFunctionIsOneOperatorWithTheClosingParameters) {
   EXPECT_NE(text.find("rsqrt("), std::string::npos);
 }
 
+TEST(FakeQuant, AUnaryFunctionMayHaveItsParametersAsInputs) {
+  const std::string closing = R"(abs(take(%float, 0)), -9, out_dtype="int8")";
+  EXPECT_EQ(converted("tanh(%a)", kExact, closing).count("qnn.tanh"), 1);
+  EXPECT_TRUE(converted("%a + %b", kExact, closing).says("the scale of qnn.quantize is not a constant"));
+}
+
 TEST(FakeQuant, AnElementwiseChainKeepsExactlyItsResult) {
   for (const std::string rounding : {"", R"(, rounding="TOEVEN")"}) {
     // Twice the input's scale puts every other value on a tie.
@@ -97,6 +103,11 @@ TEST(FakeQuant, ArithmeticStaysWithinOneStep) {
       {"clip(reshape(%bias, newshape=[2, 1, 1]) + nn.conv2d(%a, " + kernel + "), a_min=0f, a_max=3f)", "qnn.conv2d"},
       {"nn.conv2d(transpose(%a, axes=[0, 2, 3, 1]), transpose(" + kernel +
            R"(, axes=[2, 3, 1, 0]), data_layout="NHWC", kernel_layout="HWIO"))",
+       "qnn.conv2d"},
+      {"nn.conv2d_transpose(%a, transpose(" + kernel + ", axes=[1, 0, 2, 3]), strides=[2, 2])", "qnn.conv2d_transpose"},
+      {"nn.conv2d(%a, qnn.dequantize(reshape(%kernel, newshape=[3, 1, 2, 1]), const([0.01f, 0.02f, 0.03f]), 4, "
+       "axis=0), "
+       "groups=3)",
        "qnn.conv2d"},
       {"nn.dense(" + rows + ", " + matrix + ") + const([0.37f, -1.1f])", "qnn.dense"},
       {"nn.matmul(" + rows + ", transpose(" + matrix + ", axes=[1, 0]))", "qnn.dense"},

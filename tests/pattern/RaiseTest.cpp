@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "Graphs.h"
+#include "irc/ir/Rule.h"
 #include "irc/passes/FoldConstants.h"
 #include "irc/passes/Raise.h"
 
@@ -86,6 +87,23 @@ TEST(Raise, AUsersOperatorThatAsksForIt) {
   EXPECT_TRUE(raised(spelled("7f", "%g"), "raisable " + rms).says("a constant has another value"));
   EXPECT_TRUE(raised(spelled("8f", "%h"), "raisable " + rms).says("does not type-check"));
   EXPECT_THROW(read("raisable op f(%a: Tensor[S, T]) -> Tensor[S, T] { compute [i...] { %a[i...] } }"), Error);
+}
+
+TEST(Raise, AnOperatorFromCppNeedsItsSpelling) {
+  Registry registry = builtinOps();
+  const OpRef op = registry.add(
+      {.name = "my.swish",
+       .inputs = {"data"},
+       .infer = [](const Call& c) { return c.type(0); },
+       .expand = [](Builder& b, const Call& c) { return b.call("multiply", {c[0], b.call("sigmoid", {c[0]})}); },
+       .raisable = true});
+  const Source source{"test.relay", "def @main(%x: float32) { (sigmoid(%x) * %x, tanh(%x) * %x) }"};
+  Module module =
+      readRelay(std::make_shared<const Source>(source), {.registry = std::make_shared<const Registry>(registry)});
+  EXPECT_THROW(raiseOps(module, {}), Error);
+  // The pattern may be too wide: the expansion decides.
+  module.rules = {Rule::raising(op, Pattern::call("multiply", {Pattern::any("data"), Pattern::any()}))};
+  EXPECT_EQ(Outcome{raiseOps(module, {})}.outline(), "my.swish tanh multiply");
 }
 
 /// A quantizer as PyTorch traces it, with all its parameters as inputs.
