@@ -44,6 +44,8 @@ class ComputeReader {
 
  private:
   static constexpr size_t kMaxNestedComputes = 64;
+  /// As many as the largest tensor has elements.
+  static constexpr int64_t kMaxTerms = kMaxTensorBytes;
 
   /// A scalar, or the indices that `b...` stands for.
   struct Named {
@@ -401,6 +403,9 @@ class ComputeReader {
       axes.insert(axes.end(), more.begin(), more.end());
       defineIndex(nameOf(index), more);
     }
+    double terms = 1;
+    for (const te::Expr& axis : axes) terms *= static_cast<double>(std::max<int64_t>(axis.extent(), 1));
+    if (terms > kMaxTerms) throw error({}, "this reduction has {:g} terms, past the limit of {}", terms, kMaxTerms);
     const bool wasInSubscript = std::exchange(inSubscript_, false);
     const Scalar term = evaluate(syntax[0]);
     inSubscript_ = wasInSubscript;
@@ -428,7 +433,6 @@ class ComputeReader {
     if (range.max >= INT32_MAX && extent.hasLoad()) {
       throw error({}, "the extent of {} depends on data and has no bound", name).hint("write minimum(n, N)");
     }
-    checkShape(DType::Bool, {std::max<int64_t>(range.max, 0)}, tree_.loc(bound));
     te::Expr axis = te::axis(name, std::max<int64_t>(range.max, 0));
     if (range.min != range.max) guards.push_back(axis < extent);
     return axis;

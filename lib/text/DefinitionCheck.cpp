@@ -118,7 +118,8 @@ class DefinitionChecker {
       throw std::move(failure).hint(fmt::format("the operand is written %{}", name.text));
     }
     const auto nearest = nearestName(name.text, std::vector<std::string>(names_.begin(), names_.end()));
-    throw nearest ? std::move(failure).hint(fmt::format("did you mean {}?", *nearest)) : failure;
+    throw nearest && name.text.size() > 1 ? std::move(failure).hint(fmt::format("did you mean {}?", *nearest))
+                                          : failure;
   }
 
   void visitLoop(const Syntax& loop) {

@@ -287,6 +287,8 @@ Syntax Parser::parseOpCall(std::string_view name, Range range) {
   if (inOp_ && in_.at("{") && (name == "sum" || name == "prod" || name == "max" || name == "min")) {
     call.form = Form::Reduce;
     call.items.insert(call.items.begin(), parseBraced());
+  } else if (inOp_ && in_.at("{") && !call.items.empty() && call[0].form == Form::Infix && call[0][1].text == "<") {
+    throw error(in_.loc(range), "{} is not a reduction", name).hint("the reductions are sum, prod, max and min");
   }
   call.range = in_.since(range.offset);
   return call;

@@ -69,6 +69,8 @@ size_t Lexer::skipBlanks(size_t offset, Token& notes) const {
     if (isSpace(first)) {
       notes.startsLine |= first == '\n' || first == '\r';
       ++offset;
+    } else if (isNoBreakSpace(offset)) {
+      offset += kNoBreakSpace.size();
     } else if (first == '/' && second == '*') {
       if (startsWith(offset, "/* ty=")) notes.typeComment = offset + 6;
       offset = endOfComment(offset);
@@ -120,7 +122,7 @@ size_t Lexer::endOfDigits(size_t offset) const {
 }
 
 size_t Lexer::endOfWord(size_t offset) const {
-  while (isWordChar(charAt(offset))) ++offset;
+  while (isWordChar(charAt(offset)) && !isNoBreakSpace(offset)) ++offset;
   return offset;
 }
 
@@ -139,7 +141,8 @@ size_t Lexer::endOfSymbol(size_t offset) const {
   }
   if (first < ' ' || first > '~') {
     throw error(loc(Range{offset, 1}), "unexpected byte 0x{:02x}", static_cast<unsigned char>(first))
-        .hint("Relay text is UTF-8; this looks like a binary or UTF-16 file");
+        .hint(first == '\x1b' ? "this is a terminal's colour code; save the text without colour"
+                              : "Relay text is UTF-8; this looks like a binary or UTF-16 file");
   }
   return offset + 1;
 }
@@ -162,7 +165,10 @@ Token Lexer::expect(TokenKind kind, std::string_view what) {
 
 Error Lexer::expected(std::string_view what) const {
   if (at(TokenKind::End)) return error(loc(token_), "expected {}, but the file ends here", what);
-  return error(loc(token_), "expected {}, found '{}'", what, token_.text.substr(0, kMaxShownToken));
+  Error failure = error(loc(token_), "expected {}, found '{}'", what, token_.text.substr(0, kMaxShownToken));
+  if (at("%")) return std::move(failure).hint("a remainder is written floor_mod(a, b)");
+  if (at("'")) return std::move(failure).hint("a string is written in double quotes");
+  return failure;
 }
 
 std::string_view Lexer::textAfter(size_t offset) const {
@@ -195,6 +201,7 @@ std::string_view Lexer::looseName() const {
   size_t end = token_.range().end();
   for (; end < text_.size() && end - start < kMaxLooseName; ++end) {
     const char c = text_[end];
+    if (isNoBreakSpace(end)) break;
     if (isWordChar(c)) continue;
     if (isSpace(c) || isOneOf(c, ",(){};=%\"") || startsWith(end, "/*")) break;
     if (c != ':' || text_[end - 1] == ':') continue;

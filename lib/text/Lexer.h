@@ -45,6 +45,9 @@ struct Token {
   bool quoted() const { return text.size() > 1 && text[1] == '"'; }
 };
 
+/// Text that was copied from a web page has these for its spaces.
+constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+
 constexpr bool isDigit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool isSpace(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 /// Bytes of UTF-8 sequences count as letters.
@@ -96,6 +99,9 @@ class Lexer {
  private:
   char charAt(size_t offset) const { return offset < text_.size() ? text_[offset] : '\0'; }
   bool startsWith(size_t offset, std::string_view prefix) const { return text_.substr(offset).starts_with(prefix); }
+  bool isNoBreakSpace(size_t offset) const {
+    return charAt(offset) == kNoBreakSpace[0] && charAt(offset + 1) == kNoBreakSpace[1];
+  }
   size_t skipBlanks(size_t offset, Token& notes) const;
   size_t endOfComment(size_t offset) const;
   size_t endOfString(size_t offset) const;

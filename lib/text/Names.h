@@ -12,12 +12,13 @@ namespace irc::text {
 /// `name` as it is written after `%` or `@`: in quotes unless it is a plain word.
 inline std::string nameText(std::string_view name) {
   const bool plain = !name.empty() && !isDigit(name[0]) && std::all_of(name.begin(), name.end(), isWordChar);
-  return plain ? std::string(name) : Attr(std::string(name)).str();
+  return plain && name.find(kNoBreakSpace) == std::string_view::npos ? std::string(name)
+                                                                     : Attr(std::string(name)).str();
 }
 
 /// The name of an operator or an attribute: in quotes unless it is words with dots between them, and no keyword.
 inline std::string dottedNameText(std::string_view name) {
-  bool plain = !name.empty() && name.back() != '.';
+  bool plain = !name.empty() && name.back() != '.' && name.find(kNoBreakSpace) == std::string_view::npos;
   for (size_t i = 0; plain && i < name.size(); ++i) {
     const bool startsWord = i == 0 || name[i - 1] == '.';
     plain = startsWord ? isWordChar(name[i]) && !isDigit(name[i]) : isWordChar(name[i]) || name[i] == '.';

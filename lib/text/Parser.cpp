@@ -48,6 +48,9 @@ void Parser::parseFile() {
       parseOp();
     }
   }
+  if (tree_.globals.empty() && tree_.ops.empty() && tree_.rules.empty()) {
+    throw in_.expected("a definition such as def @main(...) { ... }");
+  }
 }
 
 void Parser::parseVersion() {
@@ -317,6 +320,8 @@ Syntax Parser::parseBlock() {
   std::vector<Syntax> items;
   while (parseStatement(items)) endStatement();
   if (in_.at("}")) throw in_.expected("the block's result").hint("a block ends with an expression that has no ';'");
+  if (in_.at("return"))
+    throw in_.expected("the block's result").hint("the last expression is the result, with no return");
   Syntax result = parseExpr();
   if (items.empty()) return result;
   items.push_back(std::move(result));
@@ -379,10 +384,7 @@ std::string_view Parser::takeName() {
   if (token.quoted()) return keep(in_.contents(in_.take()));
   const bool numbered = token.kind == TokenKind::Local && token.text.size() > 1 && isDigit(token.text[1]);
   const std::string_view name = inOp_ || numbered ? token.text.substr(1) : in_.looseName();
-  if (name.empty()) {
-    Error failure = error(in_.loc(token), "expected a name after '{}'", token.text);
-    throw inOp_ ? std::move(failure).hint("a remainder is written floor_mod(a, b)") : failure;
-  }
+  if (name.empty()) throw in_.expected("a name");
   in_.seek(token.offset + 1 + name.size());
   return name;
 }

@@ -73,11 +73,12 @@ std::optional<Attr> Statics::fold(std::string_view name, std::span<const Attr> o
   return std::nullopt;
 }
 
+Error Statics::misfit(Range where, const std::string& message) const {
+  if (call_ == nullptr) return error(tree_->loc(where), "{}", message);
+  return call_->error("{}", message).note(tree_->loc(where), "in the definition");
+}
+
 std::optional<Attr> Statics::foldIntegers(std::string_view name, int64_t a, int64_t b, Range where) const {
-  const auto failure = [&](const std::string& message) {
-    if (call_ == nullptr) return error(tree_->loc(where), "{}", message);
-    return call_->error("{}", message).note(tree_->loc(where), "in the definition");
-  };
   int64_t result = 0;
   bool overflows = false;
   if (name == "add") {
@@ -89,10 +90,11 @@ std::optional<Attr> Statics::foldIntegers(std::string_view name, int64_t a, int6
   } else if (name == "left_shift" && b >= 0) {
     overflows = b > 62 || __builtin_mul_overflow(a, int64_t{1} << b, &result);
   } else if (name == "/" || name == "floor_divide" || name == "floor_mod") {
-    if (b == 0) throw failure(fmt::format("{} divides {} by 0", tree_->text(where), a));
+    if (b == 0) throw misfit(where, fmt::format("{} divides {} by 0", tree_->text(where), a));
     if (b == -1) return name == "floor_mod" ? Attr(0) : foldIntegers("subtract", 0, a, where);
     if (name == "/" && a % b != 0) {
-      throw failure(fmt::format("{} must divide exactly, but {} is not a multiple of {}", tree_->text(where), a, b))
+      throw misfit(where,
+                   fmt::format("{} must divide exactly, but {} is not a multiple of {}", tree_->text(where), a, b))
           .hint("where rounding down is meant, the definition says floor_divide(a, b)");
     }
     const bool roundedUp = a % b != 0 && (a < 0) != (b < 0);
@@ -102,7 +104,7 @@ std::optional<Attr> Statics::foldIntegers(std::string_view name, int64_t a, int6
   } else {
     return compare(name, a, b);
   }
-  if (overflows) throw failure(fmt::format("{} overflows 64 bits with {} and {}", tree_->text(where), a, b));
+  if (overflows) throw misfit(where, fmt::format("{} overflows 64 bits with {} and {}", tree_->text(where), a, b));
   return result;
 }
 
@@ -211,8 +213,8 @@ Shape Statics::evaluateExtents(const Syntax& item) const {
   for (const Attr& extent : item.form == Form::Spread && value.is<Attr::List>() ? value.list() : Attr::List(1, value)) {
     if (!extent.is<int64_t>() || extent.integer() < 0) {
       const bool literal = item.form == Form::Integer || item.form == Form::Real;
-      Error failure = error(tree_->loc(item), "an extent must be an integer that is not negative, but {} is {}",
-                            literal ? "this" : tree_->text(item), value.str());
+      Error failure = misfit(item.range, fmt::format("an extent must be an integer that is not negative, but {} is {}",
+                                                     literal ? "this" : tree_->text(item), value.str()));
       throw literal && value == Attr(-1) ? std::move(failure).hint("an unknown extent is written ?") : failure;
     }
     extents.push_back(extent.integer());
@@ -262,7 +264,10 @@ std::string Statics::describe(const Syntax& syntax) const {
 
 std::optional<size_t> TypeMatcher::solve() {
   for (size_t pair = 0; pair < pairs_.size(); ++pair) {
-    if (!match(*pairs_[pair].first, pairs_[pair].second, pair)) return pair;
+    const size_t before = statics_.size();
+    if (match(*pairs_[pair].first, pairs_[pair].second, pair)) continue;
+    statics_.truncate(before);  // What a type that does not fit has bound would only mislead in the message.
+    return pair;
   }
   // Solving one equation may decide a variable of another.
   for (size_t known = SIZE_MAX; known != statics_.size();) {

@@ -14,7 +14,7 @@ namespace irc::text {
 /// Values that are known while compiling, by name: attributes, extents, shapes (lists) and dtypes (strings).
 class Statics {
  public:
-  /// With `call`, which must outlive this, an inexact division is reported there.
+  /// With `call`, which must outlive this, arithmetic that fails on its values is reported there.
   explicit Statics(const SyntaxTree& tree, const Call* call = nullptr) : tree_(&tree), call_(call) {}
 
   const SyntaxTree& tree() const { return *tree_; }
@@ -42,6 +42,7 @@ class Statics {
   std::optional<Attr> fold(std::string_view name, std::span<const Attr> operands, Range where) const;
 
  private:
+  Error misfit(Range where, const std::string& message) const;
   Attr evaluateName(const Syntax& name) const;
   Attr evaluateInfix(const Syntax& infix) const;
   Attr evaluateCall(const Syntax& call) const;

@@ -51,7 +51,7 @@ TEST(Signature, ACallThatDoesNotFitShowsTheValues) {
   EXPECT_TRUE(refused(op + "f(const([1]), const([1f]))", 3, {"float32", "T = int32"}));
   EXPECT_TRUE(refused(op + "f(const([1, 2, 3]), const([1, 2, 3]))", 3, {"N / d", "3 is not a multiple of 2"}));
   EXPECT_TRUE(refused(op + "f(const([1]), const([1]), d=0)", 3, {"by 0"}));
-  EXPECT_TRUE(refused(op + "f(const([1]), const([1]), d=-1)", 1, {"-1", "in this call"}));
+  EXPECT_TRUE(refused(op + "f(const([1]), const([1]), d=-1)", 3, {"N / d is -1"}));
   EXPECT_TRUE(refused(op + "%0 = const([1, 2, 3, 4, 5]); f(%0, %0)", 3, {"5 is too long"}));
 }
 
@@ -113,6 +113,9 @@ TEST(Compute, FaultsAreShownInTheDefinitionWithTheCall) {
   EXPECT_TRUE(refused(computing("%x[N / 2]"), 3, {"3 is not a multiple of 2"}));
   EXPECT_TRUE(refused(computing("%x[i] + i"), 2, {"float32 and int64", "cast("}));
   EXPECT_TRUE(refused(computing("%x[%x[i]]"), 2, {"not an integer"}));
+  EXPECT_TRUE(refused(computing("%x[i % 2]"), 2, {"floor_mod"}));
+  EXPECT_TRUE(refused(computing("mean(k < N) { %x[k] }"), 2, {"not a reduction"}));
+  EXPECT_TRUE(refused(computing("sum(j < 1000000000, k < 1000000000) { %x[i] }"), 2, {"1e+18 terms"}));
   EXPECT_TRUE(refused(computing("%x + 1"), 2, {"%x[i]"}));
   EXPECT_TRUE(refused(computing("%x[i] > 0"), 3, {"bool", "float32"}));
   EXPECT_TRUE(refused(computing("expand_dims(%x[i], axis=0)"), 2, {"scalars"}));

@@ -26,6 +26,7 @@ const char* const kPair = "P6G0lvBAXt0AAAAAAAAAAAEAAAAAAAAAAQAAAAAIAQACAAAAAAAAA
 TEST(Reader, InfixBindsAsInRelay) {
   EXPECT_EQ(run("1 + 2 * 3 - 8 / 2 / 2"), Reals{5});
   EXPECT_EQ(run("(1 < 2 == True, 3 -1, 3 - -1, -(2f))"), (Reals{1, 2, 4, -2}));
+  EXPECT_EQ(run("let\u00a0%a\u00a0=\u00a01\u00a0+\u00a02;\u00a0%a\u00a0"), Reals{3});
   EXPECT_EQ(run("let %a = 5; let %b = 2; %a-%b*%b"), Reals{1});
 }
 
@@ -180,6 +181,7 @@ TEST(Reader, RefusalsNameTheCause) {
   EXPECT_TRUE(refused("def @main(%x: Tensor[(2.5f), float32]) { %x }", 1, {"2.5"}));
   EXPECT_TRUE(refused("def @main(%x: Tensor[(2), float]) { %x }", 1, {"float is not a dtype"}));
   EXPECT_TRUE(refused("def @main(%x: int8,\n %x: int8) { %x }", 2, {"two parameters"}));
+  EXPECT_TRUE(refused("// Nothing.\n", 1, {"expected a definition"}));
   EXPECT_TRUE(refused("1 /* open\n\n", 1, {"never closed"}));
   EXPECT_TRUE(refused("exp(1f\n\n", 1, {"file ends"}));
 }
