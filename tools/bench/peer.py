@@ -40,7 +40,12 @@ def prepare_openvino(model: str, inputs: Arrays, threads: int) -> Prepared:
     import openvino as ov
 
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
+    try:
+        compiled = ov.Core().compile_model(model, "CPU", settings)
+    except RuntimeError:
+        # Its generator of elementwise kernels runs out of AVX2 registers on LTQ's chain.
+        compiled = ov.Core().compile_model(model, "CPU", settings | {"SNIPPETS_MODE": "DISABLE"})
+    request = compiled.create_infer_request()
     for name, value in inputs.items():
         request.set_tensor(name, ov.Tensor(value))
     return lambda: request.infer(share_outputs=True), lambda: [tensor.data for tensor in request.output_tensors]
