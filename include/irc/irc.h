@@ -8,6 +8,7 @@
 #include "irc/driver/Plugin.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/Rule.h"
+#include "irc/loop/Schedule.h"
 #include "irc/support/Compare.h"
 #include "irc/support/Random.h"
 #include "irc/support/TensorFile.h"

@@ -9,6 +9,7 @@
 #include "irc/codegen/Emit.h"
 #include "irc/codegen/Target.h"
 #include "irc/interp/Interpreter.h"
+#include "irc/ir/MissingConstants.h"
 #include "irc/loop/Print.h"
 #include "irc/ops/Builtins.h"
 #include "irc/passes/Expand.h"
@@ -155,6 +156,7 @@ schedule::LowerOptions Compiler::lowerOptions() const {
 }
 
 loop::Program Compiler::lowerEntry(const Function& fn, const schedule::LowerOptions& options) const {
+  requireConstants(fn);
   loop::Program program = timed(observer_, "lower", [&] { return schedule::lower(fn, options); });
   if (observer_.stage) observer_.stage("loops", loop::print(program));
   return program;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <set>
 
 #include "Params.h"
@@ -21,17 +22,25 @@ Values ownersOfInputs(const Function& fn) {
   return owners;
 }
 
-/// The parameters that an operator takes as a variance or a scale, where a negative value has no meaning.
-std::set<Value> positiveParams(const Function& fn) {
-  std::set<Value> found;
+/// The range of random values for the floats whose role asks for one: variances and scales are positive, and weights
+/// are small enough that a deep network's activations do not overflow.
+std::map<Value, std::pair<double, double>> rangesByRole(const Function& fn) {
+  std::map<Value, std::pair<double, double>> ranges;
   for (const Node& node : fn.nodes()) {
     for (size_t i = 0; node.op && i < node.operands.size(); ++i) {
+      const Node& operand = fn[node.operands[i]];
+      const Type& type = operand.type;
+      if (operand.kind != NodeKind::Param || !type.isTensor() || !isFloat(type.dtype())) continue;
       const std::string& role = node.op->inputs[i];
-      if (role.ends_with("var") || role.ends_with("variance") || role.ends_with("scale"))
-        found.insert(node.operands[i]);
+      if (role.ends_with("var") || role.ends_with("variance") || role.ends_with("scale")) {
+        ranges[node.operands[i]] = {0.5, 1.5};
+      } else if (role == "weight" && type.rank() > 1 && type.size() > 0) {
+        const double bound = std::sqrt(3.0 * static_cast<double>(type.dim(0)) / static_cast<double>(type.size()));
+        ranges[node.operands[i]] = {-bound, bound};
+      }
     }
   }
-  return found;
+  return ranges;
 }
 
 }  // namespace
@@ -81,7 +90,6 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
   const std::set<std::string> known(names.begin(), names.end());
 
   std::map<std::string, std::vector<std::string>> unusedByFile;
-  std::vector<std::string> unused;
   for (const auto& [name, given] : given_) {
     if (known.contains(name)) continue;
     if (given.required) {
@@ -89,25 +97,25 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
       throw error(SourceLoc::named(given.file), "the model has no input named '{}'", name)
           .hint(nearest ? fmt::format("did you mean '{}'?", *nearest) : "its inputs are: " + listOfNames(names));
     }
-    unused.push_back(name);
     unusedByFile[given.file].push_back(name);
   }
 
-  const std::set<Value> positive = positiveParams(fn);
+  const auto ranges = rangesByRole(fn);
   std::vector<Tensor> values;
   for (size_t i = 0; i < specs.size(); ++i) {
     const auto& [name, type] = specs[i];
     if (const auto found = given_.find(name); found != given_.end()) {
       values.push_back(found->second.value);
-    } else if (seed && isFloat(type.dtype()) && positive.contains(owners[i])) {
-      values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i, 0.5, 1.5));
+    } else if (seed && ranges.contains(owners[i])) {
+      const auto [low, high] = ranges.at(owners[i]);
+      values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i, low, high));
     } else if (seed) {
       values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i));
     } else {
       Error missing =
           error(fn[owners[i]].loc, "the input %{}, of type {}, is missing", name, type)
               .hint(fmt::format("give it with --input {}=FILE.npy or --inputs FILE.npz, or use --random", name));
-      if (unused.empty()) throw Error(std::move(missing));
+      if (unusedByFile.empty()) throw Error(std::move(missing));
       throw std::move(missing).note(SourceLoc::named(unusedByFile.begin()->first),
                                     "it holds these other names: " + listOfNames(unusedByFile.begin()->second));
     }

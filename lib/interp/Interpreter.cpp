@@ -4,9 +4,9 @@
 
 #include <stdexcept>
 #include <string>
-#include <unordered_set>
 
 #include "irc/ir/Builder.h"
+#include "irc/ir/MissingConstants.h"
 
 namespace irc {
 namespace {
@@ -27,31 +27,6 @@ Tensors callExternal(const Node& node, const std::vector<Node>& graph, std::span
   }
   node.op->external(Call(node, graph))(inputs.data(), outputs.data());
   return results;
-}
-
-/// Names every constant without data, in `fn` and in the functions that it calls.
-void requireConstants(const Function& fn) {
-  constexpr size_t kListed = 8;
-  std::vector<std::string> missing;
-  SourceLoc first;
-  std::unordered_set<const Function*> seen;
-  for (std::vector<const Function*> pending{&fn}; !pending.empty();) {
-    const Function* current = pending.back();
-    pending.pop_back();
-    for (const Node& node : current->nodes()) {
-      if (node.callee && seen.insert(node.callee.get()).second) pending.push_back(node.callee.get());
-      if (node.kind != NodeKind::Constant || node.constant.defined()) continue;
-      if (missing.empty()) first = node.loc;
-      missing.push_back(node.name);
-    }
-  }
-  if (missing.empty()) return;
-  if (const size_t count = missing.size(); count > kListed + 1) {
-    missing.resize(kListed);
-    missing.push_back(fmt::format("and {} more", count - kListed));
-  }
-  throw error(first, "cannot run without the data of {}", fmt::join(missing, ", "))
-      .hint("the dump was printed without its metadata");
 }
 
 /// A slot for the value of each node, with those of the parameters filled in.

@@ -1,5 +1,7 @@
 #include "irc/support/Diagnostic.h"
 
+#include <llvm/Support/ConvertUTF.h>
+
 #include <algorithm>
 #include <cctype>
 #include <mutex>
@@ -28,11 +30,14 @@ size_t characterCount(std::string_view text) {
   return text.size() - std::count_if(text.begin(), text.end(), continuesCharacter);
 }
 
-/// Input must not be able to send control sequences to the terminal.
+/// Input must not be able to send control sequences, or bytes that are not UTF-8, to whatever reads a diagnostic.
 std::string printable(std::string_view text) {
   std::string shown(text);
-  for (char& c : shown) {
-    if (std::iscntrl(static_cast<unsigned char>(c)) && c != '\t' && c != '\n') c = '?';
+  const auto* const bytes = reinterpret_cast<const llvm::UTF8*>(shown.data());
+  for (size_t at = 0; at < shown.size();) {
+    const bool control = std::iscntrl(bytes[at]) && bytes[at] != '\t' && bytes[at] != '\n';
+    if (control || !llvm::isLegalUTF8Sequence(bytes + at, bytes + shown.size())) shown[at] = '?';
+    at += llvm::getNumBytesForUTF8(bytes[at]);
   }
   return shown;
 }

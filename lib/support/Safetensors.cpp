@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "Archives.h"
@@ -46,7 +45,7 @@ Tensor readEntry(const nlohmann::json& entry, const FileBytes& data, const Sourc
 
 NamedTensors decodeSafetensors(const FileBytes& file, const SourceLoc& loc) {
   uint64_t headerBytes = 0;
-  std::memcpy(&headerBytes, file.bytes.data(), sizeof headerBytes);
+  file.bytes.copy(reinterpret_cast<char*>(&headerBytes), sizeof headerBytes);
   const std::string_view rest = file.bytes.substr(sizeof headerBytes);
   if (headerBytes > rest.size()) {
     throw error(loc, "the file is cut short: its .safetensors header has {} bytes, but there are {}", headerBytes,

@@ -1,6 +1,5 @@
 #include "irc/support/TensorFile.h"
 
-#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -51,7 +50,7 @@ std::string_view takeBytes(std::string_view& bytes, uint64_t count, const Source
 template <typename T>
 T take(std::string_view& bytes, const SourceLoc& loc) {
   T value{};
-  std::memcpy(&value, takeBytes(bytes, sizeof value, loc).data(), sizeof value);
+  takeBytes(bytes, sizeof value, loc).copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "Errors.h"
@@ -82,6 +84,39 @@ TEST(Compiler, BindsParamsUnderTheNamesThatTvmPrints) {
   std::remove(path.c_str());
   EXPECT_EQ(difference(compiler.interpret(module, {}).at(0), floats({11, 22})), "");
   EXPECT_EQ(notes, "not parameters of the model, and ignored: spare");
+}
+
+/// Compiles a user's matrix product under `schedule`, checks its answer, and gives the schedule that it ran with.
+std::string runScheduled(std::function<void(loop::StageSchedule&)> schedule) {
+  Compiler compiler;
+  compiler.addOp({.name = "my.matmul",
+                  .inputs = {"a", "b"},
+                  .infer = [](const Call& c) { return Type(DType::F32, {c.type(0).dim(0), c.type(1).dim(1)}); },
+                  .compute =
+                      [](const Call& c, const te::Exprs& i) {
+                        const te::Expr k = te::axis("k", c.type(0).dim(1));
+                        return te::sum({k}, c.input(0)({i[0], k}) * c.input(1)({k, i[1]}));
+                      },
+                  .schedule = std::move(schedule)});
+  const Module module = compiler.parse(
+      "def @main(%a: Tensor[(11, 9), float32], %b: Tensor[(9, 37), float32]) { nn.relu(my.matmul(%a, %b)) }");
+  const std::vector<Tensor> inputs = Inputs().arguments(*module.entry(), 0);
+  const Executable model = compiler.compile(module);
+  const std::vector<Tensor> outputs = model.allocateOutputs();
+  std::string schedules;
+  for (const LaunchProfile& launch : model.profile(inputs, outputs)) schedules += launch.schedule;
+  EXPECT_EQ(difference(outputs.at(0), compiler.interpret(module, inputs).at(0)), "");
+  return schedules;
+}
+
+TEST(Compiler, FollowsAnOperatorsOwnSchedule) {
+  const std::string followed = runScheduled([](loop::StageSchedule& s) {
+    const auto [rowTile, row] = s.split(s.axis(0), 4);
+    const auto [columnTile, column] = s.split(s.axis(1), s.target().lanes(DType::F32));
+    s.reorder({columnTile, rowTile, s.reduction(0), row, column}).parallel(columnTile).unroll(row).vectorize(column);
+  });
+  EXPECT_NE(followed.find(".i 4)"), std::string::npos) << followed;
+  EXPECT_REFUSED(runScheduled([](loop::StageSchedule& s) { s.parallel(s.reduction(0)); }), "my.matmul");
 }
 
 TEST(Inputs, RandomVariancesArePositive) {

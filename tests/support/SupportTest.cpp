@@ -37,12 +37,12 @@ TEST(Diagnostic, PointsPastTheEndOfTheLastLine) {
   EXPECT_EQ(loc.str(), "a.relay:2:3");
 }
 
-TEST(Diagnostic, ClipsALongLineAndMasksControlCharacters) {
+TEST(Diagnostic, ClipsALongLineAndMasksUnprintableBytes) {
   const std::string filler(100'000, 'x');
-  const std::string text = error(locOf(filler + "bad\033" + filler, "bad"), "no").what();
+  const std::string text = error(locOf(filler + "bad\033\xff" + filler, "bad"), "no").what();
   EXPECT_LT(text.size(), 400U);
   EXPECT_NE(text.find("a.relay:1:100001:"), std::string::npos);
-  EXPECT_NE(text.find("xbad?x"), std::string::npos);
+  EXPECT_NE(text.find("xbad??x"), std::string::npos);
 }
 
 TEST(Diagnostic, FindsTheNearestName) {

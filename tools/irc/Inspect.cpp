@@ -44,6 +44,9 @@ int check(const Settings& settings) {
   const Workbench workbench(settings);
   const Inputs inputs = workbench.readInputs();
   const Module module = workbench.load(inputs);
+  if (module.functions.empty() && module.rules.empty() && module.registry->userOps().empty()) {
+    throw error({}, "the file defines nothing");
+  }
   if (!inputs.tensors().empty()) inputs.checkTypes(*workbench.compiler().entry(module));
   // Rewrites that never end show only when they are applied.
   const std::string rewrite[] = {"rewrite"};
