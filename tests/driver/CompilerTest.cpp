@@ -115,7 +115,7 @@ TEST(Compiler, FollowsAnOperatorsOwnSchedule) {
     const auto [columnTile, column] = s.split(s.axis(1), s.target().lanes(DType::F32));
     s.reorder({columnTile, rowTile, s.reduction(0), row, column}).parallel(columnTile).unroll(row).vectorize(column);
   });
-  EXPECT_NE(followed.find(".i 4)"), std::string::npos) << followed;
+  EXPECT_NE(followed.find("unrolled(i0.i < 4)"), std::string::npos) << followed;
   EXPECT_REFUSED(runScheduled([](loop::StageSchedule& s) { s.parallel(s.reduction(0)); }), "my.matmul");
 }
 
