@@ -17,7 +17,7 @@ from torch import Tensor, nn
 class Snake(nn.Module):
     """An activation of audio models. In an export it is one node, `my::Snake`."""
 
-    def __init__(self, frequency: float):
+    def __init__(self, frequency: float) -> None:
         super().__init__()
         self.frequency = frequency
 

@@ -1,6 +1,6 @@
 """Writes the node tests of the installed `onnx` package to a folder, for `IRC_ONNX_CASES`.
 
-    python write_node_tests.py FOLDER
+python write_node_tests.py FOLDER
 """
 
 import sys
