@@ -31,6 +31,8 @@ llvm::Function* declareKernel(llvm::Module& module, const std::string& symbol, c
   function->getArg(Scratch)->setName("scratch");
   function->addParamAttr(Scratch, llvm::Attribute::getWithAlignment(b.getContext(), llvm::Align(64)));
   function->setDoesNotThrow();
+  // Only with a frame pointer can LLVM align the stack for spilled vectors, which otherwise straddle cache lines.
+  function->addFnAttr("frame-pointer", "all");
   function->setAlignment(llvm::Align(64));
 
   // The CPU's name only tunes: the features alone say which instructions may be used.

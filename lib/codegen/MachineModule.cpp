@@ -37,12 +37,13 @@ std::unique_ptr<llvm::LLVMTargetMachine> makeMachine(const plan::Target& target,
 }
 
 /// The loop IR has put the instructions in an order that fits the registers. These passes would reorder or copy them,
-/// which takes time and can only add spills on a CPU that executes out of order.
+/// which takes time and gains nothing on a CPU that executes out of order. The scheduler before register allocation
+/// stays: instruction selection moves the loads of an unrolled tile together, and it moves them back.
 void disableNeedlessPasses(llvm::TargetPassConfig& config) {
   for (const char* pass :
-       {&llvm::MachineSchedulerID, &llvm::PostMachineSchedulerID, &llvm::PostRASchedulerID, &llvm::MachineCombinerID,
-        &llvm::EarlyIfConverterID, &llvm::EarlyTailDuplicateID, &llvm::TailDuplicateID, &llvm::ShrinkWrapID,
-        &llvm::LiveRangeShrinkID, &llvm::PostRAMachineSinkingID, &llvm::LiveDebugValuesID, &llvm::StackColoringID}) {
+       {&llvm::PostMachineSchedulerID, &llvm::PostRASchedulerID, &llvm::MachineCombinerID, &llvm::EarlyIfConverterID,
+        &llvm::EarlyTailDuplicateID, &llvm::TailDuplicateID, &llvm::ShrinkWrapID, &llvm::LiveRangeShrinkID,
+        &llvm::PostRAMachineSinkingID, &llvm::LiveDebugValuesID, &llvm::StackColoringID}) {
     config.disablePass(pass);
   }
 }

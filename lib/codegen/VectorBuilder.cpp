@@ -113,8 +113,7 @@ LlvmValue VectorBuilder::libm(llvm::StringRef doubleName, LlvmArgs args) {
 llvm::AllocaInst* VectorBuilder::stackSlot(llvm::Type* type) {
   llvm::BasicBlock& entry = GetInsertBlock()->getParent()->getEntryBlock();
   llvm::AllocaInst* slot = llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type);
-  // A wider alignment would cost the function a frame pointer.
-  slot->setAlignment(llvm::Align(16));
+  slot->setAlignment(std::min(slot->getAlign(), llvm::Align(isa.registerBytes())));
   return slot;
 }
 

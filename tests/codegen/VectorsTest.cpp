@@ -293,12 +293,13 @@ TEST(Instructions, DotProductsAreSingleInstructions) {
       count(assemblyOf(intrinsicKernel(Intrinsic::DotBytes, 4, 160), "neoverse-v1", "aarch64-linux-gnu"), "usdot"), 1);
 }
 
+/// Its loop is unrolled twice.
 loop::Kernel tileKernel(int rows, int columns, int lanes) {
   KernelBuilder b(2, 1);
   const loop::Type vector{DType::F32, lanes};
   std::vector<Id> sums(rows * columns);
   for (Id& sum : sums) sum = b.variable(b.constant(vector, 0));
-  b.loop(b.index(0), b.index(768), [&](Id k) {
+  const auto step = [&](Id k) {
     std::vector<Id> weights;
     for (int j = 0; j < columns; ++j)
       weights.push_back(b.load(1, vector, b.scaled(k, 4 * lanes * columns, 4 * lanes * j)));
@@ -310,6 +311,9 @@ loop::Kernel tileKernel(int rows, int columns, int lanes) {
         b.write(sum, b.intrinsic(Intrinsic::MulAdd, {b.read(sum), x, weights[j]}));
       }
     }
+  };
+  b.loop(b.index(0), b.index(384), [&](Id pair) {
+    for (const int k : {0, 1}) step(b.scaled(pair, 2, k));
   });
   for (size_t i = 0; i < sums.size(); ++i) b.store(2, b.index(static_cast<int64_t>(4 * i) * lanes), b.read(sums[i]));
   return b.finish();
@@ -319,7 +323,7 @@ TEST(Instructions, RegisterTilesHaveNoSpillsOrMoves) {
   for (const auto& [cpu, columns, lanes] :
        {std::tuple("znver3", 2, 8), {"x86-64-v3", 2, 8}, {"icelake-server", 4, 16}}) {
     const std::string text = assemblyOf(tileKernel(6, columns, lanes), cpu);
-    EXPECT_EQ(count(text, lanes == 16 ? "vfmadd231ps.*zmm" : "vfmadd231ps.*ymm"), 6 * columns) << text;
+    EXPECT_EQ(count(text, lanes == 16 ? "vfmadd231ps.*zmm" : "vfmadd231ps.*ymm"), 2 * 6 * columns) << text;
     EXPECT_EQ(count(text, "Spill|vmov[au]ps\t%.mm[0-9]+, %"), 0) << text;
   }
 }
