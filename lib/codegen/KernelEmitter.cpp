@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "Operations.h"
+#include "Strands.h"
 
 namespace irc::codegen {
 namespace {
@@ -89,7 +90,12 @@ class KernelEmitter {
   }
 
   void emitBlock(const loop::Block& block) {
-    for (const loop::Id id : block) values_[id] = emitInstr(id, kernel_.instrs[id]);
+    Strands strands(b_);
+    for (const loop::Id id : block) {
+      strands.switchTo(kernel_.instrs[id].strand);
+      values_[id] = emitInstr(id, kernel_.instrs[id]);
+    }
+    strands.switchTo(0);
   }
 
   loop::Type argType(const Instr& instr, size_t i) const { return kernel_.instrs[instr.args[i]].type; }

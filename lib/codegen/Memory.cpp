@@ -81,7 +81,11 @@ LlvmValue emitLoad(VectorBuilder& b, Address from, llvm::Type* type, int active,
     if (active < lanes) mask = b.CreateAnd(mask, firstLanes(b, lanes, active));
     return hasMaskedLoad(b.isa, type) ? maskedLoad(b, from, type, mask) : emulateMaskedLoad(b, from, type, mask);
   }
-  if (active == lanes) return load(b, from, type);
+  if (active == lanes) {
+    // Otherwise instruction selection gathers neighbouring vector loads into one place, and spills what they load.
+    const bool keepsItsPlace = lanes > 1 && b.isa.isX86();
+    return tagged(from, b.CreateAlignedLoad(type, from.pointer, kAnyAlignment, keepsItsPlace));
+  }
   if (hasMaskedLoad(b.isa, type) && !isPlainAccess(b.isa, type, active)) {
     return maskedLoad(b, from, type, firstLanes(b, lanes, active));
   }

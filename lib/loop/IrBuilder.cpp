@@ -22,6 +22,7 @@ Id IrBuilder::pure(Instr instr, int outermost) {
                                 instr.buffer, instr.active, instr.pattern));
   if (!isNew && isVisible(entry->second)) return entry->second;
   for (const Id arg : instr.args) outermost = std::max(outermost, depthOf(arg));
+  instr.strand = outermost == depth() ? strand_ : 0;
   entry->second = create(std::move(instr), outermost);
   open_[outermost].block.push_back(entry->second);
   return entry->second;

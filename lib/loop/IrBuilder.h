@@ -28,6 +28,9 @@ class IrBuilder {
   /// Goes at the end of the current block.
   Id append(Instr instr);
 
+  /// For the pure instructions that follow and stay in the current block.
+  void setStrand(int strand) { strand_ = strand; }
+
   Id constant(const te::Expr& value, int lanes = 1);
   Id apply(te::Op op, DType dtype, std::vector<Id> args);
   Id convert(Id value, DType dtype);
@@ -63,6 +66,7 @@ class IrBuilder {
   std::vector<Home> homes_;
   std::map<Key, Id> numbered_;
   int scopes_ = 0;
+  int strand_ = 0;
 };
 
 }  // namespace irc::loop

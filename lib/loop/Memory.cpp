@@ -218,7 +218,10 @@ void Values::storeRun(const te::Tensor& tensor, const Run& run, std::vector<Id> 
   storeRow(tensor, run.offset, stretch, width * lanes.active());
 }
 
-void Values::store(const std::vector<Assignment>& assignments, bool streams) {
+void Values::store(const std::vector<Assignment>& assignments, size_t perElement, bool streams) {
+  // Each strand needs about three registers.
+  const size_t strands = std::min<size_t>(target_.vectorRegisters / 4, assignments.size() / perElement);
+  const size_t perGroup = strands > 1 ? strands * perElement : 1;
   Exprs targets;
   for (const Assignment& each : assignments) targets.push_back(each.target);
   std::vector<bool> done(assignments.size());
@@ -235,11 +238,18 @@ void Values::store(const std::vector<Assignment>& assignments, bool streams) {
     }
     storeRun(targets[run.members[0]].tensor(), run, std::move(columns), lanes);
   }
-  for (size_t i = 0; i < assignments.size(); ++i) {
-    if (done[i]) continue;
-    const Id value = emit(assignments[i].value);
-    const Id guard = emit(assignments[i].guard.defined() ? assignments[i].guard : te::integer(DType::Bool, 1));
-    ir_.branch(guard, [&] { storeOne(targets[i], value, streams); });
+  for (size_t first = 0; first < assignments.size(); first += perGroup) {
+    const size_t end = std::min(first + perGroup, assignments.size());
+    for (size_t i = first; i < end; ++i) {
+      ir_.setStrand(perGroup > perElement ? static_cast<int>(i / perElement) + 1 : 0);
+      emit(assignments[i].value);
+    }
+    ir_.setStrand(0);
+    for (size_t i = first; i < end; ++i) {
+      if (done[i]) continue;
+      const Id guard = emit(assignments[i].guard.defined() ? assignments[i].guard : te::integer(DType::Bool, 1));
+      ir_.branch(guard, [&] { storeOne(targets[i], emit(assignments[i].value), streams); });
+    }
   }
 }
 

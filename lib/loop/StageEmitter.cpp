@@ -127,7 +127,7 @@ void StageEmitter::emitTile(const Nest::Tile& tile) {
   const Exprs hints = advanceHints(nest_, tile);
   emitReductions(roots);
   hints_ = hints;
-  values_.store(assignments, schedule_.streams());
+  values_.store(assignments, schedule_.stage().stores.size(), schedule_.streams());
 }
 
 /// Also loads transposed blocks, so that each root can then be emitted on its own.

@@ -57,7 +57,8 @@ class Values {
 
   /// Finds loads in `roots` that together form a transposed block, and loads those by rows.
   void loadBlocks(const te::Exprs& roots);
-  void store(const std::vector<Assignment>& assignments, bool streams);
+  /// Each element of the tile has `perElement` assignments in a row.
+  void store(const std::vector<Assignment>& assignments, size_t perElement, bool streams);
   void prefetch(const te::Expr& load);
 
  private:

@@ -19,7 +19,8 @@ using loop::StageSchedule;
 
 bool sameCode(const loop::Kernel& a, const loop::Kernel& b) {
   const auto fields = [](const loop::Instr& i) {
-    return std::tie(i.opcode, i.type, i.args, i.op, i.bits, i.buffer, i.active, i.pattern, i.body, i.otherwise);
+    return std::tie(i.opcode, i.type, i.args, i.op, i.bits, i.buffer, i.active, i.pattern, i.strand, i.body,
+                    i.otherwise);
   };
   return a.tasks == b.tasks && a.scratchBytes == b.scratchBytes && a.body == b.body &&
          std::equal(a.instrs.begin(), a.instrs.end(), b.instrs.begin(), b.instrs.end(),

@@ -60,6 +60,9 @@ struct Instr {
   int buffer = 0;
   int active = 0;
   std::vector<int> pattern;
+  /// Neighbouring instructions with a strand above 0 have no effects, and the machine instructions of different
+  /// strands take turns. A CPU looks only so far ahead, so long dependent chains overlap only if they are interleaved.
+  int strand = 0;
   Block body;
   Block otherwise;
   /// For the printer: a loop's or a variable's name, or the tensor that is accessed.
