@@ -96,10 +96,11 @@ std::vector<const Node*> reachableNodes(const Model& model) {
 }  // namespace
 
 std::optional<std::string> registeredName(const Registry& registry, const Node& node) {
-  if (converters().contains(node.qualifiedType())) return std::nullopt;
+  const bool hasConverter = converters().contains(node.qualifiedType());
+  if (hasConverter && node.domain.empty()) return std::nullopt;
   std::vector<std::string> names;
   for (const OpRef& op : registry.userOps()) names.push_back(op->name);
-  if (!node.domain.empty()) std::ranges::move(registry.names(), std::back_inserter(names));
+  if (!hasConverter && !node.domain.empty()) std::ranges::move(registry.names(), std::back_inserter(names));
   for (const std::string& wanted : {node.domain + "." + node.type, node.type}) {
     if (std::ranges::count(names, wanted) > 0) return wanted;
     const auto found =

@@ -7,8 +7,8 @@
 
 namespace irc::onnx {
 
-/// The operator of `registry` that `node` calls: `domain.Type`, else `Type`, in any case. Nothing if there is none,
-/// or if the node has a converter. Only a user's definition stands in for a standard operator.
+/// The operator of `registry` that `node` calls: `domain.Type`, else `Type`, in any case. Nothing if there is none.
+/// A user's definition also stands in for a standard operator that has no converter, and wins over an extension's.
 std::optional<std::string> registeredName(const Registry& registry, const Node& node);
 
 /// One call of the operator `name`, with the node's attributes.

@@ -41,8 +41,16 @@ std::vector<std::string> requiredInputs(const Model& model) {
 class InputTypes {
  public:
   InputTypes(const Model& model, const ReadOptions& options) : loc_(model.loc), model_(model), options_(options) {
+    std::vector<std::string> names;
     for (const Port& port : model.graph.inputs) {
+      names.push_back(port.name);
       if (const Shape* given = givenShape(port); given != nullptr && port.shape) learn(port, *given);
+    }
+    for (const auto& entry : options.shapes) {
+      if (std::ranges::count(names, entry.first) > 0) continue;
+      Error failure = error(loc_, "a shape is given for '{}', which is no input", entry.first);
+      const std::optional<std::string> nearest = nearestName(entry.first, names);
+      throw nearest ? std::move(failure).hint(fmt::format("did you mean '{}'?", *nearest)) : failure;
     }
   }
 

@@ -10,6 +10,13 @@
 
 namespace irc::onnx {
 
+namespace {
+
+/// How many items of a sequence cost about as much to handle as one node.
+constexpr int64_t kItemsPerNode = 32;
+
+}  // namespace
+
 const Converters& converters() {
   static const Converters kTable = [] {
     Converters table;
@@ -61,6 +68,8 @@ Terms Site::tensors() {
 Terms Site::sequence(size_t input) {
   const Term term = read(input);
   if (term.type().isTensor()) throw error("input {} ('{}') is a tensor, not a sequence", input, node_.inputs[input]);
+  // A loop that grows a sequence copies it each time.
+  spend(std::ssize(term.type().fields()) / kItemsPerNode);
   return term.fields();
 }
 

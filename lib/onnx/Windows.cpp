@@ -51,6 +51,10 @@ Window declaredWindow(Site& site, const Term& x, const Term& w) {
                 .dilations = perAxis(site, "dilations", Shape(rank, 1), 1),
                 .pads = perAxis(site, "pads", Shape(2 * rank, 0), 0),
                 .autoPad = site.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""})};
+  if (std::ranges::max(joined(window.input, window.kernel)) > kMaxWindowAttribute) {
+    throw site.error("a spatial extent of {} or of the window {} is past the limit of {}", x.type(),
+                     shapeText(window.kernel), kMaxWindowAttribute);
+  }
   if (w && window.kernel != w.dims(2, w.rank())) {
     throw site.error("kernel_shape is {}, but the weight is {}", shapeText(window.kernel), w.type());
   }

@@ -124,6 +124,8 @@ TEST_F(Onnx, NamedExtentsComeFromAnyInput) {
   EXPECT_EQ(import().entry()->resultType(), Type(DType::F32, {4, 3}));
   options.shapes["a"] = {4, 5};
   EXPECT_PRED_FORMAT2(IsSubstring, "has the shape (N, 3), but (4, 5) was given", refusal());
+  options.shapes = {{"c", {4, 3}}};
+  EXPECT_PRED_FORMAT2(IsSubstring, "a shape is given for 'c', which is no input", refusal());
 }
 
 TEST_F(Onnx, AnInputThatDecidesAShapeIsSpecialised) {
