@@ -161,10 +161,6 @@ StageSchedule& StageSchedule::vectorize(Loop loop) {
     throw refuse(
         fmt::format("it has {} turns, and a vector at most {} lanes; split it first", level.extent, kMostLanes));
   const Exprs reductions = te::collect(stage_.values(), te::Op::Reduce);
-  for (const Expr& each : reductions) {
-    if (plan::contains(each.reducedAxes(), level.axis) && plan::mustAddInOrder(each))
-      throw refuse("a running sum must add in order");
-  }
   for (const Level& other : levels_) {
     if (other.kind != Kind::Vector) continue;
     const auto spansBoth = [&](const Expr& each) {

@@ -150,12 +150,6 @@ std::optional<PaddedLoad> asPadded(const Expr& e) {
   return same ? std::optional(padded) : std::nullopt;
 }
 
-bool mustAddInOrder(const Expr& reduction) {
-  const Expr& body = reduction.arg(0);
-  if (reduction.combiner() != Op::Add || !isFloat(body.dtype()) || body.op() != Op::Select) return false;
-  return reduction.reducedAxes().size() == 1 && slackOf(body.arg(0)) && !asPadded(body);
-}
-
 std::vector<Reduction> reductionsOf(const Graph& graph, const Stage& stage) {
   Exprs outermost;
   te::ExprSet seen;

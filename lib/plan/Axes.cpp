@@ -123,7 +123,7 @@ Expr joinAxes(Stage& stage, const Expr& outer, const Expr& inner) {
 }
 
 void splitAxes(Stage& stage) {
-  if (stage.own) return;
+  if (stage.isRigid()) return;
   while (const auto divided = findDividedAxis(stage)) {
     const auto& [axis, part] = *divided;
     const Expr outer = te::axis(axis.name() + "o", axis.extent() / part);

@@ -92,7 +92,7 @@ void splitLongReductions(Graph& graph) {
       const Exprs kept = axesUsed(whole, stage.axes);
       const double length = points(whole.reducedAxes());
       const bool starves = points(kept) < 4 * graph.target.lanes(whole.dtype()) && length > 64 * points(kept);
-      if (!starves || length * points(kept) < kLongReduction || mustAddInOrder(whole)) continue;
+      if (!starves || length * points(kept) < kLongReduction) continue;
 
       Exprs axes(whole.reducedAxes().begin(), whole.reducedAxes().end());
       const auto cut = std::find_if(axes.begin(), axes.end(), [](const Expr& axis) { return axis.extent() >= 8; });

@@ -109,7 +109,7 @@ class Inliner {
     if (graph_[tensor].role != Role::Output) {
       if (!readers_.contains(tensor.id())) return;
       const std::vector<Reader> readers = readersOf(tensor);
-      if (!graph_[tensor].pinned && shouldInline(stage, readers)) {
+      if (!graph_[tensor].pinned && !stage.isRigid() && shouldInline(stage, readers)) {
         for (const Reader& reader : readers) inlineInto(reader.stage, stage);
         return;
       }
@@ -143,7 +143,7 @@ class Inliner {
     for (const auto& [reader, uses] : readers) {
       const Expr& result = reader->stores[0].value;
       const bool copies = result.op() == Op::Load && result.tensor() == producer.stores[0].tensor() && isView(result);
-      if (producer.own || result.depth() + value.depth() > kMaxDepth) return false;
+      if (result.depth() + value.depth() > kMaxDepth) return false;
       if (!view && !known && !copies && reader->group != producer.group) return false;
       if (value.hasReduce() && (known || result.hasReduce() || readers.size() + uses.size() > 2)) return false;
       for (const Use& use : uses) {
@@ -178,7 +178,7 @@ class Inliner {
 
   /// Cuts a stage at its seams and records what the pieces read. A stage that was cut stays behind with no stores.
   void settle(Position stage, bool mayHaveSeam) {
-    if (const std::optional<Seam> seam = mayHaveSeam && !stage->own ? findSeam(*stage) : std::nullopt) {
+    if (const std::optional<Seam> seam = mayHaveSeam && !stage->isRigid() ? findSeam(*stage) : std::nullopt) {
       settle(kept_.insert(stage, slice(*stage, seam->axis, 0, seam->position)), true);
       settle(kept_.insert(stage, slice(*stage, seam->axis, seam->position, seam->axis.extent())), true);
       return stage->stores.clear();

@@ -46,6 +46,10 @@ struct Candidate {
   std::vector<Member> members;
   std::vector<Link> links = {};
   Blocking blocking = {};
+  /// With each member in a kernel of its own.
+  double cyclesApart = 0;
+
+  double gain() const { return cyclesApart - blocking.cycles; }
 
   void dropShared(size_t slot) {
     const auto at = static_cast<ptrdiff_t>(slot);
@@ -110,7 +114,7 @@ class KernelFormer {
 
   bool canShare(size_t position) const {
     const Stage& stage = stages_[position];
-    return !stage.external && !stage.own && !graph_.isKnown(stage);
+    return !stage.external && !stage.isRigid() && !graph_.isKnown(stage);
   }
 
   double cyclesAlone(size_t position) const {
@@ -121,8 +125,8 @@ class KernelFormer {
   /// Of writing a tensor out and reading it back.
   double trafficCycles(const te::Tensor& tensor) const {
     const int64_t share = byteCount(tensor) / graph_.target.threads;
-    return static_cast<double>(share) / (share > graph_.target.l2Bytes / 2   ? 5
-                                         : share > graph_.target.l1Bytes / 2 ? 16
+    return static_cast<double>(share) / (share > graph_.target.l2Bytes / 2   ? 4
+                                         : share > graph_.target.l1Bytes / 2 ? 12
                                                                              : 64);
   }
 
@@ -131,8 +135,10 @@ class KernelFormer {
     Exprs& shared = kernel.members[0].shared;
     std::stable_partition(shared.begin(), shared.end(),
                           [&](const Expr& e) { return !contains(estimates_[last].contiguous, e); });
-    kernel.blocking.cycles = cyclesAlone(last);
+    kernel.blocking.cycles = kernel.cyclesApart = cyclesAlone(last);
     if (!canShare(last)) return kernel;
+    // A stage that gains nothing by joining may let one before it join that does.
+    Candidate best = kernel;
     std::unordered_set<uint64_t> readBetween;
     for (size_t position = last; position-- > 0 && last - position <= kReach;) {
       if (taken_[position]) continue;
@@ -141,18 +147,19 @@ class KernelFormer {
           std::none_of(writes.begin(), writes.end(), [&](const te::Tensor& t) { return readBetween.contains(t.id()); });
       if (std::optional<Candidate> larger = mayWait && canShare(position) ? extend(kernel, position) : std::nullopt) {
         kernel = std::move(*larger);
+        if (kernel.gain() >= best.gain()) best = kernel;
       } else {
         for (const te::Tensor& tensor : reads_[position]) readBetween.insert(tensor.id());
       }
     }
-    return kernel;
+    return best;
   }
 
-  /// `kernel` with the stage at `position` in front, if that is possible and faster.
+  /// `kernel` with the stage at `position` in front, if that is possible and not far slower.
   std::optional<Candidate> extend(Candidate kernel, size_t position) const {
     const Stage& stage = stages_[position];
     Member joining{position, Exprs(kernel.members[0].shared.size())};
-    double apart = kernel.blocking.cycles + cyclesAlone(position);
+    kernel.cyclesApart += cyclesAlone(position);
     const size_t oldLinks = kernel.links.size();
     std::vector<bool> matches(joining.shared.size(), true);
     for (const te::Tensor& tensor : stage.writes()) {
@@ -169,7 +176,7 @@ class KernelFormer {
         matches[slot] = matches[slot] && link.dimensions.back() >= 0;
       }
       if (!mayCrossGroups(kernel, stage, link)) return std::nullopt;
-      apart += trafficCycles(tensor) * (link.isPrivate ? 1 : 0.4);
+      kernel.cyclesApart += trafficCycles(tensor) * (link.isPrivate ? 1 : 0.4);
       kernel.links.push_back(std::move(link));
     }
     if (kernel.links.size() == oldLinks) return std::nullopt;
@@ -178,7 +185,7 @@ class KernelFormer {
       if (!matches[slot]) kernel.dropShared(slot);
     }
     kernel.blocking = chooseBlocking(kernel);
-    return kernel.blocking.cycles <= apart ? std::optional(std::move(kernel)) : std::nullopt;
+    return kernel.blocking.cycles <= 1.2 * kernel.cyclesApart ? std::optional(std::move(kernel)) : std::nullopt;
   }
 
   /// Fused functions are kept apart unless a large operand of a reduction would never have to be stored.
@@ -264,13 +271,13 @@ class KernelFormer {
         }
         if (rows == allRows) continue;
         sharedBytes += bytes;
-        slowdown = std::max(slowdown, rows < 8 ? 8 / rows : 1 + 0.3 / rows);
+        slowdown = std::max(slowdown, rows < 8 ? 8 / rows : 1 + 0.6 / rows);
       }
       cycles += estimates_[member.position].cycles * share * slowdown + kTaskCycles;
     }
     const auto l2 = static_cast<double>(target.l2Bytes);
-    cycles += scratch / (scratch > l2 / 2 ? 5 : scratch > static_cast<double>(target.l1Bytes) / 2 ? 32 : 128);
-    return cycles + (sharedBytes > 0.6 * l2 ? sharedBytes / (sharedBytes > 16 * l2 ? 4 : 24) : 0);
+    cycles += scratch / (scratch > l2 / 2 ? 5 : scratch > static_cast<double>(target.l1Bytes) / 2 ? 64 : 128);
+    return cycles + (sharedBytes > 0.6 * l2 ? sharedBytes / (sharedBytes > 16 * l2 ? 4 : 48) : 0);
   }
 
   Kernel build(const Candidate& candidate) {

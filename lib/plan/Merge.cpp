@@ -88,9 +88,11 @@ void mergeConsumers(Graph& graph) {
     // Only the latest writer of an operand has all the other operands ready.
     std::optional<size_t> producer;
     for (const te::Tensor& tensor : stage.reads()) {
-      if (graph[tensor].role == Role::Temporary) producer = std::max(producer.value_or(0), lastWriter.at(tensor.id()));
+      if (graph[tensor].role == Role::Temporary && !stage.isRigid())
+        producer = std::max(producer.value_or(0), lastWriter.at(tensor.id()));
     }
-    const bool joined = producer && !stage.external && !stage.own && merge(stage, merged[*producer]);
+    const bool joined =
+        producer && !stage.external && !merged[*producer].sequential.defined() && merge(stage, merged[*producer]);
     const size_t position = joined ? *producer : merged.size();
     for (const te::Tensor& tensor : stage.writes())
       lastWriter[tensor.id()] = std::max(lastWriter[tensor.id()], position);

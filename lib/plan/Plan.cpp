@@ -19,6 +19,7 @@ void splitAllAxes(Graph& graph) {
 std::vector<Step> steps(const Options& options) {
   return {
       {"search-thresholds", searchThresholds},  // First: what it leaves is elementwise, and inlines as such.
+      {"scans", findScans},
       {"inline", inlineProducers},
       {"split-axes", splitAllAxes},  // The steps below match affine indices.
       {"integer-dots", useIntegerDots},

@@ -11,6 +11,9 @@ Plan buildStages(const Function& fn, const Options& options);
 /// Turns counts of thresholds into branch-free searches of a sorted table.
 void searchThresholds(Graph& graph);
 
+/// Turns running sums and products, which as reductions take quadratic time, into sequential stages.
+void findScans(Graph& graph);
+
 /// Computes values where they are read instead of storing them, where that repeats no costly work. A stage that
 /// joins tensors is cut into one stage for each part.
 void inlineProducers(Graph& graph);

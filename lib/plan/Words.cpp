@@ -74,7 +74,9 @@ Expr dotProducts(Dot dot, Exprs axes, const Expr& wordAxis, const Expr& data, co
 const Store* NarrowCopies::definition(const te::Tensor& tensor, const std::vector<Stage>& earlier) {
   for (auto stage = earlier.rbegin(); stage != earlier.rend(); ++stage) {
     if (stage->stores.empty() || stage->stores[0].tensor() != tensor) continue;
-    return points(stage->axes) == static_cast<double>(elementCount(tensor.shape())) ? stage->stores.data() : nullptr;
+    return !stage->sequential.defined() && points(stage->axes) == static_cast<double>(elementCount(tensor.shape()))
+               ? stage->stores.data()
+               : nullptr;
   }
   return nullptr;
 }

@@ -33,13 +33,16 @@ class Scheduler {
       : graph_(graph), target_(graph.target), schedule_(schedule), stage_(schedule.stage()), threads_(threads) {}
 
   void run() {
-    tiling_ = chooseTiling(graph_, stage_, threads_, kMostRows);
+    tiling_ = chooseTiling(graph_, stage_, settingFor(kMostRows));
     findRoles();
     fuseShortRows();
     tileSpatialAxes();
     tileReducedAxes();
     orderOuterLoops();
+    if (stage_.sequential.defined())
+      std::erase_if(outer_, [&](Loop loop) { return loop.id == schedule_.loopOf(stage_.sequential).id; });
     if (threads_ > 1 && tiling_.cycles >= kParallelCycles) shareOuterLoops();
+    if (stage_.sequential.defined()) outer_.push_back(schedule_.loopOf(stage_.sequential));
 
     std::vector<Loop> order = outer_;
     order.insert(order.end(), reduced_.begin(), reduced_.end());
@@ -50,12 +53,15 @@ class Scheduler {
       if (panel_.defined() && operand.same(panel_) && graph_.isKnown(packed)) prefetchNextPanel(packed);
     }
     const Expr& result = stage_.stores[0].target;
-    const bool walksInOrder = reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1;
+    const bool walksInOrder =
+        reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1 && !stage_.isRigid();
     if (walksInOrder && plan::byteCount(result.tensor()) >= kStreamedBytes && !graph_.isKnown(stage_))
       schedule_.stream();
   }
 
  private:
+  Setting settingFor(int mostRows) const { return {schedule_.kernel().axes, threads_, mostRows}; }
+
   /// In a contraction one operand, the panel, runs along the vectors, and the other is shared by them.
   void findRoles() {
     reductions_ = plan::reductionsOf(graph_, stage_);
@@ -93,9 +99,9 @@ class Scheduler {
     const Expr inner = rows_.back();
     plan::Stage trial = stage_;
     plan::joinAxes(trial, outer, inner);
-    if (chooseTiling(graph_, trial, threads_, kMostFusedRows).cycles > 0.96 * tiling_.cycles) return;
+    if (chooseTiling(graph_, trial, settingFor(kMostFusedRows)).cycles > 0.96 * tiling_.cycles) return;
     schedule_.fuse(schedule_.loopOf(outer), schedule_.loopOf(inner));
-    tiling_ = chooseTiling(graph_, stage_, threads_, kMostFusedRows);
+    tiling_ = chooseTiling(graph_, stage_, settingFor(kMostFusedRows));
     findRoles();
   }
 
@@ -202,8 +208,8 @@ class Scheduler {
     const auto cache = static_cast<double>(target_.l2Bytes);
     const double panelBytes = operandBytes(panel_, columns_);
     const double rowBytes = operandBytes(shared_, rows_);
-    rowsOutside_ =
-        panelBytes <= 0.6 * cache && (panelBytes <= rowBytes || panelBytes <= static_cast<double>(target_.l1Bytes));
+    // With the rows outside, each thread keeps its rows from one kernel to the next, but loads all the panels.
+    rowsOutside_ = panelBytes <= 0.6 * cache && points(rows_) >= 96;
     if (rowsOutside_) {
       append(rows_);
       return append(columns_);

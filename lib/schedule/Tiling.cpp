@@ -57,12 +57,11 @@ Exprs outerLoads(const plan::Stage& stage) {
 
 class Chooser {
  public:
-  Chooser(const plan::Graph& graph, const plan::Stage& stage, int threads, int mostRows)
+  Chooser(const plan::Graph& graph, const plan::Stage& stage, const Setting& setting)
       : graph_(graph),
         target_(graph.target),
         stage_(stage),
-        threads_(threads),
-        mostRows_(mostRows),
+        setting_(setting),
         reductions_(plan::reductionsOf(graph, stage)),
         loads_(outerLoads(stage)) {
     outerCost_ = plan::cost(stage.values()) - static_cast<double>(loads_.size());
@@ -87,6 +86,7 @@ class Chooser {
     Expr expr;
     double loads;
     double operations;
+    bool isVector;
   };
   struct Sum {
     std::vector<Operand> operands;
@@ -95,7 +95,10 @@ class Chooser {
     int spareRegisters;
   };
 
+  bool isSequential(const Expr& axis) const { return stage_.sequential.defined() && stage_.sequential.same(axis); }
+
   bool canVectorize(const Expr& axis) const {
+    if (isSequential(axis)) return false;
     bool possible = std::none_of(stage_.stores.begin(), stage_.stores.end(), [&](const plan::Store& store) {
       return store.guard.defined() && store.guard.dependsOn(axis);
     });
@@ -139,7 +142,7 @@ class Chooser {
 
     std::vector<Unrolled> choices(1);
     for (const Expr& other : stage_.axes) {
-      if (!other.same(axis) && outerCost_ <= 200) choices.push_back({other, 0});
+      if (!other.same(axis) && !isSequential(other) && outerCost_ <= 200) choices.push_back({other, 0});
     }
     for (Unrolled beside : choices) {
       const bool interleaves = beside.axis.defined() && beside.axis.extent() <= loop::kWidestStride;
@@ -166,12 +169,14 @@ class Chooser {
 
   /// Whether an operand is better copied once into the order in which it is read, and what that costs on each call.
   std::optional<double> packingCycles(const Expr& operand, const Expr& axis, double loads, int lanes) const {
+    const double ownTasks = points(plan::axesUsed(operand, setting_.taskAxes));
+    const double sharingTasks = points(setting_.taskAxes) / ownTasks;
     const double size = points(operand.freeAxes());
     double source = 0;
     for (const Expr& load : te::collect(operand, Op::Load))
       source = std::max(source, 1.0 * elementCount(load.tensor().shape()));
     const bool isPlain = operand.op() == Op::Load;
-    const double reuse = points(stage_.axes) / points(plan::axesUsed(operand, stage_.axes));
+    const double reuse = sharingTasks * points(stage_.axes) / points(plan::axesUsed(operand, stage_.axes));
     if (graph_.isKnown(operand) && !graph_.isKnown(stage_)) {
       const bool gains = !isPlain || (operand.dependsOn(axis) && (loads > 1 || plan::contains(stage_.axes, axis)));
       // A sliding window would be stored once for each position.
@@ -179,10 +184,10 @@ class Chooser {
     }
     if (!operand.dependsOn(axis) || size > 2 * source || reuse < 4 || graph_.isKnown(stage_)) return std::nullopt;
     // Rows that lie far apart miss the cache and its prefetcher even when each is contiguous.
-    const bool isFar = size * byteSize(operand.dtype()) > static_cast<double>(target_.l1Bytes) && reuse >= 24 &&
-                       plan::contains(stage_.axes, axis);
+    const bool isFar = size / ownTasks * byteSize(operand.dtype()) > static_cast<double>(target_.l1Bytes) &&
+                       reuse >= 24 && plan::contains(stage_.axes, axis);
     if (isPlain && loads <= 1 && !isFar) return std::nullopt;
-    return size / lanes * (loads <= 1 ? 1.5 : 2 + plan::cost(operand) * 2);
+    return size / points(setting_.taskAxes) / lanes * (loads <= 1 ? 1.5 : 2 + plan::cost(operand) * 2);
   }
 
   Sum model(const plan::Reduction& reduction, const Expr& axis, int lanes, Tiling& tiling) const {
@@ -197,13 +202,13 @@ class Chooser {
             isOneInstruction ? 1 : 2};
     sum.operations = std::max(sum.operations, 1.0);
     for (const Expr& operand : reduction.operands) {
-      Operand each{operand, 0, plan::cost(operand)};
+      Operand each{operand, 0, plan::cost(operand), operand.dependsOn(axis)};
       for (const Expr& load : te::collect(operand, Op::Load)) {
         each.loads += std::max(accessCost(target_, load, axis, lanes), 1.0);
         each.operations -= plan::isIntrinsic(operand, plan::Intrinsic::Word) ? 2 : 1;
       }
       if (const std::optional<double> packing = packingCycles(operand, axis, each.loads, lanes)) {
-        each = {operand, 1, 0};
+        each = {operand, 1, 0, each.isVector};
         tiling.packed.push_back(operand);
         tiling.cycles += *packing;
       }
@@ -218,6 +223,7 @@ class Chooser {
     for (const Sum& sum : sums) {
       const int accumulators = a.count * b.count * ways;
       double loads = 0;
+      double traffic = 0;
       double operations = sum.operations * accumulators;
       int heldForA = 0;
       int heldForB = 0;
@@ -226,6 +232,7 @@ class Chooser {
         const bool alongB = b.axis.defined() && operand.expr.dependsOn(b.axis);
         const int copies = (alongA ? a.count : 1) * (alongB ? b.count : 1) * ways;
         loads += operand.loads * copies;
+        traffic += (operand.isVector ? 0.12 : 0.03) * copies;
         operations += operand.operations * copies;
         heldForA += !alongB && b.count > 1 ? (alongA ? a.count : 1) : 0;
         heldForB += !alongA && a.count > 1 ? 1 : 0;
@@ -234,7 +241,7 @@ class Chooser {
       if (accumulators + held + sum.spareRegisters > target_.vectorRegisters) return INFINITY;
       // A short chain overlaps with that of the next tile.
       const double latency = sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2;
-      cycles += sum.steps / ways * (std::max({latency, operations / 2, loads / 2}) + 0.08 * loads);
+      cycles += sum.steps / ways * (std::max({latency, operations / 2, loads / 2}) + traffic);
     }
     return cycles;
   }
@@ -266,7 +273,7 @@ class Chooser {
         ++versions;
       }
     }
-    const double imbalance = cycles > 4000 ? std::ceil(tiles / threads_) * threads_ / tiles : 1;
+    const double imbalance = cycles > 4000 ? std::ceil(tiles / setting_.threads) * setting_.threads / tiles : 1;
     // Each version is more code to compile.
     return cycles * imbalance * (1 + 0.002 * versions);
   }
@@ -275,7 +282,7 @@ class Chooser {
   std::vector<Unrolled> rowChoices(const Expr& except, int most) const {
     std::vector<Unrolled> choices(1);
     for (auto axis = stage_.axes.rbegin(); axis != stage_.axes.rend(); ++axis) {
-      if (except.defined() && axis->same(except)) continue;
+      if ((except.defined() && axis->same(except)) || isSequential(*axis)) continue;
       for (int count = 2; count <= std::min<int64_t>(most, axis->extent()); ++count) choices.push_back({*axis, count});
     }
     return choices;
@@ -289,7 +296,7 @@ class Chooser {
     std::vector<Sum> sums;
     for (const plan::Reduction& reduction : reductions_) sums.push_back(model(reduction, axis, base.lanes, base));
     const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(axis.extent(), base.lanes));
-    for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : mostRows_)) {
+    for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : setting_.mostRows)) {
       const double perResult = outerAccesses(axis, base.lanes, rows) / 2 + outerCost_ / 3;
       for (int vectors = 1; vectors <= most; ++vectors) {
         const double cycles = base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult);
@@ -307,8 +314,7 @@ class Chooser {
     Tiling base{.lanes = mostLanes(), .cycles = 0};
     std::vector<Sum> sums;
     for (const plan::Reduction& reduction : reductions_) {
-      if (reduction.body.op() == Op::Intrinsic || reduction.body.hasReduce() || plan::mustAddInOrder(reduction.whole))
-        return;
+      if (reduction.body.op() == Op::Intrinsic || reduction.body.hasReduce()) return;
       const auto loadsAlong = [&](const Expr& axis) {
         double loads = 0;
         for (const Expr& load : te::collect(reduction.body, Op::Load))
@@ -353,8 +359,7 @@ class Chooser {
   const plan::Graph& graph_;
   const plan::Target& target_;
   const plan::Stage& stage_;
-  int threads_;
-  int mostRows_;
+  const Setting& setting_;
   std::vector<plan::Reduction> reductions_;
   Exprs loads_;
   double outerCost_;
@@ -385,8 +390,8 @@ std::optional<int64_t> strideAlong(const Expr& access, const Expr& axis) {
   return strideOf(access.args().size() == 1 ? access.arg(0) : plan::offsetOf(access).expr());
 }
 
-Tiling chooseTiling(const plan::Graph& graph, const plan::Stage& stage, int threads, int mostRows) {
-  return Chooser(graph, stage, threads, mostRows).run();
+Tiling chooseTiling(const plan::Graph& graph, const plan::Stage& stage, const Setting& setting) {
+  return Chooser(graph, stage, setting).run();
 }
 
 }  // namespace irc::schedule

@@ -35,7 +35,15 @@ struct Tiling {
 /// How far an access moves for a step of `axis`, away from the edges that clamp it; nothing if that varies.
 std::optional<int64_t> strideAlong(const te::Expr& access, const te::Expr& axis);
 
-/// `threads` will share the stage's tiles. With `mostRows`, no axis but the vector axis is unrolled further than that.
-Tiling chooseTiling(const plan::Graph& graph, const plan::Stage& stage, int threads, int mostRows);
+struct Setting {
+  /// Of the kernel that runs the stage once for each of their points.
+  te::Exprs taskAxes;
+  /// That share the stage's tiles.
+  int threads = 1;
+  /// The furthest that any axis but the vector axis is unrolled.
+  int mostRows = 1;
+};
+
+Tiling chooseTiling(const plan::Graph& graph, const plan::Stage& stage, const Setting& setting);
 
 }  // namespace irc::schedule

@@ -83,6 +83,7 @@ class StageSchedule {
   /// Such as "parallel(n.o 48) m.o 22 k 768 unroll(m.i 6) vector(n.i 8)".
   std::string describe() const;
 
+  const plan::Kernel& kernel() const { return kernel_; }
   const plan::Stage& stage() const { return stage_; }
   const std::vector<Level>& levels() const { return levels_; }
   const std::vector<Pack>& packs() const { return packs_; }

@@ -42,9 +42,6 @@ struct PaddedLoad {
 };
 std::optional<PaddedLoad> asPadded(const te::Expr& e);
 
-/// Whether this is a running sum of floats, whose terms must be added in order.
-bool mustAddInOrder(const te::Expr& reduction);
-
 /// A reduction, together with the reductions that make up its whole body.
 struct Reduction {
   te::Expr whole;

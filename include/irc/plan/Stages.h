@@ -39,7 +39,7 @@ struct OwnSchedule {
   te::Exprs reducedAxes;
 };
 
-/// Does its stores at every point of `axes`, in any order. It never reads a tensor that it writes.
+/// Does its stores at every point of `axes`, in any order. Only a sequential one reads a tensor that it writes.
 struct Stage {
   /// Of a stage that may join any other.
   static constexpr int kAnyGroup = -1;
@@ -49,10 +49,14 @@ struct Stage {
   std::vector<Origin> origins;
   /// The fused function that it came from.
   int group = kAnyGroup;
+  /// If defined, this axis runs in order, and each step may read what earlier steps wrote.
+  te::Expr sequential = {};
   std::shared_ptr<const OwnSchedule> own = nullptr;
   /// With this, there are no axes and no stores.
   std::shared_ptr<const External> external = nullptr;
 
+  /// Whether its axes must stay as they are.
+  bool isRigid() const { return own || sequential.defined(); }
   te::Exprs values() const;
   /// The targets, values and guards.
   te::Exprs expressions() const;

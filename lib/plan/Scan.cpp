@@ -1,0 +1,58 @@
+#include "Steps.h"
+#include "irc/plan/Analysis.h"
+#include "irc/te/Walk.h"
+
+namespace irc::plan {
+namespace {
+
+using te::Expr;
+
+/// A reduction over the terms up to the position along `axis`, with or without the term there.
+struct Scan {
+  Expr axis;
+  Expr term;
+  bool inclusive;
+};
+
+std::optional<Scan> asScan(const Expr& e, const Stage& stage) {
+  if (e.op() != te::Op::Reduce || e.reducedAxes().size() != 1 || e.arg(0).op() != te::Op::Select) return std::nullopt;
+  const Expr& k = e.reducedAxes()[0];
+  const Expr& body = e.arg(0);
+  std::optional<te::Linear> slack = slackOf(body.arg(0));
+  if (!slack || !body.arg(2).same(te::identity(e.combiner(), e.dtype()))) return std::nullopt;
+  slack->add(te::Linear::of(k));
+  if (slack->terms.size() != 1 || slack->terms[0].coefficient != 1 || slack->constant > 0 || slack->constant < -1) {
+    return std::nullopt;
+  }
+  const Expr axis = slack->terms[0].atom;
+  const bool closed = axesUsed(e, stage.axes).size() == e.freeAxes().size();
+  if (!closed || !contains(stage.axes, axis) || axis.extent() != k.extent() || body.arg(1).dependsOn(axis))
+    return std::nullopt;
+  const bool inclusive = slack->constant == 0;
+  return Scan{axis, te::substitute(body.arg(1), {{k, inclusive ? axis : axis - 1}}), inclusive};
+}
+
+}  // namespace
+
+void findScans(Graph& graph) {
+  graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
+    if (stage.own || !stage.stores[0].value.hasReduce()) return;
+    for (const Expr& whole : te::collect(stage.stores[0].value, te::Op::Reduce)) {
+      const std::optional<Scan> scan = asScan(whole, stage);
+      if (!scan) continue;
+      const te::Exprs axes = axesUsed(whole, stage.axes);
+      const Role role = graph.isKnown(whole) ? Role::Prepared : Role::Temporary;
+      const Expr running = graph.add("running", whole.dtype(), extents(axes), {.role = role})(axes);
+      const Expr previous = te::substitute(running, {{scan->axis, scan->axis - 1}});
+      const auto afterFirst = [&](const Expr& value) {
+        return te::select(scan->axis > 0, value, te::identity(whole.combiner(), whole.dtype()));
+      };
+      const Expr value = scan->inclusive ? te::apply(whole.combiner(), afterFirst(previous), scan->term)
+                                         : afterFirst(te::apply(whole.combiner(), previous, scan->term));
+      before.push_back({axes, {{running, te::simplify(value)}}, stage.origins, stage.group, scan->axis});
+      stage.substitute({whole}, {running});
+    }
+  });
+}
+
+}  // namespace irc::plan
