@@ -41,6 +41,7 @@ struct alignas(kApart) ShareState {
 struct Pool {
   alignas(kApart) uint64_t ticket;
   Job job;
+  int callerCpu;
   bool stopping;
 
   ShareState shares[kMaxThreads];
@@ -164,12 +165,30 @@ Ticket awaitTicket(Ticket last, int self) {
   }
 }
 
+/// Linux often starts or wakes a worker on its caller's CPU, and can leave the two there for many calls while another
+/// CPU idles. Leaving that CPU out of the affinity mask for a moment moves the worker at once.
+void leaveCallersCpu(int64_t& lastMove) {
+  constexpr int64_t kNanosecondsBetweenMoves = 5'000'000;
+  const int cpu = sys::currentCpu();
+  if (cpu < 0 || cpu != __atomic_load_n(&pool.callerCpu, __ATOMIC_RELAXED)) return;
+  const int64_t now = sys::nanoseconds();
+  if (now - lastMove < kNanosecondsBetweenMoves) return;
+  lastMove = now;
+  sys::BitSet allowed{};
+  if (sys::affinity(0, sizeof(allowed), &allowed) != 0) return;
+  sys::BitSet others = allowed;
+  others.words[cpu / 64] &= ~(uint64_t{1} << cpu % 64);
+  if (sys::setAffinity(0, sizeof(others), &others) == 0) sys::setAffinity(0, sizeof(allowed), &allowed);
+}
+
 void* work(void* share) {
   const int self = static_cast<int>(static_cast<ShareState*>(share) - pool.shares);
+  int64_t lastMove = 0;
   for (Ticket ticket{0};;) {
     ticket = awaitTicket(ticket, self);
     if (__atomic_load_n(&pool.stopping, __ATOMIC_RELAXED)) return nullptr;
     __builtin_prefetch(share, 1);
+    leaveCallersCpu(lastMove);
     for (int i = 0; i <= kNeighbours && i < ticket.threads(); ++i) drain(ticket, (self + i) % ticket.threads(), self);
   }
 }
@@ -216,6 +235,7 @@ void runJob(const Job& job, int threads) {
   if (pool.workers < threads - 1 && !pool.cannotGrow) startWorkers(threads - 1);
 
   // Plain stores only, with the first chunk already taken: an atomic step here would wait for other cores' caches.
+  const int cpu = sys::currentCpu();
   const Ticket ticket = nextTicket(threads);
   const Share own(job.tasks, threads, 0);
   const uint64_t filler = own.chunks() == 1 ? (kMaxChunks - 1) * TakenByOthers : 0;
@@ -224,6 +244,7 @@ void runJob(const Job& job, int threads) {
   pool.job.buffers = job.buffers;
   pool.job.scratch = job.scratch;
   pool.job.scratchStride = job.scratchStride;
+  __atomic_store_n(&pool.callerCpu, cpu, __ATOMIC_RELAXED);
   __atomic_store_n(&pool.job.tasks, job.tasks, __ATOMIC_RELEASE);
   __atomic_store_n(&pool.ticket, ticket.word, __ATOMIC_RELEASE);
   // Without a fence, a worker that is falling asleep right now may miss this job. That costs time only.

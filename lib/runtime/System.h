@@ -53,6 +53,8 @@ int readClock(int clock, Time* time) noexcept __asm__("clock_gettime");
 int sleepFor(const Time* duration, Time* left) noexcept __asm__("nanosleep");
 int yield() noexcept __asm__("sched_yield");
 int affinity(int process, size_t bytes, BitSet* cpus) noexcept __asm__("sched_getaffinity");
+int setAffinity(int process, size_t bytes, const BitSet* cpus) noexcept __asm__("sched_setaffinity");
+int currentCpu() noexcept __asm__("sched_getcpu");
 int processId() noexcept __asm__("getpid");
 long call(long number, ...) noexcept __asm__("syscall");
 unsigned long auxiliaryValue(unsigned long key) noexcept __asm__("getauxval");
