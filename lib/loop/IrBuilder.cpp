@@ -22,6 +22,11 @@ Id IrBuilder::pure(Instr instr, int outermost) {
                                 instr.buffer, instr.active, instr.pattern));
   if (!isNew && isVisible(entry->second)) return entry->second;
   for (const Id arg : instr.args) outermost = std::max(outermost, depthOf(arg));
+  // Leaving a branch pays only if it also leaves a loop, and a vector then only if it leaves them all.
+  for (int level = depth(); level > outermost && outermost > 0 && instr.type.lanes > 1; --level) {
+    if (!open_[level].isLoop) outermost = level;
+  }
+  while (outermost < depth() && !open_[outermost + 1].isLoop && instr.opcode != Opcode::Const) ++outermost;
   instr.strand = outermost == depth() ? strand_ : 0;
   entry->second = create(std::move(instr), outermost);
   open_[outermost].block.push_back(entry->second);
@@ -85,8 +90,7 @@ std::vector<Id> IrBuilder::transpose(std::vector<Id> rows) {
   return rows;
 }
 
-Block IrBuilder::nested(const std::function<void()>& fill) {
-  open_.push_back({{}, ++scopes_});
+Block IrBuilder::nested(bool isLoop, const std::function<void()>& fill) { open_.push_back({{}, ++scopes_, isLoop});
   if (fill) fill();
   Block block = std::move(open_.back().block);
   open_.pop_back();
@@ -95,7 +99,7 @@ Block IrBuilder::nested(const std::function<void()>& fill) {
 
 void IrBuilder::loop(const std::string& name, Id begin, Id end, const std::function<void(Id)>& body) {
   Id index = 0;
-  Block block = nested([&] {
+  Block block = nested(true, [&] {
     index = create({.opcode = Opcode::For, .args = {begin, end}, .name = name}, depth());
     body(index);
   });
@@ -109,8 +113,8 @@ void IrBuilder::branch(Id condition, const std::function<void()>& then, const st
     const std::function<void()>& taken = (*this)[condition].bits != 0 ? then : otherwise;
     return taken ? taken() : void();
   }
-  Block first = nested(then);
-  Block second = nested(otherwise);
+  Block first = nested(false, then);
+  Block second = nested(false, otherwise);
   append({.opcode = Opcode::If, .args = {condition}, .body = std::move(first), .otherwise = std::move(second)});
 }
 

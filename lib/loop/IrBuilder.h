@@ -51,6 +51,7 @@ class IrBuilder {
   struct Scope {
     Block block;
     int serial = 0;
+ bool isLoop = false;
   };
   struct Home {
     int depth;
@@ -59,7 +60,7 @@ class IrBuilder {
   using Key = std::tuple<Opcode, DType, int, std::vector<Id>, te::Op, int64_t, int, int, std::vector<int>>;
 
   Id create(Instr instr, int depth);
-  Block nested(const std::function<void()>& fill);
+  Block nested(bool isLoop, const std::function<void()>& fill);
 
   Kernel& kernel_;
   std::vector<Scope> open_;

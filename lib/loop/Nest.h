@@ -36,6 +36,7 @@ class Nest {
   /// The lanes of the vector loop, or 1, and the most vectors that a tile has along it.
   int lanes() const;
   int vectors() const;
+  bool isVector(size_t axis) const { return plans_[axis].vectorSize > 1; }
 
   /// Emits the loops around `body`. `taskIndices` are the values of the parallel loops.
   void run(const te::Exprs& taskIndices, const std::function<void(const Tile&)>& body);

@@ -65,34 +65,43 @@ void StageEmitter::emit(const Exprs& taskIndices) {
 }
 
 /// Tiles that lie wholly in the interior get code of their own, whose narrower ranges let the simplifier drop checks.
+/// So do the first and last tile along the vectors, which leaves a check only in the vector that meets the edge.
 void StageEmitter::emitVersions(const Nest::Tile& tile, const std::vector<te::Interval>& interior) {
-  struct Narrowed {
-    size_t axis;
-    Expr index;
-    te::Interval range;
-  };
-  std::vector<Narrowed> narrowed;
-  Expr inside = te::integer(DType::Bool, 1);
+  std::vector<Versions> versions;
+  Expr special = te::integer(DType::Bool, 1);
   for (size_t a = 0; a < tile.size(); ++a) {
     const Linear start = Linear::of(tile[a].start);
     if (start.terms.size() != 1 || start.terms[0].atom.op() != Op::Axis) continue;
     const auto& [index, step] = start.terms[0];
+    const int64_t last = index.extent() - 1;
     const int64_t room = interior[a].max + 1 - tile[a].size - start.constant;
-    const te::Interval range{plan::ceilDiv(std::max<int64_t>(interior[a].min - start.constant, 0), step),
-                             room < 0 ? -1 : std::min(room / step, index.extent() - 1)};
-    if (range.min > range.max || range.max - range.min + 1 == index.extent()) continue;
-    narrowed.push_back({a, index, range});
-    inside = inside && index >= range.min && index <= range.max;
+    const te::Interval inside{std::min(plan::ceilDiv(std::max<int64_t>(interior[a].min - start.constant, 0), step), last + 1),
+                              room < 0 ? -1 : std::min(room / step, last)};
+    if (inside.min == 0 && inside.max == last) continue;
+    std::vector<te::Interval> ranges;
+    const bool peels = nest_.isVector(a) && inside.min <= inside.max + 1;
+    if (peels && inside.min == 1) ranges.push_back({0, 0});
+    if (inside.min <= inside.max) ranges.push_back(inside);
+    if (peels && inside.max == last - 1) ranges.push_back({last, last});
+    if (ranges.empty()) continue;
+    special = special && index >= ranges.front().min && index <= ranges.back().max;
+    versions.push_back({a, index, std::move(ranges)});
   }
-  const auto emitInterior = [&] {
+  ir_.branch(values_.emit(te::simplify(special)), [&] { emitNarrowed(tile, versions, 0); }, [&] { emitTile(tile); });
+}
+
+void StageEmitter::emitNarrowed(const Nest::Tile& tile, std::span<const Versions> versions, size_t choice) {
+  if (versions.empty()) return emitTile(tile);
+  const Versions& axis = versions[0];
+  const te::Interval range = axis.ranges[choice];
+  const auto enter = [&] {
+    const Expr fresh = values_.define(axis.index.name(), range.max - range.min + 1, te::simplify(axis.index - range.min));
     Nest::Tile inner = tile;
-    for (const auto& [axis, index, range] : narrowed) {
-      const Expr fresh = values_.define(index.name(), range.max - range.min + 1, te::simplify(index - range.min));
-      inner[axis].start = at(inner[axis].start, {index}, {fresh + range.min});
-    }
-    emitTile(inner);
+    inner[axis.axis].start = at(tile[axis.axis].start, {axis.index}, {fresh + range.min});
+    emitNarrowed(inner, versions.subspan(1), 0);
   };
-  ir_.branch(values_.emit(te::simplify(inside)), emitInterior, [&] { emitTile(tile); });
+  if (choice + 1 == axis.ranges.size()) return enter();
+  ir_.branch(values_.emit(axis.index <= range.max), enter, [&] { emitNarrowed(tile, versions, choice + 1); });
 }
 
 Exprs StageEmitter::advanceHints(const Nest& nest, const Nest::Tile& tile) {

@@ -23,7 +23,16 @@ class StageEmitter {
     Lanes lanes;
   };
 
+  /// The adjoining ranges of one axis's tile number that get code of their own.
+  struct Versions {
+    size_t axis;
+    te::Expr index;
+    std::vector<te::Interval> ranges;
+  };
+
   void emitVersions(const Nest::Tile& tile, const std::vector<te::Interval>& interior);
+  /// Branches to code for range number `choice` of the first axis, or a later one, and so on for the other axes.
+  void emitNarrowed(const Nest::Tile& tile, std::span<const Versions> versions, size_t choice);
   void emitTile(const Nest::Tile& tile);
   void emitReductions(const te::Exprs& roots);
   void emitReductionGroup(const te::Exprs& group);

@@ -155,6 +155,14 @@ class KernelFormer {
     return best;
   }
 
+  int readersOf(const Candidate& kernel, const te::Tensor& tensor) const {
+    int readers = 0;
+    for (const Member& member : kernel.members) {
+      readers += static_cast<int>(std::count(reads_[member.position].begin(), reads_[member.position].end(), tensor));
+    }
+    return readers;
+  }
+
   /// `kernel` with the stage at `position` in front, if that is possible and not far slower.
   std::optional<Candidate> extend(Candidate kernel, size_t position) const {
     const Stage& stage = stages_[position];
@@ -163,11 +171,8 @@ class KernelFormer {
     const size_t oldLinks = kernel.links.size();
     std::vector<bool> matches(joining.shared.size(), true);
     for (const te::Tensor& tensor : stage.writes()) {
-      const auto reads = [&](const Member& m) {
-        return std::count(reads_[m.position].begin(), reads_[m.position].end(), tensor) > 0;
-      };
-      const auto readers = std::count_if(kernel.members.begin(), kernel.members.end(), reads);
-      if (readers == 0) continue;
+      const int readers = readersOf(kernel, tensor);
+if (readers == 0) continue;
       // A border is written by one task, which the others do not wait for.
       if (writerCount_.at(tensor.id()) > 1 || !graph_[tensor].fills.empty()) return std::nullopt;
       Link link{tensor, {}, readers == readerCount_.at(tensor.id()) && graph_[tensor].role == Role::Temporary};
@@ -180,6 +185,10 @@ class KernelFormer {
       kernel.links.push_back(std::move(link));
     }
     if (kernel.links.size() == oldLinks) return std::nullopt;
+    // What two members read is fetched once.
+    for (const te::Tensor& tensor : reads_[position]) {
+      if (readersOf(kernel, tensor) > 0) kernel.cyclesApart += trafficCycles(tensor) / 2;
+    }
     kernel.members.push_back(std::move(joining));
     for (size_t slot = matches.size(); slot-- > 0;) {
       if (!matches[slot]) kernel.dropShared(slot);

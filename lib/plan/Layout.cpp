@@ -108,7 +108,8 @@ class LayoutChooser {
       if (read && !graph_.isKnown(read->load.tensor()) && isModest(*read)) reads.emplace_back(select, *read);
     }
     // A copy costs one pass over the tensor, which only heavy reuse pays for.
-    const bool mayCopy = contraction || reads.size() > 9;
+    const auto isShared = [&](const auto& read) { return !read.first.dependsOn(contraction->column); };
+    const bool mayCopy = contraction ? std::any_of(reads.begin(), reads.end(), isShared) : reads.size() > 9;
     if (reductions.empty() && !mayCopy) return;
 
     Exprs from;

@@ -148,13 +148,14 @@ class Scheduler {
 
   /// A window is unrolled whole, so that neighbouring results share loads; a long axis only enough to hide its loop.
   void unrollReduction(const plan::Reduction& reduction, int64_t accumulators, std::vector<Loop>& inner) {
-    constexpr int64_t kWindow = 7;
+    
     const size_t first = inner.size();
+ const bool isLong = points(reduction.axes) > 25;
     const bool isSimple = plan::cost(reduction.body) <= plan::cost(reduction.operands) + 4;
-    int64_t room = (isSimple ? 72 : 16) / accumulators;
+    int64_t room = (isSimple ? kMostUnrolledTerms : 16) / accumulators;
     for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
       const int64_t extent = axis->extent();
-      const bool whole = extent <= std::min(kWindow, room) && (!panel_.defined() || extent <= 4);
+      const bool whole = extent <= std::min(kWidestWindow, room) && (!isLong || extent <= 4);
       int64_t factor = whole ? extent : axis == reduction.axes.rbegin() ? std::min<int64_t>(room / 2, 4) : 1;
       while (factor > 1 && extent % factor != 0) --factor;
       if (factor <= 1) return;
@@ -163,7 +164,7 @@ class Scheduler {
       schedule_.unroll(copies);
       inner.insert(inner.begin() + static_cast<ptrdiff_t>(first), copies);
       room /= factor;
-      if (!whole || panel_.defined()) return;
+      if (!whole || isLong) return;
     }
   }
 

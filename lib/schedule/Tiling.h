@@ -7,6 +7,10 @@
 /// Choosing a stage's register tile from a model of the instructions that each candidate would issue.
 namespace irc::schedule {
 
+/// A reduced axis up to this extent is unrolled whole, for as long as the loop's body keeps to so many terms.
+inline constexpr int64_t kWidestWindow = 7;
+inline constexpr int64_t kMostUnrolledTerms = 72;
+
 struct Unrolled {
   te::Expr axis;
   int count = 1;
