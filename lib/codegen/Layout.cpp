@@ -1,10 +1,9 @@
 #include "irc/codegen/Layout.h"
 
 #include <algorithm>
-#include <deque>
+#include <iterator>
 #include <map>
 #include <numeric>
-#include <set>
 #include <tuple>
 
 #include "irc/codegen/Jit.h"
@@ -12,103 +11,48 @@
 namespace irc::codegen {
 namespace {
 
-/// The free gaps of an arena that grows on demand.
-class Arena {
- public:
-  int64_t size() const { return size_; }
+/// A stretch of the arena that buffers take turns in.
+struct Slot {
+  int64_t start;
+  int64_t bytes;
+  /// The last step of each buffer, by its first.
+  std::map<int, int> tenants = {};
 
-  int64_t allocate(int64_t bytes) {
-    auto gap = warmGap(bytes);
-    if (gap == gaps_.end()) {
-      const auto smallest = bySize_.lower_bound({bytes, 0});
-      if (smallest == bySize_.end()) return grow(bytes);
-      gap = gaps_.find(smallest->second);
-    }
-    const auto [start, length] = *gap;
-    removeGap(gap);
-    addGap(start + bytes, length - bytes);
-    return start;
+  bool isFreeFor(const Lifetime& buffer) const {
+    const auto later = tenants.upper_bound(buffer.last);
+    return later == tenants.begin() || std::prev(later)->second < buffer.first;
   }
-
-  void release(int64_t start, int64_t bytes) {
-    recent_.push_front(start);
-    if (recent_.size() > kRecent) recent_.pop_back();
-    if (const auto after = gaps_.find(start + bytes); after != gaps_.end()) bytes += removeGap(after);
-    if (const auto before = gapAt(start - 1); before != gaps_.end()) {
-      start = before->first;
-      bytes += removeGap(before);
-    }
-    addGap(start, bytes);
-  }
-
- private:
-  using Gaps = std::map<int64_t, int64_t>;
-  static constexpr size_t kRecent = 4;
-
-  Gaps::iterator gapAt(int64_t offset) {
-    auto gap = gaps_.upper_bound(offset);
-    if (gap == gaps_.begin()) return gaps_.end();
-    --gap;
-    return offset < gap->first + gap->second ? gap : gaps_.end();
-  }
-
-  /// A recently freed gap that `bytes` fills at least half: a small buffer would spoil a large gap for the next one.
-  Gaps::iterator warmGap(int64_t bytes) {
-    for (const int64_t offset : recent_) {
-      const auto gap = gapAt(offset);
-      if (gap != gaps_.end() && gap->second >= bytes && gap->second / 2 <= bytes) return gap;
-    }
-    return gaps_.end();
-  }
-
-  int64_t grow(int64_t bytes) {
-    if (const auto last = gapAt(size_ - 1); last != gaps_.end()) size_ -= removeGap(last);
-    const int64_t start = size_;
-    if (__builtin_add_overflow(start, bytes, &size_)) throw error({}, "the intermediate tensors' total size overflows");
-    return start;
-  }
-
-  void addGap(int64_t start, int64_t length) {
-    if (length == 0) return;
-    gaps_.emplace(start, length);
-    bySize_.emplace(length, start);
-  }
-
-  int64_t removeGap(Gaps::iterator gap) {
-    const int64_t length = gap->second;
-    bySize_.erase({length, gap->first});
-    gaps_.erase(gap);
-    return length;
-  }
-
-  Gaps gaps_;
-  std::set<std::pair<int64_t, int64_t>> bySize_;
-  std::deque<int64_t> recent_;
-  int64_t size_ = 0;
 };
+
+/// Bounds the time for a graph with thousands of tensors alive at once.
+constexpr size_t kSlotsTried = 256;
 
 }  // namespace
 
+/// Each buffer lies in the middle of its slot. Threads divide every buffer alike, so each then keeps writing the same
+/// side of the slot, whose cache lines it already owns.
 ArenaPlan planArena(std::span<const Lifetime> buffers) {
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return std::tuple(buffers[a].first, -buffers[a].bytes, a) < std::tuple(buffers[b].first, -buffers[b].bytes, b);
+    return std::tuple(-buffers[a].bytes, buffers[a].first, a) < std::tuple(-buffers[b].bytes, buffers[b].first, b);
   });
 
-  Arena arena;
   ArenaPlan plan{std::vector<int64_t>(buffers.size())};
-  std::multimap<int, size_t> liveByLast;
+  std::vector<Slot> slots;
   for (const size_t i : order) {
-    if (buffers[i].bytes == 0) continue;
-    while (!liveByLast.empty() && liveByLast.begin()->first < buffers[i].first) {
-      const size_t dead = liveByLast.extract(liveByLast.begin()).mapped();
-      arena.release(plan.offsets[dead], alignedSize(buffers[dead].bytes));
+    const int64_t bytes = alignedSize(buffers[i].bytes);
+    if (bytes == 0) continue;
+    const auto tried = slots.begin() + static_cast<ptrdiff_t>(std::min(slots.size(), kSlotsTried));
+    auto slot = std::find_if(slots.begin(), tried, [&](const Slot& each) { return each.isFreeFor(buffers[i]); });
+    if (slot == tried) {
+      slot = slots.insert(slots.end(), {plan.bytes, bytes});
+      if (__builtin_add_overflow(plan.bytes, bytes, &plan.bytes))
+        throw error({}, "the intermediate tensors' total size overflows");
     }
-    plan.offsets[i] = arena.allocate(alignedSize(buffers[i].bytes));
-    liveByLast.emplace(buffers[i].last, i);
+    slot->tenants.emplace(buffers[i].first, buffers[i].last);
+    plan.offsets[i] = slot->start + alignedSize((slot->bytes - bytes) / 2);
   }
-  plan.bytes = arena.size();
   return plan;
 }
 

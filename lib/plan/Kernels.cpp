@@ -16,7 +16,7 @@ using te::Exprs;
 
 /// How far back a kernel looks for stages that feed it.
 constexpr size_t kReach = 12;
-constexpr double kLaunchCycles = 1500;
+constexpr double kLaunchCycles = 3000;
 constexpr double kTaskCycles = 20;
 
 /// A stage of a kernel that is being formed.
@@ -172,7 +172,7 @@ class KernelFormer {
     std::vector<bool> matches(joining.shared.size(), true);
     for (const te::Tensor& tensor : stage.writes()) {
       const int readers = readersOf(kernel, tensor);
-if (readers == 0) continue;
+      if (readers == 0) continue;
       // A border is written by one task, which the others do not wait for.
       if (writerCount_.at(tensor.id()) > 1 || !graph_[tensor].fills.empty()) return std::nullopt;
       Link link{tensor, {}, readers == readerCount_.at(tensor.id()) && graph_[tensor].role == Role::Temporary};
@@ -180,7 +180,7 @@ if (readers == 0) continue;
         link.dimensions.push_back(matchAxis(kernel, slot, tensor, joining));
         matches[slot] = matches[slot] && link.dimensions.back() >= 0;
       }
-      if (!mayCrossGroups(kernel, stage, link)) return std::nullopt;
+      if (!mayCrossGroups(kernel, position, link)) return std::nullopt;
       kernel.cyclesApart += trafficCycles(tensor) * (link.isPrivate ? 1 : 0.4);
       kernel.links.push_back(std::move(link));
     }
@@ -198,11 +198,22 @@ if (readers == 0) continue;
   }
 
   /// Fused functions are kept apart unless a large operand of a reduction would never have to be stored.
-  bool mayCrossGroups(const Candidate& kernel, const Stage& stage, const Link& link) const {
+  bool mayCrossGroups(const Candidate& kernel, size_t position, const Link& link) const {
+    const Stage& stage = stages_[position];
     const Stage& reader = stages_[kernel.members.back().position];
     if (stage.group == reader.group || reader.group == Stage::kAnyGroup) return true;
     const bool reduces = reader.stores[0].value.hasReduce() || stage.stores[0].value.hasReduce();
-    return reduces && link.isPrivate && byteCount(link.tensor) >= graph_.target.l1Bytes;
+    // Every block would load the weights again, which costs more than the tensor between them unless they are small.
+    const int64_t weights = std::max(weightBytes(position), weightBytes(kernel.members.back().position));
+    const int64_t bytes = byteCount(link.tensor);
+    return reduces && link.isPrivate && bytes >= graph_.target.l1Bytes &&
+           weights <= std::max(bytes, graph_.target.l2Bytes / 2);
+  }
+
+  int64_t weightBytes(size_t position) const {
+    int64_t bytes = 0;
+    for (const te::Tensor& tensor : reads_[position]) bytes += graph_.isKnown(tensor) ? byteCount(tensor) : 0;
+    return bytes;
   }
 
   /// The dimension of `tensor` that all its accesses index by just their own axis for `slot`, or -1. Sets that axis of

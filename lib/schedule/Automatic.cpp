@@ -17,7 +17,7 @@ using te::Expr;
 using te::Exprs;
 
 /// Below this, waking another thread costs more than it saves.
-constexpr double kParallelCycles = 2500;
+constexpr double kParallelCycles = 6000;
 /// A task should dwarf the arithmetic that finds its indices.
 constexpr double kTaskCycles = 300;
 /// More rows than this compete for the ways of one cache set.
@@ -33,8 +33,9 @@ class Scheduler {
       : graph_(graph), target_(graph.target), schedule_(schedule), stage_(schedule.stage()), threads_(threads) {}
 
   void run() {
-    tiling_ = chooseTiling(graph_, stage_, settingFor(kMostRows));
-    findRoles();
+    retile(kMostRows);
+    splitsRows_ = shouldSplitRows();
+    if (splitsRows_) retile(kMostRows);
     fuseShortRows();
     tileSpatialAxes();
     tileReducedAxes();
@@ -60,7 +61,21 @@ class Scheduler {
   }
 
  private:
-  Setting settingFor(int mostRows) const { return {schedule_.kernel().axes, threads_, mostRows}; }
+  Setting settingFor(int mostRows) const { return {schedule_.kernel().axes, threads_, mostRows, splitsRows_}; }
+
+  void retile(int mostRows) {
+    tiling_ = chooseTiling(graph_, stage_, settingFor(mostRows));
+    findRoles();
+  }
+
+  /// A thread that keeps its rows from one kernel to the next finds them in its own cache, but it must load all the
+  /// weights. That pays unless they dwarf the rows, or there are too few rows to hide their loading.
+  bool shouldSplitRows() const {
+    if (threads_ == 1 || rows_.empty() || !tiling_.vector.defined() || !graph_.isKnown(panel_)) return false;
+    const double results = points(rows_) * points(columns_) * byteSize(stage_.stores[0].value.dtype());
+    return points(rows_) >= 3.0 * tiling_.lanes * threads_ &&
+           operandBytes(shared_, rows_) + results >= 0.15 * operandBytes(panel_, columns_);
+  }
 
   /// In a contraction one operand, the panel, runs along the vectors, and the other is shared by them.
   void findRoles() {
@@ -99,10 +114,11 @@ class Scheduler {
     const Expr inner = rows_.back();
     plan::Stage trial = stage_;
     plan::joinAxes(trial, outer, inner);
-    if (chooseTiling(graph_, trial, settingFor(kMostFusedRows)).cycles > 0.96 * tiling_.cycles) return;
+    const bool splitsUnevenly = splitsRows_ && rows_.size() == 2 && outer.extent() % threads_ != 0;
+    if (chooseTiling(graph_, trial, settingFor(kMostFusedRows)).cycles > (splitsUnevenly ? 1.1 : 0.96) * tiling_.cycles)
+      return;
     schedule_.fuse(schedule_.loopOf(outer), schedule_.loopOf(inner));
-    tiling_ = chooseTiling(graph_, stage_, settingFor(kMostFusedRows));
-    findRoles();
+    retile(kMostFusedRows);
   }
 
   void tileVectors(const Expr& axis, int vectors, std::vector<Loop>& into) {
@@ -148,9 +164,8 @@ class Scheduler {
 
   /// A window is unrolled whole, so that neighbouring results share loads; a long axis only enough to hide its loop.
   void unrollReduction(const plan::Reduction& reduction, int64_t accumulators, std::vector<Loop>& inner) {
-    
     const size_t first = inner.size();
- const bool isLong = points(reduction.axes) > 25;
+    const bool isLong = points(reduction.axes) > 25;
     const bool isSimple = plan::cost(reduction.body) <= plan::cost(reduction.operands) + 4;
     int64_t room = (isSimple ? kMostUnrolledTerms : 16) / accumulators;
     for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
@@ -205,19 +220,21 @@ class Scheduler {
   void orderContraction() {
     Exprs batch = byStride(stage_.stores[0].target);
     std::erase_if(batch, [&](const Expr& axis) { return contains(rows_, axis) || contains(columns_, axis); });
-    append(batch);
     const auto cache = static_cast<double>(target_.l2Bytes);
     const double panelBytes = operandBytes(panel_, columns_);
     const double rowBytes = operandBytes(shared_, rows_);
-    // With the rows outside, each thread keeps its rows from one kernel to the next, but loads all the panels.
-    rowsOutside_ = panelBytes <= 0.6 * cache && points(rows_) >= 96;
+    // Panels that all fit the second cache can pass over one tile of rows after another.
+    rowsOutside_ = panelBytes * (splitsRows_ ? points(batch) : 1) <= 0.6 * cache && points(rows_) >= 96;
+    if (!splitsRows_) append(batch);
     if (rowsOutside_) {
       append(rows_);
+      if (splitsRows_) append(batch);
       return append(columns_);
     }
     // Each panel passes over a block of rows, which stays in the second cache.
     double blocks = std::ceil(rowBytes / (0.8 * cache));
     if (blocks > 1) blocks = std::ceil(rowBytes / (0.5 * cache));
+    if (splitsRows_) blocks = std::ceil(blocks / threads_) * threads_;
     std::vector<Loop> within;
     for (const Expr& axis : rows_) {
       const Loop tiles = schedule_.loopOf(axis);
@@ -232,6 +249,7 @@ class Scheduler {
       }
       blocks = std::ceil(blocks / count);
     }
+    if (splitsRows_) append(batch);
     append(columns_);
     outer_.insert(outer_.end(), within.begin(), within.end());
   }
@@ -292,6 +310,7 @@ class Scheduler {
   Expr shared_;
   Exprs rows_;
   Exprs columns_;
+  bool splitsRows_ = false;
   bool rowsOutside_ = false;
   std::vector<std::pair<Expr, int64_t>> rowsPerBlock_;
   int64_t stepsPerTurn_ = 1;

@@ -82,8 +82,8 @@ class Chooser {
 
  private:
   struct Slide {
-/// In positions of the window.
-double step;
+    /// In positions of the window.
+    double step;
     double window;
     /// Steps of the reduction that must be unrolled for the results to share loads.
     double unrolled;
@@ -177,7 +177,8 @@ double step;
   }
 
   /// Whether an operand is better copied once into the order in which it is read, and what that costs on each call.
-  std::optional<double> packingCycles(const Expr& operand, const Expr& axis, const Expr& innermost, double loads, int lanes) const {
+  std::optional<double> packingCycles(const Expr& operand, const Expr& axis, const Expr& innermost, double loads,
+                                      int lanes) const {
     const double ownTasks = points(plan::axesUsed(operand, setting_.taskAxes));
     const double sharingTasks = points(setting_.taskAxes) / ownTasks;
     const double size = points(operand.freeAxes());
@@ -188,7 +189,8 @@ double step;
     const double reuse = sharingTasks * points(stage_.axes) / points(plan::axesUsed(operand, stage_.axes));
     if (graph_.isKnown(operand) && !graph_.isKnown(stage_)) {
       const bool jumps = isPlain && size > 4096 && !operand.dependsOn(axis) && strideAlong(operand, innermost) != 1;
-      const bool gains = !isPlain || jumps || (operand.dependsOn(axis) && (loads > 1 || plan::contains(stage_.axes, axis)));
+      const bool gains =
+          !isPlain || jumps || (operand.dependsOn(axis) && (loads > 1 || plan::contains(stage_.axes, axis)));
       // A sliding window would be stored once for each position.
       return gains && size <= std::max(40 * source, 65536.0) ? std::optional(0.0) : std::nullopt;
     }
@@ -204,13 +206,15 @@ double step;
     te::ExprMap<Slide> slides;
     const std::optional<plan::PaddedLoad> read = plan::asPadded(operand);
     double unrolled = 1;
-    for (auto tap = reduction.axes.rbegin(); read && tap != reduction.axes.rend() && tap->extent() <= kWidestWindow; ++tap) {
+    for (auto tap = reduction.axes.rbegin(); read && tap != reduction.axes.rend() && tap->extent() <= kWidestWindow;
+         ++tap) {
       unrolled *= static_cast<double>(tap->extent());
       const int64_t pitch = strideAlong(read->load, *tap).value_or(0);
       for (const Expr& axis : stage_.axes) {
         const int64_t stride = strideAlong(read->load, axis).value_or(0);
         if (pitch <= 0 || stride <= 0 || stride % pitch != 0 || stride / pitch >= tap->extent()) continue;
-        slides[axis] = {static_cast<double>(stride) / static_cast<double>(pitch), static_cast<double>(tap->extent()), unrolled};
+        slides[axis] = {static_cast<double>(stride) / static_cast<double>(pitch), static_cast<double>(tap->extent()),
+                        unrolled};
       }
     }
     return slides;
@@ -233,7 +237,8 @@ double step;
         each.loads += std::max(accessCost(target_, load, axis, lanes), 1.0);
         each.operations -= plan::isIntrinsic(operand, plan::Intrinsic::Word) ? 2 : 1;
       }
-      if (const std::optional<double> packing = packingCycles(operand, axis, reduction.axes.back(), each.loads, lanes)) {
+      if (const std::optional<double> packing =
+              packingCycles(operand, axis, reduction.axes.back(), each.loads, lanes)) {
         each = {operand, 1, 0, each.isVector};
         tiling.packed.push_back(operand);
         tiling.cycles += *packing;
@@ -251,7 +256,7 @@ double step;
       const int accumulators = a.count * b.count * ways;
       double loads = 0;
       double vectorLoads = 0;
- double broadcasts = 0;
+      double broadcasts = 0;
       double operations = sum.operations * accumulators;
       int heldForA = 0;
       int heldForB = 0;
@@ -260,9 +265,11 @@ double step;
         const bool alongB = b.axis.defined() && operand.expr.dependsOn(b.axis);
         const int copies = (alongA ? a.count : 1) * (alongB ? b.count : 1) * ways;
         double distinct = copies;
-        if (const auto slide = alongB ? operand.slides.find(b.axis) : operand.slides.end(); slide != operand.slides.end()) {
+        if (const auto slide = alongB ? operand.slides.find(b.axis) : operand.slides.end();
+            slide != operand.slides.end()) {
           const auto [step, window, unrolled] = slide->second;
-          if (unrolled * accumulators <= kMostUnrolledTerms) distinct *= (step * (b.count - 1) + window) / (window * b.count);
+          if (unrolled * accumulators <= kMostUnrolledTerms)
+            distinct *= (step * (b.count - 1) + window) / (window * b.count);
         }
         loads += operand.loads * distinct;
         operations += operand.operations * distinct;
@@ -273,10 +280,13 @@ double step;
       const int held = heldForA + std::max(heldForB - 1, 0);
       if (accumulators + held + sum.spareRegisters > target_.vectorRegisters) return INFINITY;
       // The second cache gives one vector a cycle at best.
-      const bool overflows = sum.steps / ways * vectorLoads * target_.vectorBytes > static_cast<double>(target_.l1Bytes) / 2;
+      const bool overflows =
+          sum.steps / ways * vectorLoads * target_.vectorBytes > static_cast<double>(target_.l1Bytes) / 2;
       // A short chain overlaps with that of the next tile.
       const double latency = sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2;
-      cycles += sum.steps / ways * (std::max({latency, operations / 2, loads / 2, vectorLoads * (overflows ? 1.2 : 0)}) + 0.12 * vectorLoads + 0.03 * broadcasts);
+      cycles += sum.steps / ways *
+                (std::max({latency, operations / 2, loads / 2, vectorLoads * (overflows ? 1.2 : 0)}) +
+                 0.12 * vectorLoads + 0.03 * broadcasts);
     }
     return cycles;
   }
@@ -308,6 +318,7 @@ double step;
         ++versions;
       }
     }
+    if (setting_.splitsRows) tiles = static_cast<double>(ceilDiv(extentB, b.count)) * (extentB >= 32 ? 1 : repeats);
     const double imbalance = cycles > 4000 ? std::ceil(tiles / setting_.threads) * setting_.threads / tiles : 1;
     // Each version is more code to compile.
     return cycles * imbalance * (1 + 0.002 * versions);
