@@ -39,7 +39,9 @@ std::optional<Exprs> alignAxes(const Stage& consumer, const Stage& producer, con
     const auto index =
         std::find_if(load->args().begin(), load->args().end(), [&](const Expr& e) { return e.same(axis); });
     if (index == load->args().end()) return std::nullopt;
-    aligned.push_back(store.target.arg(index - load->args().begin()));
+    const auto dimension = static_cast<size_t>(index - load->args().begin());
+    if (axis.extent() != store.tensor().shape()[dimension]) return std::nullopt;
+    aligned.push_back(store.target.arg(dimension));
   }
   return aligned;
 }
