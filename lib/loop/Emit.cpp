@@ -39,7 +39,11 @@ class KernelEmitter {
         indices[i] = ownTasks ? te::axis("task", shape[i]) : taskAxes[i];
         values_.bind(indices[i], digit);
       }
-      for (const StageSchedule& stage : stages) StageEmitter(ir_, values_, stage).emit(indices);
+      for (const StageSchedule& schedule : stages) {
+        const plan::Stage& stage = schedule.stage();
+        carried_ = stage.sequential.defined() ? graph_.storage(stage.stores[0].tensor()) : te::Tensor();
+        StageEmitter(ir_, values_, schedule).emit(indices);
+      }
     });
     ir_.finish();
     return std::move(result_);
@@ -61,7 +65,7 @@ class KernelEmitter {
     }
     if (written) place.depth = taskDepth_;
     if (written && place.buffer != kScratch) kernel.params[place.buffer].written = true;
-    return place;
+    return tensor == carried_ ? Place{place.buffer, place.offset, ir_.depth()} : place;
   }
 
   const plan::Graph& graph_;
@@ -70,6 +74,8 @@ class KernelEmitter {
   Values values_;
   std::unordered_map<uint64_t, Place> places_;
   int taskDepth_ = 0;
+  /// What the current stage both writes and reads. Its loads stay where they are, even at a fixed index.
+  te::Tensor carried_;
 };
 
 }  // namespace

@@ -95,6 +95,10 @@ class Inliner {
     graph_.stages.clear();
     std::copy_if(kept_.begin(), kept_.end(), std::back_inserter(graph_.stages),
                  [](const Stage& stage) { return stage.external || !stage.stores.empty(); });
+    for (Stage& stage : graph_.stages) {
+      const std::vector<Origin> reversed = std::exchange(stage.origins, {});
+      stage.addOrigins({reversed.rbegin(), reversed.rend()});
+    }
   }
 
  private:
@@ -145,7 +149,8 @@ class Inliner {
       const bool copies = result.op() == Op::Load && result.tensor() == producer.stores[0].tensor() && isView(result);
       if (result.depth() + value.depth() > kMaxDepth) return false;
       if (!view && !known && !copies && reader->group != producer.group) return false;
-      if (value.hasReduce() && (known || result.hasReduce() || readers.size() + uses.size() > 2)) return false;
+      const bool takesReduction = !result.hasReduce() && !reader->sequential.defined();
+      if (value.hasReduce() && (known || !takesReduction || readers.size() + uses.size() > 2)) return false;
       for (const Use& use : uses) {
         if (!isInside(use.load) && use.inReduction && !keepsEdges(value)) return false;
         if ((value.hasReduce() || seamed) && (use.inReduction || !isInside(use.load))) return false;
@@ -170,8 +175,8 @@ class Inliner {
       });
     });
     if (!graph_.isKnown(producer) || reader->origins.empty()) {
-      const std::vector<Origin> later = std::exchange(reader->origins, producer.origins);
-      reader->addOrigins(later);
+      // Last first, and with repeats, until `run` puts them in order.
+      reader->origins.insert(reader->origins.end(), producer.origins.begin(), producer.origins.end());
     }
     settle(reader, findSeam(producer).has_value());
   }

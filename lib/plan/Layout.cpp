@@ -57,7 +57,8 @@ class LayoutChooser {
       for (const Store& store : stage.stores) {
         if (axis.defined()) propose(store.tensor(), dimensionOf(store.target, axis));
       }
-      takeBorders(stage, reductions, axis, before);
+      // A scan's read of its previous result looks padded, but that tensor can be neither copied nor filled in time.
+      if (!stage.sequential.defined()) takeBorders(stage, reductions, axis, before);
     });
     graph_.forEachStage([&](Stage& stage, std::vector<Stage>&) {
       stage.update([&](const Expr& root) {

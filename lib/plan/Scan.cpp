@@ -47,8 +47,12 @@ void findScans(Graph& graph) {
       const auto afterFirst = [&](const Expr& value) {
         return te::select(scan->axis > 0, value, te::identity(whole.combiner(), whole.dtype()));
       };
-      const Expr value = scan->inclusive ? te::apply(whole.combiner(), afterFirst(previous), scan->term)
-                                         : afterFirst(te::apply(whole.combiner(), previous, scan->term));
+      // Later steps are free to rearrange a stage that has a reduction, so a sequential one has none.
+      const Expr term = scan->term.hasReduce()
+                            ? graph.materialise("terms", axesUsed(scan->term, axes), scan->term, stage, before)
+                            : scan->term;
+      const Expr value = scan->inclusive ? te::apply(whole.combiner(), afterFirst(previous), term)
+                                         : afterFirst(te::apply(whole.combiner(), previous, term));
       before.push_back({axes, {{running, te::simplify(value)}}, stage.origins, stage.group, scan->axis});
       stage.substitute({whole}, {running});
     }

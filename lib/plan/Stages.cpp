@@ -1,6 +1,8 @@
 #include "irc/plan/Stages.h"
 
 #include <algorithm>
+#include <set>
+#include <tuple>
 
 #include "irc/interp/Interpreter.h"
 #include "irc/plan/Analysis.h"
@@ -72,7 +74,13 @@ void Stage::substitute(const te::Exprs& from, const te::Exprs& to) {
 }
 
 void Stage::addOrigins(const std::vector<Origin>& more) {
-  for (const Origin& origin : more) addOnce(origins, origin);
+  const auto byPlace = [](const Origin& a, const Origin& b) {
+    return std::tie(a.loc.offset, a.loc.source, a.op) < std::tie(b.loc.offset, b.loc.source, b.op);
+  };
+  std::set<Origin, decltype(byPlace)> listed(origins.begin(), origins.end(), byPlace);
+  for (const Origin& origin : more) {
+    if (listed.insert(origin).second) origins.push_back(origin);
+  }
 }
 
 te::Tensor Graph::add(std::string name, DType dtype, Shape shape, TensorInfo info) {
