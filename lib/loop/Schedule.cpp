@@ -15,6 +15,7 @@ using Kind = StageSchedule::Kind;
 using Level = StageSchedule::Level;
 
 constexpr int64_t kMostLanes = 256;
+constexpr int64_t kLongestStep = int64_t{1} << 48;
 /// Copies of the stage's expression, counting a vector as one.
 constexpr int64_t kMostCopies = 1024;
 
@@ -82,6 +83,10 @@ std::pair<Loop, Loop> StageSchedule::split(Loop loop, int64_t factor, Tail tail)
     throw refusal(fmt::format("cannot split the inner loop {} of {} turns by {}, which leaves a remainder", outer.name,
                               outer.extent, factor));
   }
+  if (outer.step > kLongestStep / factor) {
+    throw refusal(fmt::format("cannot split {} by {}: one turn would cover more than {} steps", outer.name, factor,
+                              kLongestStep));
+  }
   const Level inner{nextId_++, outer.name + ".i", outer.axis, outer.reduces, outer.step, factor, Kind::Serial, tail};
   outer = {nextId_++,     outer.name + ".o",   outer.axis,
            outer.reduces, outer.step * factor, plan::ceilDiv(outer.extent, factor)};
@@ -116,7 +121,7 @@ StageSchedule& StageSchedule::reorder(const std::vector<Loop>& loops) {
   for (size_t i = 0; i < loops.size(); ++i) reordered[places[i]] = levels_[positionOf(loops[i])];
   for (auto first = reordered.begin(); first != reordered.end(); ++first) {
     for (auto later = first + 1; later != reordered.end(); ++later) {
-      if (!later->axis.same(first->axis) || later->step <= first->step) continue;
+      if (!later->axis.same(first->axis) || positionOf({later->id}) > positionOf({first->id})) continue;
       throw refusal(fmt::format("{} cannot go outside {}, within which it counts", first->name, later->name));
     }
   }
@@ -140,13 +145,22 @@ StageSchedule& StageSchedule::parallel(Loop loop) {
 
 StageSchedule& StageSchedule::unroll(Loop loop) {
   mark(loop, Kind::Unrolled);
-  double copies = 1;
-  for (const Level& level : levels_) {
-    if (level.kind == Kind::Unrolled && !level.reduces) copies *= static_cast<double>(level.extent);
+  const auto copiesAlong = [&](std::span<const Expr> axes) {
+    double copies = 1;
+    for (const Level& level : levels_) {
+      if (level.kind == Kind::Unrolled && plan::contains(axes, level.axis)) copies *= static_cast<double>(level.extent);
+    }
+    return copies;
+  };
+  double copies = copiesAlong(stage_.axes);
+  for (const Expr& reduction : te::collect(stage_.values(), te::Op::Reduce)) {
+    Exprs around = te::collect(reduction, te::Op::Axis);
+    around.insert(around.end(), stage_.axes.begin(), stage_.axes.end());
+    copies = std::max(copies, copiesAlong(around));
   }
-  const Level& level = levels_[positionOf(loop)];
-  if (copies * static_cast<double>(level.reduces ? level.extent : 1) > kMostCopies) {
-    throw refusal(fmt::format("unrolling {} makes more than {} copies of the body", level.name, kMostCopies));
+  if (copies > kMostCopies) {
+    throw refusal(
+        fmt::format("unrolling {} makes more than {} copies of the body", levels_[positionOf(loop)].name, kMostCopies));
   }
   return *this;
 }

@@ -360,7 +360,7 @@ class Chooser {
     Tiling base{.lanes = mostLanes(), .cycles = 0};
     std::vector<Sum> sums;
     for (const plan::Reduction& reduction : reductions_) {
-      if (reduction.body.op() == Op::Intrinsic || reduction.body.hasReduce()) return;
+      if (!te::collect(reduction.body, Op::Intrinsic).empty() || reduction.body.hasReduce()) return;
       const auto loadsAlong = [&](const Expr& axis) {
         double loads = 0;
         for (const Expr& load : te::collect(reduction.body, Op::Load))
