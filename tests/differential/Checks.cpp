@@ -14,7 +14,7 @@
 #include <utility>
 
 #include "Oracle.h"
-#include "irc/codegen/Target.h"
+#include "Targets.h"
 #include "irc/driver/Compiler.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ops/Builtins.h"
@@ -142,8 +142,7 @@ class Checker {
   }
 
   void checkCompiled(const Module& module, const std::string& cpu, int threads) {
-    const plan::Target target = codegen::describeTarget(cpu, threads);
-    if (!codegen::hostRuns(target)) return;
+    const plan::Target target = testing::runnableTarget(cpu, threads);
     const Executable model = Executable::compile(mainOf(module), {.target = target});
     // The second call also shows that nothing is left over from the first.
     for (const bool atEnd : {true, false}) {

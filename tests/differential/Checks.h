@@ -12,8 +12,8 @@ struct CheckOptions {
   /// Whether to check the graph passes and the printer, and the compiled model.
   bool passes = true;
   bool compiled = true;
-  /// LLVM's names. Those that this machine cannot run are left out.
-  std::vector<std::string> cpus = {"host", "x86-64", "x86-64-v2", "x86-64-v3"};
+  /// LLVM's names. One that this machine cannot run is planned for, and built from this machine's instructions.
+  std::vector<std::string> cpus = {"host", "x86-64", "x86-64-v2", "x86-64-v3", "znver4", "neoverse-v1"};
   std::vector<int> threads = {1, 2, 3};
   /// Compile for each CPU with each thread count. Otherwise for the host and one other, as `variant` picks.
   bool everyTarget = false;
