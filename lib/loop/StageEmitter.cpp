@@ -18,6 +18,13 @@ Expr at(const Expr& e, const Exprs& axes, const Exprs& indices) {
   return te::simplify(te::substitute(e, axes, indices));
 }
 
+/// Whether one instruction takes the accumulator and the term's last two operands.
+bool accumulatesInPlace(Op combiner, const Expr& term) {
+  if (combiner != Op::Add) return false;
+  if (term.op() == Op::Mul) return term.dtype() == DType::F32 || term.dtype() == DType::F64;
+  return term.op() == Op::Intrinsic && term.args().size() == 3 && term.arg(0).same(te::integer(term.dtype(), 0));
+}
+
 /// Narrows `interior` to where the sign of `slack` is fixed, along the axis that moves it most.
 void keepDecided(const Linear& slack, const Exprs& axes, std::vector<te::Interval>& interior) {
   std::optional<size_t> widest;
@@ -213,7 +220,11 @@ void StageEmitter::emitReductionGroup(const Exprs& group) {
     emitReductions(terms);
     hints_ = hints;
     followSlidingOperand(updates, group.size());
-    for (const Update& update : updates) emitUpdate(update);
+    // Where a dot product is a multiplication and an addition, two of each in turn keep the units busiest.
+    const size_t together = terms[0].op() == Op::Intrinsic && !schedule_.target().dotBytes ? 2 : 1;
+    for (size_t i = 0; i < updates.size(); i += together) {
+      emitUpdates(std::span(updates).subspan(i, std::min(together, updates.size() - i)));
+    }
   });
 
   for (size_t i = 0; i < group.size(); ++i) {
@@ -230,29 +241,41 @@ void StageEmitter::emitReductionGroup(const Exprs& group) {
   }
 }
 
-void StageEmitter::emitUpdate(const Update& update) {
-  const Type type = ir_.type(update.accumulator);
-  const Expr& term = update.term;
-  const bool multiplies = term.op() == Op::Mul && (type.dtype == DType::F32 || type.dtype == DType::F64);
-  const bool isDot =
-      term.op() == Op::Intrinsic && term.args().size() == 3 && term.arg(0).same(te::integer(type.dtype, 0));
-  const bool accumulates = update.combiner == Op::Add && (multiplies || isDot);
+void StageEmitter::emitUpdates(std::span<const Update> updates) {
+  const auto read = [&](Id variable) { return ir_.append({.opcode = Opcode::Read, .type = ir_.type(variable), .args = {variable}}); };
+  if (updates.size() > 1 && updates[0].accumulator == updates[1].accumulator) {
+    for (const Update& update : updates) emitUpdates({&update, 1});
+    return;
+  }
+  std::vector<std::vector<Id>> operands;
+  for (const Update& update : updates) {
+    const Expr& term = update.term;
+    std::vector<Id>& args = operands.emplace_back(1);
+    for (const Expr& operand : accumulatesInPlace(update.combiner, term) ? Exprs(term.args().end() - 2, term.args().end()) : Exprs{term}) {
+      args.push_back(ir_.splat(values_.emit(operand), ir_.type(update.accumulator).lanes));
+    }
+    args[0] = read(update.accumulator);
+  }
+  std::vector<Id> results;
+  for (size_t i = 0; i < updates.size(); ++i) {
+    ir_.setStrand(updates.size() > 1 ? static_cast<int>(i) + 1 : 0);
+    results.push_back(combined(updates[i], operands[i]));
+  }
+  ir_.setStrand(0);
+  for (size_t i = 0; i < updates.size(); ++i) {
+    ir_.append({.opcode = Opcode::Write, .type = ir_.type(results[i]), .args = {updates[i].accumulator, results[i]}});
+  }
+}
 
-  std::vector<Id> args{0};
-  for (const Expr& operand : accumulates ? Exprs(term.args().end() - 2, term.args().end()) : Exprs{term}) {
-    args.push_back(ir_.splat(values_.emit(operand), type.lanes));
-  }
-  const Id before = args[0] = ir_.append({.opcode = Opcode::Read, .type = type, .args = {update.accumulator}});
-  const int64_t code = isDot ? term.integer() : static_cast<int64_t>(plan::Intrinsic::MulAdd);
-  Id after = accumulates ? ir_.pure({.opcode = Opcode::Intrinsic, .type = type, .args = args, .bits = code})
-                         : ir_.apply(update.combiner, type.dtype, args);
-  if (update.lanes.active() < update.lanes.count) {
-    const Id lane = ir_.pure({.opcode = Opcode::Iota, .type = {DType::I32, type.lanes}});
-    const Id counts =
-        ir_.apply(Op::Lt, DType::Bool, {lane, ir_.constant(te::integer(DType::I32, update.lanes.active()))});
-    after = ir_.apply(Op::Select, type.dtype, {counts, after, before});
-  }
-  ir_.append({.opcode = Opcode::Write, .type = type, .args = {update.accumulator, after}});
+Id StageEmitter::combined(const Update& update, const std::vector<Id>& operands) {
+  const Type type = ir_.type(update.accumulator);
+  const int64_t code = update.term.op() == Op::Intrinsic ? update.term.integer() : static_cast<int64_t>(plan::Intrinsic::MulAdd);
+  const Id after = operands.size() == 3 ? ir_.pure({.opcode = Opcode::Intrinsic, .type = type, .args = operands, .bits = code})
+                                        : ir_.apply(update.combiner, type.dtype, operands);
+  if (update.lanes.active() == update.lanes.count) return after;
+  const Id lane = ir_.pure({.opcode = Opcode::Iota, .type = {DType::I32, type.lanes}});
+  const Id counts = ir_.apply(Op::Lt, DType::Bool, {lane, ir_.constant(te::integer(DType::I32, update.lanes.active()))});
+  return ir_.apply(Op::Select, type.dtype, {counts, after, operands[0]});
 }
 
 }  // namespace irc::loop

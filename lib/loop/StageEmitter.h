@@ -36,7 +36,10 @@ class StageEmitter {
   void emitTile(const Nest::Tile& tile);
   void emitReductions(const te::Exprs& roots);
   void emitReductionGroup(const te::Exprs& group);
-  void emitUpdate(const Update& update);
+  /// One, or two whose instructions take turns.
+  void emitUpdates(std::span<const Update> updates);
+  /// `operands` are the accumulator's value, then the term or its two factors.
+  Id combined(const Update& update, const std::vector<Id>& operands);
   /// Binds the hints to a tile, and emits those that no later loop moves. Gives the hints as they were.
   te::Exprs advanceHints(const Nest& nest, const Nest::Tile& tile);
 

@@ -113,7 +113,8 @@ class StageBuilder {
   te::Tensor lowerConstant(const Node& node) {
     if (!node.constant.defined()) throw error(node.loc, "the constant {} has no data", node.name);
     const std::string name = node.name.empty() ? fmt::format("constant{}", constants_++) : identifier(node.name);
-    return graph().addConstant(name, node.constant);
+    graph().constantBytes += static_cast<int64_t>(node.constant.bytes());
+ return graph().addConstant(name, node.constant);
   }
 
   Leaves lowerField(const Node& node) {

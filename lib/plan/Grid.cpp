@@ -132,4 +132,16 @@ std::optional<Grid> findGrid(const Tensor& weights, const std::vector<bool>& isC
   return grid;
 }
 
+int64_t largestChannelSum(const Tensor& steps, const std::vector<bool>& isChannel) {
+  const std::span<int8_t> values = steps.elements<int8_t>();
+  const std::vector<int64_t> within = offsetsAlong(steps.shape(), isChannel, false);
+  int64_t largest = 0;
+  for (const int64_t start : offsetsAlong(steps.shape(), isChannel, true)) {
+    int64_t sum = 0;
+    for (const int64_t offset : within) sum += std::abs(values[start + offset]);
+    largest = std::max(largest, sum);
+  }
+  return largest;
+}
+
 }  // namespace irc::plan

@@ -21,4 +21,7 @@ struct Grid {
 /// channel's largest weight. `isChannel` tells which axes pick the channel.
 std::optional<Grid> findGrid(const Tensor& weights, const std::vector<bool>& isChannel);
 
+/// The largest sum of the sizes of one channel's int8 `steps`.
+int64_t largestChannelSum(const Tensor& steps, const std::vector<bool>& isChannel);
+
 }  // namespace irc::plan

@@ -4,6 +4,7 @@
 
 #include "Grid.h"
 #include "Steps.h"
+#include "Winograd.h"
 #include "Words.h"
 #include "irc/te/Walk.h"
 
@@ -68,6 +69,13 @@ Expr withoutWidening(Expr e) {
   return e;
 }
 
+/// For each dimension of the weights, whether it is fixed during a sum over `axes`.
+std::vector<bool> channelsOf(const Expr& load, std::span<const Expr> axes) {
+  std::vector<bool> isChannel;
+  for (const Expr& index : load.args()) isChannel.push_back(axesUsed(index, axes).empty());
+  return isChannel;
+}
+
 class IntegerContractions {
  public:
   explicit IntegerContractions(Graph& graph) : graph_(graph), copies_(graph) {}
@@ -102,13 +110,10 @@ class IntegerContractions {
   }
 
   std::optional<Scaled> splitConstant(const Expr& load, std::span<const Expr> axes) {
-    std::vector<bool> isChannel;
+    const std::vector<bool> isChannel = channelsOf(load, axes);
     Exprs channel;
-    for (const Expr& index : load.args()) {
-      isChannel.push_back(axesUsed(index, axes).empty());
-      channel.push_back(isChannel.back() ? index : Expr(0));
-    }
-    const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel);
+    for (size_t d = 0; d < isChannel.size(); ++d) channel.push_back(isChannel[d] ? load.arg(d) : Expr(0));
+const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel);
     if (!grid) return std::nullopt;
     const std::string& name = load.tensor().name();
     return Scaled{te::cast(DType::I32, graph_.addConstant(name + "_steps", grid->steps)(load.args())),
@@ -159,6 +164,17 @@ class IntegerContractions {
     return {Intrinsic::DotShorts, 2};
   }
 
+  /// On the sum of the weights' sizes along `axes`.
+  int64_t weightSumBound(const Expr& steps, Interval range, const Exprs& axes) const {
+    const int64_t bound = static_cast<int64_t>(points(axes)) * magnitude(range);
+    const Expr load = withoutWidening(steps);
+    const bool isPlain = load.op() == Op::Load && load.dtype() == DType::I8 && graph_[load.tensor()].role == Role::Constant;
+    // Each weight counts once only if each axis has a dimension of its own.
+    const auto isIndex = [&](const Expr& axis) { return contains(load.args(), axis); };
+    if (bound < (1 << 17) || !isPlain || !std::all_of(axes.begin(), axes.end(), isIndex)) return bound;
+    return largestChannelSum(graph_[load.tensor()].data, channelsOf(load, axes));
+  }
+
   /// Gives the remark on what became of the contraction.
   std::string convert(const Contraction& contraction, Stage& stage, std::vector<Stage>& earlier) {
     const Reduction& sum = contraction.sum;
@@ -190,12 +206,16 @@ class IntegerContractions {
     }
 
     // Bytes of data are unsigned. Shifting them adds a multiple of the weights' sum, which is taken off again.
-    const Dot dot = chooseDot(dataRange, weightRange);
+    Dot dot = chooseDot(dataRange, weightRange);
+    const auto largestResult = [&] { return magnitude(dataRange) * weightSumBound(weights->steps, weightRange, sum.axes); };
+    if (!weights->offset.defined() && reductionsOf(graph_, stage).size() == 1) stage.exactTile = chooseExactTile(graph_, stage, contraction, *read, {dot.group, largestResult});
+    if (stage.exactTile > 1) dot = {Intrinsic::DotShorts, 2};
     const DType narrow = dot.group == 4 ? DType::U8 : DType::I16;
     const int64_t shift = dot.group == 4 ? -dataRange.min : 0;
     const te::Tensor copy = narrowCopy(read->load.tensor(), words->dimension, narrow, shift, stage, earlier);
     const Expr stored = te::padded(copy, read->load.args(), te::integer(narrow, shift));
-    Expr total = dotProducts(dot, sum.axes, words->axis, stored, weights->steps);
+    Expr total = stage.exactTile > 1 ? te::sum(sum.axes, te::cast(DType::I32, stored) * weights->steps)
+                                     : dotProducts(dot, sum.axes, words->axis, stored, weights->steps);
     if (shift != 0) total = total - te::sum(sum.axes, weights->steps) * shift;
 
     Expr result = times(te::cast(dtype, total), times(data->scale, weights->scale));

@@ -1,10 +1,13 @@
+#include "Winograd.h"
+
 #include <algorithm>
 #include <cmath>
 #include <tuple>
 #include <utility>
 
+#include "CookToom.h"
 #include "Steps.h"
-#include "irc/plan/Analysis.h"
+#include "Words.h"
 #include "irc/te/Walk.h"
 
 namespace irc::plan {
@@ -12,105 +15,13 @@ namespace {
 
 using te::Expr;
 using te::Exprs;
-using Row = std::vector<double>;
 
-constexpr int kWindow = 3;
+
+constexpr int kWindow = CookToom::kWindow;
 /// Rows that are a power of two apart would fall into the same cache sets.
-constexpr int64_t kRowPadding = 16;
-
-/// Cook and Toom's algorithm for `outputs` results of a 3-tap filter, evaluated at 0, pairs of points ±p, and infinity.
-/// Pairs share their even and odd parts. 5/8 and 3/2 are exact in binary, and lose a digit less than 1 and 2.
-class Transforms {
- public:
-  explicit Transforms(int outputs)
-      : outputs_(outputs), points_(outputs == 2 ? Row{0, 1, -1} : Row{0, 0.625, -0.625, 1.5, -1.5}) {}
-
-  int outputs() const { return outputs_; }
-  int size() const { return outputs_ + kWindow - 1; }
-
-  double weight(int point, int tap) const {
-    if (point == size() - 1) return tap == kWindow - 1 ? 1 : 0;
-    double value = std::pow(points_[point], tap);
-    for (const double other : points_) value /= other == points_[point] ? 1 : points_[point] - other;
-    return value;
-  }
-
-  Exprs input(const Exprs& data) const {
-    Exprs result{combine(polynomialWithout(0), data)};
-    for (size_t point = 1; point < points_.size(); point += 2) {
-      // The polynomial without p is (x + p) q(x), and the one without -p is (x - p) q(x).
-      Row q = polynomialWithout(point, point + 1);
-      const Expr shared = combine(q, data);
-      q.insert(q.begin(), 0);
-      const Expr shifted = combine(q, data);
-      for (const size_t each : {point, point + 1}) result.push_back(combine({1, points_[each]}, {shifted, shared}));
-    }
-    result.push_back(combine(polynomialWithout(points_.size()), data));
-    return result;
-  }
-
-  Exprs output(const Exprs& products) const {
-    Exprs result;
-    for (int power = 0; power < outputs_; ++power) {
-      Row factors{power == 0 ? 1.0 : 0.0, power == outputs_ - 1 ? 1.0 : 0.0};
-      Exprs terms{products.front(), products.back()};
-      for (size_t point = 1; point < points_.size(); point += 2) {
-        factors.push_back(std::pow(points_[point], power));
-        terms.push_back(power % 2 == 0 ? products[point] + products[point + 1] : products[point] - products[point + 1]);
-      }
-      result.push_back(combine(factors, terms));
-    }
-    return result;
-  }
-
- private:
-  /// The coefficients, lowest first, of the product of (x - p) over the other points.
-  Row polynomialWithout(size_t skipped, size_t alsoSkipped = SIZE_MAX) const {
-    Row product{1};
-    for (size_t point = 0; point < points_.size(); ++point) {
-      if (point == skipped || point == alsoSkipped) continue;
-      product.insert(product.begin(), 0);
-      for (size_t i = 0; i + 1 < product.size(); ++i) product[i] -= points_[point] * product[i + 1];
-    }
-    return product;
-  }
-
-  static Expr combine(const Row& factors, const Exprs& terms) {
-    const auto unit = static_cast<size_t>(std::find(factors.begin(), factors.end(), 1.0) - factors.begin());
-    Expr sum = unit < factors.size() ? terms[unit] : Expr();
-    for (size_t i = 0; i < factors.size(); ++i) {
-      if (i == unit || factors[i] == 0) continue;
-      const Expr factor = te::constant(DType::F32, factors[i]);
-      if (!sum.defined()) {
-        sum = terms[i] * factor;
-      } else if (std::abs(factors[i]) == 1) {
-        sum = factors[i] > 0 ? sum + terms[i] : sum - terms[i];
-      } else {
-        sum = intrinsic(Intrinsic::MulAdd, DType::F32, {sum, terms[i], factor});
-      }
-    }
-    return sum;
-  }
-
-  int outputs_;
-  Row points_;
-};
-
-/// Applies a transform along both axes of a square, given and returned row by row.
-Exprs bothWays(Exprs square, size_t side, const std::function<Exprs(const Exprs&)>& transform) {
-  for (int pass = 0; pass < 2; ++pass) {
-    const size_t lines = square.size() / side;
-    Exprs transposed;
-    for (size_t line = 0; line < lines; ++line) {
-      const auto first = square.begin() + static_cast<ptrdiff_t>(line * side);
-      const Exprs changed = transform({first, first + static_cast<ptrdiff_t>(side)});
-      transposed.resize(changed.size() * lines);
-      for (size_t i = 0; i < changed.size(); ++i) transposed[i * lines + line] = changed[i];
-    }
-    square = std::move(transposed);
-  }
-  return square;
-}
+constexpr int64_t kRowPaddingBytes = 64;
+/// The epilogue is copied for each result of a tile.
+constexpr size_t kMostStores = 4;
 
 Exprs joined(Exprs first, const Exprs& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -128,54 +39,64 @@ struct Convolution {
   Exprs others;
 };
 
-std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage) {
-  const std::vector<Reduction> sums = reductionsOf(graph, stage);
-  if (sums.size() != 1 || sums[0].axes.size() != 3 || sums[0].body.op() != te::Op::Mul) return std::nullopt;
-  const std::optional<Contraction> contraction = asContraction(graph, stage, sums[0]);
-  if (!contraction || sums[0].whole.dtype() != DType::F32 || !graph.isKnown(contraction->weights)) return std::nullopt;
-  const std::optional<PaddedLoad> read = asPadded(contraction->data);
-  if (!read || (read->fill.defined() && read->fill.real() != 0)) return std::nullopt;
+std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage, const Contraction& contraction, const PaddedLoad& read) {
+  const Exprs& reduced = contraction.sum.axes;
+  if (reduced.size() != 3 || contraction.sum.body.op() != te::Op::Mul || !graph.isKnown(contraction.weights)) return std::nullopt;
+  if (stage.isRigid() || (read.fill.defined() && read.fill.real() != 0)) return std::nullopt;
 
-  Convolution conv{*contraction, read->load, {}, {}, {}, {}};
-  for (const Expr& index : read->load.args()) {
-    const Exprs taps = axesUsed(index, sums[0].axes);
+  Convolution conv{contraction, read.load, {}, {}, {}, {}};
+  for (const Expr& index : read.load.args()) {
+    const Exprs taps = axesUsed(index, reduced);
     const Exprs moving = axesUsed(index, stage.axes);
     if (taps.size() != 1 || moving.size() != 1 || taps[0].extent() != kWindow) continue;
     const te::Linear sum = te::Linear::of(index);
-    if (sum.stride(taps[0]) != 1 || sum.stride(moving[0]) != 1 || contraction->weights.dependsOn(moving[0])) continue;
+    if (sum.stride(taps[0]) != 1 || sum.stride(moving[0]) != 1 || contraction.weights.dependsOn(moving[0])) continue;
     conv.taps.push_back(taps[0]);
     conv.positions.push_back(moving[0]);
   }
   if (conv.taps.size() != 2) return std::nullopt;
   for (const Expr& axis : joined(conv.taps, conv.positions)) {
     const auto moves = [&](const Expr& index) { return index.dependsOn(axis); };
-    if (std::count_if(read->load.args().begin(), read->load.args().end(), moves) != 1) return std::nullopt;
+    if (std::count_if(read.load.args().begin(), read.load.args().end(), moves) != 1) return std::nullopt;
   }
-  for (const Expr& axis : sums[0].axes) {
+  for (const Expr& axis : reduced) {
     if (!contains(conv.taps, axis)) conv.channel = axis;
   }
   for (const Expr& axis : stage.axes) {
-    if (!contains(conv.positions, axis) && !axis.same(contraction->column)) conv.others.push_back(axis);
+    if (!contains(conv.positions, axis) && !axis.same(contraction.column)) conv.others.push_back(axis);
   }
   return conv;
 }
 
-/// Cycles on one core for tiles of `outputs` squared results; tiles of 1 stand for the direct algorithm.
-double estimate(const Convolution& conv, int outputs, const Target& target, double bytesPerCycle) {
-  const auto lanes = static_cast<double>(target.lanes(DType::F32));
+/// How fast one core gets the model's weights, in bytes a cycle: from the shared cache if they fit, else from memory.
+double weightBandwidth(const Graph& graph) { return graph.constantBytes <= 8 << 20 ? 8 : 4.5; }
+
+/// Cycles on one core for tiles of `outputs` squared results; tiles of 1 stand for the direct algorithm. An
+/// instruction takes `group` operands in each lane.
+double estimate(const Graph& graph, const Convolution& conv, int outputs, int group) {
+  const auto lanes = static_cast<double>(graph.target.lanes(DType::F32));
   const double products = outputs == 1 ? kWindow * kWindow : std::pow(outputs + kWindow - 1, 2);
   const double tiles = points(conv.others) * static_cast<double>(ceilDiv(conv.positions[0].extent(), outputs) *
                                                                  ceilDiv(conv.positions[1].extent(), outputs));
-  const auto channels = static_cast<double>(conv.channel.extent());
+  const double words = static_cast<double>(conv.channel.extent()) / group;
   const double columns = std::ceil(static_cast<double>(conv.contraction.column.extent()) / lanes);
-  const double arithmetic = tiles * products * channels * columns / 2;
-  const double traffic =
-      points(conv.contraction.weights.freeAxes()) / (kWindow * kWindow) * products * 4 / bytesPerCycle;
+  // An integer product needs an addition of its own.
+  const double arithmetic = tiles * products * words * columns * (group == 1 ? 0.5 : 0.63);
+  const double traffic = points(conv.contraction.weights.freeAxes()) / (kWindow * kWindow) * products * 4 / group / weightBandwidth(graph);
   // Each transformed vector is computed, stored and loaded again.
-  constexpr double kCyclesPerVector = 6;
-  const double transforms =
-      outputs == 1 ? 0 : tiles * products * (std::ceil(channels / lanes) + columns) * kCyclesPerVector;
+  constexpr double kCyclesPerVector = 5;
+  const double transforms = outputs == 1 ? 0 : tiles * products * (std::ceil(words / lanes) + columns) * kCyclesPerVector;
   return std::max(arithmetic, traffic) + 0.3 * std::min(arithmetic, traffic) + transforms;
+}
+
+int chooseTile(const Graph& graph, const Convolution& conv, int directGroup, const std::function<bool(int)>& isAllowed) {
+  int best = 1;
+  double least = 0.9 * estimate(graph, conv, 1, directGroup);
+  for (const int outputs : {2, 4}) {
+    const double cycles = estimate(graph, conv, outputs, std::min(directGroup, 2));
+    if (cycles < least && isAllowed(outputs)) std::tie(best, least) = std::pair(outputs, cycles);
+  }
+  return best;
 }
 
 class Rewriter {
@@ -184,8 +105,7 @@ class Rewriter {
       : graph_(graph),
         stage_(stage),
         before_(before),
-        conv_(conv),
-        transforms_(outputs),
+        conv_(conv), dtype_(conv.contraction.sum.whole.dtype()), transforms_(outputs, isExact()),
         point_(te::axis("point", int64_t{transforms_.size()} * transforms_.size())) {
     for (const Expr& position : conv.positions)
       tiles_.push_back(te::axis(position.name(), ceilDiv(position.extent(), outputs)));
@@ -195,18 +115,22 @@ class Rewriter {
     const Expr data = transformInput();
     const Expr weights = transformWeights();
     const Exprs rows = joined(conv_.others, tiles_);
-    const Expr products = pointsTensor("winograd_products", rows, conv_.contraction.column);
-    addStage(joined(rows, {point_, conv_.contraction.column}), {{products, te::sum({conv_.channel}, data * weights)}});
+    const Expr products = pointsTensor("winograd_products", dtype_, rows, conv_.contraction.column);
+    const Expr sum = isExact() ? dotProducts({Intrinsic::DotShorts, 2}, {conv_.channel}, conv_.channel, data, weights)
+                               : te::sum({conv_.channel}, data * weights);
+    addStage(joined(rows, {point_, conv_.contraction.column}), {{products, sum}});
     transformOutput(products);
   }
 
  private:
-  /// The load of a new tensor that holds one row of `channels` for each tile and point.
-  Expr pointsTensor(const std::string& name, const Exprs& rows, const Expr& channels) {
+  bool isExact() const { return dtype_ == DType::I32; }
+
+/// The load of a new tensor that holds one row of `channels` for each tile and point.
+  Expr pointsTensor(const std::string& name, DType dtype, const Exprs& rows, const Expr& channels) {
     const Exprs axes = joined(rows, {point_, channels});
     Shape shape = extents(axes);
-    shape.back() += kRowPadding;
-    return graph_.add(name, DType::F32, shape, {.innermost = static_cast<int>(axes.size()) - 1})(axes);
+    shape.back() += kRowPaddingBytes / byteSize(dtype);
+    return graph_.add(name, dtype, shape, {.innermost = static_cast<int>(axes.size()) - 1})(axes);
   }
 
   Expr atPoint(const Expr& load, int64_t point) const { return te::substitute(load, {{point_, point}}); }
@@ -227,11 +151,11 @@ class Rewriter {
     for (int i = 0; i < size * size; ++i) {
       const Expr load = te::simplify(
           te::substitute(conv_.load, joined(conv_.positions, conv_.taps), joined(origin(i / size, i % size), {0, 0})));
-      square.push_back(te::padded(load.tensor(), load.args(), te::constant(DType::F32, 0)));
+      square.push_back(te::padded(load.tensor(), load.args(), te::constant(load.dtype(), 0)));
     }
-    square = bothWays(square, size, [&](const Exprs& line) { return transforms_.input(line); });
-    const Exprs rows = joined(axesUsed(conv_.load, conv_.others), tiles_);
-    Expr data = pointsTensor("winograd_input", rows, conv_.channel);
+    square = transforms_.transformInput(square);
+const Exprs rows = joined(axesUsed(conv_.load, conv_.others), tiles_);
+    Expr data = pointsTensor("winograd_input", conv_.load.dtype(), rows, conv_.channel);
     std::vector<Store> stores;
     for (int i = 0; i < size * size; ++i) stores.push_back({atPoint(data, i), square[i]});
     addStage(joined(rows, {conv_.channel}), std::move(stores));
@@ -239,16 +163,13 @@ class Rewriter {
   }
 
   Expr transformWeights() {
-    const int size = transforms_.size();
-    Row factors;
-    for (int i = 0; i < size * size * kWindow * kWindow; ++i) {
-      const int point = i / (kWindow * kWindow);
-      factors.push_back(transforms_.weight(point / size, i / kWindow % kWindow) *
-                        transforms_.weight(point % size, i % kWindow));
+    std::vector<double> factors;
+    for (int point = 0; point < point_.extent(); ++point) {
+      for (int tap = 0; tap < kWindow * kWindow; ++tap) factors.push_back(transforms_.weight(point, tap));
     }
-    const Exprs axes = joined({point_}, conv_.taps);
+const Exprs axes = joined({point_}, conv_.taps);
     const te::Tensor table =
-        graph_.addConstant("winograd_factors", Tensor::fromReals(DType::F32, extents(axes), factors));
+        graph_.addConstant("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
     // Each weight is read once per point, so it is first put where a vector of columns can be loaded.
     const Expr& weights = conv_.contraction.weights;
     const Exprs order = joined(joined(conv_.others, {conv_.channel}), joined(conv_.taps, {conv_.contraction.column}));
@@ -260,8 +181,8 @@ class Rewriter {
     const int outputs = transforms_.outputs();
     Exprs square;
     for (int64_t point = 0; point < point_.extent(); ++point) square.push_back(atPoint(products, point));
-    square = bothWays(square, transforms_.size(), [&](const Exprs& line) { return transforms_.output(line); });
-    const Stage original = std::exchange(
+    square = transforms_.transformOutput(square);
+const Stage original = std::exchange(
         stage_, {joined(joined(conv_.others, tiles_), {conv_.contraction.column}), {}, stage_.origins, stage_.group});
     for (int i = 0; i < outputs * outputs; ++i) {
       const Exprs at = origin(i / outputs, i % outputs);
@@ -279,41 +200,35 @@ class Rewriter {
   Stage& stage_;
   std::vector<Stage>& before_;
   const Convolution& conv_;
-  Transforms transforms_;
+  DType dtype_;
+ CookToom transforms_;
   Expr point_;
   Exprs tiles_;
 };
 
-/// How fast one core gets the model's weights: from the shared cache if they fit there, else from memory.
-double weightBandwidth(const Graph& graph) {
-  constexpr int64_t kCachedBytes = 8 << 20;
-  int64_t bytes = 0;
-  for (const Stage& stage : graph.stages) {
-    for (const te::Tensor& tensor : stage.reads()) bytes += graph.isKnown(tensor) ? byteCount(tensor) : 0;
-  }
-  return bytes <= kCachedBytes ? 8 : 4.5;
-}
-
 }  // namespace
 
+int chooseExactTile(const Graph& graph, const Stage& stage, const Contraction& contraction, const PaddedLoad& data, const IntegerWork& work) {
+  // Where bytes have a dot product of their own, the transforms would cost more than they save.
+  const std::optional<Convolution> conv = graph.target.dotBytes ? std::nullopt : asConvolution(graph, stage, contraction, data);
+  if (!conv) return 1;
+  return chooseTile(graph, *conv, work.group, [&](int outputs) { return work.largestResult() < CookToom(outputs, true).resultLimit(); });
+}
+
 void useWinograd(Graph& graph) {
-  const double bandwidth = weightBandwidth(graph);
   graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
-    // The epilogue is copied for each result of a tile.
-    constexpr size_t kMostStores = 3;
-    if (stage.own || graph.isKnown(stage) || stage.stores.size() > kMostStores) return;
-    const std::optional<Convolution> conv = asConvolution(graph, stage);
+    const std::vector<Reduction> sums = graph.isKnown(stage) ? std::vector<Reduction>() : reductionsOf(graph, stage);
+    const std::optional<Contraction> contraction = sums.size() == 1 ? asContraction(graph, stage, sums[0]) : std::nullopt;
+    const bool exact = stage.exactTile > 1;
+    if (!contraction || (!exact && (sums[0].whole.dtype() != DType::F32 || stage.stores.size() > kMostStores))) return;
+    const std::optional<PaddedLoad> read = asPadded(exact ? contraction->data.arg(0) : contraction->data);
+    const std::optional<Convolution> conv = read ? asConvolution(graph, stage, *contraction, *read) : std::nullopt;
     if (!conv) return;
-    int best = 1;
-    double least = 0.9 * estimate(*conv, 1, graph.target, bandwidth);
-    for (const int outputs : {2, 4}) {
-      const double cycles = estimate(*conv, outputs, graph.target, bandwidth);
-      if (cycles < least) std::tie(best, least) = std::pair(outputs, cycles);
-    }
+    const int outputs = exact ? stage.exactTile : chooseTile(graph, *conv, 1, [](int) { return true; });
     graph.remark(stage, "plan",
-                 best == 1 ? "the 3x3 convolution is direct: Winograd's transforms and larger weights would cost more"
-                           : fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", best));
-    if (best > 1) Rewriter(graph, stage, before, *conv, best).run();
+                 outputs == 1 ? "the 3x3 convolution is direct: Winograd's transforms and larger weights would cost more"
+                              : fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", outputs));
+    if (outputs > 1) Rewriter(graph, stage, before, *conv, outputs).run();
   });
 }
 

@@ -231,9 +231,8 @@ class Scheduler {
       if (splitsRows_) append(batch);
       return append(columns_);
     }
-    // Each panel passes over a block of rows, which stays in the second cache.
-    double blocks = std::ceil(rowBytes / (0.8 * cache));
-    if (blocks > 1) blocks = std::ceil(rowBytes / (0.5 * cache));
+    // Each panel passes over a block of rows, which stays in the second cache or streams well from the third.
+    double blocks = std::ceil(rowBytes / (getenv("BL") ? atof(getenv("BL"))*cache : 2*cache));
     if (splitsRows_) blocks = std::ceil(blocks / threads_) * threads_;
     std::vector<Loop> within;
     for (const Expr& axis : rows_) {

@@ -285,8 +285,7 @@ class Chooser {
       // A short chain overlaps with that of the next tile.
       const double latency = sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2;
       cycles += sum.steps / ways *
-                (std::max({latency, operations / 2, loads / 2, vectorLoads * (overflows ? 1.2 : 0)}) +
-                 0.12 * vectorLoads + 0.03 * broadcasts);
+                (std::max({latency, operations / 2, loads / 2, vectorLoads * (overflows ? 1.2 : 0)}) + (overflows ? 0.25 : 0.12) * vectorLoads + 0.03 * broadcasts);
     }
     return cycles;
   }

@@ -54,6 +54,8 @@ struct Stage {
   std::shared_ptr<const OwnSchedule> own = nullptr;
   /// With this, there are no axes and no stores.
   std::shared_ptr<const External> external = nullptr;
+  /// Above 1, its integer convolution is to become Winograd tiles of this side, once its epilogue is complete.
+  int exactTile = 1;
 
   /// Whether its axes must stay as they are.
   bool isRigid() const { return own || sequential.defined(); }
@@ -110,7 +112,9 @@ class Graph {
  public:
   Target target;
   Remarks* remarks = nullptr;
-  /// Writers come before readers.
+  /// Of the constants in the function as it was given.
+ int64_t constantBytes = 0;
+/// Writers come before readers.
   std::vector<Stage> stages;
 
   TensorInfo& operator[](const te::Tensor& tensor) { return tensors_.at(tensor.id()); }
