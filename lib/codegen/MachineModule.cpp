@@ -36,14 +36,13 @@ std::unique_ptr<llvm::LLVMTargetMachine> makeMachine(const plan::Target& target,
   return std::unique_ptr<llvm::LLVMTargetMachine>(static_cast<llvm::LLVMTargetMachine*>(machine));
 }
 
-/// The loop IR has put the instructions in an order that fits the registers. These passes would reorder or copy them,
-/// which takes time and gains nothing on a CPU that executes out of order. The scheduler before register allocation
-/// stays: instruction selection moves the loads of an unrolled tile together, and it moves them back.
+/// The loop IR has put the instructions in an order that fits the registers and overlaps their latencies. These passes
+/// would reorder or copy them, which takes time and can only add spills on a CPU that executes out of order.
 void disableNeedlessPasses(llvm::TargetPassConfig& config) {
   for (const char* pass :
-       {&llvm::PostMachineSchedulerID, &llvm::PostRASchedulerID, &llvm::MachineCombinerID, &llvm::EarlyIfConverterID,
-        &llvm::EarlyTailDuplicateID, &llvm::TailDuplicateID, &llvm::ShrinkWrapID, &llvm::LiveRangeShrinkID,
-        &llvm::PostRAMachineSinkingID, &llvm::LiveDebugValuesID, &llvm::StackColoringID}) {
+       {&llvm::MachineSchedulerID, &llvm::PostMachineSchedulerID, &llvm::PostRASchedulerID, &llvm::MachineCombinerID,
+        &llvm::EarlyIfConverterID, &llvm::EarlyTailDuplicateID, &llvm::TailDuplicateID, &llvm::ShrinkWrapID,
+        &llvm::LiveRangeShrinkID, &llvm::PostRAMachineSinkingID, &llvm::LiveDebugValuesID, &llvm::StackColoringID}) {
     config.disablePass(pass);
   }
 }

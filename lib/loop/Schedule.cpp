@@ -238,6 +238,12 @@ Expr StageSchedule::pack(const Expr& operand) {
   for (plan::Stage& stage : made) packs_.push_back({std::move(stage), perTask});
   Expr load = te::simplify(graph_.flatView(packed)({te::flatten(indices, packed.shape())}));
   stage_.substitute({operand}, {load});
+  // Reductions inside the operand have moved to the copy.
+  const Exprs remaining = te::collect(stage_.values(), te::Op::Axis);
+  const Exprs moved = te::collect(operand, te::Op::Axis);
+  std::erase_if(levels_, [&](const Level& level) {
+    return level.reduces && plan::contains(moved, level.axis) && !plan::contains(remaining, level.axis);
+  });
   return load;
 }
 

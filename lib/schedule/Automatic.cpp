@@ -142,6 +142,9 @@ class Scheduler {
     int64_t accumulators = tiling_.vector.defined() ? tiling_.vectors : 1;
     for (const Unrolled& each : tiling_.unrolled) accumulators *= each.count;
     std::vector<Loop> inner;
+    const auto holdsLoop = [&](const Expr& operand) {
+      return operand.hasReduce() && !contains(tiling_.packed, operand);
+    };
     Exprs done;
     for (const plan::Reduction& reduction : reductions_) {
       const auto isDone = [&](const Expr& axis) { return contains(done, axis); };
@@ -152,7 +155,7 @@ class Scheduler {
                              tiling_.reducedVectors.end(), te::ExprSame());
       if (vector != reduction.axes.end()) {
         tileVectors(*vector, tiling_.vectors, inner);
-      } else if (!reduction.body.hasReduce()) {
+      } else if (std::none_of(reduction.operands.begin(), reduction.operands.end(), holdsLoop)) {
         unrollReduction(reduction, accumulators, inner);
       }
     }
@@ -232,7 +235,7 @@ class Scheduler {
       return append(columns_);
     }
     // Each panel passes over a block of rows, which stays in the second cache or streams well from the third.
-    double blocks = std::ceil(rowBytes / (getenv("BL") ? atof(getenv("BL"))*cache : 2*cache));
+    double blocks = std::ceil(rowBytes / (2 * cache));
     if (splitsRows_) blocks = std::ceil(blocks / threads_) * threads_;
     std::vector<Loop> within;
     for (const Expr& axis : rows_) {
