@@ -13,7 +13,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 
 add_subdirectory(lib)
 add_subdirectory(tools)
-include(cmake/Install.cmake)
+include(tools/cmake/Install.cmake)
 if(IRC_BUILD_TESTS)
   enable_testing()
   add_subdirectory(examples)

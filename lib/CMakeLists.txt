@@ -9,7 +9,7 @@ pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(irc SHARED ${sources})
-include(${PROJECT_SOURCE_DIR}/cmake/RuntimeBitcode.cmake)
+include(${PROJECT_SOURCE_DIR}/tools/cmake/RuntimeBitcode.cmake)
 irc_embed_runtime(irc)
 add_library(irc::irc ALIAS irc)
 # A project that fetches irc and names no build type would otherwise get a compiler that is many times slower.

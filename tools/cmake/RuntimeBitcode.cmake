@@ -14,8 +14,8 @@ function(irc_embed_runtime target)
         -fno-exceptions -fno-rtti -fno-stack-protector -I${root}/include ${one_unit} -xc++ /dev/null
         -c -emit-llvm -o ${stem}.bc
       COMMAND ${CMAKE_COMMAND} -DINPUT=${stem}.bc -DOUTPUT=${stem}.cpp -DNAME=irc::codegen::kRuntimeBitcode_${arch}
-        -DHEADER=${root}/lib/codegen/LibraryParts.h -P ${root}/cmake/EmbedFile.cmake
-      DEPENDS ${sources} ${headers} ${root}/cmake/EmbedFile.cmake
+        -DHEADER=${root}/lib/codegen/LibraryParts.h -P ${root}/tools/cmake/EmbedFile.cmake
+      DEPENDS ${sources} ${headers} ${root}/tools/cmake/EmbedFile.cmake
       COMMENT "Compiling the runtime for ${arch}" VERBATIM)
     target_sources(${target} PRIVATE ${stem}.cpp)
   endforeach()
