@@ -8,6 +8,9 @@ target_link_libraries(try_models PRIVATE irc::irc)
 add_executable(new_add new_add/Main.cpp new_add/NewAdd.cpp)
 target_link_libraries(new_add PRIVATE irc::irc)
 
+add_executable(own_schedule schedule/Distances.cpp)
+target_link_libraries(own_schedule PRIVATE irc::irc)
+
 add_library(new_add_plugin MODULE new_add/NewAdd.cpp)
 add_library(median_plugin MODULE median/MedianPlugin.cpp median/median.c)
 foreach(plugin new_add_plugin median_plugin)
