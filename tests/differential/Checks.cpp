@@ -125,6 +125,9 @@ class Checker {
     }
   }
 
+  /// Small graphs then get the blocks, packs and prefetches of large ones.
+  bool hasSmallCaches() const { return options_.variant % 7 < 3; }
+
   void checkTargets(const Module& module) {
     const size_t cpus = options_.cpus.size();
     const size_t counts = options_.threads.size();
@@ -133,7 +136,8 @@ class Checker {
         const bool isSampled = (cpu == 0 || cpu == 1 + options_.variant / counts % (cpus - 1)) &&
                                count == (options_.variant + cpu) % counts;
         const std::string name =
-            fmt::format("compiled --cpu {} --threads {}", options_.cpus[cpu], options_.threads[count]);
+            fmt::format("compiled{} --cpu {} --threads {}", hasSmallCaches() ? " for small caches" : "",
+                        options_.cpus[cpu], options_.threads[count]);
         if (begin(name, options_.compiled && (isSampled || options_.everyTarget))) {
           checkCompiled(module, options_.cpus[cpu], options_.threads[count]);
         }
@@ -142,7 +146,11 @@ class Checker {
   }
 
   void checkCompiled(const Module& module, const std::string& cpu, int threads) {
-    const plan::Target target = testing::runnableTarget(cpu, threads);
+    plan::Target target = testing::runnableTarget(cpu, threads);
+    if (hasSmallCaches()) {
+      target.l1Bytes = 1 << 10;
+      target.l2Bytes = 8 << 10;
+    }
     const Executable model = Executable::compile(mainOf(module), {.target = target});
     // The second call also shows that nothing is left over from the first.
     for (const bool atEnd : {true, false}) {

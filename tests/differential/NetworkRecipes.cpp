@@ -24,15 +24,22 @@ int64_t channels(GraphMaker& g, int64_t work) {
   return std::clamp<int64_t>(g.extent(), 1, std::max<int64_t>(1, kMaxWork / std::max<int64_t>(1, work)));
 }
 
-/// Weights that keep results near 1. Some lie on an even grid, as those of quantized networks do.
-Value weightsFor(GraphMaker& g, DType dtype, const Shape& shape, int64_t depth) {
-  if (!isFloat(dtype)) return g.weights(g.data({dtype, shape}));
-  const double bound = 2 / std::sqrt(static_cast<double>(std::max<int64_t>(1, depth)));
-  if (g.chance(65)) return g.weights(dtype, shape, -bound, bound);
+/// Keeps a sum of `depth` products near 1.
+double weightBound(int64_t depth) { return 2 / std::sqrt(static_cast<double>(std::max<int64_t>(1, depth))); }
+
+/// Weights on an even grid, as those of quantized networks are.
+Value gridWeights(GraphMaker& g, DType dtype, const Shape& shape, int64_t depth) {
+  const double bound = weightBound(depth);
   const bool odd = g.chance(50);
   std::vector<double> values(elementCount(shape));
   for (double& value : values) value = static_cast<double>(2 * g.between(-8, 7) + (odd ? 1 : 0)) * bound / 16;
   return g.weights(Tensor::fromReals(dtype, shape, values));
+}
+
+Value weightsFor(GraphMaker& g, DType dtype, const Shape& shape, int64_t depth) {
+  if (!isFloat(dtype)) return g.weights(g.data({dtype, shape}));
+  if (g.chance(65)) return g.weights(dtype, shape, -weightBound(depth), weightBound(depth));
+  return gridWeights(g, dtype, shape, depth);
 }
 
 Value quantizeTo(GraphMaker& g, Value x, DType dtype) {
@@ -157,6 +164,45 @@ Value convolution(GraphMaker& g) {
   const Convolution conv = convolutionOf(g, x);
   const Value weights = weightsFor(g, g.type(x).dtype(), conv.weights, conv.depth);
   return epilogue(g, g.call(fmt::format("nn.conv{}d", spatial), {x, weights}, conv.attrs), conv.channelAxis);
+}
+
+/// Layers that are wide enough for Winograd's algorithm and integer dot products, and that share borders and kernels.
+Value imageBlock(GraphMaker& g) {
+  const auto width = [&] { return g.oneOf<int64_t>({16, 24, 32, 33, 40}); };
+  Value x = g.param(g.data({DType::F32, {g.oneOf({1, 1, 2}), width(), g.between(4, 13), g.between(4, 13)}}));
+  const bool quantized = g.chance(35);
+  const auto layer = [&](Value input, int64_t size, int64_t out, int64_t groups) {
+    const int64_t in = g.type(input).dim(1) / groups;
+    const Value weights = quantized ? gridWeights(g, DType::F32, {out, in, size, size}, in * size * size)
+                                    : weightsFor(g, DType::F32, {out, in, size, size}, in * size * size);
+    const Attrs attrs = {{"padding", Shape{size / 2, size / 2}}, {"groups", groups}};
+    return epilogue(g, g.call("nn.conv2d", {quantized ? ltqOf(g, input) : input, weights}, attrs), 1);
+  };
+  for (int64_t left = g.between(1, 3); left > 0; --left) {
+    const int64_t in = g.type(x).dim(1);
+    switch (g.below(6)) {
+      case 0: x = layer(x, 1, width(), 1); break;
+      case 1: x = layer(x, 3, in, g.chance(70) || in % 2 != 0 ? in : 2); break;
+      case 2: x = g.call("add", {x, layer(x, 3, in, 1)}); break;
+      case 3:
+        x = g.call("concatenate", {g.builder().tuple({layer(x, 3, 16, 1), layer(x, 1, g.between(3, 20), 1)})},
+                   {{"axis", 1}});
+        break;
+      default: x = layer(x, 3, width(), 1);
+    }
+  }
+  return x;
+}
+
+/// Few results of many terms, which threads share.
+Value longReduction(GraphMaker& g) {
+  const Shape shape = {g.between(1, 2), g.between(33'000, 40'000)};
+  if (g.chance(30)) {
+    const Value x = g.param(g.data({byteDType(g), shape}));
+    return g.call("nn.dense", {x, g.weights(g.data({DType::I8, {2, shape[1]}}))}, {{"out_dtype", DType::I32}});
+  }
+  const Value x = g.param(g.data({g.oneOf({DType::F32, DType::I32}), shape}));
+  return g.call(g.oneOf({"sum", "max", "mean", "argmin"}), {x}, {{"axis", Shape{1}}});
 }
 
 Value transposedConvolution(GraphMaker& g) {
@@ -328,6 +374,8 @@ Value quantizedContraction(GraphMaker& g) {
 std::vector<Recipe> networkRecipes() {
   return {
       {"convolution", 10, convolution},
+      {"image block", 3, imageBlock},
+      {"long reduction", 1, longReduction},
       {"transposed convolution", 1, transposedConvolution},
       {"matrix product", 9, matrixProduct},
       {"heads", 1, heads},
