@@ -18,6 +18,8 @@ using te::Op;
 constexpr int kMaxDepth = 300;
 /// Storing a value and loading it again costs about this many operations.
 constexpr double kRoundTripCost = 5;
+/// Cutting stages that are already pieces, along another axis, multiplies their number.
+constexpr size_t kMaxPieces = 128;
 
 struct Use {
   Expr load;
@@ -58,7 +60,9 @@ struct Seam {
   int64_t position;
 };
 
-std::optional<Seam> findSeam(const Stage& stage) {
+/// The outermost first.
+std::vector<Seam> findSeams(const Stage& stage) {
+  std::vector<Seam> seams;
   const Exprs selects = te::collect(stage.values(), Op::Select);
   for (auto select = selects.rbegin(); select != selects.rend(); ++select) {
     if (!select->arg(1).hasLoad() || !select->arg(2).hasLoad()) continue;
@@ -66,9 +70,9 @@ std::optional<Seam> findSeam(const Stage& stage) {
     if (!slack || slack->terms.size() != 1 || std::abs(slack->terms[0].coefficient) != 1) continue;
     const auto& [axis, sign] = slack->terms[0];
     const int64_t position = sign > 0 ? -slack->constant : slack->constant + 1;
-    if (contains(stage.axes, axis) && position > 0 && position < axis.extent()) return Seam{axis, position};
+    if (contains(stage.axes, axis) && position > 0 && position < axis.extent()) seams.push_back({axis, position});
   }
-  return std::nullopt;
+  return seams;
 }
 
 Stage slice(Stage stage, const Expr& axis, int64_t begin, int64_t end) {
@@ -140,7 +144,9 @@ class Inliner {
     const Expr& value = producer.stores[0].value;
     const bool view = isView(value);
     const bool known = graph_.isKnown(producer);
-    const bool seamed = findSeam(producer).has_value();
+    const size_t seams = findSeams(producer).size();
+    const bool seamed = seams > 0;
+    if (readers.size() > 1 && readers.size() * seams > kMaxPieces) return false;
     const bool padding = asPadded(value).has_value();
     const double size = points(producer.axes);
     double evaluations = 0;
@@ -178,14 +184,16 @@ class Inliner {
       // Last first, and with repeats, until `run` puts them in order.
       reader->origins.insert(reader->origins.end(), producer.origins.begin(), producer.origins.end());
     }
-    settle(reader, findSeam(producer).has_value());
+    settle(reader, !findSeams(producer).empty());
   }
 
   /// Cuts a stage at its seams and records what the pieces read. A stage that was cut stays behind with no stores.
   void settle(Position stage, bool mayHaveSeam) {
-    if (const std::optional<Seam> seam = mayHaveSeam && !stage->isRigid() ? findSeam(*stage) : std::nullopt) {
-      settle(kept_.insert(stage, slice(*stage, seam->axis, 0, seam->position)), true);
-      settle(kept_.insert(stage, slice(*stage, seam->axis, seam->position, seam->axis.extent())), true);
+    const std::vector<Seam> seams = mayHaveSeam && !stage->isRigid() ? findSeams(*stage) : std::vector<Seam>();
+    if (!seams.empty()) {
+      const auto& [axis, position] = seams.front();
+      settle(kept_.insert(stage, slice(*stage, axis, 0, position)), true);
+      settle(kept_.insert(stage, slice(*stage, axis, position, axis.extent())), true);
       return stage->stores.clear();
     }
     for (const te::Tensor& tensor : stage->reads()) {

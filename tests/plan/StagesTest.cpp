@@ -133,6 +133,19 @@ TEST(Concatenation, ConvolutionsWriteTheirPartsInPlace) {
   for (const char* cpu : kWideCpus) EXPECT_LE(model.check(cpu).temporaries(), 2);
 }
 
+TEST(Concatenation, SeamsAlongTwoAxesDoNotMultiplyTheKernels) {
+  constexpr int kParts = 30;
+  std::string rows;
+  std::string columns;
+  for (int i = 0; i < kParts; ++i) {
+    rows += fmt::format("%x + {}f, ", i);
+    columns += fmt::format("%y * {}f, ", i);
+  }
+  Model model({fmt::format("concatenate(({}), axis=0) + concatenate(({}), axis=1)", rows, columns),
+               {{"x", random({1, kParts})}, {"y", random({kParts, 1})}}});
+  EXPECT_LE(model.check(kAvx2).launches(), 2 * kParts);
+}
+
 TEST(Scans, RunAlongAnyAxisOfAnyLength) {
   for (const Shape& shape : {Shape{2, 2}, Shape{2, 19}, Shape{3, 70}, Shape{300, 41}}) {
     Model model({"(cumsum(%x, axis=0), cumsum(%x, axis=1), cumsum(%x, axis=0, exclusive=True), cumprod(%x, axis=0))",
