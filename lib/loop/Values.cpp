@@ -66,7 +66,7 @@ Id Values::emit(const Expr& e) {
 Id Values::compute(const Expr& e) {
   if (e.op() == Op::Const) return ir_.constant(e);
   if (e.op() == Op::Load) return load(e, e.dtype());
-  if (plan::isIntrinsic(e, plan::Intrinsic::Word)) return load(e.arg(0), DType::I32);
+  if (plan::isIntrinsic(e, plan::Intrinsic::Word)) return word(e.arg(0));
   const int lanes = lanesOf(e).count;
   if (lanes > 1 && narrows(e)) return ir_.convert(narrow(e), DType::I64);
   if (e.op() == Op::Axis || e.op() == Op::Reduce) throw std::logic_error("lowering met the unbound " + te::print(e));
@@ -80,6 +80,16 @@ Id Values::compute(const Expr& e) {
   for (Id& arg : args) arg = ir_.splat(arg, lanes);
   return ir_.pure(
       {.opcode = Opcode::Intrinsic, .type = {e.dtype(), lanes}, .args = std::move(args), .bits = e.integer()});
+}
+
+Id Values::word(const Expr& first) {
+  if (first.op() == Op::Load) return load(first, DType::I32);
+  if (first.op() == Op::Select)
+    return ir_.apply(Op::Select, DType::I32, {emit(first.arg(0)), word(first.arg(1)), word(first.arg(2))});
+  // A word lies wholly inside its tensor or wholly in the padding.
+  const bool bytes = byteSize(first.dtype()) == 1;
+  const Expr bits = te::cast(DType::I32, te::reinterpret(bytes ? DType::U8 : DType::U16, first));
+  return emit(bits * (bytes ? 0x01010101 : 0x00010001));
 }
 
 Id Values::operation(Op op, DType dtype, const Expr& e, std::vector<Id> args) {

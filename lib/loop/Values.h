@@ -70,6 +70,8 @@ class Values {
   };
 
   Id compute(const te::Expr& e);
+  /// The word that starts at `first`, a load that may be padded.
+  Id word(const te::Expr& first);
   Id operation(te::Op op, DType dtype, const te::Expr& e, std::vector<Id> args);
   /// An int64 expression whose values fit, as int32: vectors of those are twice as dense, and multiply.
   Id narrow(const te::Expr& e);

@@ -144,15 +144,13 @@ class LayoutChooser {
     return -1;
   }
 
-  bool isModest(const PaddedLoad& read) const {
+  static bool isModest(const PaddedLoad& read) {
     const Border border = Border::around(read);
     double cells = 1;
     for (size_t d = 0; d < border.before.size(); ++d) {
       cells *= static_cast<double>(border.before[d] + read.load.tensor().shape()[d] + border.after[d]);
     }
-    // Words are read across elements, so they cannot be checked one by one.
-    const bool required = byteSize(read.load.dtype()) < 4 && graph_[read.load.tensor()].innermost >= 0;
-    return required || cells <= 16.0 * static_cast<double>(elementCount(read.load.tensor().shape())) + 65536;
+    return cells <= 16.0 * static_cast<double>(elementCount(read.load.tensor().shape())) + 65536;
   }
 
   bool accepts(const PaddedLoad& read) const {

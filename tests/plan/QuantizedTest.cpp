@@ -106,6 +106,18 @@ TEST(IntegerDots, WidenSixteenBitSumsBeforeTheyOverflow) {
   EXPECT_TRUE(model.check(kAvx2).uses(Intrinsic::PairBytes));
 }
 
+TEST(IntegerDots, ReadPaddingWithoutABorder) {
+  // One word leaves no reduction, and a border as wide as the second would dwarf its tensor.
+  for (const auto& [size, spacing] : {std::pair(1, 1), std::pair(3, 300)}) {
+    Model({fmt::format(R"(qnn.conv2d(%x, %w, 9, 0, 1f, 1f, padding=[{1}, {1}], dilation=[{1}, {1}], channels=7,
+                                     kernel_size=[{0}, {0}], out_dtype="int32"))",
+                       size, spacing),
+           {{"x", random({1, 3, 5, 6}, DType::U8)}},
+           {{"w", random({7, 3, size, size}, DType::I8)}}})
+        .check(kWideCpus);
+  }
+}
+
 TEST(IntegerDots, SumLongRowsInParts) {
   Model model({R"(qnn.dense(%x, %w, 3, 0, 1f, 1f, units=5, out_dtype="int32"))",
                {{"x", random({1, 40'009}, DType::U8)}},
