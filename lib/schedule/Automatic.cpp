@@ -37,6 +37,7 @@ class Scheduler {
     splitsRows_ = shouldSplitRows();
     if (splitsRows_) retile(kMostRows);
     fuseShortRows();
+    if (graph_.remarks != nullptr) explainScalarLoops();
     tileSpatialAxes();
     tileReducedAxes();
     orderOuterLoops();
@@ -75,6 +76,21 @@ class Scheduler {
     const double results = points(rows_) * points(columns_) * byteSize(stage_.stores[0].value.dtype());
     return points(rows_) >= 3.0 * tiling_.lanes * threads_ &&
            operandBytes(shared_, rows_) + results >= 0.15 * operandBytes(panel_, columns_);
+  }
+
+  void explainScalarLoops() const {
+    if (tiling_.lanes > 1 || graph_.isKnown(stage_)) return;
+    const auto isLong = [](const Expr& axis) { return axis.extent() > 1; };
+    const bool hasLoops = std::any_of(stage_.axes.begin(), stage_.axes.end(), isLong) || !reductions_.empty();
+    if (!hasLoops) return;
+    const auto isGuarded = [](const plan::Store& store) { return store.guard.defined(); };
+    const char* reason = "each axis is too short or too scattered in memory for vectors to be faster";
+    if (std::any_of(stage_.stores.begin(), stage_.stores.end(), isGuarded)) {
+      reason = "a vector cannot run along an axis that decides whether to store";
+    }
+    if (stage_.sequential.defined()) reason = "each step needs the one before it, and no other axis suits vectors";
+    graph_.remark(stage_, "schedule",
+                  fmt::format("the loops that write {} stay scalar: {}", stage_.stores[0].tensor().name(), reason));
   }
 
   /// In a contraction one operand, the panel, runs along the vectors, and the other is shared by them.
