@@ -19,6 +19,9 @@ std::string identifier(std::string name) {
   return name;
 }
 
+/// Names such as `%12` say less than the operator does.
+bool hasTellingName(const Node& node) { return node.name.find_first_not_of("0123456789") != std::string::npos; }
+
 /// The one value that all elements of a small constant have, such as a scale or a vector of equal zero points.
 std::optional<Expr> uniformValue(const Tensor& data) {
   constexpr int64_t kMostElements = 1 << 16;
@@ -112,9 +115,9 @@ class StageBuilder {
 
   te::Tensor lowerConstant(const Node& node) {
     if (!node.constant.defined()) throw error(node.loc, "the constant {} has no data", node.name);
-    const std::string name = node.name.empty() ? fmt::format("constant{}", constants_++) : identifier(node.name);
+    const std::string name = hasTellingName(node) ? identifier(node.name) : fmt::format("constant{}", constants_++);
     graph().constantBytes += static_cast<int64_t>(node.constant.bytes());
- return graph().addConstant(name, node.constant);
+    return graph().addConstant(name, node.constant);
   }
 
   Leaves lowerField(const Node& node) {
@@ -168,7 +171,7 @@ class StageBuilder {
       return e.op() == te::Op::Load ? read(actual.at(e.tensor().id()), e.args()) : e;
     });
     const size_t before = graph().stages.size();
-    te::Tensor result = define(identifier(node.name.empty() ? node.op->name : node.name), compute.axes, body);
+    te::Tensor result = define(identifier(hasTellingName(node) ? node.name : node.op->name), compute.axes, body);
     if (node.op->schedule && graph().stages.size() > before) {
       OwnSchedule own{node.op->schedule, {node.op->name, node.loc}, operands, compute.axes, {}};
       for (const Expr& each : te::collect(body, te::Op::Reduce)) {

@@ -90,7 +90,7 @@ Term GraphReader::bind(const Binding& binding) {
     term = {settle(term, binding.value, wanted ? &*wanted : nullptr)};
     checkType(binding.type, builder_[term.value].type, fmt::format("%{}", binding.name));
   }
-  if (!binding.numbered && !term.known && term.deferred == nullptr && builder_[term.value].name.empty()) {
+  if (!term.known && term.deferred == nullptr && builder_[term.value].name.empty()) {
     builder_.setName(term.value, std::string(binding.name));
   }
   return bound_[&binding] = term;
