@@ -11,6 +11,18 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(irc SHARED ${sources})
 include(${PROJECT_SOURCE_DIR}/tools/cmake/RuntimeBitcode.cmake)
 irc_embed_runtime(irc)
+# The parts of the page that `irc view` writes.
+foreach(part Markup:page.html Style:page.css Script:page.js)
+  string(REPLACE ":" ";" part ${part})
+  list(POP_FRONT part name file)
+  set(embedded ${CMAKE_CURRENT_BINARY_DIR}/${file}.cpp)
+  set(embed ${PROJECT_SOURCE_DIR}/cmake/EmbedFile.cmake)
+  set(folder ${CMAKE_CURRENT_SOURCE_DIR}/inspect/page)
+  add_custom_command(OUTPUT ${embedded} DEPENDS ${folder}/${file} ${embed} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${folder}/${file} -DOUTPUT=${embedded} -DNAME=irc::inspect::kPage${name}
+      -DHEADER=${folder}/Parts.h -P ${embed})
+  target_sources(irc PRIVATE ${embedded})
+endforeach()
 add_library(irc::irc ALIAS irc)
 # A project that fetches irc and names no build type would otherwise get a compiler that is many times slower.
 if(NOT PROJECT_IS_TOP_LEVEL)

@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 # One test program per layer, from the sources in the folder of that name.
-foreach(layer support te ir ops interp text onnx pattern passes plan loop schedule runtime codegen driver)
+foreach(layer support te ir ops interp text onnx pattern passes plan loop schedule runtime codegen driver inspect)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(sources)
     add_executable(${layer}_test ${sources})

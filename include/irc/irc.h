@@ -6,6 +6,8 @@
 #include "irc/driver/Executable.h"
 #include "irc/driver/Inputs.h"
 #include "irc/driver/Plugin.h"
+#include "irc/inspect/Verify.h"
+#include "irc/inspect/View.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/Rule.h"
 #include "irc/loop/Schedule.h"

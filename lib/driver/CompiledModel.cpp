@@ -8,7 +8,8 @@ namespace irc {
 namespace {
 
 LaunchProfile describe(const loop::Program& program, const loop::Launch& launch) {
-  LaunchProfile profile{launch.name, launch.origins, launch.schedule, launch.operations, launch.operandType};
+  LaunchProfile profile{launch.name,       launch.origins,     launch.schedule,
+                        launch.operations, launch.operandType, launch.reduces};
   for (const int id : launch.buffers) profile.bytes += program.buffers[id].bytes;
   return profile;
 }

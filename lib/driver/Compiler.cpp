@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "Timed.h"
 #include "irc/codegen/Emit.h"
 #include "irc/codegen/Target.h"
+#include "irc/driver/Timed.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/MissingConstants.h"
 #include "irc/loop/Print.h"

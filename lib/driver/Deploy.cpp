@@ -8,10 +8,10 @@
 #include "DiskCache.h"
 #include "LoadedModel.h"
 #include "Specialiser.h"
-#include "Timed.h"
 #include "irc/codegen/Library.h"
 #include "irc/codegen/Target.h"
 #include "irc/driver/Compiler.h"
+#include "irc/driver/Timed.h"
 #include "irc/support/Files.h"
 
 namespace irc {

@@ -126,7 +126,7 @@ void transfer(Archive& archive, T& value) {
     fields(value.op, place);
     if (!place.empty()) value.loc = SourceLoc::named(place);
   } else if constexpr (std::is_same_v<T, LaunchProfile>) {
-    fields(value.name, value.origins, value.schedule, value.operations, value.operandType, value.bytes);
+    fields(value.name, value.origins, value.schedule, value.operations, value.operandType, value.reduces, value.bytes);
   } else if constexpr (std::is_same_v<T, codegen::Layout::Launch>) {
     fields(value.symbol, value.tasks, value.argumentCount);
   } else if constexpr (std::is_same_v<T, CompiledModel>) {

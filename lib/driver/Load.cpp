@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "Params.h"
-#include "Timed.h"
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Plugin.h"
+#include "irc/driver/Timed.h"
 #include "irc/onnx/Importer.h"
 #include "irc/support/Files.h"
 #include "irc/text/Reader.h"

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <deque>
+#include <future>
 #include <stdexcept>
 #include <vector>
 
 #include "Lanes.h"
 #include "irc/interp/Interpreter.h"
+#include "irc/support/Compare.h"
 #include "irc/te/Walk.h"
 
 namespace irc {
@@ -52,10 +54,11 @@ class Evaluator {
     root_ = spread(build(compute.body));
   }
 
-  void fill(const Tensor& result) {
-    Shape position(outputAxes_.size());
-    for (int64_t done = 0, size = result.size(); done < size; done += count_) {
-      count_ = static_cast<int>(std::min(size - done, capacity_));
+  /// Computes the elements from `begin` up to `end`.
+  void fill(const Tensor& result, int64_t begin, int64_t end) {
+    Shape position = positionOf(begin, result.shape());
+    for (int64_t done = begin; done < end; done += count_) {
+      count_ = static_cast<int>(std::min(end - done, capacity_));
       for (int lane = 0; lane < count_; ++lane) {
         for (size_t d = 0; d < position.size(); ++d) outputAxes_[d]->lanes[lane].i = position[d];
         for (size_t d = position.size(); d-- > 0 && ++position[d] == outputAxes_[d]->extent;) position[d] = 0;
@@ -228,7 +231,7 @@ class Evaluator {
 
 }  // namespace
 
-Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs) {
+Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs, int threads) {
   const auto fits = [](const te::Tensor& wanted, const Tensor& given) {
     return given.defined() && wanted.dtype() == given.dtype() && wanted.shape() == given.shape();
   };
@@ -238,7 +241,18 @@ Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs) {
   Shape shape;
   for (const Expr& axis : compute.axes) shape.push_back(axis.extent());
   Tensor result(compute.body.dtype(), std::move(shape));
-  if (result.size() > 0) Evaluator(compute, inputs, result.size()).fill(result);
+  const int64_t size = result.size();
+  if (size == 0) return result;
+  const int64_t share = std::max((size + threads - 1) / threads, kRowLength);
+  const auto fill = [&](int64_t begin) {
+    Evaluator(compute, inputs, size).fill(result, begin, std::min(begin + share, size));
+  };
+  std::vector<std::future<void>> helpers;
+  for (int64_t begin = share; begin < size; begin += share) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, fill, begin));
+  }
+  fill(0);
+  for (std::future<void>& helper : helpers) helper.get();
   return result;
 }
 

@@ -52,6 +52,7 @@ void countOperations(const plan::Graph& graph, const plan::Stage& stage, double 
     if (group > 1) launch.operandType = group == 4 ? DType::I8 : is(Intrinsic::DotShorts) ? DType::I16 : DType::BF16;
     perPoint += plan::points(sum.axes) * (group > 1 || sum.body.op() == te::Op::Mul ? 2 * group : 1);
   }
+  launch.reduces |= perPoint > 0;
   if (perPoint == 0) perPoint = std::max(plan::cost(stage.values()) - static_cast<double>(stage.loads().size()), 0.0);
   launch.operations += static_cast<int64_t>(tasks * plan::points(stage.axes) * perPoint);
 }

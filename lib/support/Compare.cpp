@@ -21,6 +21,8 @@ double defaultAbsolute(const Tensor& want) {
   return 1e-5 * largest;
 }
 
+}  // namespace
+
 double distance(const Tensor& got, const Tensor& want, int64_t index) {
   const double a = got.real(index);
   const double b = want.real(index);
@@ -35,8 +37,6 @@ Shape positionOf(int64_t index, const Shape& shape) {
   for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) position[axis] = index % shape[axis];
   return position;
 }
-
-}  // namespace
 
 std::string elementText(const Tensor& tensor, int64_t index) {
   const DType dtype = tensor.dtype();

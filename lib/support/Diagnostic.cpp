@@ -7,6 +7,8 @@
 #include <mutex>
 #include <numeric>
 
+#include "irc/support/Terminal.h"
+
 namespace irc {
 namespace {
 
@@ -20,26 +22,10 @@ constexpr std::string_view kRed = "1;31";
 constexpr std::string_view kGreen = "1;32";
 constexpr std::string_view kCyan = "1;36";
 
-std::string paint(std::string_view text, std::string_view style, bool colour) {
-  return colour ? fmt::format("\033[{}m{}\033[0m", style, text) : std::string(text);
-}
-
 bool continuesCharacter(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
 size_t characterCount(std::string_view text) {
   return text.size() - std::count_if(text.begin(), text.end(), continuesCharacter);
-}
-
-/// Input must not be able to send control sequences, or bytes that are not UTF-8, to whatever reads a diagnostic.
-std::string printable(std::string_view text) {
-  std::string shown(text);
-  const auto* const bytes = reinterpret_cast<const llvm::UTF8*>(shown.data());
-  for (size_t at = 0; at < shown.size();) {
-    const bool control = std::iscntrl(bytes[at]) && bytes[at] != '\t' && bytes[at] != '\n';
-    if (control || !llvm::isLegalUTF8Sequence(bytes + at, bytes + shown.size())) shown[at] = '?';
-    at += llvm::getNumBytesForUTF8(bytes[at]);
-  }
-  return shown;
 }
 
 struct Line {
@@ -115,6 +101,21 @@ size_t editDistance(std::string_view a, std::string_view b) {
 std::string_view withoutNamespace(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 }  // namespace
+
+std::string paint(std::string_view text, std::string_view style, bool colour) {
+  return colour ? fmt::format("\033[{}m{}\033[0m", style, text) : std::string(text);
+}
+
+std::string printable(std::string_view text) {
+  std::string shown(text);
+  const auto* const bytes = reinterpret_cast<const llvm::UTF8*>(shown.data());
+  for (size_t at = 0; at < shown.size();) {
+    const bool control = std::iscntrl(bytes[at]) && bytes[at] != '\t' && bytes[at] != '\n';
+    if (control || !llvm::isLegalUTF8Sequence(bytes + at, bytes + shown.size())) shown[at] = '?';
+    at += llvm::getNumBytesForUTF8(bytes[at]);
+  }
+  return shown;
+}
 
 SourceLoc SourceLoc::named(std::string name) { return {std::make_shared<const Source>(Source{std::move(name), {}})}; }
 

@@ -47,6 +47,8 @@ config.available_features.update(path.stem for path in (build / "lib").glob("*.s
 if platform.machine() == "x86_64" and shutil.which("qemu-aarch64") and Path("/usr/aarch64-linux-gnu/include").exists():
     config.available_features.add("qemu")
 
+config.available_features.update(program for program in ("chromium", "dot", "script") if shutil.which(program))
+
 for python in (sys.executable, "/usr/bin/python3"):
     if Path(python).exists() and subprocess.run([python, "-c", "import numpy"], capture_output=True).returncode == 0:
         config.available_features.add("numpy")

@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-add_library(differential STATIC Checks.cpp GraphMaker.cpp NetworkRecipes.cpp Oracle.cpp Shrink.cpp TensorRecipes.cpp)
+add_library(differential STATIC Checks.cpp GraphMaker.cpp NetworkRecipes.cpp Shrink.cpp TensorRecipes.cpp)
 target_include_directories(differential PRIVATE ..)
 target_link_libraries(differential PUBLIC irc)
 

@@ -13,9 +13,9 @@
 #include <system_error>
 #include <utility>
 
-#include "Oracle.h"
 #include "Targets.h"
 #include "irc/driver/Compiler.h"
+#include "irc/inspect/Oracle.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ops/Builtins.h"
 #include "irc/passes/Expand.h"
@@ -25,6 +25,8 @@
 
 namespace irc::differential {
 namespace {
+
+using inspect::Oracle;
 
 std::shared_ptr<void> mapPages(size_t bytes, int protection, int sharing) {
   void* pages = mmap(nullptr, bytes, protection, sharing | MAP_ANONYMOUS, -1, 0);

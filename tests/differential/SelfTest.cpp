@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "GraphMaker.h"
-#include "Oracle.h"
 #include "Shrink.h"
+#include "irc/inspect/Oracle.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/text/Printer.h"
 #include "irc/text/Reader.h"
@@ -23,7 +23,7 @@ Tensor floats(const std::vector<double>& values) {
 bool accepts(const std::string& body, const std::vector<double>& input, const std::vector<double>& output) {
   const Module module = read(fmt::format("def @main(%x: Tensor[({}), float32]) {{ {} }}", input.size(), body));
   const Tensor outputs[] = {floats(output)};
-  return !Oracle(*module.entry(), {floats(input)}).judge(outputs);
+  return !inspect::Oracle(*module.entry(), {floats(input)}).judge(outputs);
 }
 
 TEST(Oracle, WantsExactArithmeticExact) {

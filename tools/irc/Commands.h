@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,6 +26,7 @@ struct Settings {
   std::vector<std::string> plugins;
   bool printAfterAll = false;
   std::string dumpDir;
+  bool diff = false;
   bool timePasses = false;
 
   std::vector<std::string> passes;
@@ -40,9 +42,14 @@ struct Settings {
   std::string expect;
   Tolerance tolerance;
   bool interpret = false;
+  bool verify = false;
+  std::string reproducer;
+  std::vector<std::string> taps;
 
   double seconds = 1;
-  bool profile = false;
+  /// Each command has its own default.
+  std::optional<bool> profile;
+  std::string trace;
   bool json = false;
 
   BuildOptions build;
@@ -59,6 +66,8 @@ int emit(const Settings& settings);
 int build(const Settings& settings);
 int run(const Settings& settings);
 int bench(const Settings& settings);
+int explain(const Settings& settings);
+int view(const Settings& settings);
 int ops(const Settings& settings);
 
 }  // namespace irc::cli

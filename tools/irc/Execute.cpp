@@ -2,12 +2,17 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "Outputs.h"
 #include "Workbench.h"
+#include "irc/inspect/Profile.h"
+#include "irc/inspect/Verify.h"
+#include "irc/support/Files.h"
+#include "irc/support/TensorFile.h"
+#include "irc/text/Printer.h"
 
 namespace irc::cli {
 namespace {
@@ -18,76 +23,53 @@ double microsecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
-/// Calls `work` for about `seconds`, but at least `minimum` times, and gives each call's microseconds.
-template <typename Work>
-std::vector<double> repeat(double seconds, size_t minimum, const Work& work) {
-  constexpr size_t kMaxCalls = 2'000'000;
-  std::vector<double> times;
-  for (double total = 0; times.size() < minimum || (total < seconds * 1e6 && times.size() < kMaxCalls);) {
-    const Clock::time_point start = Clock::now();
-    work();
-    times.push_back(microsecondsSince(start));
-    total += times.back();
-  }
-  return times;
-}
-
-double quantile(std::vector<double>& values, double share) {
-  const auto place = values.begin() + static_cast<ptrdiff_t>(share * static_cast<double>(values.size() - 1));
-  std::nth_element(values.begin(), place, values.end());
-  return *place;
-}
-
-/// Each launch with its median time.
-std::vector<LaunchProfile> profile(const Executable& model, const std::vector<Tensor>& inputs,
-                                   const std::vector<Tensor>& outputs, double seconds) {
-  std::vector<LaunchProfile> launches = model.profile(inputs, outputs);
-  std::vector<std::vector<double>> times(launches.size());
-  repeat(seconds, 3, [&] {
-    const std::vector<LaunchProfile> call = model.profile(inputs, outputs);
-    for (size_t i = 0; i < call.size(); ++i) times[i].push_back(call[i].microseconds);
-  });
-  for (size_t i = 0; i < launches.size(); ++i) launches[i].microseconds = quantile(times[i], 0.5);
-  return launches;
-}
-
-std::vector<std::string> operatorsOf(const LaunchProfile& launch) {
-  std::vector<std::string> names;
-  for (const loop::Origin& origin : launch.origins) names.push_back(origin.op);
-  return names;
-}
-
-std::string profileTable(const std::vector<LaunchProfile>& launches) {
-  constexpr double kTiny = 1e-9;
-  double total = kTiny;
-  size_t width = std::string_view("kernel").size();
-  for (const LaunchProfile& launch : launches) {
-    total += launch.microseconds;
-    width = std::max(width, launch.name.size());
-  }
-  std::string text =
-      fmt::format("\n{:>10} {:>6} {:>8} {:>8}  {:{}}  operators\n", "us", "share", "GOP/s", "GB/s", "kernel", width);
-  for (const LaunchProfile& launch : launches) {
-    const double nanoseconds = 1e3 * launch.microseconds + kTiny;
-    text += fmt::format("{:10.2f} {:5.1f}% {:8.1f} {:8.1f}  {:{}}  {}\n", launch.microseconds,
-                        100 * launch.microseconds / total, static_cast<double>(launch.operations) / nanoseconds,
-                        static_cast<double>(launch.bytes) / nanoseconds, launch.name, width,
-                        fmt::join(operatorsOf(launch), ", "));
-  }
-  return text;
-}
-
-nlohmann::ordered_json profileJson(const std::vector<LaunchProfile>& launches) {
+nlohmann::ordered_json profileJson(const inspect::Profile& profile) {
   nlohmann::ordered_json rows = nlohmann::ordered_json::array();
-  for (const LaunchProfile& launch : launches) {
-    rows.push_back({{"kernel", launch.name},
-                    {"operators", operatorsOf(launch)},
-                    {"schedule", launch.schedule},
-                    {"median_us", launch.microseconds},
-                    {"operations", launch.operations},
-                    {"bytes", launch.bytes}});
+  for (const inspect::KernelProfile& kernel : profile) {
+    rows.push_back({{"kernel", kernel.name},
+                    {"operators", kernel.operators()},
+                    {"schedule", kernel.schedule},
+                    {"median_us", kernel.microseconds},
+                    {"share", kernel.share},
+                    {"operations", kernel.operations},
+                    {"bytes", kernel.bytes},
+                    {"limit_us", kernel.limitMicroseconds},
+                    {"limited_by", kernel.limitedByMemory ? "memory" : "compute"}});
   }
   return rows;
+}
+
+/// Saves the part of the model that fails, and gives the command that shows it.
+std::string saveReproducer(const Settings& settings, const inspect::Fault& fault) {
+  const std::string stem = settings.reproducer.empty() ? std::filesystem::path(settings.file).stem().string() + ".repro"
+                                                       : settings.reproducer;
+  writeNpz(stem + ".npz", fault.inputs);
+  writeFile(stem + ".relay", printRelay(fault.module));
+  const Options& options = settings.compiler;
+  std::string command = fmt::format("irc run {0}.relay --inputs {0}.npz --verify", stem);
+  for (const std::string& plugin : settings.plugins) command += " --plugin " + plugin;
+  if (!options.cpu.empty()) command += " --cpu " + options.cpu;
+  if (options.threads > 0) command += fmt::format(" --threads {}", options.threads);
+  return options.bfloat16 ? command + " --precision bf16" : command;
+}
+
+/// The compiled model's outputs, if every pass and kernel is right.
+std::vector<Tensor> runVerified(const Settings& settings, const Compiler& compiler, Module module,
+                                const std::vector<Tensor>& arguments) {
+  inspect::Verdict verdict = inspect::verifyModel(compiler, std::move(module), arguments);
+  if (!verdict.fault) {
+    printNote({SourceLoc::named(settings.file),
+               fmt::format("verified: {} passes, {} kernel{} and the whole model agree with the interpreter",
+                           verdict.passes, verdict.kernels, verdict.kernels == 1 ? "" : "s")});
+    return std::move(verdict.outputs);
+  }
+  Diagnostic diagnostic = verdict.fault->diagnostic;
+  try {
+    diagnostic.notes.push_back({{}, "to see it again: " + saveReproducer(settings, *verdict.fault)});
+  } catch (const Error& failure) {
+    diagnostic.notes.push_back({failure.diagnostic().loc, "no reproducer is saved: " + failure.diagnostic().message});
+  }
+  throw Error(std::move(diagnostic));
 }
 
 }  // namespace
@@ -103,11 +85,16 @@ int run(const Settings& settings) {
   const Inputs inputs = workbench.readInputs();
   Module module = workbench.load(inputs);
   const std::vector<Tensor> arguments = workbench.arguments(module, inputs, settings.random);
-  const Outputs destination(settings);
-  const std::vector<Tensor> outputs = settings.interpret
-                                          ? workbench.compiler().interpret(module, arguments)
-                                          : workbench.compiler().compile(std::move(module)).run(arguments);
-  if (settings.output.empty()) print(summary(outputs));
+  const Compiler& compiler = workbench.compiler();
+  Outputs destination(settings);
+  if (!settings.taps.empty()) {
+    module = inspect::withTaps(compiler, module, settings.taps);
+    destination.addTaps(compiler.entry(module)->resultType());
+  }
+  const std::vector<Tensor> outputs = settings.interpret ? compiler.interpret(module, arguments)
+                                      : settings.verify  ? runVerified(settings, compiler, std::move(module), arguments)
+                                                         : compiler.compile(std::move(module)).run(arguments);
+  if (settings.output.empty()) print(destination.summary(outputs));
   return destination.deliver(outputs);
 }
 
@@ -129,13 +116,18 @@ int bench(const Settings& settings) {
   if (settings.perfMap) model.writePerfMap();
   const std::vector<Tensor> outputs = model.allocateOutputs();
   const auto call = [&] { model.run(arguments, outputs); };
-  repeat(settings.seconds / 4, 2, call);
-  std::vector<double> times = repeat(settings.seconds, 5, call);
-  const double median = quantile(times, 0.5);
-  const double fastest = quantile(times, 0);
-  const double slow = quantile(times, 0.9);
-  std::vector<LaunchProfile> launches;
-  if (settings.profile) launches = profile(model, arguments, outputs, settings.seconds / 2);
+  inspect::timeCalls(settings.seconds / 4, 2, call);
+  const std::vector<double> times = inspect::timeCalls(settings.seconds, 5, call);
+  const double median = inspect::quantile(times, 0.5);
+  const double fastest = times.front();
+  const double slow = inspect::quantile(times, 0.9);
+  const bool showsProfile = settings.profile.value_or(false);
+  inspect::Profile profile;
+  if (showsProfile || !settings.trace.empty()) {
+    profile =
+        inspect::profileKernels(model, workbench.compiler().lowerOptions().target, arguments, settings.seconds / 2);
+  }
+  if (!settings.trace.empty()) writeFile(settings.trace, inspect::chromeTrace(profile));
 
   if (settings.json) {
     nlohmann::ordered_json report = {{"median_us", median},
@@ -147,14 +139,14 @@ int bench(const Settings& settings) {
                                      {"kernels", model.kernelCount()},
                                      {"arena_bytes", model.arenaBytes()},
                                      {"weight_bytes", model.weightBytes()}};
-    if (settings.profile) report["profile"] = profileJson(launches);
+    if (showsProfile) report["profile"] = profileJson(profile);
     print(report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   } else {
     print(fmt::format("{}: {:.2f} us a call (median of {}; fastest {:.2f}, 90% within {:.2f}), threads: {}\n",
                       settings.file, median, times.size(), fastest, slow, model.threads()));
     print(fmt::format("  compiled in {:.1f} ms; kernels: {}, arena: {} bytes, weights: {} bytes\n", compileUs / 1e3,
                       model.kernelCount(), model.arenaBytes(), model.weightBytes()));
-    if (settings.profile) print(profileTable(launches));
+    if (showsProfile) print("\n" + inspect::profileTable(profile));
   }
   return destination.deliver(outputs);
 }

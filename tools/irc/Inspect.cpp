@@ -1,4 +1,4 @@
-// The commands that print: check, opt, emit and ops.
+// The commands that print: check, opt, emit, explain, view and ops.
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -7,6 +7,10 @@
 #include <map>
 
 #include "Workbench.h"
+#include "irc/codegen/Target.h"
+#include "irc/driver/Timed.h"
+#include "irc/inspect/Text.h"
+#include "irc/inspect/View.h"
 #include "irc/ops/Reference.h"
 #include "irc/support/Files.h"
 #include "irc/text/Printer.h"
@@ -15,7 +19,7 @@ namespace irc::cli {
 namespace {
 
 void output(const Settings& settings, const std::string& text) {
-  if (settings.output.empty()) return print(text);
+  if (settings.output.empty()) return print(takesColour(stdout) ? inspect::highlight(text) : text);
   writeFile(settings.output, text);
 }
 
@@ -70,6 +74,42 @@ int emit(const Settings& settings) {
   } else {
     output(settings, workbench.compiler().emit(std::move(module), stages.at(settings.stage)));
   }
+  return kSuccess;
+}
+
+int explain(const Settings& settings) {
+  const Workbench workbench(settings);
+  const inspect::Compilation compilation(workbench.compiler(), workbench.load(workbench.readInputs()));
+  print(settings.json ? inspect::explanationJson(compilation) : inspect::explanation(compilation, takesColour(stdout)));
+  return kSuccess;
+}
+
+int view(const Settings& settings) {
+  constexpr double kProfiledSeconds = 0.2;
+  const Workbench workbench(settings);
+  const Observer& observer = workbench.compiler().observer();
+  const Inputs inputs = workbench.readInputs();
+  const Module module = workbench.load(inputs);
+  const inspect::Compilation compilation(workbench.compiler(), module);
+  const plan::Target& target = compilation.target();
+  if (!compilation.isLowered()) printNote({{}, "only the graph is shown: the data of some constants is missing"});
+
+  const bool isPage = settings.output.ends_with(".html");
+  inspect::Profile profile;
+  if (compilation.isLowered() && settings.profile.value_or(isPage && codegen::hostRuns(target))) {
+    const std::vector<Tensor> arguments = workbench.arguments(module, inputs, true);
+    const Executable model = timed(observer, "codegen", [&] {
+      return Executable::compile(compilation.program(), Signature::of(compilation.finalGraph()), target);
+    });
+    profile =
+        timed(observer, "profile", [&] { return inspect::profileKernels(model, target, arguments, kProfiledSeconds); });
+  }
+  const std::string picture = timed(observer, "draw", [&] {
+    if (isPage) return inspect::viewHtml(compilation, settings.file, profile);
+    return settings.output.ends_with(".svg") ? inspect::viewSvg(compilation, profile)
+                                             : inspect::viewDot(compilation, profile);
+  });
+  output(settings, picture);
   return kSuccess;
 }
 

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <csignal>
@@ -92,6 +93,8 @@ void addShared(CLI::App& command, Settings& s) {
       ->check(CLI::IsMember({"f32", "bf16"}));
   command.add_flag("--print-after-all", s.printAfterAll, "Prints the IR after each step that changed it, to stderr");
   command.add_option("--dump-dir", s.dumpDir, "Writes those dumps as numbered files")->type_name("DIR");
+  command.add_flag("--diff", s.diff,
+                   "Prints each dump as a diff from the one before; with --dump-dir, adds .diff files");
   command.add_flag("--time-passes", s.timePasses, "Prints the time of each step, to stderr");
 }
 
@@ -99,6 +102,10 @@ void addPrinting(CLI::App& command, Settings& s) {
   command.add_option("-o,--output", s.output, "Writes to a file")->type_name("FILE");
   command.add_flag("--types", s.types, "Adds each value's type as a comment");
   command.add_flag("--summarise", s.summarise, "Leaves out the data of large constants, as on a terminal");
+}
+
+void addProfile(CLI::App& command, const std::string& names, const std::string& help, Settings& s) {
+  command.add_flag_function(names, [&s](int64_t count) { s.profile = count > 0; }, help);
 }
 
 void addRunning(CLI::App& command, Settings& s) {
@@ -155,13 +162,24 @@ int dispatch(int argc, char** argv) {
   CLI::App& runCommand = add("run", run, "Compiles a model and runs it");
   addShared(runCommand, s);
   addRunning(runCommand, s);
-  runCommand.add_flag("--interpret", s.interpret, "Uses the reference interpreter");
+  CLI::Option* interpret = runCommand.add_flag("--interpret", s.interpret, "Uses the reference interpreter");
+  CLI::Option* verify =
+      runCommand.add_flag("--verify", s.verify, "Checks each pass and kernel against the interpreter")
+          ->excludes(interpret);
+  runCommand.add_option("--reproducer", s.reproducer, "Where --verify saves a failing part (default: MODEL.repro)")
+      ->type_name("STEM")
+      ->needs(verify);
+  addRepeated(runCommand, "--tap", "NAME", "Adds the value of that name to the outputs", [&s](const std::string& text) {
+    const std::string name = text.substr(text.starts_with('%') ? 1 : 0);
+    if (std::find(s.taps.begin(), s.taps.end(), name) == s.taps.end()) s.taps.push_back(name);
+  });
 
   CLI::App& benchCommand = add("bench", bench, "Times a model, on random inputs where none are given");
   addShared(benchCommand, s);
   addRunning(benchCommand, s);
   addAmount(benchCommand, "--seconds", "How long to measure (default: 1)", s.seconds);
-  benchCommand.add_flag("--profile", s.profile, "Adds a row per kernel");
+  addProfile(benchCommand, "--profile", "Adds a row per kernel", s);
+  benchCommand.add_option("--trace", s.trace, "Writes the kernels' times in Chrome's trace format")->type_name("FILE");
   benchCommand.add_flag("--perf-map", s.perfMap, "Writes /tmp/perf-PID.map, from which perf names the kernels");
   benchCommand.add_flag("--json", s.json, "Prints JSON");
 
@@ -169,6 +187,21 @@ int dispatch(int argc, char** argv) {
   addShared(emitCommand, s);
   emitCommand.add_option("--stage", s.stage)->required()->check(CLI::IsMember({"graph", "te", "loops", "llvm", "asm"}));
   addPrinting(emitCommand, s);
+
+  CLI::App& explainCommand = add("explain", explain, "Gives each decision and its reason, at its source line");
+  addShared(explainCommand, s);
+  explainCommand.add_flag("--json", s.json, "Prints JSON");
+
+  CLI::App& viewCommand = add("view", view, "Draws the graph, or writes a page with every stage");
+  addShared(viewCommand, s);
+  const auto checkFormat = [](const std::string& path) {
+    const bool known = path.ends_with(".html") || path.ends_with(".svg") || path.ends_with(".dot");
+    return known ? "" : "expected a name that ends in .html, .svg or .dot, not " + path;
+  };
+  viewCommand.add_option("-o,--output", s.output, "OUT.html, OUT.svg or OUT.dot (default: prints DOT)")
+      ->type_name("FILE")
+      ->check(checkFormat);
+  addProfile(viewCommand, "--profile,!--no-profile", "Runs the model, and colours it by time (default for .html)", s);
 
   CLI::App& buildCommand = add("build", build, "Compiles a model to a native library with a C header");
   addShared(buildCommand, s);

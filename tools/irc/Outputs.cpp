@@ -59,9 +59,26 @@ Outputs::Outputs(const Settings& settings) : settings_(settings) {
   }
 }
 
+void Outputs::addTaps(const Type& result) {
+  for (size_t i = 0; i < settings_.taps.size(); ++i) {
+    const Type& type = result.fields()[i + 1];
+    for (size_t leaf = 0, count = type.leaves().size(); leaf < count; ++leaf) {
+      taps_.push_back(type.isTensor() ? settings_.taps[i] : fmt::format("{}.{}", settings_.taps[i], leaf));
+    }
+  }
+  for (size_t i = 0, count = result.fields()[0].leaves().size(); i < count; ++i) {
+    std::replace(taps_.begin(), taps_.end(), outputName(i), "%" + outputName(i));
+  }
+}
+
+std::string Outputs::nameOf(size_t position, size_t count) const {
+  const size_t own = count - taps_.size();
+  return position < own ? outputName(position) : taps_[position - own];
+}
+
 int Outputs::deliver(const std::vector<Tensor>& outputs) const {
   NamedTensors named;
-  for (size_t i = 0; i < outputs.size(); ++i) named[outputName(i)] = outputs[i];
+  for (size_t i = 0; i < outputs.size(); ++i) named[nameOf(i, outputs.size())] = outputs[i];
   if (settings_.output.ends_with(".npy")) {
     if (outputs.size() != 1) {
       throw error(SourceLoc::named(settings_.output), "a .npy file holds one tensor, but there are {} outputs",
@@ -83,7 +100,8 @@ int Outputs::deliver(const std::vector<Tensor>& outputs) const {
   for (const auto& [name, got] : named) {
     const auto want = expected_.find(name);
     if (want == expected_.end()) {
-      fail(error(loc, "it has no value for the output {}", name));
+      const bool isTap = std::find(taps_.begin(), taps_.end(), name) != taps_.end();
+      if (!isTap) fail(error(loc, "it has no value for the output {}", name));
     } else if (const std::string apart = difference(got, want->second, settings_.tolerance); !apart.empty()) {
       fail(error(loc, "{}: {}", name, apart));
     }
@@ -96,9 +114,11 @@ int Outputs::deliver(const std::vector<Tensor>& outputs) const {
   return status;
 }
 
-std::string summary(const std::vector<Tensor>& outputs) {
+std::string Outputs::summary(const std::vector<Tensor>& outputs) const {
   std::string text;
-  for (size_t i = 0; i < outputs.size(); ++i) text += fmt::format("{}: {}\n", outputName(i), describe(outputs[i]));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    text += fmt::format("{}: {}\n", nameOf(i, outputs.size()), describe(outputs[i]));
+  }
   return text;
 }
 

@@ -4,13 +4,19 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <future>
+#include <mutex>
 #include <optional>
+#include <thread>
 
+#include "irc/inspect/Text.h"
 #include "irc/onnx/Importer.h"
 #include "irc/support/Files.h"
+#include "irc/support/Terminal.h"
 #include "irc/text/Printer.h"
 
 namespace irc::cli {
@@ -18,16 +24,54 @@ namespace {
 
 void printError(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
 
-void printDump(const std::string& step, const std::string& text) {
-  printError(fmt::format("// ----- after {} -----\n{}\n", step, text));
+bool printsDumps(const Settings& s) { return s.printAfterAll || (s.diff && s.dumpDir.empty()); }
+
+bool isTerminal(std::FILE* stream) {
+  const char* terminal = std::getenv("TERM");
+  return isatty(fileno(stream)) != 0 && terminal && std::strcmp(terminal, "dumb") != 0;
 }
 
 }  // namespace
 
-bool takesColour(std::FILE* stream) {
-  const char* terminal = std::getenv("TERM");
-  return isatty(fileno(stream)) != 0 && !std::getenv("NO_COLOR") && terminal && std::strcmp(terminal, "dumb") != 0;
-}
+/// Names the running step on the terminal's last line, once a compile has taken long enough for someone to wonder.
+class ProgressLine {
+ public:
+  ProgressLine() : thread_([this] { tick(); }) {}
+  ~ProgressLine() {
+    show({});
+    stop_.set_value();
+    thread_.join();
+  }
+
+  /// With no step, the line is erased, so that other output can follow.
+  void show(const std::string& step) {
+    const std::lock_guard lock(mutex_);
+    step_ = printable(step);
+    if (step.empty() && std::exchange(visible_, false)) printError("\r\033[K");
+  }
+
+ private:
+  void tick() {
+    using namespace std::chrono_literals;
+    const auto start = std::chrono::steady_clock::now();
+    for (auto pause = 700ms; stopped_.wait_for(pause) == std::future_status::timeout; pause = 100ms) {
+      const std::lock_guard lock(mutex_);
+      if (step_.empty()) continue;
+      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      printError(fmt::format("\rirc: {} ({:.1f} s)\033[K", step_, elapsed.count()));
+      visible_ = true;
+    }
+  }
+
+  std::mutex mutex_;
+  std::string step_;
+  bool visible_ = false;
+  std::promise<void> stop_;
+  std::future<void> stopped_ = stop_.get_future();
+  std::thread thread_;
+};
+
+bool takesColour(std::FILE* stream) { return isTerminal(stream) && !std::getenv("NO_COLOR"); }
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
@@ -40,10 +84,15 @@ void printNote(const Note& note) { printError(note.render(takesColour(stderr)));
 Workbench::Workbench(const Settings& settings) : settings_(settings), compiler_(settings.compiler) {
   Observer& observer = compiler_.observer();
   observer.note = printNote;
-  if (settings.timePasses) {
-    observer.time = [this](const std::string& step, double milliseconds) { times_.emplace_back(step, milliseconds); };
+  if (isTerminal(stderr) && !printsDumps(settings)) {
+    progress_ = std::make_unique<ProgressLine>();
+    observer.start = [this](const std::string& step) { progress_->show(step); };
   }
-  if (settings.printAfterAll || !settings.dumpDir.empty()) {
+  observer.time = [this](const std::string& step, double milliseconds) {
+    if (progress_) progress_->show({});
+    if (settings_.timePasses) times_.emplace_back(step, milliseconds);
+  };
+  if (printsDumps(settings) || !settings.dumpDir.empty()) {
     observer.graph = [this](const std::string& pass, const Module& module) { dumpGraph(pass, module); };
     observer.stage = [this](const std::string& step, const std::string& text) { dumpStage(step, text); };
   }
@@ -52,6 +101,7 @@ Workbench::Workbench(const Settings& settings) : settings_(settings), compiler_(
 }
 
 Workbench::~Workbench() {
+  progress_.reset();
   double total = 0;
   for (const auto& [step, milliseconds] : times_) {
     std::fprintf(stderr, "%10.2f ms  %s\n", milliseconds, step.c_str());
@@ -61,28 +111,36 @@ Workbench::~Workbench() {
 }
 
 void Workbench::dumpGraph(const std::string& pass, const Module& module) {
+  const std::string summary = printRelay(module, {.types = settings_.types, .summarise = true});
   // Large constants are worth their bytes only in a file that can be run again.
-  const bool whole = !settings_.dumpDir.empty();
-  std::string text = printRelay(module, {.types = settings_.types, .summarise = !whole});
-  if (text == lastGraph_) return;
-  if (settings_.printAfterAll) {
-    printDump(pass, whole ? printRelay(module, {.types = settings_.types, .summarise = true}) : text);
-  }
-  save(pass + ".relay", text);
-  lastGraph_ = std::move(text);
+  std::string whole = settings_.dumpDir.empty() ? summary : printRelay(module, {.types = settings_.types});
+  if (whole == lastGraph_) return;
+  dump(pass, ".relay", std::exchange(lastSummary_, summary), summary, whole);
+  lastGraph_ = std::move(whole);
 }
 
 void Workbench::dumpStage(const std::string& step, const std::string& text) {
-  if (settings_.printAfterAll) printDump(step, text);
-  save(step + ".txt", text);
+  dump(step, ".txt", step == "loops" ? "" : std::exchange(lastStages_, text), text, text);
 }
 
-void Workbench::save(const std::string& name, const std::string& text) {
+void Workbench::dump(const std::string& step, const std::string& extension, const std::string& earlier,
+                     const std::string& text, const std::string& whole) {
+  const std::string changes = settings_.diff && !earlier.empty() ? inspect::diff(earlier, text) : "";
+  if (printsDumps(settings_)) {
+    const std::string shown = fmt::format("// ----- after {} -----\n{}\n", step, changes.empty() ? text : changes);
+    printError(inspect::highlight(shown, takesColour(stderr)));
+  }
+  save(step + extension, whole);
+  if (!changes.empty()) save(step + ".diff", changes);
+  ++saved_;
+}
+
+void Workbench::save(const std::string& name, const std::string& text) const {
   if (settings_.dumpDir.empty()) return;
   std::error_code failure;
   std::filesystem::create_directories(settings_.dumpDir, failure);
   if (failure) throw error(SourceLoc::named(settings_.dumpDir), "cannot make the folder: {}", failure.message());
-  std::string file = fmt::format("{:02}-{}", saved_++, name);
+  std::string file = fmt::format("{:02}-{}", saved_, name);
   std::replace_if(file.begin(), file.end(), [](char c) { return c == '/' || c == ' '; }, '-');
   writeFile(settings_.dumpDir + "/" + file, text);
 }

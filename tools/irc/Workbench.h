@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdio>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,8 @@ bool takesColour(std::FILE* stream);
 /// Writes to the standard output; throws `Error` if that fails.
 void print(std::string_view text);
 void printNote(const Note& note);
+
+class ProgressLine;
 
 /// A compiler that is set up as the command line says, with its dumps and timings.
 class Workbench {
@@ -37,12 +40,19 @@ class Workbench {
  private:
   void dumpGraph(const std::string& pass, const Module& module);
   void dumpStage(const std::string& step, const std::string& text);
-  void save(const std::string& name, const std::string& text);
+  /// Shows `text` as a diff from `earlier`, if that is asked for and there is one, and saves it or else `whole`.
+  void dump(const std::string& step, const std::string& extension, const std::string& earlier, const std::string& text,
+            const std::string& whole);
+  void save(const std::string& name, const std::string& text) const;
 
   const Settings& settings_;
   Compiler compiler_;
   std::vector<std::pair<std::string, double>> times_;
+  std::unique_ptr<ProgressLine> progress_;
+  /// The last dumps: of the graph, whole and without large constants, and of the tensor expressions.
   std::string lastGraph_;
+  std::string lastSummary_;
+  std::string lastStages_;
   int saved_ = 0;
 };
 

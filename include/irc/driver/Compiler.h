@@ -61,6 +61,8 @@ struct Observer {
   std::function<void(const std::string& pass, const Module&)> graph;
   /// Gets the printed tensor expressions after each planning step that changed them, then the loops, as "loops".
   std::function<void(const std::string& step, const std::string& text)> stage;
+  /// Gets the name of each step that `time` will hear of, as it starts.
+  std::function<void(const std::string& step)> start;
   /// Gets the time of reading, of each pass, of lowering and of generating code.
   std::function<void(const std::string& step, double milliseconds)> time;
   /// Collects each decision, and the reason for each refusal.
@@ -81,6 +83,7 @@ class Compiler {
 
   const Options& options() const { return options_; }
   Observer& observer() { return observer_; }
+  const Observer& observer() const { return observer_; }
   /// The operators known so far, for a `Builder`.
   const RegistryRef& registry() const { return registry_; }
 
@@ -123,6 +126,8 @@ class Compiler {
   Executable compileText(std::string text, const LoadOptions& options = {}) const;
   /// Writes the entry as `path`, a shared library (NAME.so) or an object file (NAME.o), with the C header NAME.h.
   void build(Module module, const std::string& path, const BuildOptions& how = {}) const;
+  /// The target, back ends and observer, for lowering a function without running a pass.
+  schedule::LowerOptions lowerOptions() const;
   /// Runs the pipeline and lowers the entry to loops.
   loop::Program lower(Module module) const;
   /// The entry, as text, at a stage of `compile`. The CPU need not be one that this machine can run.
@@ -138,7 +143,6 @@ class Compiler {
   const Pass& findPass(std::string_view name) const;
   Pass checked(Pass pass) const;
   FunctionRef optimisedEntry(Module module) const;
-  schedule::LowerOptions lowerOptions() const;
   loop::Program lowerEntry(const Function& fn, const schedule::LowerOptions& options) const;
   std::optional<CacheEntry> cacheEntry(const Module& module, const plan::Target& target) const;
   CompiledModel compileOrFetch(Module module) const;

@@ -23,6 +23,7 @@ struct LaunchProfile {
   /// As in `loop::Launch`.
   int64_t operations = 0;
   DType operandType = DType::F32;
+  bool reduces = false;
   /// The size of all the buffers that the launch reads or writes.
   int64_t bytes = 0;
   double microseconds = 0;

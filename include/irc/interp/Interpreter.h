@@ -11,8 +11,8 @@
 /// A value is the list of its tensors, tuples flattened depth first. Results may share data with inputs and constants.
 namespace irc {
 
-/// One tensor per entry of `compute.inputs`.
-Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs);
+/// One tensor per entry of `compute.inputs`. The result is the same for any number of `threads`.
+Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs, int threads = 1);
 
 /// The value of one node of any kind but a parameter. `graph` holds the nodes that `node.operands` refer to, and
 /// `operands` their values, one after another.

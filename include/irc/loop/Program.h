@@ -46,6 +46,8 @@ struct Launch {
   /// Arithmetic of the direct algorithm, counting a multiply-add as two, and the dtype of its operands.
   int64_t operations = 0;
   DType operandType = DType::F32;
+  /// Whether `operations` are mostly the terms of reductions. Elementwise ones are only an estimate.
+  bool reduces = false;
 };
 
 /// A whole model. Launches that are the same but for their buffers share a kernel.

@@ -19,6 +19,12 @@ struct Tolerance {
 /// How `got` differs from `want`, with the worst element; empty if they agree.
 std::string difference(const Tensor& got, const Tensor& want, const Tolerance& tolerance = {});
 
+/// How far apart two tensors of one type are at `index`: 0 for two NaNs, and infinite if only one side is finite.
+double distance(const Tensor& got, const Tensor& want, int64_t index);
+
+/// The indices of the element with the row-major `index`.
+Shape positionOf(int64_t index, const Shape& shape);
+
 /// One element, as the shortest text that identifies it.
 std::string elementText(const Tensor& tensor, int64_t index);
 

@@ -10,6 +10,7 @@ namespace irc {
 /// Returns `work()`, and tells the observer how long it took.
 template <typename Work>
 auto timed(const Observer& observer, const std::string& step, const Work& work) {
+  if (observer.start) observer.start(step);
   const auto start = std::chrono::steady_clock::now();
   auto result = work();
   const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;

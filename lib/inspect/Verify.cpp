@@ -1,0 +1,289 @@
+#include "irc/inspect/Verify.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "Graphs.h"
+#include "Trace.h"
+#include "irc/codegen/Target.h"
+#include "irc/driver/Timed.h"
+#include "irc/inspect/Compilation.h"
+#include "irc/ir/Builder.h"
+#include "irc/ir/Rule.h"
+#include "irc/support/Compare.h"
+
+namespace irc::inspect {
+namespace {
+
+/// A reproducer that needs a longer chain of nodes than this is the whole model.
+constexpr int kDeepestExcerpt = 16;
+
+/// `fn` with all calls inlined, or all but those of fused functions, composites and regions.
+FunctionRef inlined(const FunctionRef& fn, bool all) {
+  const auto inlineCall = [all](Builder& builder, const Node& node, Value) -> std::optional<Value> {
+    if (!node.callee || (!all && !node.callee->attrs().empty())) return std::nullopt;
+    return builder.inlineCall(*node.callee, node.operands);
+  };
+  const auto inlineCalls = [&](const FunctionRef& each) { return rewrite(*each, inlineCall); };
+  return mapFunctions({fn->registry(), {fn}}, inlineCalls).functions.front();
+}
+
+/// `fn`, returning a tuple of its result and `values`.
+FunctionRef returning(const Function& fn, Values values) {
+  Builder builder(fn.registry(), fn.name(), fn.attrs(), fn.loc());
+  for (const Node& node : fn.nodes()) builder.append(node);
+  values.insert(values.begin(), fn.result());
+  builder.setLoc(fn.loc());
+  return builder.finish(builder.tuple(std::move(values)));
+}
+
+Module moduleLike(const Module& model, const Compiler& compiler, const FunctionRef& entry) {
+  return {model.registry, compiler.moduleOf(entry).functions, model.rules};
+}
+
+bool sameParameters(const Function& a, const Function& b) {
+  return std::equal(a.params().begin(), a.params().end(), b.params().begin(), b.params().end(),
+                    [&](Value x, Value y) { return a[x].type == b[y].type; });
+}
+
+bool computes(const Node& node) { return node.callee || !operatorName(node).empty(); }
+
+/// Whether `node` calls a function that a back end may have taken.
+bool isRegion(const Node& node) { return node.callee && !node.callee->attrs().find("Primitive"); }
+
+bool agree(const Tensors& got, const Tensors& want) {
+  return std::equal(got.begin(), got.end(), want.begin(), want.end(),
+                    [](const Tensor& a, const Tensor& b) { return difference(a, b).empty(); });
+}
+
+std::string valueName(const Node& node) {
+  const std::string what = node.op ? "the " + node.op->name : "the value";
+  return node.name.empty() ? what : fmt::format("{} %{}", what, node.name);
+}
+
+class Verifier {
+ public:
+  Verifier(const Compiler& compiler, std::shared_ptr<CachingInterpreter> interpreter, bool shrinks)
+      : compiler_(compiler),
+        options_(compiler.lowerOptions()),
+        interpreter_(std::move(interpreter)),
+        shrinks_(shrinks) {}
+
+  Verdict run(Module module, std::span<const Tensor> inputs) {
+    inputs_.assign(inputs.begin(), inputs.end());
+    history_ = History::record(compiler_, std::move(module));
+    const std::vector<History::Step>& steps = history_.steps;
+    const Observer& observer = compiler_.observer();
+    Trace trace =
+        timed(observer, "interpret", [&] { return traceOf(inlined(steps[0].entry, true), inputs_, *interpreter_); });
+    for (size_t i = 1; i < steps.size(); ++i, ++verdict_.passes) {
+      if (steps[i].entry == steps[i - 1].entry) continue;
+      verdict_.fault =
+          timed(observer, "verify " + steps[i].name, [&] { return checkPass(trace, steps[i - 1], steps[i]); });
+      if (verdict_.fault) return std::move(verdict_);
+    }
+    const Tensors interpreted = std::exchange(trace, {}).result();
+    verdict_.fault = timed(observer, "verify kernels", [&] { return checkCode(steps.back(), interpreted); });
+    if (verdict_.fault) verdict_.outputs.clear();
+    return std::move(verdict_);
+  }
+
+ private:
+  std::optional<Fault> checkPass(Trace& trace, const History::Step& before, const History::Step& after) {
+    if (!sameParameters(*before.entry, *after.entry)) {
+      return faultIn(before, error(before.entry->loc(), "the pass '{}' changes the model's inputs", after.name));
+    }
+    const Latitude latitude{.anyRounding = true, .integerSteps = after.name == "fake-quant-to-integer" ? 1 : 0};
+    const std::vector<Divergence> suspects = followChange(trace, inlined(after.entry, true), latitude, interpreter_);
+    if (suspects.empty()) return std::nullopt;
+
+    const auto concerns = [&](const Remark& remark, const Divergence& suspect) {
+      return remark.topic == after.name && keyOf(remark.loc) == keyOf((*trace.fn)[suspect.value].loc);
+    };
+    const auto wasTouched = [&](const Divergence& suspect) {
+      return std::any_of(history_.remarks.begin(), history_.remarks.end(),
+                         [&](const Remark& remark) { return concerns(remark, suspect); });
+    };
+    auto lost = std::find_if(suspects.begin(), suspects.end(), wasTouched);
+    if (lost == suspects.end()) lost = suspects.begin();
+    const Node& node = (*trace.fn)[lost->value];
+    std::string culprit = fmt::format("the pass '{}'", after.name);
+    std::vector<Note> notes;
+    for (const Remark& remark : history_.remarks) {
+      if (!concerns(remark, *lost)) continue;
+      const auto rule = std::find_if(before.module.rules.begin(), before.module.rules.end(), [&](const RuleRef& each) {
+        return remark.message == "applied rewrite " + each->name;
+      });
+      if (rule == before.module.rules.end()) {
+        notes.push_back({{}, remark.message});
+        continue;
+      }
+      if (!culprit.starts_with("the rewrite")) culprit = fmt::format("the rewrite {}, in {},", (*rule)->name, culprit);
+      notes.push_back({(*rule)->loc, fmt::format("the rewrite {} was applied there", (*rule)->name)});
+    }
+    const Error failure(
+        {node.loc, fmt::format("{} changes {}: {}", culprit, valueName(node), lost->difference), {}, notes});
+    return shrunk(faultIn(before, failure), trace, lost->value);
+  }
+
+  Latitude latitudeOfCode(bool external) const {
+    return {.anyRounding = external, .bfloat16 = options_.bfloat16 && options_.target.dotBfloats};
+  }
+
+  /// Kernels are checked where they stand, since their layouts and integer arithmetic depend on their neighbours: the
+  /// model is compiled to return every value too, and each is judged by the values that its kernel really got.
+  std::optional<Fault> checkCode(const History::Step& step, const Tensors& interpreted) {
+    const Executable model = Executable::compile(*step.entry, options_);
+    verdict_.outputs = model.allocateOutputs();
+    const std::vector<LaunchProfile> launches = model.profile(inputs_, verdict_.outputs);
+
+    const Trace trace = compiledTrace(inlined(step.entry, false));
+    for (Value value{0}; value.id < trace.values.size(); ++value.id) {
+      const Node& node = (*trace.fn)[value];
+      if (!computes(node)) continue;
+      Excerpt kernel = trace.excerpt(value, [](Value, int) { return true; });
+      Oracle oracle(*kernel.fn, std::move(kernel.inputs), latitudeOfCode(isRegion(node)), interpreter_);
+      if (const std::optional<std::string> difference = oracle.judge(trace.values[value.id])) {
+        const Error failure = error(node.loc, "{} is wrong: {}", codeName(node, launches), *difference);
+        return shrunk(faultIn(step, failure), trace, value);
+      }
+      ++verdict_.kernels;
+    }
+
+    if (agree(verdict_.outputs, trace.result()) || agree(verdict_.outputs, interpreted)) return std::nullopt;
+    const std::optional<std::string> difference =
+        Oracle(*step.entry, inputs_, latitudeOfCode(true), interpreter_).judge(verdict_.outputs);
+    if (!difference) return std::nullopt;
+    return faultIn(step, error(step.entry->loc(), "the compiled model is wrong: {}", *difference)
+                             .note({}, "each kernel is right once the model also returns the values between them"));
+  }
+
+  Trace compiledTrace(const FunctionRef& fn) const {
+    Values computed;
+    for (Value value{0}; value.id < fn->nodes().size(); ++value.id) {
+      if (computes((*fn)[value])) computed.push_back(value);
+    }
+    const schedule::LowerOptions quiet{options_.target, options_.bfloat16, options_.external};
+    const Tensors outputs = Executable::compile(*returning(*fn, computed), quiet).run(inputs_);
+    auto next = outputs.begin() + std::ssize(fn->resultType().leaves());
+    const auto step = [&](Value value, const Tensors& operands) {
+      if (!computes((*fn)[value])) return interpreter_->evaluate(*fn, value, operands);
+      const auto first = std::exchange(next, next + std::ssize((*fn)[value].type.leaves()));
+      return Tensors(first, next);
+    };
+    return {fn, valuesOf(*fn, inputs_, step), std::vector<double>(fn->nodes().size())};
+  }
+
+  /// Such as "the kernel conv2d_relu (nn.conv2d, nn.relu)".
+  static std::string codeName(const Node& node, const std::vector<LaunchProfile>& launches) {
+    std::set<std::pair<const Source*, size_t>> places{keyOf(node.loc)};
+    std::vector<std::string> operators;
+    const auto add = [&](const Node& each) {
+      if (operatorName(each).empty()) return;
+      places.insert(keyOf(each.loc));
+      addOnce(operators, operatorName(each));
+    };
+    add(node);
+    if (node.callee) forEachNode(*node.callee, add);
+    std::vector<std::string> kernels;
+    bool external = false;
+    for (const LaunchProfile& launch : launches) {
+      const auto isHere = [&](const loop::Origin& origin) { return places.contains(keyOf(origin.loc)); };
+      if (std::none_of(launch.origins.begin(), launch.origins.end(), isHere)) continue;
+      addOnce(kernels, launch.name);
+      external = external || launch.schedule == "external";
+    }
+    const std::string what = external && isRegion(node) ? "the back end's code for @" + node.callee->name()
+                             : kernels.empty()          ? "the code"
+                                                        : fmt::format("the kernel {}", fmt::join(kernels, " or "));
+    return fmt::format("{} ({})", what, fmt::join(operators, ", "));
+  }
+
+  static NamedTensors byName(const Function& fn, const Tensors& inputs) {
+    NamedTensors named;
+    auto input = inputs.begin();
+    for (const TensorSpec& spec : Signature::of(fn).inputs) named.emplace(spec.name, *input++);
+    return named;
+  }
+
+  Fault faultIn(const History::Step& step, const Error& failure) const {
+    return {failure.diagnostic(), moduleLike(step.module, compiler_, step.entry), byName(*step.entry, inputs_)};
+  }
+
+  /// Takes in ever more of what `root` is computed from, until that much fails on its own.
+  Fault shrunk(Fault fault, const Trace& trace, Value root) const {
+    Compiler quiet = compiler_;
+    quiet.observer() = {};
+    for (int most = 1; shrinks_ && most <= kDeepestExcerpt; most *= 2) {
+      const Excerpt part = trace.excerpt(root, [most](Value, int depth) { return depth >= most; });
+      Module module = moduleLike(fault.module, compiler_, part.fn);
+      try {
+        if (!Verifier(quiet, interpreter_, false).run(module, part.inputs).fault) continue;
+      } catch (const Error&) {
+        continue;  // A user's pass may need more of the model than this.
+      }
+      return {std::move(fault.diagnostic), std::move(module), byName(*part.fn, part.inputs)};
+    }
+    return fault;
+  }
+
+  const Compiler& compiler_;
+  schedule::LowerOptions options_;
+  std::shared_ptr<CachingInterpreter> interpreter_;
+  bool shrinks_;
+  Tensors inputs_;
+  History history_;
+  Verdict verdict_;
+};
+
+/// Of two values with one name, the later one.
+std::map<std::string, Value> namedValues(const Function& fn) {
+  std::map<std::string, Value> named;
+  for (Value value{0}; value.id < fn.nodes().size(); ++value.id) {
+    if (!fn[value].name.empty()) named[fn[value].name] = value;
+  }
+  return named;
+}
+
+}  // namespace
+
+Verdict verifyModel(const Compiler& compiler, Module module, std::span<const Tensor> inputs) {
+  const FunctionRef entry = compiler.entry(module);
+  const std::vector<TensorSpec> specs = Signature::of(*entry).inputs;
+  const auto fits = [](const TensorSpec& spec, const Tensor& input) { return spec.type == Type::of(input); };
+  if (!std::equal(specs.begin(), specs.end(), inputs.begin(), inputs.end(), fits)) {
+    throw error(entry->loc(), "the {} tensors given are not of the types of the model's {} inputs", inputs.size(),
+                specs.size());
+  }
+  const plan::Target target = compiler.lowerOptions().target;
+  codegen::requireHostRuns(target);
+  return Verifier(compiler, std::make_shared<CachingInterpreter>(target.threads), true).run(std::move(module), inputs);
+}
+
+Module withTaps(const Compiler& compiler, const Module& module, std::span<const std::string> names) {
+  FunctionRef fn = compiler.entry(module);
+  std::map<std::string, Value> named = namedValues(*fn);
+  if (!std::all_of(names.begin(), names.end(), [&](const std::string& name) { return named.contains(name); })) {
+    fn = inlined(fn, true);
+    named = namedValues(*fn);
+  }
+  Values taps;
+  for (const std::string& name : names) {
+    if (const auto found = named.find(name); found != named.end()) {
+      taps.push_back(found->second);
+      continue;
+    }
+    std::vector<std::string> known;
+    for (const auto& entry : named) known.push_back(entry.first);
+    const std::optional<std::string> nearest = nearestName(name, known);
+    throw error({}, "no value that the model's results depend on is named '{}'", name)
+        .hint(nearest ? fmt::format("did you mean '{}'?", *nearest) : "name it as in the file, or as its ONNX tensor");
+  }
+  return moduleLike(module, compiler, returning(*fn, std::move(taps)));
+}
+
+}  // namespace irc::inspect
