@@ -23,12 +23,9 @@ class KernelEmitter {
     const Shape shape = ownTasks ? StageEmitter(ir_, values_, stages[0]).taskShape() : plan::extents(taskAxes);
     result_.kernel.tasks = elementCount(shape);
     const Id begin = ir_.pure({.opcode = Opcode::TaskBegin});
-    if (!fills.empty()) {
-      ir_.branch(ir_.apply(te::Op::Eq, DType::Bool, {begin, ir_.constant(0)}), [&] {
-        for (const StageSchedule& fill : fills) StageEmitter(ir_, values_, fill).emit({});
-      });
-    }
-    ir_.loop("task", begin, ir_.pure({.opcode = Opcode::TaskEnd}), [&](Id id) {
+    const Id end = ir_.pure({.opcode = Opcode::TaskEnd});
+    for (const StageSchedule& fill : fills) emitShare(fill, begin, end);
+    ir_.loop("task", begin, end, [&](Id id) {
       taskDepth_ = ir_.depth();
       const te::Expr task = te::axis("task", result_.kernel.tasks);
       values_.bind(task, id);
@@ -50,6 +47,23 @@ class KernelEmitter {
   }
 
  private:
+  /// A thread fills the part of a border that lies beside the part of the tensor that it computes.
+  void emitShare(const StageSchedule& fill, Id begin, Id end) {
+    StageEmitter stage(ir_, values_, fill);
+    const int64_t parts = elementCount(stage.taskShape());
+    const auto partAt = [&](Id task) {
+      const te::Expr axis = te::axis("task", result_.kernel.tasks + 1);
+      values_.bind(axis, task);
+      return values_.emit(te::simplify(te::floorDiv(axis * parts, result_.kernel.tasks)));
+    };
+    const Id first = partAt(begin);
+    ir_.loop("part", first, partAt(end), [&](Id id) {
+      const te::Expr part = te::axis("part", parts);
+      values_.bind(part, id);
+      stage.emit({part});
+    });
+  }
+
   Place locate(const te::Tensor& view, bool written) {
     const te::Tensor& tensor = graph_.storage(view);
     Kernel& kernel = result_.kernel;

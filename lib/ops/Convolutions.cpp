@@ -92,25 +92,34 @@ Type inferTransposed(const Call& c, const Convolution& conv) {
   return conv.resultType(c, spatial);
 }
 
+/// With a stride s, only every s-th cell of the window meets an input. Without dilation the sum runs over just those.
 Expr computeTransposed(const Call& c, const Convolution& conv, const Exprs& i) {
   const Exprs out = conv.outLayout.logicalIndex(i);
-  const Exprs cells = cellAxes(conv.windows);
+  Exprs taps = cellAxes(conv.windows);
+  Exprs cells = taps;
   const Expr k = te::axis("c", conv.data[1] / conv.groups);
   Exprs at{out[0], conv.inputChannel(out[1], k)};
-  Expr onGrid;
-  for (size_t d = 0; d < cells.size(); ++d) {
+  Expr meets = te::integer(DType::Bool, 1);
+  for (size_t d = 0; d < taps.size(); ++d) {
     const Window& window = conv.windows[d];
-    const Expr spread = out[d + 2] + window.before - cells[d] * window.dilation;
-    at.push_back(window.stride == 1 ? spread : te::floorDiv(spread, window.stride));
-    if (window.stride == 1) continue;
-    const Expr divides = te::eq(te::floorMod(spread, window.stride), 0);
-    onGrid = onGrid.defined() ? onGrid && divides : divides;
+    const Expr position = out[d + 2] + window.before;
+    const int64_t size = taps[d].extent();
+    if (window.dilation == 1) {
+      taps[d] = te::axis(taps[d].name(), (size + window.stride - 1) / window.stride);
+      const Expr cell = te::floorMod(position, window.stride) + taps[d] * window.stride;
+      at.push_back(te::floorDiv(position, window.stride) - taps[d]);
+      meets = meets && cell < size;
+      cells[d] = te::minimum(cell, size - 1);
+    } else {
+      const Expr spread = position - taps[d] * window.dilation;
+      at.push_back(te::floorDiv(spread, window.stride));
+      meets = meets && te::eq(te::floorMod(spread, window.stride), 0);
+    }
   }
   const Expr zero = te::integer(c.type(0).dtype(), 0);
-  Expr x = te::padded(c.input(0), conv.dataLayout.index(at), zero);
-  if (onGrid.defined()) x = te::select(onGrid, x, zero);
+  const Expr x = te::select(meets, te::padded(c.input(0), conv.dataLayout.index(at), zero), zero);
   const Expr w = c.input(1)(conv.weightLayout.index(joined({conv.placeInGroup(out[1]), at[1]}, cells)));
-  return te::cast(c.result().dtype(), contract(c.result().dtype(), joined(cells, {k}), x, w));
+  return te::cast(c.result().dtype(), contract(c.result().dtype(), joined(taps, {k}), x, w));
 }
 
 std::optional<Type> weightType(const Type& data, const Attrs& attrs, int spatialAxes, bool transposed) {

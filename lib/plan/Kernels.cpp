@@ -173,7 +173,7 @@ class KernelFormer {
     for (const te::Tensor& tensor : stage.writes()) {
       const int readers = readersOf(kernel, tensor);
       if (readers == 0) continue;
-      // A border is written by one task, which the others do not wait for.
+      // A task cannot wait for the parts of a border that other tasks write.
       if (writerCount_.at(tensor.id()) > 1 || !graph_[tensor].fills.empty()) return std::nullopt;
       Link link{tensor, {}, readers == readerCount_.at(tensor.id()) && graph_[tensor].role == Role::Temporary};
       for (size_t slot = 0; slot < matches.size(); ++slot) {

@@ -208,12 +208,12 @@ class LayoutChooser {
       for (const auto& [width, starts] : startsByWidth) {
         Shape strip = tensor.shape();
         strip[d] = width;
-        Stage fill{te::axes("b", strip), {}, {}};
-        for (const int64_t start : starts) {
-          Exprs indices = fill.axes;
-          indices[d] = indices[d] + start;
-          fill.stores.push_back({te::simplify(tensor(indices)), border.fill});
-        }
+        Exprs axes = te::axes("b", strip);
+        Exprs indices = axes;
+        const Expr side = te::axis("side", std::ssize(starts));
+        indices[d] = indices[d] + starts.front() + side * (starts.back() - starts.front());
+        axes.insert(axes.begin() + static_cast<ptrdiff_t>(d), side);
+        Stage fill{axes, {{te::simplify(tensor(indices)), border.fill}}, {}};
         graph_[tensor].fills.push_back(std::move(fill));
       }
     }

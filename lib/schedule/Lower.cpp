@@ -124,7 +124,10 @@ class ProgramBuilder {
     std::vector<StageSchedule> fills;
     for (plan::Stage& stage : kernel.stages)
       scheduleStage(kernel, stage, kernel.stages.size() == 1 ? graph_.target.threads : 1, stages);
-    for (plan::Stage& fill : kernel.fills) scheduleStage(kernel, fill, 1, fills);
+    for (plan::Stage& fill : kernel.fills) {
+      scheduleStage(kernel, fill, 1, fills);
+      if (!fills.back().levels().empty()) fills.back().parallel({fills.back().levels()[0].id});
+    }
     if (!kernel.axes.empty()) launch.schedule = fmt::format("parallel({} blocks): ", plan::points(kernel.axes));
     for (const StageSchedule& stage : stages)
       launch.schedule += (&stage == stages.data() ? "" : "; ") + stage.describe();

@@ -199,7 +199,7 @@ class Chooser {
     const bool isFar = size / ownTasks * byteSize(operand.dtype()) > static_cast<double>(target_.l1Bytes) &&
                        reuse >= 24 && plan::contains(stage_.axes, axis);
     if (isPlain && loads <= 1 && !isFar) return std::nullopt;
-    return size / points(setting_.taskAxes) / lanes * (loads <= 1 ? 1.5 : 2 + plan::cost(operand) * 2);
+    return size / points(setting_.taskAxes) / lanes * (loads <= 1 ? 2 : 6 + plan::cost(operand) * 3);
   }
 
   te::ExprMap<Slide> slidesOver(const Expr& operand, const plan::Reduction& reduction) const {
@@ -285,7 +285,8 @@ class Chooser {
       // A short chain overlaps with that of the next tile.
       const double latency = sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2;
       cycles += sum.steps / ways *
-                (std::max({latency, operations / 2, loads / 2, vectorLoads * (overflows ? 1.2 : 0)}) + (overflows ? 0.25 : 0.12) * vectorLoads + 0.03 * broadcasts);
+                (std::max({latency, operations / 2, loads / 2, vectorLoads * (overflows ? 1.2 : 0)}) +
+                 (overflows ? 0.25 : 0.12) * vectorLoads + 0.03 * broadcasts);
     }
     return cycles;
   }

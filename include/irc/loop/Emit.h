@@ -15,7 +15,7 @@ struct EmittedKernel {
 };
 
 /// The loops of `stages`, run in order for each point of `taskAxes`. With no such axes, a lone stage's parallel loops
-/// make the tasks. The first task also runs `fills`.
+/// make the tasks. Each of `fills` has at most one parallel loop, whose turns are spread over the tasks.
 EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
                          std::span<const StageSchedule> fills);
 
