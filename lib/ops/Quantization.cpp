@@ -96,6 +96,14 @@ Term parameter(Builder& b, const Call& c, size_t operand) {
   return Term(b, c[operand]).along(c.type(operand).size() == 1 ? 0 : axisOf(c), c.type(0).rank());
 }
 
+/// The whole float `steps` plus the zero point, saturated to `dtype`. NaN gives the maximum.
+Term shifted(Term steps, Term zeroPoint, DType dtype) {
+  const Term level = isConstantZero(zeroPoint) ? steps : steps + zeroPoint.cast(steps.dtype());
+  // The cast saturates by itself, but would send NaN to 0.
+  const Term top = level.literal(te::highest(dtype).real());
+  return level.with("less", {top}).with("where", {level, top}).cast(dtype);
+}
+
 Type inferQuantize(const Call& c) {
   oneOf(c, "rounding", {"TONEAREST", "TOEVEN"});
   const Type& data = requireDType(c, 0, kFloats);
@@ -107,11 +115,8 @@ Value expandQuantize(Builder& b, const Call& c) {
   const DType dtype = c.result().dtype();
   const Term real = Term(b, c[0]).cast(DType::F32);
   // Multiplying by 1 / scale rounds twice, which can push a value near a tie to the wrong integer.
-  Term level = (real / parameter(b, c, 1)).call("round", {{"rounding", c.attr("rounding")}});
-  if (const Term zero = parameter(b, c, 2); !isConstantZero(zero)) level = level + zero.cast(DType::F32);
-  // The cast saturates by itself, but would send NaN to 0.
-  const Term top = level.literal(te::highest(dtype).real());
-  return level.with("less", {top}).with("where", {level, top}).cast(dtype);
+  return shifted((real / parameter(b, c, 1)).call("round", {{"rounding", c.attr("rounding")}}), parameter(b, c, 2),
+                 dtype);
 }
 
 Type inferDequantize(const Call& c) {
@@ -155,7 +160,7 @@ Value expandRequantize(Builder& b, const Call& c) {
   const Term ratio = (from.cast(DType::F64) / to.cast(DType::F64)).cast(*working);
   const Term steps = (q.cast(*working) - zero.cast(*working)) * ratio;
   if (c.attr("rounding") == "TOEVEN") {
-    return (steps.call("round", {{"rounding", "TOEVEN"}}) + outZero.cast(*working)).cast(c.result().dtype());
+    return shifted(steps.call("round", {{"rounding", "TOEVEN"}}), outZero, c.result().dtype());
   }
   const Term level = steps + outZero.cast(*working);
   return (tiesAway ? level.call("round") : (level + 0.5).call("floor")).cast(c.result().dtype());

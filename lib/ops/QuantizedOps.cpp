@@ -2,6 +2,7 @@
 
 #include "Contraction.h"
 #include "Families.h"
+#include "IntegerSum.h"
 #include "Layout.h"
 #include "Quantization.h"
 #include "Slicing.h"
@@ -75,8 +76,34 @@ Term productOf(Term a, Term b) {
   return {a.builder(), a.builder().constant(product)};
 }
 
+/// Empty unless `dtype` has 8 bits, and the operand `scale` and the zero point after it are single constants.
+std::optional<QuantizedByte> asQuantizedByte(const Call& c, DType dtype, size_t scale) {
+  const Tensor* step = c.constant(scale);
+  const Tensor* zero = c.constant(scale + 1);
+  if (byteSize(dtype) != 1 || !step || !zero || step->size() != 1 || zero->size() != 1) return std::nullopt;
+  return QuantizedByte{dtype, static_cast<float>(step->real(0)), static_cast<int64_t>(zero->real(0))};
+}
+
+/// The bits of `roundedOnce` for a sum or a difference, in a third of the time, where `findIntegerSum` succeeds.
+std::optional<Term> summedInIntegers(Builder& b, const Call& c, bool subtracts) {
+  const std::optional<QuantizedByte> lhs = asQuantizedByte(c, c.type(0).dtype(), scaleOf(0));
+  std::optional<QuantizedByte> rhs = asQuantizedByte(c, c.type(1).dtype(), scaleOf(1));
+  const std::optional<QuantizedByte> result = asQuantizedByte(c, c.result().dtype(), kResultScale);
+  if (!lhs || !rhs || !result) return std::nullopt;
+  if (subtracts) rhs->scale = -rhs->scale;
+  const std::optional<IntegerSum> sum = findIntegerSum(*lhs, *rhs, *result, c.attr("rounding") == "TOEVEN");
+  if (!sum) return std::nullopt;
+  const auto product = [&](size_t side) { return Term(b, c[side]).cast(DType::I32) * sum->multipliers[side]; };
+  const Term first = product(0);
+  const Term total = first + product(1) + sum->offset;
+  return saturated(total.with("right_shift", {total.literal(sum->shift)}), result->dtype);
+}
+
 /// `quantize(plain(dequantize(lhs), dequantize(rhs)))`.
-Value roundedOnce(Builder& b, const Call& c, const char* plain) {
+Value roundedOnce(Builder& b, const Call& c, std::string_view plain) {
+  if (plain != "multiply") {
+    if (const std::optional<Term> sum = summedInIntegers(b, c, plain == "subtract")) return *sum;
+  }
   const auto real = [&](size_t side) {
     return b.call("qnn.dequantize", {c[side], c[scaleOf(side)], c[scaleOf(side) + 1]}, {{"axis", checkSide(c, side)}});
   };

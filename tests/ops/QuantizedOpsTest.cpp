@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "irc/support/Random.h"
@@ -89,6 +90,30 @@ TEST(QuantizedOps, BinaryOperatorsRoundEachSide) {
   EXPECT_TRUE(gives("qnn.concatenate((%a, %b), (2f, 0.5f), (7, -3), 2f, 7)", inputs, {vec(I8, {3, 52, 8, -23})}));
   EXPECT_TRUE(gives("qnn.avg_pool2d(%a, 2f, 1, 4f, 50, pool_size=[1, 2])", {tensor(U8, {1, 1, 1, 2}, {201, 255})},
                     {tensor(U8, {1, 1, 1, 1}, {163})}));
+}
+
+TEST(QuantizedOps, SumsRoundedOnceMatchTheFloatFormulaOnEveryPair) {
+  const Tensor scales = randomTensor(F32, {8, 3}, 1, 0.004, 0.1);
+  std::vector<std::array<double, 3>> cases = {{0.25, 0.5, 1}, {0.03, 0.01, 0.02}, {1, 1, 1e-4}, {1e-9, 1, 1}};
+  for (int64_t k = 0; k < scales.size(); k += 3)
+    cases.push_back({scales.real(k), scales.real(k + 1), scales.real(k + 2)});
+  for (size_t k = 0; k < cases.size(); ++k) {
+    const auto [a, b, result] = cases[k];
+    const DType dtype = k % 3 == 0 ? I8 : U8;
+    const Tensors inputs{ramp(U8, {256, 1}), ramp(U8, {256})};
+    const std::string lhs = fmt::format("reinterpret(%a, dtype=\"{}\")", dtype);
+    const char* op = k % 2 == 0 ? "add" : "subtract";
+    const char* rounding = k % 4 < 2 ? "TOEVEN" : "TONEAREST";
+    const Tensors expected =
+        run(fmt::format("qnn.quantize({}(qnn.dequantize({}, {}f, 101), qnn.dequantize(%b, {}f, 7)), "
+                        "{}f, 90, out_dtype=\"{}\", rounding=\"{}\")",
+                        op, lhs, a, b, result, dtype, rounding),
+            inputs);
+    EXPECT_TRUE(gives(
+        fmt::format("qnn.{}({}, %b, {}f, 101, {}f, 7, {}f, 90, rounding=\"{}\")", op, lhs, a, b, result, rounding),
+        inputs, expected))
+        << k;
+  }
 }
 
 TEST(QuantizedOps, ContractionsSubtractZeroPoints) {
