@@ -105,10 +105,8 @@ LlvmValue extremum(VectorBuilder& b, Op op, LlvmValue x, LlvmValue y) {
   // One instruction on x86, which gives y if either is NaN.
   LlvmValue picked = b.CreateSelect(op == Op::Min ? b.CreateFCmpOLT(x, y) : b.CreateFCmpOGT(x, y), x, y);
   if (isNeverNan(x)) return picked;
-  if (b.isa.has("avx512f") || lanesOf(x) == 1) return b.CreateSelect(b.CreateFCmpORD(x, x), picked, x);
-  // All ones is a NaN, and `or` is cheaper than a blend.
-  LlvmValue bits = b.asIntegers(picked);
-  return b.CreateBitCast(b.CreateOr(bits, b.CreateSExt(b.CreateFCmpUNO(x, x), bits->getType())), x->getType());
+  if (b.isa.has("avx512f")) return b.CreateSelect(b.CreateFCmpORD(x, x), picked, x);
+  return nanWhere(b, b.CreateFCmpUNO(x, x), picked);
 }
 
 LlvmValue magnitude(VectorBuilder& b, LlvmValue x) { return b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
@@ -177,6 +175,15 @@ LlvmValue applyToFloats(VectorBuilder& b, Op op, LlvmArgs args) {
 LlvmValue atMost(VectorBuilder& b, LlvmValue x, double bound) { return extremum(b, Op::Min, b.real(x, bound), x); }
 LlvmValue atLeast(VectorBuilder& b, LlvmValue x, double bound) { return extremum(b, Op::Max, b.real(x, bound), x); }
 
+LlvmValue nanWhere(VectorBuilder& b, LlvmValue condition, LlvmValue otherwise) {
+  if (b.isa.has("avx512f") || lanesOf(otherwise) == 1) {
+    return b.CreateSelect(condition, b.real(otherwise, NAN), otherwise);
+  }
+  // All ones is a NaN, and `or` is cheaper than a blend.
+  LlvmValue bits = b.asIntegers(otherwise);
+  return b.CreateBitCast(b.CreateOr(bits, b.CreateSExt(condition, bits->getType())), otherwise->getType());
+}
+
 LlvmValue emitApply(VectorBuilder& b, Op op, DType dtype, LlvmArgs args) {
   if (!isFloat(dtype)) return applyToIntegers(b, op, dtype, args.front(), args.back());
   if (!isHalf(dtype)) return applyToFloats(b, op, args);
@@ -184,6 +191,18 @@ LlvmValue emitApply(VectorBuilder& b, Op op, DType dtype, LlvmArgs args) {
   for (LlvmValue arg : args) wide.push_back(emitCast(b, dtype, DType::F32, arg));
   LlvmValue result = applyToFloats(b, op, wide);
   return laneBits(result) == 1 ? result : emitCast(b, DType::F32, dtype, result);
+}
+
+LlvmValue emitSelect(VectorBuilder& b, LlvmValue condition, LlvmValue then, LlvmValue otherwise) {
+  llvm::FCmpInst::Predicate order{};
+  const llvm::APFloat* slope = nullptr;
+  const bool leaks = match::match(condition, match::m_FCmp(order, match::m_AnyZeroFP(), match::m_Specific(then))) &&
+                     order == llvm::FCmpInst::FCMP_OLT &&
+                     match::match(otherwise, match::m_c_FMul(match::m_Specific(then), match::m_APFloat(slope)));
+  // With such a slope, `x > 0 ? x : slope * x` picks the larger side, which is one instruction on x86.
+  if (leaks && slope->convertToDouble() > 0 && slope->convertToDouble() <= 1)
+    condition = b.CreateFCmpOGT(then, otherwise);
+  return b.CreateSelect(condition, then, otherwise);
 }
 
 LlvmValue emitFold(VectorBuilder& b, Op op, loop::Type type, LlvmValue vector) {

@@ -1,3 +1,6 @@
+#include <llvm/IR/PatternMatch.h>
+
+#include <algorithm>
 #include <cmath>
 
 #include "Operations.h"
@@ -64,6 +67,101 @@ LlvmValue narrowToOdd(VectorBuilder& b, LlvmValue x) {
   return b.as(b.getFloatTy(), b.CreateOr(bits, b.CreateZExt(b.CreateFCmpONE(nearestSize, size), bits->getType())));
 }
 
+/// A float32 on its way to a small integer, as `round(real) + offset`. A quantizer ends in these steps, and the
+/// conversion can do each of them for less.
+struct Level {
+  LlvmValue real;
+  bool roundsToEven = false;
+  int offset = 0;
+  bool nanIsHighest = false;
+};
+
+Level asLevel(LlvmValue x, double highest) {
+  using namespace llvm::PatternMatch;
+  namespace id = llvm::Intrinsic;
+  Level level{x};
+  LlvmValue inner = nullptr;
+  llvm::FCmpInst::Predicate order{};
+  const auto top = m_SpecificFP(highest);
+  if (match(x, m_Select(m_FCmp(order, m_Value(inner), top), m_Deferred(inner), top)) &&
+      order == llvm::FCmpInst::FCMP_OLT) {
+    level = {.real = inner, .nanIsHighest = true};
+  }
+  LlvmValue rounded = level.real;
+  double offset = 0;
+  if (const llvm::APFloat* term = nullptr; match(rounded, m_c_FAdd(m_Value(inner), m_APFloat(term)))) {
+    offset = term->convertToDouble();
+    if (!term->isInteger() || std::abs(offset) > highest + 1) return level;
+    rounded = inner;
+  }
+  const bool toEven = match(rounded, m_Intrinsic<id::roundeven>(m_Value(inner)));
+  if (!toEven && !match(rounded, m_Intrinsic<id::trunc>(m_Value(inner)))) return level;
+  return {inner, toEven, static_cast<int>(offset), level.nanIsHighest};
+}
+
+/// x86's conversion to int32, which gives the lowest value for NaN and for whatever does not fit.
+LlvmValue convertOnX86(VectorBuilder& b, LlvmValue x, bool roundsToEven) {
+  const int lanes = std::clamp(lanesOf(x), 4, b.isa.registerBytes() / 4);
+  const char* kind = roundsToEven ? "cvt" : "cvtt";
+  return b.inParts(x, lanes, [&](LlvmArgs part) {
+    if (lanes == 4) return b.instruction(fmt::format("x86.sse2.{}ps2dq", kind), part);
+    if (lanes == 8) return b.instruction(fmt::format("x86.avx.{}.ps2dq.256", kind), part);
+    return b.instruction(fmt::format("x86.avx512.mask.{}ps2dq.512", kind),
+                         {part[0], b.real(part[0], 0), b.getInt16(0xffff), b.getInt32(kCurrentRounding)});
+  });
+}
+
+/// Narrows signed integers, in the form that LLVM turns into saturating packs.
+LlvmValue saturate(VectorBuilder& b, DType to, LlvmValue x) {
+  x = b.CreateBinaryIntrinsic(llvm::Intrinsic::smax, x, b.integer(x, te::lowest(to).integer()));
+  x = b.CreateBinaryIntrinsic(llvm::Intrinsic::smin, x, b.integer(x, te::highest(to).integer()));
+  return toInteger(b, 8 * byteSize(to), x);
+}
+
+/// Whether `x` is known to be from 0 to `limit`, because it adds up bools with constant weights as a search does.
+/// LLVM's own analysis does not look deep enough.
+bool isCountUpTo(LlvmValue x, uint64_t limit) {
+  using namespace llvm::PatternMatch;
+  LlvmValue flag = nullptr;
+  LlvmValue rest = nullptr;
+  const llvm::APInt* factor = nullptr;
+  if (limit == 0) return false;
+  if (match(x, m_ZExt(m_Value(flag)))) return laneBits(flag) == 1;
+  if (match(x, m_c_Mul(m_Value(rest), m_APInt(factor))) && factor->ugt(1)) {
+    return isCountUpTo(rest, limit / factor->getZExtValue());
+  }
+  return match(x, m_c_Add(m_Value(rest), m_ZExt(m_Value(flag)))) && laneBits(flag) == 1 && isCountUpTo(rest, limit - 1);
+}
+
+/// `floatToInteger` from a vector of float32 to 8 or 16 bits.
+LlvmValue floatsToSmallIntegersOnX86(VectorBuilder& b, DType to, LlvmValue x) {
+  const double highest = te::highest(to).real();
+  const Level level = asLevel(x, highest);
+  x = level.real;
+  LlvmValue top = b.real(x, highest - level.offset);
+  // Packs supply the lower bound, also for what the conversion cannot hold. AVX-512 narrows faster without them.
+  const bool packs = !b.isa.has("avx512bw");
+  const bool boundedLater = packs && (byteSize(to) == 1 || level.offset == 0);
+  if (level.nanIsHighest) {
+    x = b.CreateSelect(b.CreateFCmpOLT(x, top), x, top);
+  } else {
+    if (isSigned(to)) x = b.CreateSelect(b.CreateFCmpORD(x, x), x, b.real(x, -level.offset));
+    x = atMost(b, x, highest - level.offset);
+  }
+  if (!boundedLater) {
+    LlvmValue bottom = b.real(x, te::lowest(to).real() - level.offset);
+    x = b.CreateSelect(b.CreateFCmpOGT(x, bottom), x, bottom);
+  }
+  LlvmValue steps = convertOnX86(b, x, level.roundsToEven);
+  if (level.offset != 0) {
+    if (boundedLater) steps = saturate(b, DType::I16, steps);
+    LlvmValue offset = b.integer(steps, level.offset);
+    steps =
+        boundedLater ? b.CreateBinaryIntrinsic(llvm::Intrinsic::sadd_sat, steps, offset) : b.CreateAdd(steps, offset);
+  }
+  return packs ? saturate(b, to, steps) : toInteger(b, 8 * byteSize(to), steps);
+}
+
 /// Truncates and saturates; NaN gives 0.
 LlvmValue floatToInteger(VectorBuilder& b, DType to, LlvmValue x) {
   namespace id = llvm::Intrinsic;
@@ -72,6 +170,7 @@ LlvmValue floatToInteger(VectorBuilder& b, DType to, LlvmValue x) {
   llvm::Type* type = b.shapedLike(x, b.getIntNTy(bits));
   // On x86, LLVM does these lane by lane.
   if (b.isa.isArm()) return b.CreateIntrinsic(sign ? id::fptosi_sat : id::fptoui_sat, {type, x->getType()}, {x});
+  if (b.isa.isX86() && bits < 32 && laneBits(x) == 32 && lanesOf(x) > 1) return floatsToSmallIntegersOnX86(b, to, x);
 
   const double end = std::ldexp(1.0, sign ? bits - 1 : bits);
   LlvmValue zero = b.real(x, 0);
@@ -82,13 +181,7 @@ LlvmValue floatToInteger(VectorBuilder& b, DType to, LlvmValue x) {
     const llvm::APInt highest = sign ? llvm::APInt::getSignedMaxValue(bits) : llvm::APInt::getMaxValue(bits);
     return b.CreateSelect(b.CreateFCmpOGE(x, b.real(x, end)), llvm::ConstantInt::get(type, highest), converted);
   }
-  LlvmValue word = b.CreateFPToSI(atMost(b, x, end - 1), b.shapedLike(x, b.getInt32Ty()));
-  if (lanesOf(x) > 1 && !b.isa.has("avx512bw")) {
-    // These change nothing, but LLVM turns them and the truncation into saturating packs.
-    word = b.CreateBinaryIntrinsic(id::smax, word, b.integer(word, sign ? -static_cast<int64_t>(end) : 0));
-    word = b.CreateBinaryIntrinsic(id::smin, word, b.integer(word, static_cast<int64_t>(end) - 1));
-  }
-  return b.CreateTrunc(word, type);
+  return b.CreateTrunc(b.CreateFPToSI(atMost(b, x, end - 1), b.shapedLike(x, b.getInt32Ty())), type);
 }
 
 }  // namespace
@@ -104,6 +197,14 @@ LlvmValue emitCast(VectorBuilder& b, DType from, DType to, LlvmValue value) {
   if (to == DType::Bool) return isFloat(from) ? b.CreateFCmpUNE(value, b.real(value, 0)) : b.CreateIsNotNull(value);
   llvm::Type* type = b.typeOf({to, lanesOf(value)});
   if (isFloat(from)) return isFloat(to) ? b.CreateFPCast(value, type) : floatToInteger(b, to, value);
+  // Widening straight from memory saves the shuffles that spread a register, but LLVM splits no volatile load.
+  auto* load = llvm::dyn_cast<llvm::LoadInst>(value);
+  if (load && byteSize(to) >= 4 * byteSize(from) && lanesOf(value) * byteSize(to) > b.isa.registerBytes()) {
+    load->setVolatile(false);
+  }
+  // Before AVX-512, x86 narrows with saturation in half the instructions that wrapping takes.
+  const bool packs = b.isa.isX86() && !b.isa.has("avx512bw") && lanesOf(value) > 1 && from == DType::I32;
+  if (packs && to == DType::U8 && isCountUpTo(value, UINT8_MAX)) return saturate(b, to, value);
   if (!isFloat(to)) return b.CreateIntCast(value, type, isSigned(from));
   if (from == DType::Bool) return b.CreateSelect(value, llvm::ConstantFP::get(type, 1), llvm::ConstantFP::get(type, 0));
   return isSigned(from) ? b.CreateSIToFP(value, type) : b.CreateUIToFP(value, type);

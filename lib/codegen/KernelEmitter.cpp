@@ -158,7 +158,7 @@ class KernelEmitter {
 
   LlvmValue apply(const Instr& instr, LlvmArgs args) {
     switch (instr.op) {
-      case te::Op::Select: return b_.CreateSelect(args[0], args[1], args[2]);
+      case te::Op::Select: return emitSelect(b_, args[0], args[1], args[2]);
       case te::Op::Cast: return emitCast(b_, argType(instr, 0).dtype, instr.type.dtype, args[0]);
       case te::Op::Reinterpret: return reinterpret(instr, args[0]);
       default: return emitApply(b_, instr.op, argType(instr, 0).dtype, args);

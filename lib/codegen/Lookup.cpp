@@ -1,3 +1,5 @@
+#include <llvm/IR/PatternMatch.h>
+
 #include <bit>
 
 #include "Operations.h"
@@ -114,7 +116,15 @@ LlvmValue permuteOnce(VectorBuilder& b, const Permute& permute, LlvmArgs registe
   return result;
 }
 
+/// The bools that `index` was widened from, or null.
+LlvmValue asFlag(LlvmValue index) {
+  namespace match = llvm::PatternMatch;
+  LlvmValue flag = nullptr;
+  return match::match(index, match::m_ZExt(match::m_Value(flag))) && laneBits(flag) == 1 ? flag : nullptr;
+}
+
 LlvmValue hasBit(VectorBuilder& b, LlvmValue index, int bit) {
+  if (LlvmValue flag = asFlag(index); flag && bit == 0) return flag;
   const int top = laneBits(index) - 1;
   if (bit != top && (b.isa.has("avx512bw") || !b.isa.isX86() || lanesOf(index) == 1)) {
     return b.CreateIsNotNull(b.CreateAnd(index, uint64_t{1} << bit));
@@ -194,7 +204,8 @@ LlvmValue LookupEmitter::lookup(LlvmValue table, LlvmValue index) {
   }
   const int entries = lanesOf(table);
   const int size = laneBits(table) / 8;
-  if (entries == 1) return bySelects(table, index);
+  // A comparison can drive a blend as it is, and sooner than a permute.
+  if (entries == 1 || (entries == 2 && asFlag(index))) return bySelects(table, index);
   if (lanesOf(index) == 1 || (size == 1 && entries > 256)) return fromMemory(table, index);
   index = b_.CreateZExtOrTrunc(index, b_.shapedLike(index, b_.getIntNTy(8 * size)));
   if (const Permute* permute = choosePermute(b_.isa, size, entries, lanesOf(index))) {

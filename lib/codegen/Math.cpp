@@ -6,8 +6,8 @@
 
 #include "Operations.h"
 
-// Float32 math as straight vector code. Coefficients are listed lowest power first. Unless they are a Taylor series,
-// they minimise the largest relative error of the whole function (Lawson's iteration), rounded to float32 one at a time
+// Float32 math as straight vector code. Coefficients are listed lowest power first. They minimise
+// the largest relative error of the whole function (Lawson's iteration), rounded to float32 one at a time
 // with the rest fitted again.
 namespace irc::codegen {
 namespace {
@@ -25,13 +25,18 @@ constexpr double kLog[] = {-0.499999911, 0.333339483, -0.250017852, 0.199621558,
                            -0.165700272, 0.149167836, -0.143099159, 0.0874053612};
 /// sin(r) / r, in r^2, for |r| <= 1.6.
 constexpr double kSin[] = {1, -0.166666582, 0.00833303016, -0.000198068417, 2.59946614e-06};
-/// log2(1 - erf(x)) / x for x from 0 to `kErfIsOne`.
-constexpr double kErf[] = {-1.62790704,     -0.918444693,   -0.148321569,   0.0278522093,
-                           -0.000265111215, -0.00182816724, 0.000557353895, -5.9753871e-05};
-constexpr double kErfIsOne = 3.95;
-/// Taylor series for pow: atanh(s) / s in s^2, and e^z.
-constexpr double kAtanh[] = {1, 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11, 1. / 13};
-constexpr double kExpSeries[] = {1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320};
+/// r * coth(r), in r^2, for |r| <= ln(2) / 4.
+constexpr double kCoth[] = {1, 0.333332509, -0.0221337322};
+/// r * coth(r / 2), in r^2, for |r| <= ln(2) / 2. With this as c, e^r is (c + r) / (c - r).
+constexpr double kCothOfHalf[] = {2, 0.16666618, -0.00276600639};
+/// From 0 to `kErfIsOne`, erf(x) is to 1 - erf(x) as x + x^2 * kErf(x) is to the square of kErfcRoot(x).
+constexpr double kErf[] = {-0.396686316,  0.195333064,   0.0170288701,    0.00789805781,
+                           0.00172165595, 0.00244846079, -0.000205609031, 0.000229951111};
+constexpr double kErfcRoot[] = {0.941396236, -0.717845559, 0.185850129, -0.0163208712};
+constexpr double kErfIsOne = 4;
+/// log2((1 + s) / (1 - s)) / s, in s^2, for |s| <= 0.172. These are float64.
+constexpr double kLog2OfRatio[] = {2.88539008179018, 0.9617966732528, 0.577083599753697, 0.411671911504116,
+                                   0.340744010697904};
 
 /// Constants in two parts. The first is short, so that its product with a small integer is exact even without FMA.
 constexpr double kLn2High = 0x1.62e4p-1;
@@ -47,29 +52,65 @@ class MathEmitter {
  public:
   explicit MathEmitter(VectorBuilder& builder) : b_(builder) {}
 
-  LlvmValue exp(LlvmValue x) { return expWithoutOverflow(atMost(b_, x, 89)); }
+  LlvmValue exp(LlvmValue x) {
+    x = atMost(b_, x, 89);
+    // At this bound both factors below are exactly zero. A product that underflows is very slow on some CPUs, and
+    // masked attention scores would meet one in every lane.
+    if (!fillsAvx512(x)) x = atLeast(b_, x, -176);
+    const auto [biased, n, r] = reduceByLn2(x, 2 * 127);
+    LlvmValue mantissa = b_.mulAdd(r, polynomial(r, kExp), b_.real(x, 1));
+    if (fillsAvx512(x)) {
+      LlvmValue nonZero = b_.CreateFCmpUGE(x, b_.real(x, -104));
+      return b_.inParts({mantissa, n, nonZero}, 16, [&](LlvmArgs part) {
+        return b_.instruction("x86.avx512.mask.scalef.ps.512",
+                              {part[0], part[1], b_.real(part[0], 0), part[2], b_.getInt32(kCurrentRounding)});
+      });
+    }
+    // 2^n in two factors, since n may be beyond the exponents of normal floats.
+    LlvmValue first = b_.CreateLShr(b_.asIntegers(biased), 1);
+    LlvmValue second = b_.CreateSub(b_.asIntegers(biased), first);
+    return b_.CreateFMul(b_.CreateFMul(mantissa, powerOfTwo(first)), powerOfTwo(second));
+  }
 
+  /// e^x / (e^x + 1). Taking e^x as a fraction too needs a far shorter polynomial, and no second division.
   LlvmValue sigmoid(LlvmValue x) {
-    // 1 / (1 + exp(-x)) would overflow where the result is a denormal.
-    LlvmValue small = expWithoutOverflow(b_.CreateFNeg(abs(x)));
-    return b_.CreateFDiv(b_.CreateSelect(isNegative(x), small, b_.real(x, 1)), plus(small, 1));
+    // Both terms are scaled by 2^32, so that one power of two serves for denormal results. At the lower bound it is 0.
+    const auto [biased, n, r] = reduceByLn2(atLeast(b_, atMost(b_, x, 20), -110.2), 127 + 32);
+    LlvmValue c = polynomial(square(r), kCothOfHalf);
+    LlvmValue numerator = b_.CreateFMul(b_.CreateFAdd(c, r), powerOfTwo(biased));
+    return b_.CreateFDiv(numerator, timesPlus(b_.CreateFSub(c, r), 0x1p32, numerator));
   }
 
+  /// With e^2x = 2^n * (c + r) / (c - r) and h = (2^n - 1) / 2, this is (h * (c + r) + r) / (h * (c + r) + c).
   LlvmValue tanh(LlvmValue x) {
-    LlvmValue grown = exp2MinusOne(atMost(b_, abs(x), 10), b_.real(x, 2 * log2e));
-    return b_.CreateCopySign(b_.CreateFDiv(grown, plus(grown, 2)), x);
+    LlvmValue sign = signOf(x);
+    LlvmValue size = atMost(b_, abs(x), 10);
+    const double rounder = kRounder + 126;
+    LlvmValue biased = timesPlus(size, 2 * log2e, b_.real(x, rounder));
+    LlvmValue r = timesPlus(plus(biased, -rounder), -ln2 / 2, size);
+    LlvmValue c = polynomial(square(r), kCoth);
+    LlvmValue h = plus(powerOfTwo(biased), -0.5);
+    LlvmValue sum = b_.CreateFAdd(c, r);
+    LlvmValue numerator = b_.mulAdd(h, sum, r);
+    return withSign(sign, b_.CreateFDiv(numerator, b_.mulAdd(h, sum, c)));
   }
 
+  /// Unlike a plain ratio of polynomials, this form never passes 1, and damps their rounding errors as it nears 1.
   LlvmValue erf(LlvmValue x) {
+    LlvmValue sign = signOf(x);
     LlvmValue size = atMost(b_, abs(x), kErfIsOne);
-    return b_.CreateCopySign(exp2MinusOne(size, polynomial(size, kErf)), x);
+    LlvmValue squared = square(size);
+    LlvmValue part = b_.mulAdd(squared, polynomialInPairs(size, squared, kErf), size);
+    LlvmValue root = polynomial(size, kErfcRoot);
+    return withSign(sign, b_.CreateFDiv(part, b_.mulAdd(root, root, part)));
   }
 
   LlvmValue log(LlvmValue x) {
     const auto [mantissa, n] = decompose(x);
     LlvmValue f = plus(mantissa, -1);
-    LlvmValue result = timesPlus(n, ln2, b_.mulAdd(b_.CreateFMul(f, f), polynomial(f, kLog), f));
-    return b_.CreateSelect(b_.CreateFCmpOLT(x, b_.real(x, 0)), b_.real(x, NAN), result);
+    LlvmValue squared = square(f);
+    LlvmValue result = timesPlus(n, ln2, b_.mulAdd(squared, polynomialInPairs(f, squared, kLog), f));
+    return nanWhere(b_, b_.CreateFCmpOLT(x, b_.real(x, 0)), result);
   }
 
   LlvmValue sinOrCos(Op op, LlvmValue x) {
@@ -91,7 +132,7 @@ class MathEmitter {
     LlvmValue one = b_.CreateOr(equals(y, 0), b_.CreateAnd(equals(size, 1), equals(abs(y), INFINITY)));
     result = b_.CreateSelect(b_.CreateOr(one, equals(x, 1)), b_.real(x, 1), result);
     LlvmValue negative = b_.CreateAnd(b_.CreateFCmpOLT(x, b_.real(x, 0)), b_.CreateFCmpOGT(x, b_.real(x, -INFINITY)));
-    return b_.CreateSelect(b_.CreateAnd(negative, b_.CreateNot(whole)), b_.real(x, NAN), result);
+    return nanWhere(b_, b_.CreateAnd(negative, b_.CreateNot(whole)), result);
   }
 
  private:
@@ -100,14 +141,29 @@ class MathEmitter {
   LlvmValue times(LlvmValue x, double c) { return b_.CreateFMul(x, b_.real(x, c)); }
   LlvmValue timesPlus(LlvmValue x, double c, LlvmValue y) { return b_.mulAdd(x, b_.real(x, c), y); }
   LlvmValue equals(LlvmValue x, double c) { return b_.CreateFCmpOEQ(x, b_.real(x, c)); }
-  LlvmValue isNegative(LlvmValue x) { return b_.CreateIsNeg(b_.asIntegers(x)); }
+  LlvmValue square(LlvmValue x) { return b_.CreateFMul(x, x); }
   LlvmValue toDouble(LlvmValue x) { return emitCast(b_, DType::F32, DType::F64, x); }
   LlvmValue toFloat(LlvmValue x) { return emitCast(b_, DType::F64, DType::F32, x); }
+
+  bool fillsAvx512(LlvmValue x) const { return b_.isa.has("avx512f") && lanesOf(x) >= 16; }
+
+  /// Together these are copysign for a `size` that is not negative, with an instruction and a live register less.
+  LlvmValue signOf(LlvmValue x) { return b_.CreateXor(b_.asIntegers(x), b_.asIntegers(abs(x))); }
+  LlvmValue withSign(LlvmValue sign, LlvmValue size) {
+    return b_.as(b_.getFloatTy(), b_.CreateOr(b_.asIntegers(size), sign));
+  }
 
   LlvmValue polynomial(LlvmValue x, llvm::ArrayRef<double> coefficients) {
     LlvmValue sum = b_.real(x, coefficients.back());
     for (const double c : llvm::reverse(coefficients.drop_back())) sum = b_.mulAdd(sum, x, b_.real(x, c));
     return sum;
+  }
+
+  /// For an even number of coefficients: as many operations as Horner's rule, in a chain half as long.
+  LlvmValue polynomialInPairs(LlvmValue x, LlvmValue squared, llvm::ArrayRef<double> coefficients) {
+    if (coefficients.size() == 2) return polynomial(x, coefficients);
+    LlvmValue higher = polynomialInPairs(x, squared, coefficients.drop_front(2));
+    return b_.mulAdd(higher, squared, polynomial(x, coefficients.take_front(2)));
   }
 
   /// The float whose exponent field holds the low bits of `biased`.
@@ -119,48 +175,47 @@ class MathEmitter {
   /// A non-negative x as mantissa * 2^exponent, with the mantissa from sqrt(1/2) to sqrt(2). For 0, infinity and NaN,
   /// the exponent is the logarithm.
   std::pair<LlvmValue, LlvmValue> decompose(LlvmValue x) {
+    if (fillsAvx512(x)) return decomposeOnAvx512(x);
+    // Converting a denormal's bits normalises it. From there on, `bits` runs as if the exponent had no lower limit.
+    LlvmValue given = b_.asIntegers(x);
+    LlvmValue low = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, given, b_.integer(given, 1 << 23));
+    LlvmValue bits = b_.CreateAdd(b_.asIntegers(b_.CreateSIToFP(low, x->getType())), b_.CreateSub(given, low));
     LlvmValue rootHalf = b_.asIntegers(b_.real(x, std::numbers::sqrt2 / 2));
-    LlvmValue denormal = b_.CreateFCmpOLT(x, b_.real(x, 0x1p-126));
-    LlvmValue bits = b_.CreateSub(b_.asIntegers(b_.CreateSelect(denormal, times(x, 0x1p23), x)), rootHalf);
+    bits = b_.CreateSub(bits, b_.CreateAdd(rootHalf, b_.integer(bits, 149 << 23)));
     LlvmValue mantissa = b_.as(b_.getFloatTy(), b_.CreateAdd(b_.CreateAnd(bits, 0x7fffff), rootHalf));
     LlvmValue exponent = b_.CreateSIToFP(b_.CreateAShr(bits, 23), x->getType());
-    exponent = b_.CreateFSub(exponent, b_.CreateSelect(denormal, b_.real(x, 23), b_.real(x, 0)));
     exponent = b_.CreateSelect(b_.CreateFCmpOLT(x, b_.real(x, INFINITY)), exponent, x);
     return {mantissa, b_.CreateSelect(equals(x, 0), b_.real(x, -INFINITY), exponent)};
   }
 
-  /// For x up to 89.
-  LlvmValue expWithoutOverflow(LlvmValue x) {
-    const bool scales = b_.isa.has("avx512f") && lanesOf(x) >= 16;
-    // At this bound both factors below are exactly zero. A product that underflows is very slow on some CPUs, and
-    // masked attention scores would meet one in every lane.
-    if (!scales) x = atLeast(b_, x, -176);
-    const double rounder = kRounder + 2 * 127;
-    LlvmValue biased = timesPlus(x, log2e, b_.real(x, rounder));
-    LlvmValue n = plus(biased, -rounder);
-    LlvmValue r = timesPlus(n, -kLn2Low, timesPlus(n, -kLn2High, x));
-    LlvmValue mantissa = b_.mulAdd(r, polynomial(r, kExp), b_.real(x, 1));
-    if (scales) {
-      LlvmValue nonZero = b_.CreateFCmpUGE(x, b_.real(x, -104));
-      return b_.inParts({mantissa, n, nonZero}, 16, [&](LlvmArgs part) {
-        LlvmValue currentRounding = b_.getInt32(4);
-        return b_.instruction("x86.avx512.mask.scalef.ps.512",
-                              {part[0], part[1], b_.real(part[0], 0), part[2], currentRounding});
+  std::pair<LlvmValue, LlvmValue> decomposeOnAvx512(LlvmValue x) {
+    const auto extract = [&](const char* name, LlvmArgs immediates) {
+      return b_.inParts(x, 16, [&](LlvmArgs part) {
+        LlvmValues args(part);
+        llvm::append_range(args, immediates);
+        args.append({b_.real(part[0], 0), b_.getInt16(0xffff), b_.getInt32(kCurrentRounding)});
+        return b_.instruction(name, args);
       });
-    }
-    // 2^n in two factors, since n may be beyond the exponents of normal floats.
-    LlvmValue first = b_.CreateLShr(b_.asIntegers(biased), 1);
-    LlvmValue second = b_.CreateSub(b_.asIntegers(biased), first);
-    return b_.CreateFMul(b_.CreateFMul(mantissa, powerOfTwo(first)), powerOfTwo(second));
+    };
+    LlvmValue positiveFromOneToTwo = b_.getInt32(0b0100);
+    LlvmValue mantissa = extract("x86.avx512.mask.getmant.ps.512", positiveFromOneToTwo);
+    LlvmValue exponent = extract("x86.avx512.mask.getexp.ps.512", {});
+    LlvmValue large = b_.CreateFCmpOGT(mantissa, b_.real(x, std::numbers::sqrt2));
+    return {b_.CreateSelect(large, times(mantissa, 0.5), mantissa),
+            b_.CreateSelect(large, plus(exponent, 1), exponent)};
   }
 
-  /// 2^(u * v) - 1, accurate near zero too, for products well within the range of exponents.
-  LlvmValue exp2MinusOne(LlvmValue u, LlvmValue v) {
-    LlvmValue rounder = b_.real(u, kRounder + 127);
-    LlvmValue biased = b_.mulAdd(u, v, rounder);
-    LlvmValue f = b_.mulAdd(u, v, b_.CreateFSub(rounder, biased));
-    LlvmValue scale = powerOfTwo(biased);
-    return b_.mulAdd(b_.CreateFMul(scale, f), polynomial(f, kExp2), plus(scale, -1));
+  /// x as n * ln(2) + r. The low bits of `biased` hold n plus a bias.
+  struct Reduced {
+    LlvmValue biased;
+    LlvmValue n;
+    LlvmValue r;
+  };
+
+  Reduced reduceByLn2(LlvmValue x, int bias) {
+    LlvmValue biased = timesPlus(x, log2e, b_.real(x, kRounder + bias));
+    LlvmValue n = plus(biased, -(kRounder + bias));
+    return {biased, n, timesPlus(n, -kLn2Low, timesPlus(n, -kLn2High, x))};
   }
 
   /// With x = k * pi + r, where k is whole for the sine and half-way for the cosine, both are sin(r) but for the sign.
@@ -169,7 +224,7 @@ class MathEmitter {
     LlvmValue rounded = plus(timesPlus(x, std::numbers::inv_pi, b_.real(x, offset)), kRounder);
     LlvmValue k = toDouble(plus(plus(rounded, -kRounder), -offset));
     LlvmValue r = toFloat(timesPlus(k, -kPiLow, timesPlus(k, -kPiHigh, toDouble(x))));
-    LlvmValue sine = b_.CreateFMul(r, polynomial(b_.CreateFMul(r, r), kSin));
+    LlvmValue sine = b_.CreateFMul(r, polynomial(square(r), kSin));
     sine = atLeast(b_, atMost(b_, sine, 1), -1);
     return b_.as(b_.getFloatTy(), b_.CreateXor(b_.asIntegers(sine), b_.CreateShl(b_.asIntegers(rounded), 31)));
   }
@@ -193,12 +248,13 @@ class MathEmitter {
     const auto [mantissa, exponent] = decompose(x);
     LlvmValue m = toDouble(mantissa);
     LlvmValue s = b_.CreateFDiv(plus(m, -1), plus(m, 1));
-    LlvmValue log2 = b_.mulAdd(times(s, 2 * log2e), polynomial(b_.CreateFMul(s, s), kAtanh), toDouble(exponent));
+    LlvmValue log2 = b_.mulAdd(s, polynomial(square(s), kLog2OfRatio), toDouble(exponent));
     LlvmValue power = atLeast(b_, atMost(b_, b_.CreateFMul(log2, toDouble(y)), 200), -200);
     const double rounder = kDoubleRounder + 1023;
     LlvmValue biased = plus(power, rounder);
-    LlvmValue z = times(b_.CreateFSub(power, plus(biased, -rounder)), ln2);
-    return toFloat(b_.CreateFMul(polynomial(z, kExpSeries), powerOfTwo(biased)));
+    LlvmValue f = b_.CreateFSub(power, plus(biased, -rounder));
+    LlvmValue scale = powerOfTwo(biased);
+    return toFloat(b_.CreateFMul(b_.mulAdd(f, polynomial(f, kExp2), b_.real(f, 1)), scale));
   }
 
   VectorBuilder& b_;

@@ -7,13 +7,18 @@
 /// The loop IR's operations as LLVM IR, by the rules of docs/numerics.md.
 namespace irc::codegen {
 
+/// The operand of an AVX-512 intrinsic that asks for no special rounding.
+inline constexpr int kCurrentRounding = 4;
+
 /// An operation other than Select, Cast and Reinterpret, on operands of `dtype`.
 LlvmValue emitApply(VectorBuilder& b, te::Op op, DType dtype, LlvmArgs args);
+LlvmValue emitSelect(VectorBuilder& b, LlvmValue condition, LlvmValue then, LlvmValue otherwise);
 /// Combines the `type.lanes` lanes of `vector`.
 LlvmValue emitFold(VectorBuilder& b, te::Op op, loop::Type type, LlvmValue vector);
 /// The smaller or larger of `x` and `bound`, and NaN if `x` is.
 LlvmValue atMost(VectorBuilder& b, LlvmValue x, double bound);
 LlvmValue atLeast(VectorBuilder& b, LlvmValue x, double bound);
+LlvmValue nanWhere(VectorBuilder& b, LlvmValue condition, LlvmValue otherwise);
 
 LlvmValue emitCast(VectorBuilder& b, DType from, DType to, LlvmValue value);
 

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -172,6 +173,110 @@ TEST_P(ExactOperations, MatchTheInterpreter) {
 INSTANTIATE_TEST_SUITE_P(AllTypes, ExactOperations, ::testing::ValuesIn(kAllTypes),
                          [](const auto& info) { return std::string(dtypeName(info.param)); });
 
+/// The end of a quantizer, which becomes one conversion: `round(x) + offset`, with or without NaN sent to the top.
+struct Quantizer {
+  DType dtype;
+  Op rounding;
+  double offset;
+  bool nanIsHighest;
+
+  loop::Id emit(KernelBuilder& b, loop::Id x) const {
+    loop::Id level = b.apply(rounding, DType::F32, {x});
+    if (offset != 0) level = b.apply(Op::Add, DType::F32, {level, b.constant(b.type(x), offset)});
+    if (nanIsHighest) {
+      const loop::Id top = b.constant(b.type(x), te::highest(dtype).real());
+      level = b.apply(Op::Select, DType::F32, {b.apply(Op::Lt, DType::Bool, {level, top}), level, top});
+    }
+    return b.apply(Op::Cast, dtype, {level});
+  }
+
+  double expected(double x) const {
+    const double top = te::highest(dtype).real();
+    if (std::isnan(x)) return nanIsHighest ? top : 0;
+    const double level = (rounding == Op::Round ? std::round(x) : std::nearbyint(x)) + offset;
+    return std::clamp(std::trunc(level), te::lowest(dtype).real(), top);
+  }
+};
+
+TEST(Quantizers, RoundShiftAndSaturateOnEveryTarget) {
+  std::vector<Quantizer> quantizers;
+  for (const DType dtype : {DType::I8, DType::U8, DType::I16, DType::U16}) {
+    for (const double offset : {0.0, 7.0, -128.0, 0.5, 40000.0}) {
+      quantizers.push_back({dtype, Op::RoundEven, offset, true});
+      quantizers.push_back({dtype, Op::RoundEven, offset, false});
+      quantizers.push_back({dtype, Op::Round, offset, true});
+    }
+  }
+  const Tensor input(DType::F32, {1280});
+  const std::span<float> x = input.elements<float>();
+  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i) / 2 - 320;
+  std::memcpy(input.data(), edgeCases(DType::F32).data(), kEdgeCases * sizeof(float));
+
+  const std::vector<plan::Target> targets = runnableTargets();
+  for (size_t t = 0; t < targets.size(); ++t) {
+    for (const int lanes : t == 0 ? std::vector{2, 8, 32} : std::vector{16}) {
+      KernelBuilder b(1, static_cast<int>(quantizers.size()));
+      std::vector<Tensor> got;
+      b.tasks(input.size() / lanes, [&](loop::Id task) {
+        const loop::Id real = b.load(0, {DType::F32, lanes}, b.scaled(task, int64_t{4} * lanes));
+        for (const Quantizer& q : quantizers) {
+          got.emplace_back(q.dtype, input.shape());
+          b.store(static_cast<int>(got.size()), b.scaled(task, int64_t{lanes} * byteSize(q.dtype)), q.emit(b, real));
+        }
+      });
+      runKernel(b.finish(), targets[t], {input}, got);
+      for (size_t k = 0; k < got.size(); ++k) {
+        for (int64_t i = 0; i < input.size(); ++i) {
+          ASSERT_EQ(got[k].real(i), quantizers[k].expected(x[i]))
+              << fmt::format("quantizer {} of {} on {}, {} lanes", k, x[i], targets[t].cpu, lanes);
+        }
+      }
+    }
+  }
+}
+
+TEST(Selects, ALeakyRectifierKeepsItsBitsForEverySlope) {
+  const Tensor input = edgeCases(DType::F32);
+  for (const float slope : {0.25F, 1.0F, 0.0F, 1.5F, -0.5F}) {
+    KernelBuilder b(1, 1);
+    const loop::Id x = b.load(0, {DType::F32, kEdgeCases}, b.index(0));
+    const loop::Id positive = b.apply(Op::Lt, DType::Bool, {b.constant(b.type(x), 0), x});
+    const loop::Id leaked = b.apply(Op::Mul, DType::F32, {b.constant(b.type(x), slope), x});
+    b.store(1, b.index(0), b.apply(Op::Select, DType::F32, {positive, x, leaked}));
+    const Tensor got(DType::F32, {kEdgeCases});
+    runKernel(b.finish(), codegen::describeTarget(), {input}, {got});
+    const Tensor want(DType::F32, {kEdgeCases});
+    for (int i = 0; i < kEdgeCases; ++i) {
+      const float value = input.elements<float>()[i];
+      want.elements<float>()[i] = value > 0 ? value : slope * value;
+      EXPECT_TRUE(sameResult(Op::Select, got, want, i)) << slope << " " << value;
+    }
+  }
+}
+
+TEST(Casts, ACountOfFlagsWrapsOnlyPastAByte) {
+  const Tensor input = Tensor::fromIntegers(DType::I32, {8}, std::vector<int64_t>{0, 1, 2, 4, 7, 8, 9, 10});
+  for (const int levels : {8, 9}) {
+    KernelBuilder b(1, 1);
+    const loop::Id x = b.load(0, {DType::I32, 8}, b.index(0));
+    const auto flag = [&](int level) {
+      return b.apply(Op::Cast, DType::I32, {b.apply(Op::Lt, DType::Bool, {b.constant(b.type(x), level), x})});
+    };
+    loop::Id count = flag(0);
+    for (int level = 1; level < levels; ++level) {
+      count =
+          b.apply(Op::Add, DType::I32, {b.apply(Op::Mul, DType::I32, {count, b.constant(b.type(x), 2)}), flag(level)});
+    }
+    b.store(1, b.index(0), b.apply(Op::Cast, DType::U8, {count}));
+    const Tensor got(DType::U8, {8});
+    runKernel(b.finish(), codegen::describeTarget(), {input}, {got});
+    for (int i = 0; i < 8; ++i) {
+      const int unset = std::max(levels - static_cast<int>(input.real(i)), 0);
+      EXPECT_EQ(got.real(i), ((1 << levels) - (1 << unset)) % 256);
+    }
+  }
+}
+
 /// The distance from the exact result, in steps between the float32 values there.
 double ulps(float got, double exact) {
   const auto rounded = static_cast<float>(exact);
@@ -229,6 +334,26 @@ TEST(MathFunctions, AreWithinFourUlps) {
   check(Op::Sigmoid, 30, [](double x) { return 1 / (1 + std::exp(-x)); });
   check(Op::Sin, 1000, [](double x) { return std::sin(x); });
   check(Op::Cos, 1000, [](double x) { return std::cos(x); });
+}
+
+TEST(MathFunctions, ReachTheirLimitsAndNeverPassThem) {
+  const Tensor input(DType::F32, {1 << 15});
+  const std::span<float> x = input.elements<float>();
+  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i) / 800 - 20;
+  x.front() = -INFINITY;
+  x.back() = INFINITY;
+  const te::Expr element = te::Tensor("x", DType::F32, input.shape())({te::axis("i", input.size())});
+  for (const plan::Target& target : runnableTargets()) {
+    for (const Op op : {Op::Tanh, Op::Erf, Op::Sigmoid}) {
+      const Tensor output(DType::F32, input.shape());
+      runKernel(elementwise({element}, {te::apply(op, element)}, 16, input.size()), target, {input}, {output});
+      const std::span<float> got = output.elements<float>();
+      EXPECT_EQ(got.front(), op == Op::Sigmoid ? 0 : -1);
+      EXPECT_EQ(got.back(), 1);
+      EXPECT_EQ(*std::min_element(got.begin(), got.end()), got.front());
+      EXPECT_EQ(*std::max_element(got.begin(), got.end()), got.back());
+    }
+  }
 }
 
 TEST(MathFunctions, PowFollowsTheCLibrary) {

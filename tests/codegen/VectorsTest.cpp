@@ -279,6 +279,26 @@ TEST(Instructions, LookupsArePermutes) {
   EXPECT_EQ(count(assemblyOf(lookupKernel(DType::F32, 16, 8, 160), "x86-64-v3"), "vperm(ps|d)"), 2);
 }
 
+/// `op` on 16 floats, cast to `dtype`.
+loop::Kernel unaryKernel(Op op, DType dtype) {
+  KernelBuilder b(1, 1);
+  b.store(1, b.index(0),
+          b.apply(Op::Cast, dtype, {b.apply(op, DType::F32, {b.load(0, {DType::F32, 16}, b.index(0))})}));
+  return b.finish();
+}
+
+TEST(Instructions, TheConversionDoesAQuantizersRounding) {
+  const loop::Kernel kernel = unaryKernel(Op::RoundEven, DType::U8);
+  EXPECT_EQ(count(assemblyOf(kernel, "x86-64-v3"), "vcvtps2dq.*ymm"), 2);
+  EXPECT_EQ(count(assemblyOf(kernel, "x86-64-v3"), "vround|vp?max"), 0);
+  EXPECT_EQ(count(assemblyOf(kernel, "x86-64-v4"), "vcvtps2dq.*zmm|vpmovdb"), 2);
+}
+
+TEST(Instructions, Avx512SplitsAndScalesFloats) {
+  EXPECT_EQ(count(assemblyOf(unaryKernel(Op::Log, DType::F32), "x86-64-v4"), "vgetexpps|vgetmantps\t\\$4,"), 2);
+  EXPECT_EQ(count(assemblyOf(unaryKernel(Op::Exp, DType::F32), "x86-64-v4"), "vscalefps"), 1);
+}
+
 TEST(Instructions, DotProductsAreSingleInstructions) {
   const auto uses = [](Intrinsic which, int lanes, std::string_view cpu, const std::string& pattern) {
     EXPECT_EQ(count(assemblyOf(intrinsicKernel(which, lanes, 160), cpu), pattern), 1) << cpu << " " << pattern;
