@@ -65,12 +65,20 @@ LlvmValue shift(VectorBuilder& b, Op op, bool isSigned, LlvmValue x, LlvmValue c
   return b.CreateSelect(fits, shifted, b.integer(x, 0));
 }
 
+LlvmValue add(VectorBuilder& b, LlvmValue x, LlvmValue y) {
+  // Counting a comparison is one masked addition on AVX-512, but LLVM would first turn the mask into a vector.
+  const auto* widened = llvm::dyn_cast<llvm::ZExtInst>(y);
+  if (widened != nullptr && widened->getSrcTy()->isIntOrIntVectorTy(1) && lanesOf(x) > 1 && b.isa.has("avx512bw"))
+    return b.CreateSelect(widened->getOperand(0), b.CreateAdd(x, b.integer(x, 1)), x);
+  return b.CreateAdd(x, y);
+}
+
 LlvmValue applyToIntegers(VectorBuilder& b, Op op, DType dtype, LlvmValue x, LlvmValue y) {
   namespace id = llvm::Intrinsic;
   const bool sign = isSigned(dtype);
   const bool logical = dtype == DType::Bool;
   switch (op) {
-    case Op::Add: return b.CreateAdd(x, y);
+    case Op::Add: return add(b, x, y);
     case Op::Sub: return b.CreateSub(x, y);
     case Op::Mul: return b.CreateMul(x, y);
     case Op::Div:
