@@ -16,7 +16,7 @@ foreach(part Markup:page.html Style:page.css Script:page.js)
   string(REPLACE ":" ";" part ${part})
   list(POP_FRONT part name file)
   set(embedded ${CMAKE_CURRENT_BINARY_DIR}/${file}.cpp)
-  set(embed ${PROJECT_SOURCE_DIR}/cmake/EmbedFile.cmake)
+  set(embed ${PROJECT_SOURCE_DIR}/tools/cmake/EmbedFile.cmake)
   set(folder ${CMAKE_CURRENT_SOURCE_DIR}/inspect/page)
   add_custom_command(OUTPUT ${embedded} DEPENDS ${folder}/${file} ${embed} VERBATIM
     COMMAND ${CMAKE_COMMAND} -DINPUT=${folder}/${file} -DOUTPUT=${embedded} -DNAME=irc::inspect::kPage${name}
