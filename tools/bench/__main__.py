@@ -8,7 +8,7 @@ from pathlib import Path
 import options
 
 # OpenVINO's only dependency beside these is its telemetry, which is left out.
-PACKAGES = ["numpy", "onnx", "onnxruntime", "jax", "packaging"]
+PACKAGES = ["numpy", "onnx", "onnxruntime", "jax", "matplotlib", "packaging"]
 WITHOUT_DEPENDENCIES = ["openvino"]
 
 

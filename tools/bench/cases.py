@@ -1,5 +1,6 @@
 """What is timed: a case is one function, as files for irc and for the peers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,3 +132,27 @@ def tolerance_of(model: Path) -> float:
     steps = kinds & {"QuantizeLinear", "DynamicQuantizeLinear", "Round"} or {"Greater", "Where"} <= kinds
     contracts = any("Conv" in kind or "MatMul" in kind or kind == "Gemm" for kind in kinds)
     return QUANTIZED_TOLERANCE if steps and contracts else FLOAT_TOLERANCE
+
+
+def operations_of(case: Case) -> int:
+    """Of the convolutions and matrix products, by the direct algorithm, at the shapes of the case's inputs."""
+    model, inputs = onnx.load(case.onnx, load_external_data=False), np.load(case.inputs)
+    for port in (port for port in model.graph.input if port.name in inputs):
+        for dimension, extent in zip(port.type.tensor_type.shape.dim, inputs[port.name].shape, strict=True):
+            dimension.dim_value = extent
+    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    shapes = {constant.name: list(constant.dims) for constant in graph.initializer}
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        shapes[value.name] = [dimension.dim_value for dimension in value.type.tensor_type.shape.dim]
+    total = 0
+    for node in graph.node:
+        if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
+            continue
+        data, weight, result = (shapes.get(name) for name in (node.input[0], node.input[1], node.output[0]))
+        if not (data and weight and result and all(data + weight + result)):
+            return 0
+        if node.op_type in ("Gemm", "MatMul"):
+            total += math.prod(result) * (data[-1] if node.op_type == "MatMul" else math.prod(data) // result[0])
+        else:
+            total += math.prod(result if node.op_type == "Conv" else data) * math.prod(weight[1:])
+    return 2 * total

@@ -7,9 +7,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ class Timing:
     p90_us: float = 0
     compile_ms: float = 0
     kernels: int = 0
+    peak_bytes: int = 0
+    """The most memory that its process held."""
     failure: str = ""
     """Why the time does not count: the run failed, or its answer is wrong."""
 
@@ -40,6 +43,11 @@ class Row:
         earlier = self.timings.get(who)
         if not earlier or timing.failure or (not earlier.failure and timing.median_us < earlier.median_us):
             self.timings[who] = timing
+
+    def speed_up(self, peers: Sequence[str]) -> float:
+        """Over the best peer; 0 if irc or all of them failed."""
+        best = min((self.timings[name].median_us for name in peers if not self.timings[name].failure), default=0)
+        return 0 if self.timings["irc"].failure else best / self.timings["irc"].median_us
 
 
 def relative_error(got_file: Path, want_file: Path) -> float:
@@ -104,7 +112,7 @@ class Bench:
         if done.returncode:
             return Timing(failure=f"exit status {done.returncode}: {done.stderr.strip()}")
         report = json.loads(done.stdout)
-        return Timing(report["median_us"], report["p90_us"], report["compile_ms"], report["kernels"])
+        return Timing(*(report[key] for key in ("median_us", "p90_us", "compile_ms", "kernels", "peak_bytes")))
 
     def peer(self, name: str, cases: list[Case], seconds: float) -> list[Timing]:
         command = [sys.executable, str(HERE / "peer.py"), name, str(self.args.threads), str(seconds)]
@@ -129,15 +137,18 @@ class Bench:
                 row.timings[who].failure = f"wrong answer: the relative error is {error:.2g}"
         return reference
 
-    def run(self, cases: list[Case], peers: list[str], seconds: float) -> list[Row]:
+    def run(self, cases: list[Case], peers: list[str], seconds: float, in_turn: bool) -> list[Row]:
+        """With `in_turn` each case gets new processes, and all contenders run it before the next case."""
         rows = [Row(case) for case in cases]
         for _ in range(self.args.rounds):
             print(f"timing irc, {', '.join(peers)} on {len(cases)} cases", file=sys.stderr, flush=True)
-            for row in rows:
-                row.keep_best("irc", self.irc(row.case, seconds, self.args.threads))
-            for name in peers:
-                for row, timing in zip(rows, self.peer(name, cases, seconds), strict=True):
-                    row.keep_best(name, timing)
+            batches = [list(group) for _, group in groupby(rows, lambda row: row.case.onnx if in_turn else None)]
+            for batch in batches:
+                for row in batch:
+                    row.keep_best("irc", self.irc(row.case, seconds, self.args.threads))
+                for name in peers:
+                    for row, timing in zip(batch, self.peer(name, [row.case for row in batch], seconds), strict=True):
+                        row.keep_best(name, timing)
         # A copy reads and writes each of its bytes, so half of a case's bytes make the same traffic.
         sizes = []
         for row in rows:

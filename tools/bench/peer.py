@@ -109,12 +109,18 @@ def measure(name: str, threads: int, seconds: float, model: str, inputs: str, ou
     return median
 
 
+def peak_bytes() -> int:
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+
+
 def main(name: str, threads: str, seconds: str, *files: str) -> None:
     for at in range(0, len(files), 3):
         model, inputs, outputs = files[at : at + 3]
         result: dict[str, object] = {"model": model}
         try:
             result["median_us"] = measure(name, int(threads), float(seconds), model, inputs, outputs)
+            result["peak_bytes"] = peak_bytes()
         except Exception as failure:
             result["failure"] = f"{type(failure).__name__}: {failure}"
         print(json.dumps(result), flush=True)

@@ -32,17 +32,14 @@ def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     return text
 
 
-def comparison(rows: Sequence[Row], peers: Sequence[str], with_limits: bool) -> str:
-    limits = ["limit", "of limit"] if with_limits else []
-    header = ["case", "irc", *(PEERS[name] for name in peers), "speed-up", *limits, "kernels", "compile ms"]
+def comparison(rows: Sequence[Row], peers: Sequence[str]) -> str:
+    header = ["case", "irc", *(PEERS[name] for name in peers), "speed-up", "limit", "of limit", "kernels", "compile ms"]
     lines = []
     for row in rows:
         own = row.timings["irc"]
-        best = min((row.timings[name].median_us for name in peers if not row.timings[name].failure), default=0)
         cells = [row.case.name, *(time_cell(row.timings[who]) for who in ("irc", *peers))]
-        cells.append(f"{best / own.median_us:.2f}x" if best and not own.failure else "")
-        if with_limits:
-            cells += [number(row.limit_us), "" if own.failure else f"{row.limit_us / own.median_us:.0%}"]
+        cells.append(f"{row.speed_up(peers):.2f}x" if row.speed_up(peers) else "")
+        cells += [number(row.limit_us), "" if own.failure else f"{row.limit_us / own.median_us:.0%}"]
         lines.append(cells + (["", ""] if own.failure else [str(own.kernels), f"{own.compile_ms:.0f}"]))
     return table(header, lines)
 

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import chart
 import operators
 import options
 import report
 import seeds
 import user_ops
-from cases import Case, Graph, Recipes, model_cases, tolerance_of
-from measure import Bench, busy_cpus
+from cases import Case, Graph, Recipes, model_cases, operations_of, tolerance_of
+from measure import Bench, Row, busy_cpus
 
 COPY_BYTES = 64_000_000
 
@@ -41,7 +42,7 @@ def cases_of(suite: Suite, args: argparse.Namespace, folder: Path) -> list[Case]
     if not suite.recipes:
         cases = [case for case in model_cases(args.models) if wanted(case.name)]
         for case in cases:
-            case.tolerance = tolerance_of(case.onnx)
+            case.tolerance, case.operations = tolerance_of(case.onnx), operations_of(case)
         return cases
     cases = []
     for name, recipe in suite.recipes().items():
@@ -64,6 +65,24 @@ def busy_table(bench: Bench, cases: list[Case], seconds: float) -> str:
     return "\nWith another process spinning on each CPU:\n\n" + report.table(header, lines)
 
 
+def resources_table(bench: Bench, rows: list[Row], peers: list[str], seconds: float) -> str:
+    lines = []
+    for row in rows:
+        one = min((bench.irc(row.case, seconds, 1) for _ in range(bench.args.rounds)), key=lambda each: each.median_us)
+        own = row.timings["irc"]
+        scaling = "" if one.failure or own.failure else f"{one.median_us / own.median_us:.2f}x"
+        memory = [f"{row.timings[who].peak_bytes / 1e6:.0f}" for who in ("irc", *peers)]
+        lines.append([row.case.name, report.time_cell(one), scaling, *memory])
+    header = [
+        "case",
+        "irc, one thread",
+        "gain from threads",
+        "irc MB",
+        *(f"{options.PEERS[name]} MB" for name in peers),
+    ]
+    return "\nThreads, and each process's peak memory, compiling included:\n\n" + report.table(header, lines)
+
+
 def run_suite(name: str, bench: Bench) -> bool:
     """Whether irc ran every case and was right."""
     suite, args = SUITES[name], bench.args
@@ -72,11 +91,13 @@ def run_suite(name: str, bench: Bench) -> bool:
         print(f"{name}: no cases", file=sys.stderr)
         return bool(args.only)
     peers, seconds = args.peers or suite.peers, suite.seconds / (5 if args.quick else 1)
-    rows = bench.run(cases, peers, seconds)
+    rows = bench.run(cases, peers, seconds, in_turn=not suite.recipes)
     text = report.conditions(
         args.threads, peers, bench.peak_gflops, COPY_BYTES / bench.limit("copy", COPY_BYTES)[0] / 1e3
     )
-    text += "\n" + report.comparison(rows, peers, with_limits=suite.recipes is not None)
+    text += "\n" + report.comparison(rows, peers)
+    if not suite.recipes and not args.quick:
+        text += resources_table(bench, rows, peers, seconds)
     if name == "seeds" and (busy := [case for case in cases if case.name in seeds.BUSY]):
         text += busy_table(bench, busy, seconds)
 
@@ -88,6 +109,8 @@ def run_suite(name: str, bench: Bench) -> bool:
                 print(f"{row.case.name}: {who}: {timing.failure[:400]}", file=sys.stderr)
     if not args.no_write:
         report.publish(name, text)
+        if not suite.recipes:
+            chart.draw(rows, peers, report.PAGE.with_name("models.svg"))
     return not any(row.timings["irc"].failure for row in rows)
 
 

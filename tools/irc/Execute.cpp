@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "Outputs.h"
@@ -18,6 +19,16 @@ namespace irc::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+/// getrusage would also count what the parent process held before `exec`.
+int64_t peakResidentBytes() {
+  std::ifstream status("/proc/self/status");
+  int64_t kilobytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kilobytes;
+  }
+  return kilobytes * 1024;
+}
 
 double microsecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
@@ -138,7 +149,8 @@ int bench(const Settings& settings) {
                                      {"compile_ms", compileUs / 1e3},
                                      {"kernels", model.kernelCount()},
                                      {"arena_bytes", model.arenaBytes()},
-                                     {"weight_bytes", model.weightBytes()}};
+                                     {"weight_bytes", model.weightBytes()},
+                                     {"peak_bytes", peakResidentBytes()}};
     if (showsProfile) report["profile"] = profileJson(profile);
     print(report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
   } else {
