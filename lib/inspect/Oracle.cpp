@@ -108,7 +108,15 @@ class NoisyRun {
     }
     noisy_[value.id] = true;
     if (!isFloat(node.type.dtype())) return exact;
-    std::vector<double> terms(exact[0].size());
+    if (latitude_.anyRounding && !freedom.sums && !freedom.approximates) {
+      // Regrouped, the operation rounds at the size of its operands, which may be far above that of its result.
+      Tensors moved = operands;
+      for (size_t i = 0; i < moved.size(); ++i) {
+        if (isFloat(moved[i].dtype())) moved[i] = withNoise(moved[i], {}, false, value.id + (i + 1) * noisy_.size());
+      }
+      exact = interpreter_.evaluate(fn_, value, moved, false);
+    }
+    std::vector<double> terms;
     if (freedom.sums && (!freedom.tiles || run_ >= kQuickRuns)) {
       Tensors sizes;
       for (const Tensor& operand : operands) sizes.push_back(magnitudes(operand));
@@ -117,7 +125,7 @@ class NoisyRun {
     return {withNoise(exact[0], terms, freedom.tiles, value.id)};
   }
 
-  /// `terms` is the sum of the magnitudes of what each element adds up.
+  /// `terms` is the sum of the magnitudes of what each element adds up, or empty.
   Tensor withNoise(const Tensor& exact, const std::vector<double>& terms, bool tiles, uint64_t seed) const {
     std::vector<double> values = realsOf(exact);
     double largest = 0;
@@ -135,7 +143,8 @@ class NoisyRun {
       if (tiles && !allFinite && run_ == kUniformRuns) values[i] = std::numeric_limits<double>::quiet_NaN();
       if (!std::isfinite(values[i])) continue;
       const double roll = dice.defined() ? dice.real(i) : run_ % 2 == 0 ? 1 : -1;
-      const double summing = std::max(sumError * largest, std::isfinite(terms[i]) ? termError * std::abs(terms[i]) : 0);
+      const double size = !terms.empty() && std::isfinite(terms[i]) ? std::abs(terms[i]) : 0;
+      const double summing = std::max(sumError * largest, termError * size);
       const double most = precision.relative * std::abs(values[i]) + precision.absolute + summing;
       values[i] += most * (roll + std::copysign(1.0, roll)) / 2;
     }

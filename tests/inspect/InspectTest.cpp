@@ -99,16 +99,25 @@ TEST(Verify, AcceptsAStepOnARoundingBoundaryOnly) {
   EXPECT_FAULT(verifyModel(compiler, model("add(%b, %c) * 4f"), inputs), "the rewrite regroup");
 }
 
-TEST(Verify, AllowsForTheRoundingOfTheNewForm) {
+/// For a model whose result on `x` is far outside the usual tolerance, through rounding alone.
+void expectNoAlarm(const char* text, double x) {
   const Compiler compiler;
-  const Module module = compiler.parse(R"(
-    rewrite spread(%x, %a, %b) { multiply(%x, subtract(%a, %b)) } => { subtract(%x * %a, %x * %b) }
-    def @main(%x: Tensor[(1), float32], %a: Tensor[(1), float32], %b: Tensor[(1), float32]) { %x * (%a - %b) })");
-  const std::vector<Tensor> inputs = {floats({0.7}), floats({1000.001}), floats({1000})};
-  ASSERT_NE(difference(compiler.compile(module).run(inputs).at(0), interpret(*module.entry(), inputs).at(0),
-                       {.relative = 1e-4, .absolute = 0}),
-            "");
+  const Module module = compiler.parse(text);
+  const Tensor inputs[] = {floats({x}).reshaped({1, 1})};
+  const Tensor got = compiler.compile(module).run(inputs).at(0);
+  ASSERT_NE(difference(got, interpret(*module.entry(), inputs).at(0), {.relative = 1e-3, .absolute = 0}), "");
   EXPECT_EQ(faultOf(verifyModel(compiler, module, inputs)), "");
+}
+
+TEST(Verify, AllowsForTheRoundingOfTheNewForm) {
+  expectNoAlarm(R"(
+    rewrite detour(%a) { negative(%a) } => { 1000f - (%a + 1000f) }
+    def @main(%x: Tensor[(1, 1), float32]) { negative(%x) })",
+                0.001);
+}
+
+TEST(Verify, AllowsForShiftsThatAreMerged) {
+  expectNoAlarm("def @main(%x: Tensor[(1, 1), float32]) { nn.dense(%x, const([[2f]])) + 1000f + 0.001f }", -500);
 }
 
 TEST(Verify, JudgesABackEnd) {
