@@ -48,12 +48,19 @@ constexpr double kPiLow = 0x1.0b4611a626331p-33;
 constexpr double kRounder = 0x1.8p23;
 constexpr double kDoubleRounder = 0x1.8p52;
 
+/// Scaled up by 2^kLift, one power of two serves for denormal results too. At e^kLiftedIsZero its bits are all zeros.
+constexpr int kLift = 32;
+constexpr double kLiftedIsZero = -(127 + kLift) * ln2;
+
 class MathEmitter {
  public:
   explicit MathEmitter(VectorBuilder& builder) : b_(builder) {}
 
   LlvmValue exp(LlvmValue x) {
-    x = atMost(b_, x, 89);
+    namespace match = llvm::PatternMatch;
+    const bool neverPositive = match::match(x, match::m_FNeg(match::m_FAbs(match::m_Value())));
+    if (neverPositive && !fillsAvx512(x)) return expOfNegative(x);
+    if (!neverPositive) x = atMost(b_, x, 89);
     // At this bound both factors below are exactly zero. A product that underflows is very slow on some CPUs, and
     // masked attention scores would meet one in every lane.
     if (!fillsAvx512(x)) x = atLeast(b_, x, -176);
@@ -74,11 +81,10 @@ class MathEmitter {
 
   /// e^x / (e^x + 1). Taking e^x as a fraction too needs a far shorter polynomial, and no second division.
   LlvmValue sigmoid(LlvmValue x) {
-    // Both terms are scaled by 2^32, so that one power of two serves for denormal results. At the lower bound it is 0.
-    const auto [biased, n, r] = reduceByLn2(atLeast(b_, atMost(b_, x, 20), -110.2), 127 + 32);
+    const auto [biased, n, r] = reduceByLn2(atLeast(b_, atMost(b_, x, 20), kLiftedIsZero), 127 + kLift);
     LlvmValue c = polynomial(square(r), kCothOfHalf);
     LlvmValue numerator = b_.CreateFMul(b_.CreateFAdd(c, r), powerOfTwo(biased));
-    return b_.CreateFDiv(numerator, timesPlus(b_.CreateFSub(c, r), 0x1p32, numerator));
+    return b_.CreateFDiv(numerator, timesPlus(b_.CreateFSub(c, r), std::ldexp(1.0, kLift), numerator));
   }
 
   /// With e^2x = 2^n * (c + r) / (c - r) and h = (2^n - 1) / 2, this is (h * (c + r) + r) / (h * (c + r) + c).
@@ -216,6 +222,13 @@ class MathEmitter {
     LlvmValue biased = timesPlus(x, log2e, b_.real(x, kRounder + bias));
     LlvmValue n = plus(biased, -(kRounder + bias));
     return {biased, n, timesPlus(n, -kLn2Low, timesPlus(n, -kLn2High, x))};
+  }
+
+  LlvmValue expOfNegative(LlvmValue x) {
+    const auto [biased, n, r] = reduceByLn2(atLeast(b_, x, kLiftedIsZero), 127 + kLift);
+    llvm::SmallVector<double> lowered{std::ldexp(1.0, -kLift)};
+    for (const double c : kExp) lowered.push_back(std::ldexp(c, -kLift));
+    return b_.CreateFMul(polynomial(r, lowered), powerOfTwo(biased));
   }
 
   /// With x = k * pi + r, where k is whole for the sine and half-way for the cosine, both are sin(r) but for the sign.

@@ -25,8 +25,9 @@ OpDef softmax(const char* name, const char* summary, bool logarithm) {
             const Attrs axis = keeping(c.attr("axis"));
             const Term x = widened(b, c, 0);
             const Term shifted = x - x.call("max", axis);
-            const Term powers = shifted.call("exp");
-            if (!logarithm) return (powers / powers.call("sum", axis)).cast(c.result().dtype());
+            // Spelling out that no exponent is positive gets a shorter exp.
+            const Term powers = shifted.call("abs").call("negative").call("exp");
+            if (!logarithm) return (powers * (x.literal(1) / powers.call("sum", axis))).cast(c.result().dtype());
             // The maxima's ones are summed apart, or they would swallow the small terms of a confident row.
             const Term ones = powers.call("floor");
             const Term aboveOne = (powers - ones).call("sum", axis) + (ones.call("sum", axis) + -1);

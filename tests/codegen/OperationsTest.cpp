@@ -336,6 +336,23 @@ TEST(MathFunctions, AreWithinFourUlps) {
   check(Op::Cos, 1000, [](double x) { return std::cos(x); });
 }
 
+TEST(MathFunctions, ExpOfANegatedMagnitudeIsWithinFourUlps) {
+  const Tensor input = mathInputs(edgeCases(DType::F32), 50, 1);
+  const std::span<float> x = input.elements<float>();
+  KernelBuilder b(1, 1);
+  b.tasks(input.size() / 16, [&](loop::Id task) {
+    loop::Id value = b.load(0, {DType::F32, 16}, b.scaled(task, 64));
+    for (const Op op : {Op::Abs, Op::Neg, Op::Exp}) value = b.apply(op, DType::F32, {value});
+    b.store(1, b.scaled(task, 64), value);
+  });
+  for (const plan::Target& target : runnableTargets()) {
+    const Tensor output(DType::F32, input.shape());
+    runKernel(b.finish(), target, {input}, {output});
+    const std::span<float> got = output.elements<float>();
+    for (size_t i = 0; i < x.size(); ++i) ASSERT_LE(ulps(got[i], std::exp(-std::abs(double{x[i]}))), 4) << x[i];
+  }
+}
+
 TEST(MathFunctions, ReachTheirLimitsAndNeverPassThem) {
   const Tensor input(DType::F32, {1 << 15});
   const std::span<float> x = input.elements<float>();
