@@ -30,9 +30,10 @@ constexpr double kCoth[] = {1, 0.333332509, -0.0221337322};
 /// r * coth(r / 2), in r^2, for |r| <= ln(2) / 2. With this as c, e^r is (c + r) / (c - r).
 constexpr double kCothOfHalf[] = {2, 0.16666618, -0.00276600639};
 /// From 0 to `kErfIsOne`, erf(x) is to 1 - erf(x) as x + x^2 * kErf(x) is to the square of kErfcRoot(x).
+/// Without FMA the largest error is 3.96 ulp, so try every float after changing a digit.
 constexpr double kErf[] = {-0.396686316,  0.195333064,   0.0170288701,    0.00789805781,
                            0.00172165595, 0.00244846079, -0.000205609031, 0.000229951111};
-constexpr double kErfcRoot[] = {0.941396236, -0.717845559, 0.185850129, -0.0163208712};
+constexpr double kErfcRoot[] = {0.941396236, -0.7178455, 0.185850129, -0.0163208712};
 constexpr double kErfIsOne = 4;
 /// log2((1 + s) / (1 - s)) / s, in s^2, for |s| <= 0.172. These are float64.
 constexpr double kLog2OfRatio[] = {2.88539008179018, 0.9617966732528, 0.577083599753697, 0.411671911504116,
