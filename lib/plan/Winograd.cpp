@@ -16,7 +16,6 @@ namespace {
 using te::Expr;
 using te::Exprs;
 
-
 constexpr int kWindow = CookToom::kWindow;
 /// Rows that are a power of two apart would fall into the same cache sets.
 constexpr int64_t kRowPaddingBytes = 64;
@@ -39,9 +38,11 @@ struct Convolution {
   Exprs others;
 };
 
-std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage, const Contraction& contraction, const PaddedLoad& read) {
+std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage, const Contraction& contraction,
+                                         const PaddedLoad& read) {
   const Exprs& reduced = contraction.sum.axes;
-  if (reduced.size() != 3 || contraction.sum.body.op() != te::Op::Mul || !graph.isKnown(contraction.weights)) return std::nullopt;
+  if (reduced.size() != 3 || contraction.sum.body.op() != te::Op::Mul || !graph.isKnown(contraction.weights))
+    return std::nullopt;
   if (stage.isRigid() || (read.fill.defined() && read.fill.real() != 0)) return std::nullopt;
 
   Convolution conv{contraction, read.load, {}, {}, {}, {}};
@@ -82,14 +83,17 @@ double estimate(const Graph& graph, const Convolution& conv, int outputs, int gr
   const double columns = std::ceil(static_cast<double>(conv.contraction.column.extent()) / lanes);
   // An integer product needs an addition of its own.
   const double arithmetic = tiles * products * words * columns * (group == 1 ? 0.5 : 0.63);
-  const double traffic = points(conv.contraction.weights.freeAxes()) / (kWindow * kWindow) * products * 4 / group / weightBandwidth(graph);
+  const double traffic =
+      points(conv.contraction.weights.freeAxes()) / (kWindow * kWindow) * products * 4 / group / weightBandwidth(graph);
   // Each transformed vector is computed, stored and loaded again.
   constexpr double kCyclesPerVector = 5;
-  const double transforms = outputs == 1 ? 0 : tiles * products * (std::ceil(words / lanes) + columns) * kCyclesPerVector;
+  const double transforms =
+      outputs == 1 ? 0 : tiles * products * (std::ceil(words / lanes) + columns) * kCyclesPerVector;
   return std::max(arithmetic, traffic) + 0.3 * std::min(arithmetic, traffic) + transforms;
 }
 
-int chooseTile(const Graph& graph, const Convolution& conv, int directGroup, const std::function<bool(int)>& isAllowed) {
+int chooseTile(const Graph& graph, const Convolution& conv, int directGroup,
+               const std::function<bool(int)>& isAllowed) {
   int best = 1;
   double least = 0.9 * estimate(graph, conv, 1, directGroup);
   for (const int outputs : {2, 4}) {
@@ -105,7 +109,9 @@ class Rewriter {
       : graph_(graph),
         stage_(stage),
         before_(before),
-        conv_(conv), dtype_(conv.contraction.sum.whole.dtype()), transforms_(outputs, isExact()),
+        conv_(conv),
+        dtype_(conv.contraction.sum.whole.dtype()),
+        transforms_(outputs, isExact()),
         point_(te::axis("point", int64_t{transforms_.size()} * transforms_.size())) {
     for (const Expr& position : conv.positions)
       tiles_.push_back(te::axis(position.name(), ceilDiv(position.extent(), outputs)));
@@ -125,7 +131,7 @@ class Rewriter {
  private:
   bool isExact() const { return dtype_ == DType::I32; }
 
-/// The load of a new tensor that holds one row of `channels` for each tile and point.
+  /// The load of a new tensor that holds one row of `channels` for each tile and point.
   Expr pointsTensor(const std::string& name, DType dtype, const Exprs& rows, const Expr& channels) {
     const Exprs axes = joined(rows, {point_, channels});
     Shape shape = extents(axes);
@@ -145,16 +151,31 @@ class Rewriter {
     return {tiles_[0] * transforms_.outputs() + row, tiles_[1] * transforms_.outputs() + column};
   }
 
+  /// The last tile may reach past the windows. What lies there in a larger tensor, such as a NaN, must not get in.
+  Expr isUsed(const Exprs& cell) const {
+    Expr used = te::integer(DType::Bool, 1);
+    for (size_t d = 0; d < conv_.load.args().size(); ++d) {
+      const Expr& index = conv_.load.arg(d);
+      if (index.bounds().max >= conv_.load.tensor().shape()[d] - 1) continue;
+      for (size_t i = 0; i < cell.size(); ++i) {
+        if (index.dependsOn(conv_.positions[i])) used = used && cell[i] < conv_.positions[i].extent() + kWindow - 1;
+      }
+    }
+    return used;
+  }
+
   Expr transformInput() {
     const int size = transforms_.size();
     Exprs square;
     for (int i = 0; i < size * size; ++i) {
-      const Expr load = te::simplify(
-          te::substitute(conv_.load, joined(conv_.positions, conv_.taps), joined(origin(i / size, i % size), {0, 0})));
-      square.push_back(te::padded(load.tensor(), load.args(), te::constant(load.dtype(), 0)));
+      const Exprs cell = origin(i / size, i % size);
+      const Expr load =
+          te::simplify(te::substitute(conv_.load, joined(conv_.positions, conv_.taps), joined(cell, {0, 0})));
+      const Expr zero = te::constant(load.dtype(), 0);
+      square.push_back(te::select(isUsed(cell), te::padded(load.tensor(), load.args(), zero), zero));
     }
     square = transforms_.transformInput(square);
-const Exprs rows = joined(axesUsed(conv_.load, conv_.others), tiles_);
+    const Exprs rows = joined(axesUsed(conv_.load, conv_.others), tiles_);
     Expr data = pointsTensor("winograd_input", conv_.load.dtype(), rows, conv_.channel);
     std::vector<Store> stores;
     for (int i = 0; i < size * size; ++i) stores.push_back({atPoint(data, i), square[i]});
@@ -167,9 +188,8 @@ const Exprs rows = joined(axesUsed(conv_.load, conv_.others), tiles_);
     for (int point = 0; point < point_.extent(); ++point) {
       for (int tap = 0; tap < kWindow * kWindow; ++tap) factors.push_back(transforms_.weight(point, tap));
     }
-const Exprs axes = joined({point_}, conv_.taps);
-    const te::Tensor table =
-        graph_.addConstant("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
+    const Exprs axes = joined({point_}, conv_.taps);
+    const te::Tensor table = graph_.addConstant("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
     // Each weight is read once per point, so it is first put where a vector of columns can be loaded.
     const Expr& weights = conv_.contraction.weights;
     const Exprs order = joined(joined(conv_.others, {conv_.channel}), joined(conv_.taps, {conv_.contraction.column}));
@@ -182,7 +202,7 @@ const Exprs axes = joined({point_}, conv_.taps);
     Exprs square;
     for (int64_t point = 0; point < point_.extent(); ++point) square.push_back(atPoint(products, point));
     square = transforms_.transformOutput(square);
-const Stage original = std::exchange(
+    const Stage original = std::exchange(
         stage_, {joined(joined(conv_.others, tiles_), {conv_.contraction.column}), {}, stage_.origins, stage_.group});
     for (int i = 0; i < outputs * outputs; ++i) {
       const Exprs at = origin(i / outputs, i % outputs);
@@ -201,24 +221,28 @@ const Stage original = std::exchange(
   std::vector<Stage>& before_;
   const Convolution& conv_;
   DType dtype_;
- CookToom transforms_;
+  CookToom transforms_;
   Expr point_;
   Exprs tiles_;
 };
 
 }  // namespace
 
-int chooseExactTile(const Graph& graph, const Stage& stage, const Contraction& contraction, const PaddedLoad& data, const IntegerWork& work) {
+int chooseExactTile(const Graph& graph, const Stage& stage, const Contraction& contraction, const PaddedLoad& data,
+                    const IntegerWork& work) {
   // Where bytes have a dot product of their own, the transforms would cost more than they save.
-  const std::optional<Convolution> conv = graph.target.dotBytes ? std::nullopt : asConvolution(graph, stage, contraction, data);
+  const std::optional<Convolution> conv =
+      graph.target.dotBytes ? std::nullopt : asConvolution(graph, stage, contraction, data);
   if (!conv) return 1;
-  return chooseTile(graph, *conv, work.group, [&](int outputs) { return work.largestResult() < CookToom(outputs, true).resultLimit(); });
+  return chooseTile(graph, *conv, work.group,
+                    [&](int outputs) { return work.largestResult() < CookToom(outputs, true).resultLimit(); });
 }
 
 void useWinograd(Graph& graph) {
   graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
     const std::vector<Reduction> sums = graph.isKnown(stage) ? std::vector<Reduction>() : reductionsOf(graph, stage);
-    const std::optional<Contraction> contraction = sums.size() == 1 ? asContraction(graph, stage, sums[0]) : std::nullopt;
+    const std::optional<Contraction> contraction =
+        sums.size() == 1 ? asContraction(graph, stage, sums[0]) : std::nullopt;
     const bool exact = stage.exactTile > 1;
     if (!contraction || (!exact && (sums[0].whole.dtype() != DType::F32 || stage.stores.size() > kMostStores))) return;
     const std::optional<PaddedLoad> read = asPadded(exact ? contraction->data.arg(0) : contraction->data);
@@ -226,8 +250,9 @@ void useWinograd(Graph& graph) {
     if (!conv) return;
     const int outputs = exact ? stage.exactTile : chooseTile(graph, *conv, 1, [](int) { return true; });
     graph.remark(stage, "plan",
-                 outputs == 1 ? "the 3x3 convolution is direct: Winograd's transforms and larger weights would cost more"
-                              : fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", outputs));
+                 outputs == 1
+                     ? "the 3x3 convolution is direct: Winograd's transforms and larger weights would cost more"
+                     : fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", outputs));
     if (outputs > 1) Rewriter(graph, stage, before, *conv, outputs).run();
   });
 }

@@ -98,6 +98,26 @@ TEST(IntegerDots, AreExactAtTheEndsOfTheRange) {
   }
 }
 
+TEST(IntegerDots, AreExactThroughWinogradsTransforms) {
+  // The sums of the wider layer are too large for the larger tiles.
+  for (const int64_t channels : {49, 120}) {
+    const Tensor noise = random({1, channels, 9, 11}, DType::U8);
+    // The upper rows give the largest sums, and the lower ones the largest differences.
+    const Tensor x =
+        tabulate(DType::U8, noise.shape(), [&](int64_t i) { return i % 99 < 44 || noise.real(i) > 127 ? 255 : 0; });
+    const Tensor others = random({32, channels, 3, 3}, DType::I8);
+    const Tensor w = tabulate(DType::I8, others.shape(), [&](int64_t i) {
+      const int64_t filter = i / (9 * channels);
+      return filter == 0 ? -128 : filter == 1 ? 127 : others.real(i);
+    });
+    Model model(
+        {R"(qnn.conv2d(%x, %w, 0, 0, 1f, 1f, padding=[1, 1], channels=32, kernel_size=[3, 3], out_dtype="int32"))",
+         {{"x", x}},
+         {{"w", w}}});
+    EXPECT_TRUE(model.check(kAvx2).says("uses Winograd")) << channels;
+  }
+}
+
 TEST(IntegerDots, WidenSixteenBitSumsBeforeTheyOverflow) {
   const Tensor w = tabulate(DType::I8, {16, 1100}, [](int64_t i) { return i < 8800 ? -15 : 15; });
   Model model({R"(nn.dense(clip(%x, a_min=0, a_max=15), %w, out_dtype="int32"))",

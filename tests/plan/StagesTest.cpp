@@ -93,6 +93,17 @@ TEST(Winograd, WritesOnlyInsideTheBorderOfTheNextLayer) {
   EXPECT_TRUE(model.check(kAvx2).says("uses Winograd"));
 }
 
+TEST(Winograd, DoesNotReadWhatASliceLeftOut) {
+  const Tensor x = random({1, 32, 18, 18});
+  for (int64_t i = 0; i < x.size(); ++i) {
+    if (i % 18 >= 16 || i / 18 % 18 >= 15) x.elements<float>()[i] = NAN;
+  }
+  Model model({"nn.conv2d(strided_slice(%x, begin=[0, 0], end=[15, 16], axes=[2, 3]), %w)",
+               {{"x", x}},
+               {{"w", random({32, 32, 3, 3})}}});
+  EXPECT_TRUE(model.check(kAvx2).says("uses Winograd"));
+}
+
 TEST(Winograd, LeavesThinLayersDirect) {
   EXPECT_FALSE(convolutionLayer({1, 3, 14, 14}, 8, "nn.conv2d(%x, %w)").check(kAvx2).says("uses Winograd"));
 }
