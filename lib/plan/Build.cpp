@@ -121,10 +121,14 @@ class StageBuilder {
   }
 
   Leaves lowerField(const Node& node) {
-    const Type tuple = nodes_.type(node.operands[0]);
-    auto first = leaves_[node.operands[0].id].begin();
-    for (int field = 0; field < node.field; ++field) first += std::ssize(tuple.fields()[field].leaves());
-    return {first, first + std::ssize(node.type.leaves())};
+    const Value tuple = node.operands[0];
+    std::vector<ptrdiff_t>& starts = fieldStarts_[tuple.id];
+    if (starts.empty()) {
+      const Type type = nodes_.type(tuple);
+      starts.push_back(0);
+      for (const Type& field : type.fields()) starts.push_back(starts.back() + std::ssize(field.leaves()));
+    }
+    return {leaves_[tuple.id].begin() + starts[node.field], leaves_[tuple.id].begin() + starts[node.field + 1]};
   }
 
   Leaves lowerIf(const Node& node) {
@@ -213,6 +217,8 @@ class StageBuilder {
   /// The function with its calls and expansions appended as they are met.
   Builder nodes_;
   std::vector<Leaves> leaves_;
+  /// For each tuple: where each of its fields starts among its leaves.
+  std::unordered_map<uint32_t, std::vector<ptrdiff_t>> fieldStarts_;
   /// The origin and group of the stages being made.
   Stage context_{.group = 0};
   int groups_ = 0;

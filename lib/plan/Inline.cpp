@@ -16,6 +16,7 @@ using te::Op;
 
 /// Larger expressions compile slowly and spill registers.
 constexpr int kMaxDepth = 300;
+constexpr size_t kMaxNodes = 1000;
 /// Storing a value and loading it again costs about this many operations.
 constexpr double kRoundTripCost = 5;
 /// Cutting stages that are already pieces, along another axis, multiplies their number.
@@ -110,6 +111,7 @@ class Inliner {
   struct Reader {
     Position stage;
     std::vector<Use> uses;
+    size_t nodes = 0;
   };
 
   void visit(Stage stage) {
@@ -135,6 +137,7 @@ class Inliner {
       te::ExprSet seen;
       for (const Store& store : stage->stores)
         findUses(store.value, tensor, {{}, points(stage->axes), false}, seen, reader.uses);
+      reader.nodes = seen.size();
       if (!reader.uses.empty()) readers.push_back(std::move(reader));
     }
     return readers;
@@ -150,10 +153,10 @@ class Inliner {
     const bool padding = asPadded(value).has_value();
     const double size = points(producer.axes);
     double evaluations = 0;
-    for (const auto& [reader, uses] : readers) {
+    for (const auto& [reader, uses, nodes] : readers) {
       const Expr& result = reader->stores[0].value;
       const bool copies = result.op() == Op::Load && result.tensor() == producer.stores[0].tensor() && isView(result);
-      if (result.depth() + value.depth() > kMaxDepth) return false;
+      if (result.depth() + value.depth() > kMaxDepth || (nodes > kMaxNodes && !view && !known)) return false;
       if (!view && !known && !copies && reader->group != producer.group) return false;
       const bool takesReduction = !result.hasReduce() && !reader->sequential.defined();
       if (value.hasReduce() && (known || !takesReduction || readers.size() + uses.size() > 2)) return false;

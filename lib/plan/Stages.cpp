@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
+#include <unordered_set>
 
 #include "irc/interp/Interpreter.h"
 #include "irc/plan/Analysis.h"
@@ -16,9 +17,13 @@ namespace {
 /// Up to here the interpreter is quicker than compiling a kernel.
 constexpr double kInterpretedWork = 300'000;
 
-template <typename T>
-void addOnce(std::vector<T>& list, const T& item) {
-  if (std::find(list.begin(), list.end(), item) == list.end()) list.push_back(item);
+std::vector<te::Tensor> distinctTensors(const te::Exprs& accesses) {
+  std::vector<te::Tensor> tensors;
+  std::unordered_set<uint64_t> listed;
+  for (const te::Expr& access : accesses) {
+    if (listed.insert(access.tensor().id()).second) tensors.push_back(access.tensor());
+  }
+  return tensors;
 }
 
 std::string ranges(const te::Exprs& axes) {
@@ -47,18 +52,13 @@ te::Exprs Stage::expressions() const {
 
 te::Exprs Stage::loads() const { return te::collect(values(), te::Op::Load); }
 
-std::vector<te::Tensor> Stage::reads() const {
-  if (external) return external->inputs;
-  std::vector<te::Tensor> tensors;
-  for (const te::Expr& load : loads()) addOnce(tensors, load.tensor());
-  return tensors;
-}
+std::vector<te::Tensor> Stage::reads() const { return external ? external->inputs : distinctTensors(loads()); }
 
 std::vector<te::Tensor> Stage::writes() const {
   if (external) return external->outputs;
-  std::vector<te::Tensor> tensors;
-  for (const Store& store : stores) addOnce(tensors, store.tensor());
-  return tensors;
+  te::Exprs targets;
+  for (const Store& store : stores) targets.push_back(store.target);
+  return distinctTensors(targets);
 }
 
 void Stage::update(const std::function<te::Expr(const te::Expr&)>& change) {
