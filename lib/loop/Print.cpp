@@ -6,6 +6,7 @@
 #include <bit>
 #include <map>
 
+#include "irc/plan/Analysis.h"
 #include "irc/te/Print.h"
 
 namespace irc::loop {
@@ -85,8 +86,6 @@ class Printer {
   }
 
   std::string value(const Instr& instr) const {
-    constexpr const char* kIntrinsics[] = {"dot_bytes",  "dot_shorts", "dot_bfloats",
-                                           "pair_bytes", "add_halves", "mul_add"};
     const DType dtype = instr.type.dtype;
     switch (instr.opcode) {
       case Opcode::Const:
@@ -94,7 +93,7 @@ class Printer {
                                           : te::integer(dtype, instr.bits));
       case Opcode::Iota: return fmt::format("iota({})", instr.type.lanes);
       case Opcode::Apply: return applied(instr);
-      case Opcode::Intrinsic: return fmt::format("{}({})", kIntrinsics[instr.bits], args(instr));
+      case Opcode::Intrinsic: return fmt::format("{}({})", plan::kIntrinsicNames[instr.bits], args(instr));
       case Opcode::Splat: return fmt::format("splat({})", args(instr));
       case Opcode::Shuffle: return fmt::format("shuffle({}, [{}])", args(instr), fmt::join(instr.pattern, " "));
       case Opcode::Bitcast: return fmt::format("bits_as_{}({})", typeText(instr.type), args(instr));

@@ -58,6 +58,7 @@ Interval tightBounds(const Graph& graph, const Expr& e) {
 }
 
 bool isSmall(Interval range) { return range.within(-255, 255); }
+Interval withZero(Interval range) { return {std::min<int64_t>(range.min, 0), std::max<int64_t>(range.max, 0)}; }
 int64_t magnitude(Interval range) { return std::max<int64_t>({-range.min, range.max, 1}); }
 
 /// Without the casts that keep an integer's value.
@@ -84,6 +85,7 @@ class IntegerContractions {
     if (stage.own || graph_.isKnown(stage)) return;
     for (const Reduction& sum : reductionsOf(graph_, stage)) {
       const std::optional<Contraction> contraction = asContraction(graph_, stage, sum);
+      if (narrowWindow(sum, contraction, stage, earlier)) continue;
       if (!contraction || (sum.body.dtype() != DType::F32 && !isInteger(sum.body.dtype()))) continue;
       graph_.remark(stage, "plan", convert(*contraction, stage, earlier));
     }
@@ -113,7 +115,7 @@ class IntegerContractions {
     const std::vector<bool> isChannel = channelsOf(load, axes);
     Exprs channel;
     for (size_t d = 0; d < isChannel.size(); ++d) channel.push_back(isChannel[d] ? load.arg(d) : Expr(0));
-const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel);
+    const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel);
     if (!grid) return std::nullopt;
     const std::string& name = load.tensor().name();
     return Scaled{te::cast(DType::I32, graph_.addConstant(name + "_steps", grid->steps)(load.args())),
@@ -164,11 +166,42 @@ const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel)
     return {Intrinsic::DotShorts, 2};
   }
 
+  /// In a depthwise convolution no two channels share an input, so words would not pay. But its input can be stored as
+  /// bytes, and a dot product of one pair is cheaper than a 32-bit multiplication.
+  bool narrowWindow(const Reduction& sum, const std::optional<Contraction>& contraction, Stage& stage,
+                    std::vector<Stage>& earlier) {
+    const Expr& body = sum.body;
+    if (body.op() != Op::Mul || body.dtype() != DType::I32 || sum.whole.combiner() != Op::Add) return false;
+    if (contraction && !graph_.isKnown(contraction->data)) return false;
+    const size_t side = graph_.isKnown(body.arg(1)) ? 1 : 0;
+    const Expr& weights = body.arg(side);
+    const std::optional<PaddedLoad> read = asZeroPadded(body.arg(1 - side));
+    const std::optional<Scaled> data = read ? splitTensor(read->load, earlier) : std::nullopt;
+    if (!data || !graph_.isKnown(weights) || !isSmall(tightBounds(graph_, weights))) return false;
+    const Interval range = withZero(tightBounds(graph_, data->steps));
+    if (range.max - range.min > 255) return false;
+    const te::Tensor copy = narrowCopy(read->load.tensor(), -1, DType::U8, -range.min, stage, earlier);
+    const Expr bytes = te::cast(DType::I32, te::padded(copy, read->load.args(), te::integer(DType::U8, -range.min)));
+    const Expr product = intrinsic(Intrinsic::DotShorts, DType::I32, {te::integer(DType::I32, 0), bytes, weights});
+    const Expr total = te::sum(sum.axes, product);
+    stage.substitute({sum.whole}, {range.min == 0 ? total : total + te::sum(sum.axes, weights) * range.min});
+    return true;
+  }
+
+  /// A read of a run-time tensor, with zeros around it.
+  std::optional<PaddedLoad> asZeroPadded(const Expr& operand) const {
+    const std::optional<PaddedLoad> read = asPadded(withoutWidening(operand));
+    const bool plain =
+        read && !graph_.isKnown(read->load.tensor()) && (!read->fill.defined() || read->fill.real() == 0);
+    return plain ? read : std::nullopt;
+  }
+
   /// On the sum of the weights' sizes along `axes`.
   int64_t weightSumBound(const Expr& steps, Interval range, const Exprs& axes) const {
     const int64_t bound = static_cast<int64_t>(points(axes)) * magnitude(range);
     const Expr load = withoutWidening(steps);
-    const bool isPlain = load.op() == Op::Load && load.dtype() == DType::I8 && graph_[load.tensor()].role == Role::Constant;
+    const bool isPlain =
+        load.op() == Op::Load && load.dtype() == DType::I8 && graph_[load.tensor()].role == Role::Constant;
     // Each weight counts once only if each axis has a dimension of its own.
     const auto isIndex = [&](const Expr& axis) { return contains(load.args(), axis); };
     if (bound < (1 << 17) || !isPlain || !std::all_of(axes.begin(), axes.end(), isIndex)) return bound;
@@ -183,10 +216,8 @@ const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel)
       return fmt::format("the contraction stays in {}: {}", dtype, reason);
     };
 
-    const std::optional<PaddedLoad> read = asPadded(withoutWidening(contraction.data));
-    const bool plain =
-        read && !graph_.isKnown(read->load.tensor()) && (!read->fill.defined() || read->fill.real() == 0);
-    const std::optional<Scaled> data = plain ? splitTensor(read->load, earlier) : std::nullopt;
+    const std::optional<PaddedLoad> read = asZeroPadded(contraction.data);
+    const std::optional<Scaled> data = read ? splitTensor(read->load, earlier) : std::nullopt;
     if (!data) return refuse("its input is not known to be a small integer times one scale");
     const std::optional<WordAxis> words = findWordAxis(sum, read->load);
     if (!words) return refuse("no axis of its sum walks neighbouring inputs");
@@ -197,8 +228,7 @@ const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel)
     Interval weightRange;
     const std::optional<Scaled> weights = splitWeights(contraction, stage, earlier, weightRange);
     if (!weights) return refuse("its weights are not on an even grid of at most 256 steps per output channel");
-    Interval dataRange = tightBounds(graph_, data->steps);
-    dataRange = {std::min<int64_t>(dataRange.min, 0), std::max<int64_t>(dataRange.max, 0)};
+    const Interval dataRange = withZero(tightBounds(graph_, data->steps));
     const bool wrapsAlike = isInteger(dtype) && byteSize(dtype) <= 4;
     if (!wrapsAlike &&
         points(sum.axes) * static_cast<double>(magnitude(dataRange) * magnitude(weightRange)) > INT32_MAX) {
@@ -207,8 +237,11 @@ const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel)
 
     // Bytes of data are unsigned. Shifting them adds a multiple of the weights' sum, which is taken off again.
     Dot dot = chooseDot(dataRange, weightRange);
-    const auto largestResult = [&] { return magnitude(dataRange) * weightSumBound(weights->steps, weightRange, sum.axes); };
-    if (!weights->offset.defined() && reductionsOf(graph_, stage).size() == 1) stage.exactTile = chooseExactTile(graph_, stage, contraction, *read, {dot.group, largestResult});
+    const auto largestResult = [&] {
+      return magnitude(dataRange) * weightSumBound(weights->steps, weightRange, sum.axes);
+    };
+    if (!weights->offset.defined() && reductionsOf(graph_, stage).size() == 1)
+      stage.exactTile = chooseExactTile(graph_, stage, contraction, *read, {dot.group, largestResult});
     if (stage.exactTile > 1) dot = {Intrinsic::DotShorts, 2};
     const DType narrow = dot.group == 4 ? DType::U8 : DType::I16;
     const int64_t shift = dot.group == 4 ? -dataRange.min : 0;

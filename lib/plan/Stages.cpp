@@ -165,12 +165,12 @@ std::string print(const Stage& stage, const std::string& indent) {
   if (stage.external) return text + ": external code\n";
   text += fmt::format("\n{}for ({}) {{\n", indent, ranges(stage.axes));
   const std::string inner = indent + "  ";
-  for (const Store& store : stage.stores) {
-    std::string value = te::print(store.value, inner + "  ");
-    value = value.find('\n') == std::string::npos ? value.substr(inner.size() + 2)
-                                                  : fmt::format("{{\n{}\n{}}}", value, inner);
+  const te::Printed values = te::print(stage.values(), inner, kIntrinsicNames);
+  text += values.lets;
+  for (size_t i = 0; i < stage.stores.size(); ++i) {
+    const Store& store = stage.stores[i];
     const std::string guard = store.guard.defined() ? fmt::format("if ({}) ", te::print(store.guard)) : "";
-    text += fmt::format("{}{}{} = {};\n", inner, guard, te::print(store.target), value);
+    text += fmt::format("{}{}{} = {};\n", inner, guard, te::print(store.target), values.roots[i]);
   }
   return text + indent + "}\n";
 }

@@ -47,20 +47,22 @@ std::string_view reductionName(Op combiner) {
 
 class Printer {
  public:
-  explicit Printer(const Expr& root) {
-    visit(root, [&](const Expr& e) {
+  Printer(const Exprs& roots, std::span<const std::string_view> intrinsics) : intrinsics_(intrinsics) {
+    for (const Expr& root : roots) ++uses_[root];
+    visit(roots, [&](const Expr& e) {
       for (const Expr& arg : e.args()) ++uses_[arg];
     });
   }
 
-  /// The `let` lines of the values that are bound over `axes`, then the result.
-  std::string block(const Expr& e, std::span<const Expr> axes, const std::string& indent) {
+  /// The `let` lines are those of the values that are bound over `axes`.
+  Printed block(std::span<const Expr> roots, std::span<const Expr> axes, const std::string& indent) {
     scopes_.push_back({axes, indent});
-    const std::string result = text(e, 0);
-    const Scope scope = std::move(scopes_.back());
+    Printed printed;
+    for (const Expr& root : roots) printed.roots.push_back(text(root, 0));
+    printed.lets = std::move(scopes_.back().lines);
+    for (const Expr& bound : scopes_.back().bound) names_.erase(bound);
     scopes_.pop_back();
-    for (const Expr& bound : scope.bound) names_.erase(bound);
-    return scope.lines + indent + result;
+    return printed;
   }
 
  private:
@@ -73,8 +75,9 @@ class Printer {
 
   std::string text(const Expr& e, int context) {
     if (const auto found = names_.find(e); found != names_.end()) return found->second;
-    // A short value reads better in place, and a read must stay under the select that guards it.
-    if (uses_[e] < 2 || e.depth() < 4 || (guards_ > 0 && e.hasLoad() && e.depth() < 8)) return spell(e, context);
+    // A short value reads better in place. A `let` is evaluated only where it is used, so it may hold a guarded read.
+    if (uses_[e] < 2 || (e.depth() < 4 && !e.hasReduce()) || (e.dtype() == DType::I64 && e.depth() < 5))
+      return spell(e, context);
     const std::string value = spell(e, 0);
     size_t level = scopes_.size() - 1;
     const auto varies = [&](const Expr& axis) { return e.dependsOn(axis); };
@@ -103,10 +106,11 @@ class Printer {
       ranges += fmt::format("{}{} < {}", ranges.empty() ? "" : ", ", text(each, 0), each.extent());
     }
     const std::string outer = scopes_.back().indent;
-    const std::string body = block(e.arg(0), e.reducedAxes(), outer + "  ");
+    const Printed body = block({&e.arg(0), 1}, e.reducedAxes(), outer + "  ");
     const std::string head = fmt::format("{}({})", reductionName(e.combiner()), ranges);
-    if (body.find('\n') == std::string::npos) return fmt::format("{} {{ {} }}", head, body.substr(outer.size() + 2));
-    return fmt::format("{} {{\n{}\n{}}}", head, body, outer);
+    if (body.lets.empty() && body.roots[0].find('\n') == std::string::npos)
+      return fmt::format("{} {{ {} }}", head, body.roots[0]);
+    return fmt::format("{} {{\n{}{}  {}\n{}}}", head, body.lets, outer, body.roots[0], outer);
   }
 
   std::string spell(const Expr& e, int context) {
@@ -118,13 +122,9 @@ class Printer {
       case Op::Cast:
       case Op::Reinterpret: return fmt::format("{}({}, dtype=\"{}\")", opName(e.op()), list(e.args()), e.dtype());
       case Op::RoundEven: return fmt::format("round({}, rounding=\"TOEVEN\")", list(e.args()));
-      case Op::Intrinsic: return fmt::format("intrinsic{}({})", e.integer(), list(e.args()));
-      case Op::Select: {
-        ++guards_;
-        const std::string operands = list(e.args());
-        --guards_;
-        return fmt::format("where({})", operands);
-      }
+      case Op::Intrinsic:
+        return fmt::format("{}({})", e.integer() < std::ssize(intrinsics_) ? intrinsics_[e.integer()] : "intrinsic",
+                           list(e.args()));
       default: break;
     }
     const Spelling& spelling = spellingOf(e.op());
@@ -138,11 +138,12 @@ class Printer {
     return spelling.precedence < context ? "(" + infix + ")" : infix;
   }
 
+  std::span<const std::string_view> intrinsics_;
   ExprMap<int> uses_;
   ExprMap<std::string> names_;
   std::map<std::string, int> taken_;
   std::vector<Scope> scopes_;
-  int guards_ = 0;
+
   int lets_ = 0;
 };
 
@@ -163,6 +164,13 @@ std::string literal(const Expr& constant) {
   }
 }
 
-std::string print(const Expr& e, const std::string& indent) { return Printer(e).block(e, {}, indent); }
+Printed print(const Exprs& roots, const std::string& indent, std::span<const std::string_view> intrinsics) {
+  return Printer(roots, intrinsics).block(roots, {}, indent);
+}
+
+std::string print(const Expr& e, const std::string& indent) {
+  const Printed printed = print({e}, indent, {});
+  return printed.lets + indent + printed.roots[0];
+}
 
 }  // namespace irc::te

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "irc/plan/Stages.h"
@@ -25,6 +26,9 @@ inline double cost(const te::Expr& e) { return cost({&e, 1}); }
 /// `cost` for the whole stage.
 double work(const Stage& stage);
 
+/// For dumps, in the order of `Intrinsic`.
+inline constexpr std::string_view kIntrinsicNames[] = {"dot_bytes",  "dot_shorts", "dot_bfloats", "pair_bytes",
+                                                       "add_halves", "mul_add",    "word"};
 bool isIntrinsic(const te::Expr& e, Intrinsic which);
 te::Expr intrinsic(Intrinsic which, DType dtype, te::Exprs args);
 

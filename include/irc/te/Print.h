@@ -17,4 +17,12 @@ std::string literal(const Expr& constant);
 /// `e` as the body of a `compute`: shared subexpressions become `let` lines, each starting with `indent`.
 std::string print(const Expr& e, const std::string& indent = "");
 
+struct Printed {
+  /// The `let` lines of the values that the roots share.
+  std::string lets;
+  std::vector<std::string> roots;
+};
+/// Several expressions that are evaluated together. `intrinsics` names those by their numbers.
+Printed print(const Exprs& roots, const std::string& indent, std::span<const std::string_view> intrinsics);
+
 }  // namespace irc::te
