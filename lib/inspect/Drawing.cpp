@@ -190,10 +190,10 @@ class Drawer {
   std::string boxStyle(const Box& box, double longest) const {
     const Attrs& attrs = box.fn->attrs();
     std::vector<std::string> parts;
-    if (!box.fn->name().empty()) parts.push_back("@" + box.fn->name());
+    if (!box.fn->name().empty()) parts.push_back(escaped("@" + box.fn->name()));
     for (const char* key : {"Composite", "Codegen", "Compiler"}) {
       const Attr* value = attrs.find(key);
-      if (value && value->is<std::string>()) parts.push_back(value->text());
+      if (value && value->is<std::string>()) parts.push_back(escaped(value->text()));
     }
     const bool isFused = parts.empty();
     if (isFused && box.launches.size() > 3) {
@@ -202,8 +202,9 @@ class Drawer {
       parts.push_back(fmt::format("#{}", fmt::join(box.launches, " #")));
     }
     if (!profile_.empty()) parts.push_back(fmt::format("{:.1f}%", 100 * box.share));
+    if (parts.empty()) parts.emplace_back("fused");
     return fmt::format("label=<{}>; style=\"rounded,filled\"; margin=7; color=\"{}\"; fillcolor=\"{}\";\n",
-                       escaped(fmt::format("{}", fmt::join(parts, " · "))), isFused ? "#b8c0cc" : "#7c3aed",
+                       fmt::join(parts, " · "), isFused ? "#b8c0cc" : "#7c3aed",
                        longest > 0 ? heatColour(box.share / longest)
                        : isFused   ? "#eef1f5"
                                    : "#f1ebfe");
