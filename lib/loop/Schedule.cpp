@@ -95,16 +95,33 @@ std::pair<Loop, Loop> StageSchedule::split(Loop loop, int64_t factor, Tail tail)
   return {{outer.id}, {inner.id}};
 }
 
+bool StageSchedule::isWholeAxis(const Level& level) const {
+  const auto isPart = [&](const Level& other) { return other.id != level.id && other.axis.same(level.axis); };
+  return !level.reduces && level.kind == Kind::Serial && std::none_of(levels_.begin(), levels_.end(), isPart);
+}
+
+std::pair<Loop, Loop> StageSchedule::divide(Loop loop, int64_t parts) {
+  const size_t position = positionOf(loop);
+  const Level whole = levels_[position];
+  if (!isWholeAxis(whole) || parts < 2 || whole.extent % parts != 0) {
+    throw refusal(
+        fmt::format("cannot divide {} into {} parts: it must be a whole, serial axis of the result that they divide",
+                    whole.name, parts));
+  }
+  const Expr outer = te::axis("part", parts);
+  const Expr inner = te::axis(whole.name, whole.extent / parts);
+  plan::replaceAxes(stage_, {whole.axis}, {outer, inner}, {outer * inner.extent() + inner});
+  levels_[position] = {nextId_++, inner.name(), inner, false, 1, inner.extent()};
+  levels_.insert(levels_.begin() + static_cast<ptrdiff_t>(position), {nextId_++, outer.name(), outer, false, 1, parts});
+  return {loopOf(outer), loopOf(inner)};
+}
+
 Loop StageSchedule::fuse(Loop outer, Loop inner) {
   const Level first = levels_[positionOf(outer)];
   const Level second = levels_[positionOf(inner)];
-  for (const Level* level : {&first, &second}) {
-    const auto count =
-        std::count_if(levels_.begin(), levels_.end(), [&](const Level& l) { return l.axis.same(level->axis); });
-    if (level->reduces || level->kind != Kind::Serial || count > 1 || outer.id == inner.id) {
-      throw refusal(fmt::format("cannot fuse {} and {}: only two whole, serial axes of the result can be fused",
-                                first.name, second.name));
-    }
+  if (!isWholeAxis(first) || !isWholeAxis(second) || outer.id == inner.id) {
+    throw refusal(fmt::format("cannot fuse {} and {}: only two whole, serial axes of the result can be fused",
+                              first.name, second.name));
   }
   const Expr joined = plan::joinAxes(stage_, first.axis, second.axis);
   levels_[positionOf(inner)] = {nextId_, joined.name(), joined, false, 1, joined.extent()};

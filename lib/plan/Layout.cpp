@@ -58,7 +58,9 @@ class LayoutChooser {
         if (axis.defined()) propose(store.tensor(), dimensionOf(store.target, axis));
       }
       // A scan's read of its previous result looks padded, but that tensor can be neither copied nor filled in time.
-      if (!stage.sequential.defined()) takeBorders(stage, reductions, axis, before);
+      if (!stage.sequential.defined())
+        if (!reductions.empty()) gatherSummedDimensions(stage, reductions[0]);
+      takeBorders(stage, reductions, axis, before);
     });
     graph_.forEachStage([&](Stage& stage, std::vector<Stage>&) {
       stage.update([&](const Expr& root) {
@@ -97,6 +99,22 @@ class LayoutChooser {
       largest = byteCount(load.tensor());
     }
     return axis;
+  }
+
+  /// Where a contraction sums over several whole dimensions, as over heads and their features, they lie side by side.
+  void gatherSummedDimensions(const Stage& stage, const Reduction& sum) {
+    const std::optional<Contraction> contraction = asContraction(graph_, stage, sum);
+    if (!contraction || contraction->data.op() != Op::Load || !isMovable(contraction->data.tensor())) return;
+    const Expr& load = contraction->data;
+    std::vector<int> summed;
+    for (int d = 0; d < load.tensor().rank(); ++d) {
+      if (contains(sum.axes, load.arg(d))) summed.push_back(d);
+    }
+    const int innermost = graph_[load.tensor()].innermost;
+    const int last = load.tensor().rank() - 1;
+    if (summed.size() < 2 || summed.back() != last || (innermost >= 0 && innermost != last)) return;
+    graph_[load.tensor()].innermost = last;
+    innerDimensions_.emplace(load.tensor().id(), summed);
   }
 
   void takeBorders(Stage& stage, const std::vector<Reduction>& reductions, const Expr& axis,
@@ -171,16 +189,23 @@ class LayoutChooser {
 
   template <typename T>
   std::vector<T> inMemoryOrder(const te::Tensor& tensor, std::vector<T> items) const {
-    const int innermost = graph_[tensor].innermost;
-    if (innermost >= 0) std::rotate(items.begin() + innermost, items.begin() + innermost + 1, items.end());
+    const auto found = innerDimensions_.find(tensor.id());
+    int moved = 0;
+    for (const int dimension :
+         found != innerDimensions_.end() ? found->second : std::vector{graph_[tensor].innermost}) {
+      if (dimension < 0) break;
+      const auto from = items.begin() + (dimension - moved++);
+      std::rotate(from, from + 1, items.end());
+    }
     return items;
   }
 
   Expr relocate(const Expr& access) {
     const te::Tensor& tensor = access.tensor();
     const auto border = borders_.find(tensor.id());
-    const int innermost = graph_[tensor].innermost;
-    if (border == borders_.end() && (innermost < 0 || innermost == tensor.rank() - 1)) return access;
+    std::vector<int> order(tensor.rank());
+    std::iota(order.begin(), order.end(), 0);
+    if (border == borders_.end() && inMemoryOrder(tensor, order) == order) return access;
     Exprs indices = access.args();
     Shape shape = tensor.shape();
     for (size_t d = 0; border != borders_.end() && d < shape.size(); ++d) {
@@ -221,6 +246,8 @@ class LayoutChooser {
 
   Graph& graph_;
   std::unordered_map<uint64_t, Border> borders_;
+  /// Rising; they go last.
+  std::unordered_map<uint64_t, std::vector<int>> innerDimensions_;
   std::map<std::pair<uint64_t, te::Fingerprint>, te::Tensor> copies_;
   std::unordered_map<uint64_t, te::Tensor> moved_;
 };

@@ -34,8 +34,8 @@ class Scheduler {
 
   void run() {
     retile(kMostRows);
-    splitsRows_ = shouldSplitRows();
-    if (splitsRows_) retile(kMostRows);
+    considerSplittingRows();
+    fuseRaggedColumns();
     fuseShortRows();
     if (graph_.remarks != nullptr) explainScalarLoops();
     tileSpatialAxes();
@@ -54,6 +54,7 @@ class Scheduler {
       const Expr packed = schedule_.pack(operand);
       if (panel_.defined() && operand.same(panel_) && graph_.isKnown(packed)) prefetchNextPanel(packed);
     }
+    prefetchNextTask();
     const Expr& result = stage_.stores[0].target;
     const bool walksInOrder =
         reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1 && !stage_.isRigid();
@@ -62,20 +63,30 @@ class Scheduler {
   }
 
  private:
-  Setting settingFor(int mostRows) const { return {schedule_.kernel().axes, threads_, mostRows, splitsRows_}; }
-
   void retile(int mostRows) {
-    tiling_ = chooseTiling(graph_, stage_, settingFor(mostRows));
+    tiling_ = chooseTiling(graph_, stage_, {schedule_.kernel().axes, threads_, mostRows, splitAxis_});
     findRoles();
   }
 
   /// A thread that keeps its rows from one kernel to the next finds them in its own cache, but it must load all the
   /// weights. That pays unless they dwarf the rows, or there are too few rows to hide their loading.
-  bool shouldSplitRows() const {
-    if (threads_ == 1 || rows_.empty() || !tiling_.vector.defined() || !graph_.isKnown(panel_)) return false;
-    const double results = points(rows_) * points(columns_) * byteSize(stage_.stores[0].value.dtype());
-    return points(rows_) >= 3.0 * tiling_.lanes * threads_ &&
-           operandBytes(shared_, rows_) + results >= 0.15 * operandBytes(panel_, columns_);
+  void considerSplittingRows() {
+    if (threads_ == 1 || rows_.empty() || !tiling_.vector.defined() || !graph_.isKnown(panel_)) return;
+    const double bytes =
+        operandBytes(shared_, rows_) + points(rows_) * points(columns_) * byteSize(stage_.stores[0].value.dtype());
+    if (points(rows_) < 3.0 * tiling_.lanes * threads_ || bytes < 0.15 * operandBytes(panel_, columns_)) return;
+    // Bytes that would otherwise cross between the cores, for each cycle that they cost.
+    constexpr double kCrossingBytes = 6;
+    const double otherwise = tiling_.cycles + bytes / kCrossingBytes;
+    splitAxis_ = rows_[0];
+    const bool isOneAxis = rows_.size() == 1;
+    const bool divides = isOneAxis && splitAxis_.extent() % threads_ == 0 && !stage_.isRigid();
+    // Balanced tiles come larger first, so equal shares need an axis of their own.
+    if (divides) splitAxis_ = schedule_.axisOf(schedule_.divide(schedule_.loopOf(splitAxis_), threads_).first);
+    retile(kMostRows);
+    if (!isOneAxis || divides || tiling_.cycles <= otherwise) return;
+    splitAxis_ = {};
+    retile(kMostRows);
   }
 
   void explainScalarLoops() const {
@@ -123,18 +134,31 @@ class Scheduler {
     return axes;
   }
 
+  /// Fuses two axes if that makes the stage faster.
+  void tryFusing(const Expr& outer, const Expr& inner, int mostRows) {
+    if (stage_.isRigid()) return;
+    plan::Stage trial = stage_;
+    const Expr joined = plan::joinAxes(trial, outer, inner);
+    const bool movesSplit = splitAxis_.defined() && splitAxis_.same(outer);
+    const Setting setting{schedule_.kernel().axes, threads_, mostRows, movesSplit ? joined : splitAxis_};
+    if (chooseTiling(graph_, trial, setting).cycles > 0.965 * tiling_.cycles) return;
+    const Loop fused = schedule_.fuse(schedule_.loopOf(outer), schedule_.loopOf(inner));
+    if (movesSplit) splitAxis_ = schedule_.axisOf(fused);
+    retile(mostRows);
+  }
+
+  /// Ten heads of 100 columns leave ten partial tiles, but 1,000 columns in a line leave one.
+  void fuseRaggedColumns() {
+    if (columns_.size() < 2 || !tiling_.vector.defined() || !columns_.back().same(tiling_.vector)) return;
+    if (tiling_.vector.extent() % tiling_.count(tiling_.vector) == 0 && tiling_.vector.extent() >= 2 * tiling_.lanes)
+      return;
+    tryFusing(Expr(columns_.end()[-2]), Expr(columns_.back()), kMostRows);
+  }
+
   /// A row of 7 fills register tiles badly, but 49 rows in a line fill them well.
   void fuseShortRows() {
     if (rows_.size() < 2 || rows_.back().extent() > 16) return;
-    const Expr outer = rows_.end()[-2];
-    const Expr inner = rows_.back();
-    plan::Stage trial = stage_;
-    plan::joinAxes(trial, outer, inner);
-    const bool splitsUnevenly = splitsRows_ && rows_.size() == 2 && outer.extent() % threads_ != 0;
-    if (chooseTiling(graph_, trial, settingFor(kMostFusedRows)).cycles > (splitsUnevenly ? 1.1 : 0.96) * tiling_.cycles)
-      return;
-    schedule_.fuse(schedule_.loopOf(outer), schedule_.loopOf(inner));
-    retile(kMostFusedRows);
+    tryFusing(Expr(rows_.end()[-2]), Expr(rows_.back()), kMostFusedRows);
   }
 
   void tileVectors(const Expr& axis, int vectors, std::vector<Loop>& into) {
@@ -237,22 +261,23 @@ class Scheduler {
   }
 
   void orderContraction() {
+    const bool splitsRows = splitAxis_.defined();
     Exprs batch = byStride(stage_.stores[0].target);
     std::erase_if(batch, [&](const Expr& axis) { return contains(rows_, axis) || contains(columns_, axis); });
     const auto cache = static_cast<double>(target_.l2Bytes);
     const double panelBytes = operandBytes(panel_, columns_);
     const double rowBytes = operandBytes(shared_, rows_);
     // Panels that all fit the second cache can pass over one tile of rows after another.
-    rowsOutside_ = panelBytes * (splitsRows_ ? points(batch) : 1) <= 0.6 * cache && points(rows_) >= 96;
-    if (!splitsRows_) append(batch);
+    rowsOutside_ = panelBytes * (splitsRows ? points(batch) : 1) <= 0.6 * cache && points(rows_) >= 96;
+    if (!splitsRows) append(batch);
     if (rowsOutside_) {
       append(rows_);
-      if (splitsRows_) append(batch);
+      if (splitsRows) append(batch);
       return append(columns_);
     }
     // Each panel passes over a block of rows, which stays in the second cache or streams well from the third.
     double blocks = std::ceil(rowBytes / (2 * cache));
-    if (splitsRows_) blocks = std::ceil(blocks / threads_) * threads_;
+    if (splitsRows) blocks = std::ceil(blocks / threads_) * threads_;
     std::vector<Loop> within;
     for (const Expr& axis : rows_) {
       const Loop tiles = schedule_.loopOf(axis);
@@ -267,7 +292,7 @@ class Scheduler {
       }
       blocks = std::ceil(blocks / count);
     }
-    if (splitsRows_) append(batch);
+    if (splitsRows) append(batch);
     append(columns_);
     outer_.insert(outer_.end(), within.begin(), within.end());
   }
@@ -288,6 +313,21 @@ class Scheduler {
       }
       tasks *= static_cast<double>(schedule_.extent(outer_[i]));
       schedule_.parallel(outer_[i]);
+    }
+  }
+
+  /// The light stages of a kernel wait for memory while the heavy ones leave it idle, so a heavy one fetches ahead.
+  void prefetchNextTask() {
+    constexpr double kHeavy = 16;
+    const Exprs& tasks = schedule_.kernel().axes;
+    if (tasks.empty() || !reductions_.empty() || !tiling_.unrolled.empty() || stage_.stores.size() > 1) return;
+    if (!tiling_.vector.defined() || plan::cost(stage_.values()) < kHeavy) return;
+    for (const Expr& load : stage_.loads()) {
+      if (load.args().size() != 1 || !load.dependsOn(tasks.back()) || strideAlong(load, tiling_.vector) != 1) continue;
+      const Expr next = te::substitute(load.arg(0), {{tasks.back(), tasks.back() + 1}});
+      for (int at = 0; at < tiling_.count(tiling_.vector); at += 64 / byteSize(load.dtype())) {
+        schedule_.prefetch(load.tensor()({next + at}));
+      }
     }
   }
 
@@ -328,7 +368,8 @@ class Scheduler {
   Expr shared_;
   Exprs rows_;
   Exprs columns_;
-  bool splitsRows_ = false;
+  /// The rows along which the threads share a contraction, if they do.
+  Expr splitAxis_;
   bool rowsOutside_ = false;
   std::vector<std::pair<Expr, int64_t>> rowsPerBlock_;
   int64_t stepsPerTurn_ = 1;

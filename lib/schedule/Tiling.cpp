@@ -33,8 +33,11 @@ double accessCost(const plan::Target& target, const Expr& access, const Expr& ax
   const std::optional<int64_t> stride = strideAlong(access, axis);
   const double registers = std::max(1.0, static_cast<double>(lanes) / target.lanes(access.dtype()));
   if (stride == 1) return registers;
-  if (!stride)
-    return elementCount(access.tensor().shape()) <= loop::lookupEntries(target, access.dtype()) ? 3 : 2.0 * lanes;
+  if (!stride) {
+    const bool looksUp = elementCount(access.tensor().shape()) <= loop::lookupEntries(target, access.dtype());
+    return looksUp ? std::max(3.0, 3.0 * static_cast<double>(plan::byteCount(access.tensor())) / target.vectorBytes)
+                   : 2.0 * lanes;
+  }
   const bool hasNeighbours = beside.axis.defined() && strideAlong(access, beside.axis) == 1;
   if (hasNeighbours && *stride == beside.count && *stride <= loop::kWidestStride) return 4 * registers;
   if (hasNeighbours && loop::transposes(lanes, beside.count)) return (3.0 + 2.0 * lanes / beside.count) * registers;
@@ -279,14 +282,14 @@ class Chooser {
       }
       const int held = heldForA + std::max(heldForB - 1, 0);
       if (accumulators + held + sum.spareRegisters > target_.vectorRegisters) return INFINITY;
-      // The second cache gives one vector a cycle at best.
-      const bool overflows =
-          sum.steps / ways * vectorLoads * target_.vectorBytes > static_cast<double>(target_.l1Bytes) / 2;
       // A short chain overlaps with that of the next tile.
       const double latency = sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2;
-      cycles += sum.steps / ways *
-                (std::max({latency, operations / 2, loads / 2, vectorLoads * (overflows ? 1.2 : 0)}) +
-                 (overflows ? 0.25 : 0.12) * vectorLoads + 0.03 * broadcasts);
+      double step = std::max({latency, operations / 2, loads / 2});
+      // The second cache gives one vector a cycle at best, and starts to slow the arithmetic at a third of that.
+      if (sum.steps / ways * vectorLoads * target_.vectorBytes > static_cast<double>(target_.l1Bytes) / 2) {
+        step = std::max({step, 0.82 * step + 0.5 * vectorLoads, 1.2 * vectorLoads});
+      }
+      cycles += sum.steps / ways * (step + 0.13 * vectorLoads + 0.055 * broadcasts);
     }
     return cycles;
   }
@@ -318,8 +321,14 @@ class Chooser {
         ++versions;
       }
     }
-    if (setting_.splitsRows) tiles = static_cast<double>(ceilDiv(extentB, b.count)) * (extentB >= 32 ? 1 : repeats);
-    const double imbalance = cycles > 4000 ? std::ceil(tiles / setting_.threads) * setting_.threads / tiles : 1;
+    double imbalance = std::ceil(tiles / setting_.threads) * setting_.threads / tiles;
+    if (const Expr& split = setting_.splitAxis; split.defined()) {
+      // The first thread gets the larger tiles.
+      const int64_t count = ceilDiv(split.extent(), b.axis.defined() && b.axis.same(split) ? b.count : 1);
+      const int64_t first = ceilDiv(count, setting_.threads) * ceilDiv(split.extent(), count);
+      imbalance = static_cast<double>(first * setting_.threads) / static_cast<double>(split.extent());
+    }
+    if (cycles < 4000) imbalance = 1;
     // Each version is more code to compile.
     return cycles * imbalance * (1 + 0.002 * versions);
   }
@@ -341,11 +350,17 @@ class Chooser {
     Tiling base{.vector = axis, .lanes = lanesFor(mostLanes(), axis.extent()), .cycles = 0};
     std::vector<Sum> sums;
     for (const plan::Reduction& reduction : reductions_) sums.push_back(model(reduction, axis, base.lanes, base));
+    // Weights that are broadcast one by one are not prefetched, and a copy made on each call crosses between the cores.
+    const auto isKnown = [&](const Expr& operand) { return graph_.isKnown(operand); };
+    const Exprs& operands = reductions_[0].operands;
+    const bool swapped = std::any_of(operands.begin(), operands.end(), isKnown) &&
+                         !std::all_of(base.packed.begin(), base.packed.end(), isKnown);
     const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(axis.extent(), base.lanes));
     for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : setting_.mostRows)) {
       const double perResult = outerAccesses(axis, base.lanes, rows) / 2 + outerCost_ / 3;
       for (int vectors = 1; vectors <= most; ++vectors) {
-        const double cycles = base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult);
+        const double cycles =
+            base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult) * (swapped ? 1.1 : 1);
         if (cycles >= best_.cycles) continue;
         best_ = base;
         best_.vectors = vectors;
@@ -382,14 +397,19 @@ class Chooser {
     }
     const double perResult = kFoldCycles * static_cast<double>(sums.size()) + outerCost_ / 2 +
                              static_cast<double>(loads_.size() + stage_.stores.size());
+    const Exprs& operands = reductions_[0].operands;
+    const bool readsWeights = std::any_of(operands.begin(), operands.end(), [&](const Expr& operand) {
+      return graph_.isKnown(operand) &&
+             points(operand.freeAxes()) * byteSize(operand.dtype()) > static_cast<double>(target_.l2Bytes);
+    });
     for (const Unrolled& a : rowChoices({}, 4)) {
       for (const Unrolled& b : a.axis.defined() ? rowChoices(a.axis, 4) : std::vector<Unrolled>(1)) {
         for (int ways = 1;
              ways * a.count * b.count <= 12 && (ways == 1 || 2 * ways * base.lanes <= base.reducedVectors[0].extent());
              ways *= 2) {
-          // Several streams of rows prefetch worse than one.
-          const double cycles =
-              base.cycles + stageCycles(sums, a, 1, b, perResult + ways - 1, ways) * (1 + 0.01 * a.count * b.count);
+          // Several streams of rows prefetch worse than the one stream of a packed panel.
+          const double cycles = base.cycles + stageCycles(sums, a, 1, b, perResult + ways - 1, ways) *
+                                                  (readsWeights ? 1.3 : 1 + 0.01 * a.count * b.count);
           if (cycles >= best_.cycles) continue;
           best_ = base;
           best_.vectors = ways;

@@ -46,8 +46,8 @@ struct Setting {
   int threads = 1;
   /// The furthest that any axis but the vector axis is unrolled.
   int mostRows = 1;
-  /// Each thread is to get its own rows of a contraction, and all the columns.
-  bool splitsRows = false;
+  /// If defined, each thread is to get its own stretch of this axis.
+  te::Expr splitAxis = {};
 };
 
 Tiling chooseTiling(const plan::Graph& graph, const plan::Stage& stage, const Setting& setting);

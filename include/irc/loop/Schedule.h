@@ -55,6 +55,7 @@ class StageSchedule {
   Loop axis(size_t i) const;
   Loop reduction(size_t i) const;
   Loop loopOf(const te::Expr& axis) const;
+  const te::Expr& axisOf(Loop loop) const { return levels_[positionOf(loop)].axis; }
   int64_t extent(Loop loop) const { return levels_[positionOf(loop)].extent; }
 
   /// `for i < n` becomes `for outer < ceil(n / factor): for inner < factor`. Only an axis's outermost loop may have
@@ -62,6 +63,8 @@ class StageSchedule {
   std::pair<Loop, Loop> split(Loop loop, int64_t factor, Tail tail = Tail::Peel);
   /// Two whole axes become one, which counts `inner` within `outer`.
   Loop fuse(Loop outer, Loop inner);
+  /// The reverse of `fuse`: one whole axis becomes `parts` equal parts, each of which may be split with a remainder.
+  std::pair<Loop, Loop> divide(Loop loop, int64_t parts);
   /// Puts these loops in this order, outermost first, in the places that they had between them.
   StageSchedule& reorder(const std::vector<Loop>& loops);
   StageSchedule& parallel(Loop loop);
@@ -94,6 +97,7 @@ class StageSchedule {
 
  private:
   size_t positionOf(Loop loop) const;
+  bool isWholeAxis(const Level& level) const;
   StageSchedule& mark(Loop loop, Kind kind);
   Error refusal(const std::string& reason) const;
 
