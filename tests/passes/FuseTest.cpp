@@ -122,7 +122,7 @@ TEST(Fuse, ScalarsStayInsideAndTensorsArePassedIn) {
 }
 
 TEST(Fuse, LongChainsAndWideReadersKeepToTheGroupLimit) {
-  Builder b(readText("").registry, "main");
+  Builder b(readText("def @main() { () }").registry, "main");
   const Value x = b.param("x", {DType::F32, {2, 3}});
   Value chain = x;
   Values views;
