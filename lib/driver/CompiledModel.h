@@ -5,6 +5,7 @@
 
 #include "irc/codegen/Layout.h"
 #include "irc/driver/Executable.h"
+#include "irc/interp/FixedInputs.h"
 
 namespace irc {
 
@@ -24,6 +25,8 @@ struct CompiledModel {
   /// One per launch. A model without external code needs no `externals`.
   std::vector<LaunchProfile> descriptions;
   std::vector<External> externals;
+  /// Set by whoever has the function; the disk cache does not hold it.
+  FixedInputs fixedInputs;
 };
 
 /// Compiles the kernels, and runs the setup launches.

@@ -63,8 +63,12 @@ CompiledModel Compiler::compileOrFetch(Module module) const {
   const schedule::LowerOptions options = lowerOptions();
   codegen::requireHostRuns(options.target);
   const std::optional<CacheEntry> cached = cacheEntry(module, options.target);
+  FixedInputs fixedInputs(*entry(module));
   if (cached) {
-    if (auto model = timed(observer_, "read-cache", [&] { return cached->read(); })) return std::move(*model);
+    if (auto model = timed(observer_, "read-cache", [&] { return cached->read(); })) {
+      model->fixedInputs = std::move(fixedInputs);
+      return std::move(*model);
+    }
   }
   FunctionRef fn = optimisedEntry(std::move(module));
   Signature signature = Signature::of(*fn);
@@ -72,6 +76,7 @@ CompiledModel Compiler::compileOrFetch(Module module) const {
   fn.reset();  // The program now holds the last reference to each weight.
   CompiledModel model = timed(observer_, "codegen",
                               [&] { return compileModel(std::move(program), std::move(signature), options.target); });
+  model.fixedInputs = std::move(fixedInputs);
   try {
     if (cached) cached->write(model);
   } catch (const Error& failure) {
@@ -125,6 +130,7 @@ void Compiler::build(Module module, const std::string& path, const BuildOptions&
   }
   if (!how.name.empty() && identifier(how.name) != how.name)
     throw error({}, "the name '{}' is not a C identifier", how.name);
+  FixedInputs(*entry(module)).requireNone();
   const fs::path weightsFile = fs::path(file).replace_extension(".weights");
   const codegen::LibraryOptions library{.prefix = how.name.empty() ? identifier(file.stem()) : how.name,
                                         .weightsFile = how.separateWeights ? weightsFile.filename().string() : "",

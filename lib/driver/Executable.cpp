@@ -44,7 +44,9 @@ std::vector<std::string> Executable::inputNames() const {
 
 Executable Executable::compile(const Function& fn, const schedule::LowerOptions& options) {
   codegen::requireHostRuns(options.target);
-  return compile(schedule::lower(fn, options), Signature::of(fn), options.target);
+  CompiledModel model = compileModel(schedule::lower(fn, options), Signature::of(fn), options.target);
+  model.fixedInputs = FixedInputs(fn);
+  return Executable(std::make_shared<LoadedModel>(std::move(model)));
 }
 
 Executable Executable::compile(loop::Program program, Signature signature, const plan::Target& target) {

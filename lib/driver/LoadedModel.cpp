@@ -104,6 +104,7 @@ void LoadedModel::run(std::span<const Tensor> inputs, std::span<const Tensor> ou
   addresses.clear();
   collect("input", inputs, compiled_.signature.inputs, addresses);
   collect("output", outputs, compiled_.signature.outputs, addresses);
+  compiled_.fixedInputs.check(inputs);
 
   ExternalCalls externals{compiled_.externals, nullptr};
   const runtime::Call call{.inputs = addresses.data(),

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "irc/interp/FixedInputs.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/MissingConstants.h"
 
@@ -82,6 +83,7 @@ Tensors evaluate(const Node& node, const std::vector<Node>& graph, const Registr
 Tensors interpret(const Function& fn, std::span<const Tensor> inputs, const ValueObserver& observe) {
   requireConstants(fn);
   std::vector<Tensors> values = bindInputs(fn, inputs);
+  FixedInputs(fn).check(inputs);
   const std::vector<Node>& nodes = fn.nodes();
   std::vector<uint32_t> usesLeft(nodes.size());
   for (const Node& node : nodes) {

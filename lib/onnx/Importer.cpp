@@ -1,4 +1,5 @@
 #include "irc/onnx/Importer.h"
+#include "irc/interp/FixedInputs.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -165,12 +166,11 @@ Module importModel(const Model& model, const ReadOptions& options) {
   }
 
   ModelImport shared{.model = model, .options = options, .functionNames = {{"main", 0}}};
-  Attr::List specialised;
+  NamedTensors fixed;
   GraphImporter importer(shared, builder, model.opset, {},
                          [&](Value param, const std::string& purpose, const SourceLoc& loc) {
-                           Tensor value = specialise(builder[param], options, purpose, loc);
-                           specialised.emplace_back(builder[param].name);
-                           return value;
+                           const irc::Node& input = builder[param];
+                           return fixed[input.name] = specialise(input, options, purpose, loc);
                          });
   const Terms outputs = importer.import(model.graph, inputs);
   if (outputs.empty()) throw error(model.loc, "the model has no outputs");
@@ -179,7 +179,7 @@ Module importModel(const Model& model, const ReadOptions& options) {
     port.isTensor = port.isTensor && outputs[i].type().isTensor();
     requireTensor(port, "output", model.loc);
   }
-  if (!specialised.empty()) builder.setAttrs({{"SpecialisedOn", specialised}});
+  builder.setAttrs(FixedInputs::record(fixed));
   shared.functions.push_back(builder.finish((outputs.size() == 1 ? outputs[0] : tuple(builder, outputs)).value()));
   return {.registry = options.registry, .functions = calledFunctions(shared.functions)};
 }

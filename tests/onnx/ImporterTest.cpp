@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "Errors.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/onnx/Importer.h"
 #include "irc/ops/Builtins.h"
@@ -15,8 +16,8 @@ namespace irc {
 namespace {
 
 namespace fs = std::filesystem;
-using testing::IsNotSubstring;
-using testing::IsSubstring;
+using ::testing::IsNotSubstring;
+using ::testing::IsSubstring;
 
 Tensor floats(const Shape& shape, const std::vector<double>& values) {
   return Tensor::fromReals(DType::F32, shape, values);
@@ -26,10 +27,10 @@ Tensor integers(const Shape& shape, const Shape& values, DType dtype = DType::I6
 }
 
 /// Models are written in ONNX's own text syntax.
-class Onnx : public testing::Test {
+class Onnx : public ::testing::Test {
  protected:
   void SetUp() override {
-    std::string pattern = testing::TempDir() + "irc-onnx-XXXXXX";
+    std::string pattern = ::testing::TempDir() + "irc-onnx-XXXXXX";
     ASSERT_NE(mkdtemp(pattern.data()), nullptr);
     root = pattern;
     fs::create_directory(root / "model");
@@ -135,7 +136,15 @@ TEST_F(Onnx, AnInputThatDecidesAShapeIsSpecialised) {
   const FunctionRef main = import().entry();
   EXPECT_EQ(main->resultType(), Type(DType::F32, {3, 2}));
   EXPECT_EQ(main->params().size(), 2);
-  EXPECT_EQ(main->attrs()["SpecialisedOn"], Attr(Attr::List{"s"}));
+
+  const Module reread = readRelay(std::make_shared<const Source>(Source{"m.relay", printed()}), options);
+  for (const FunctionRef& fn : {main, reread.entry()}) {
+    const auto runWith = [&](const Shape& s) {
+      return interpret(*fn, std::vector{Tensor(DType::F32, {6}), integers({2}, s)});
+    };
+    EXPECT_EQ(runWith({3, -1}).at(0).shape(), (Shape{3, 2}));
+    EXPECT_REFUSED(runWith({2, -1}), "specialised on another value of the input 's'");
+  }
 }
 
 TEST_F(Onnx, ACustomNodeIsOneCall) {

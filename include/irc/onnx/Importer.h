@@ -8,8 +8,7 @@
 namespace irc {
 
 /// Imports a model as the function `main`. Its constants are views of the mapped file.
-/// If a shape depends on the values of some inputs, `main` holds only for the values in `options.inputs`, and lists
-/// those inputs in its attribute `SpecialisedOn`.
+/// If a shape depends on the values of some inputs, `main` holds only for those in `options.inputs`: see `FixedInputs`.
 Module readOnnx(const std::string& path, const ReadOptions& options);
 
 /// The model's inputs that have no default, in order: `input_N.pb` is the Nth of them.
