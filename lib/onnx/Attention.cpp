@@ -14,12 +14,12 @@ Term byHeads(Site& site, const Term& x, std::string_view headCount) {
   if (x.rank() == 4) return x;
   if (x.rank() != 3 || heads < 1 || x.dim(2) % heads != 0)
     throw site.error("{} does not split into {} heads", x.type(), heads);
-  return transpose(reshape(x, {x.dim(0), x.dim(1), heads, x.dim(2) / heads}), {0, 2, 1, 3});
+  return transpose(x.reshape({x.dim(0), x.dim(1), heads, x.dim(2) / heads}), {0, 2, 1, 3});
 }
 
 /// Undoes `byHeads` for a result whose input had `rank`.
 Term asInput(const Term& y, int rank) {
-  return rank == 4 ? y : reshape(transpose(y, {0, 2, 1, 3}), {y.dim(0), y.dim(2), y.dim(1) * y.dim(3)});
+  return rank == 4 ? y : transpose(y, {0, 2, 1, 3}).reshape({y.dim(0), y.dim(2), y.dim(1) * y.dim(3)});
 }
 
 Term positions(const Site& site, int64_t count) { return site.constant({count}, iota(site.tableSize(count))); }
@@ -35,17 +35,17 @@ Term scoreBias(Site& site, const Term& scores, int64_t pastKeys) {
     if (mask.dtype() == DType::Bool) {
       allow(mask);
     } else {
-      bias = cast(mask, scores.dtype());
+      bias = mask.cast(scores.dtype());
     }
     if (mask.dim(-1) < keys) {
       const Shape rest = joined(mask.dims(0, mask.rank() - 1), {keys - mask.dim(-1)});
       bias = concatenate({bias, full(scores.scalar(kMasked), rest)}, -1);
     }
   }
-  const Term lengths = site.has(6) ? alongAxis(site[6], 0, 4) : Term();
+  const Term lengths = site.has(6) ? site[6].along(0, 4) : Term();
   if (lengths) allow(positions(site, keys) < lengths);
   // The queries are the last of the tokens that have keys, where the node says how many those are.
-  const Term queries = reshape(positions(site, scores.dim(2)), {scores.dim(2), 1});
+  const Term queries = positions(site, scores.dim(2)).reshape({scores.dim(2), 1});
   const Term first = lengths ? lengths - static_cast<double>(scores.dim(2)) : site.constant({}, {pastKeys});
   const Term ahead = positions(site, keys) - (queries + first);
   if (site.flag("is_causal")) allow(ahead < 1);
@@ -81,12 +81,12 @@ Outputs convertAttention(Site& site) {
     const Term blind = call("equal", {reduce("max", bias, {bias.rank() - 1}, true), bias.scalar(kMasked)});
     weights = call("where", {blind, weights.scalar(0), weights});
   }
-  const Term y = cast(matmul(weights, cast(perQueryHead(v), weights.dtype())), q.dtype());
+  const Term y = matmul(weights, perQueryHead(v).cast(weights.dtype())).cast(q.dtype());
 
   const Terms steps{products, capped, biased, weights};
   const int64_t shown = site.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown >= std::ssize(steps)) throw site.error("qk_matmul_output_mode {} is not supported", shown);
-  return Terms{asInput(y, site[0].rank()), k, v, cast(steps[shown], q.dtype())};
+  return Terms{asInput(y, site[0].rank()), k, v, steps[shown].cast(q.dtype())};
 }
 
 Term convertRotaryEmbedding(Site& site) {
@@ -98,19 +98,19 @@ Term convertRotaryEmbedding(Site& site) {
   const int64_t pairs = rotated / 2;
   const auto perToken = [&](size_t input) {
     const Term table = site.has(3) ? call("take", {site[input], site[3]}, {{"axis", 0}}) : site[input];
-    return call("expand_dims", {slice(table, 2, 0, pairs)}, {{"axis", 1}});
+    return call("expand_dims", {table.slice(2, 0, pairs)}, {{"axis", 1}});
   };
   const Term cos = perToken(1);
   const Term sin = perToken(2);
 
   const bool interleaved = site.flag("interleaved");
   const int side = interleaved ? 4 : 3;
-  const Term front = slice(x, 3, 0, rotated);
-  const Term paired = reshape(front, joined(x.dims(0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
+  const Term front = x.slice(3, 0, rotated);
+  const Term paired = front.reshape(joined(x.dims(0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
   const Term a = pick(paired, side, 0);
   const Term b = pick(paired, side, 1);
-  const Term turned = reshape(stack({cos * a - sin * b, sin * a + cos * b}, side), front.shape());
-  return asInput(rotated == x.dim(3) ? turned : concatenate({turned, slice(x, 3, rotated, x.dim(3))}, 3),
+  const Term turned = stack({cos * a - sin * b, sin * a + cos * b}, side).reshape(front.shape());
+  return asInput(rotated == x.dim(3) ? turned : concatenate({turned, x.slice(3, rotated, x.dim(3))}, 3),
                  site[0].rank());
 }
 

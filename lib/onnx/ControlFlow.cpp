@@ -7,7 +7,7 @@ namespace {
 
 /// Nothing if the branches differ in their types, or if one of them does not import at these shapes.
 std::optional<Terms> chooseAtRunTime(Site& site, const Graph& thenBranch, const Graph& elseBranch) {
-  const Term condition = reshape(site[0], {});
+  const Term condition = site[0].reshape({});
   try {
     const Terms then = site.importer().import(thenBranch, {});
     const Terms otherwise = site.importer().import(elseBranch, {});

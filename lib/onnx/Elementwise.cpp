@@ -17,7 +17,7 @@ Term secondOperand(Site& site) {
   const Term a = site[0];
   const int after = a.rank() - a.axis(site.integer("axis")) - b.rank();
   if (after < 0) throw site.error("{} does not fit into {} at axis {}", b.type(), a.type(), site.integer("axis"));
-  return reshape(b, joined(b.shape(), Shape(after, 1)));
+  return b.reshape(joined(b.shape(), Shape(after, 1)));
 }
 
 Term combineAll(std::string_view op, const Terms& terms) {
@@ -29,11 +29,11 @@ Term combineAll(std::string_view op, const Terms& terms) {
 Term convertPow(Site& site) {
   const Term base = site[0];
   const Term exponent = site.folded(secondOperand(site));
-  if (isFloat(base.dtype())) return call("power", {base, site.folded(cast(exponent, base.dtype()))});
+  if (isFloat(base.dtype())) return call("power", {base, site.folded(exponent.cast(base.dtype()))});
   if (isFloat(exponent.dtype())) {
-    return cast(call("power", {cast(base, DType::F64), cast(exponent, DType::F64)}), base.dtype());
+    return call("power", {base.cast(DType::F64), exponent.cast(DType::F64)}).cast(base.dtype());
   }
-  return call("integer_power", {base, site.folded(cast(exponent, base.dtype()))});
+  return call("integer_power", {base, site.folded(exponent.cast(base.dtype()))});
 }
 
 Term convertMod(Site& site) {
@@ -52,8 +52,8 @@ Term convertClip(Site& site) {
     const double largest = shortestReal(std::numeric_limits<float>::max());
     return call("clip", {x}, {{"a_min", site.real("min", -largest)}, {"a_max", site.real("max", largest)}});
   }
-  const Term low = site.has(1) ? site.folded(reshape(site[1], {})) : Term();
-  const Term high = site.has(2) ? site.folded(reshape(site[2], {})) : Term();
+  const Term low = site.has(1) ? site.folded(site[1].reshape({})) : Term();
+  const Term high = site.has(2) ? site.folded(site[2].reshape({})) : Term();
   if (isFloat(x.dtype()) && low && high && low.constant().defined() && high.constant().defined()) {
     const auto bound = [&](const Term& term) {
       const double value = term.constant().real(0);
@@ -69,11 +69,11 @@ Term convertClip(Site& site) {
 Term convertPRelu(Site& site) {
   const Term x = site[0];
   Term slope = site[1];
-  if (site.opset() < 7 && slope.rank() == 1 && x.rank() > 1) slope = alongAxis(slope, 1, x.rank());
+  if (site.opset() < 7 && slope.rank() == 1 && x.rank() > 1) slope = slope.along(1, x.rank());
   if (slope.rank() <= x.rank() && slope.size() > 1 && isFloat(x.dtype())) {
     for (int axis = -slope.rank(); axis < 0; ++axis) {
       if (slope.dim(axis) != slope.size() || x.dim(axis) != slope.size()) continue;
-      return call("nn.prelu", {x, reshape(slope, {slope.size()})}, {{"axis", x.axis(axis)}});
+      return call("nn.prelu", {x, slope.reshape({slope.size()})}, {{"axis", x.axis(axis)}});
     }
   }
   return call("where", {x > 0, x, x * slope});
@@ -107,7 +107,7 @@ Outputs convertDropout(Site& site) {
 /// These attributes concern 8-bit floats only.
 Term castInput(Site& site, DType dtype) {
   site.ignore({"saturate", "round_mode"});
-  return cast(site[0], dtype);
+  return site[0].cast(dtype);
 }
 
 void addDirectCalls(Converters& table) {
@@ -191,11 +191,11 @@ void addActivations(Converters& table) {
   };
   table["PRelu"] = convertPRelu;
   table["Shrink"] = [](Site& site) {
-    const Term x = isFloat(site[0].dtype()) ? site[0] : cast(site[0], DType::F64);
+    const Term x = isFloat(site[0].dtype()) ? site[0] : site[0].cast(DType::F64);
     const double bias = site.real("bias", 0);
     const double threshold = site.real("lambd", 0.5);
     const Term above = call("where", {x > threshold, x - bias, x.scalar(0)});
-    return cast(call("where", {x < -threshold, x + bias, above}), site[0].dtype());
+    return call("where", {x < -threshold, x + bias, above}).cast(site[0].dtype());
   };
   table["Swish"] = convertSwish;
   table["SwiGLU"] = [](Site& site) { return convertSwish(site) * site[1]; };

@@ -49,7 +49,7 @@ struct Sampling {
       const Term read = inside(tap.position, extent);
       if (padding == "zeros")
         tap.weight = call("where", {call("equal", {read, tap.position}), tap.weight, at.scalar(0)});
-      tap.position = cast(read, DType::I64);
+      tap.position = read.cast(DType::I64);
     }
     return taps;
   }
@@ -59,8 +59,8 @@ struct Sampling {
 
 Term convertGridSample(Site& site) {
   const DType dtype = site[0].dtype() == DType::F64 ? DType::F64 : DType::F32;
-  const Term x = cast(site.withRank(0, 3), dtype);
-  const Term grid = cast(site[1], dtype);
+  const Term x = site.withRank(0, 3).cast(dtype);
+  const Term grid = site[1].cast(dtype);
   const int rank = x.rank() - 2;
   if (rank > 3 || grid.rank() != x.rank() || grid.dim(-1) != rank) {
     throw site.error("the grid {} does not fit {} with 1 to 3 spatial axes", grid.type(), x.type());
@@ -81,14 +81,14 @@ Term convertGridSample(Site& site) {
     taps = std::move(combined);
   }
 
-  const Term images = reshape(x, {x.dim(0), x.dim(1), elementCount(x.dims(2, x.rank()))});
+  const Term images = x.reshape({x.dim(0), x.dim(1), elementCount(x.dims(2, x.rank()))});
   Term sum;
   for (const Tap& tap : taps) {
     const Term weight = tap.weight.rank() == 0 ? tap.weight : call("expand_dims", {tap.weight}, {{"axis", 1}});
     const Term part = call("take", {images, tap.position}, {{"batch_dims", 1}, {"axis", 2}}) * weight;
     sum = sum ? sum + part : part;
   }
-  return cast(sum, site[0].dtype());
+  return sum.cast(site[0].dtype());
 }
 
 }  // namespace

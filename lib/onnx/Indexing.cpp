@@ -64,9 +64,9 @@ Term scatter(Site& site, const Term& x, const Term& indices, const Term& updates
     return combined(x, updates, reduction == "none" ? "update" : reduction);
   // A mean of integers rounds down in ONNX, and toward zero in Relay.
   const Term one = site.scalar(x.dtype() == DType::U64 ? DType::U64 : DType::I64, 1);
-  const Term sums = combined(cast(x, one.dtype()), cast(updates, one.dtype()), "add");
+  const Term sums = combined(x.cast(one.dtype()), updates.cast(one.dtype()), "add");
   const Term counts = combined(full(one, x.shape()), full(one, updates.shape()), "add");
-  return cast(call("floor_divide", {sums, counts}), x.dtype());
+  return call("floor_divide", {sums, counts}).cast(x.dtype());
 }
 
 Term convertScatterElements(Site& site) {
@@ -79,7 +79,7 @@ Term convertScatterElements(Site& site) {
 Term convertScatterND(Site& site) {
   const Term x = site[0];
   const Shape extents = pickedExtents(site, x, site[1], 0);
-  const Term indices = cast(fromFront(site, site[1], extents), DType::I64);
+  const Term indices = fromFront(site, site[1], extents).cast(DType::I64);
   const Shape places = indices.dims(0, indices.rank() - 1);
   const Shape row = x.dims(std::ssize(extents), x.rank());
   if (site[2].shape() != joined(places, row)) {
@@ -87,9 +87,9 @@ Term convertScatterND(Site& site) {
   }
   const Term strides = site.constant({std::ssize(extents)}, denseStrides(extents));
   const Shape matrix{elementCount(places), elementCount(row)};
-  const Term rows = reshape(reduce("sum", indices * strides, {indices.rank() - 1}, false), {matrix[0], 1});
-  const Term flat = reshape(x, {elementCount(extents), matrix[1]});
-  return reshape(scatter(site, flat, broadcast(rows, matrix), reshape(site[2], matrix), 0), x.shape());
+  const Term rows = reduce("sum", indices * strides, {indices.rank() - 1}, false).reshape({matrix[0], 1});
+  const Term flat = x.reshape({elementCount(extents), matrix[1]});
+  return scatter(site, flat, broadcast(rows, matrix), site[2].reshape(matrix), 0).reshape(x.shape());
 }
 
 Term convertSlice(Site& site) {
@@ -147,7 +147,7 @@ Term convertPad(Site& site) {
   Term x = site[0];
   const std::string mode = site.choice("mode", {"constant", "reflect", "edge", "wrap"});
   const Shape pads = site.integersOf(1, "pads").value_or(Shape());
-  const Term value = site.has(2) && site[2].size() > 0 ? reshape(site[2], {}) : x.scalar(site.real("value", 0));
+  const Term value = site.has(2) && site[2].size() > 0 ? site[2].reshape({}) : x.scalar(site.real("value", 0));
   const Shape axes = site.has(3) ? site.distinctAxes(site.integersOf(3), x.rank()) : iota(x.rank());
   if (pads.size() != 2 * axes.size()) throw site.error("pads {} do not fit {} axes", shapeText(pads), axes.size());
 
@@ -161,7 +161,7 @@ Term convertPad(Site& site) {
     if (before < -n || after < -n || std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0) < -n) {
       throw site.error("pads {} remove more than axis {} of {} has", shapeText(pads), axis, x.type());
     }
-    x = slice(x, axis, std::max<int64_t>(-before, 0), n + std::min<int64_t>(after, 0));
+    x = x.slice(axis, std::max<int64_t>(-before, 0), n + std::min<int64_t>(after, 0));
     const Shape width{std::max<int64_t>(before, 0), std::max<int64_t>(after, 0)};
     if (mode == "wrap" || (mode == "reflect" && std::max(before, after) >= x.dim(axis))) {
       x = padByTable(site, x, axis, width[0], width[1], mode == "reflect");
@@ -178,7 +178,7 @@ Term convertOneHot(Site& site) {
   const Term values = site[2];
   if (values.shape() != Shape{2}) throw site.error("the values must be [off, on], but are {}", values.type());
   // An index that is out of range switches nothing on.
-  const Term given = cast(site[0], DType::I64);
+  const Term given = site[0].cast(DType::I64);
   const Term indices = call("where", {given < 0, given + site.constant({}, {depth}), given});
   const int64_t axis = site.distinctAxes({site.integer("axis", -1)}, indices.rank() + 1).front();
   return call("one_hot", {indices, site.folded(pick(values, 0, 1)), site.folded(pick(values, 0, 0))},
@@ -186,7 +186,7 @@ Term convertOneHot(Site& site) {
 }
 
 Term convertTrilu(Site& site) {
-  const Term diagonal = site.has(1) ? reshape(site[1], {}) : site.constant({}, {0});
+  const Term diagonal = site.has(1) ? site[1].reshape({}) : site.constant({}, {0});
   return call("trilu", {site[0], diagonal}, {{"upper", site.flag("upper", true)}});
 }
 
@@ -212,7 +212,7 @@ Term convertNonZero(Site& site) {
 }
 
 Term convertCompress(Site& site) {
-  const Term x = site.has("axis") ? site[0] : reshape(site[0], {site[0].size()});
+  const Term x = site.has("axis") ? site[0] : site[0].reshape({site[0].size()});
   const int axis = x.axis(site.integer("axis", 0));
   const Shape kept = nonZeroPositions(site, 1);
   return call("take", {x, fromFront(site, site.constant({std::ssize(kept)}, kept), {x.dim(axis)})}, {{"axis", axis}});
@@ -222,8 +222,8 @@ Term convertReverseSequence(Site& site) {
   const Term x = site.withRank(0, 2);
   const Shape axes = site.distinctAxes({site.integer("time_axis", 0), site.integer("batch_axis", 1)}, 2);
   const int64_t steps = site.tableSize(x.dim(axes[0]));
-  const Term time = alongAxis(site.constant({steps}, iota(steps)), static_cast<int>(axes[0]), x.rank());
-  const Term lengths = alongAxis(cast(site[1], DType::I64), static_cast<int>(axes[1]), x.rank());
+  const Term time = site.constant({steps}, iota(steps)).along(static_cast<int>(axes[0]), x.rank());
+  const Term lengths = site[1].cast(DType::I64).along(static_cast<int>(axes[1]), x.rank());
   const Term source = call("where", {time < lengths, lengths - 1 - time, time});
   return call("gather", {x, broadcast(source, x.shape())}, {{"axis", axes[0]}});
 }

@@ -36,7 +36,7 @@ Term meanSquare(const Term& x, const Shape& axes) { return reduce("mean", x * x,
 
 Outputs convertBatchNormalization(Site& site) {
   const Term x = site.withRank(0, 2);
-  const auto vector = [&](size_t input) { return cast(site[input], x.dtype()); };
+  const auto vector = [&](size_t input) { return site[input].cast(x.dtype()); };
   const auto normalised = [&, epsilon = site.real("epsilon", 1e-5)](const Term& mean, const Term& variance) {
     return call("nn.batch_norm", {x, vector(1), vector(2), mean, variance}, {{"epsilon", epsilon}}).field(0);
   };
@@ -46,10 +46,10 @@ Outputs convertBatchNormalization(Site& site) {
 
   const Shape axes = joined({0}, axesFrom(2, x));
   const Term centre = reduce("mean", x, axes, true);
-  const Term mean = reshape(centre, {x.dim(1)});
-  const Term variance = reshape(meanSquare(x - centre, axes), {x.dim(1)});
+  const Term mean = centre.reshape({x.dim(1)});
+  const Term variance = meanSquare(x - centre, axes).reshape({x.dim(1)});
   const auto running = [&, momentum = site.real("momentum", 0.9)](const Term& old, const Term& now) {
-    return old * momentum + cast(now, old.dtype()) * (1 - momentum);
+    return old * momentum + now.cast(old.dtype()) * (1 - momentum);
   };
   return Terms{normalised(mean, variance), running(site[3], mean), running(site[4], variance)};
 }
@@ -67,24 +67,24 @@ Outputs convertLayerNormalization(Site& site) {
   const Shape flat{elementCount(row)};
   const bool fitsRow = gamma.shape() == row && (!beta || beta.shape() == row);
   Term y = call("nn.layer_norm",
-                {reshape(x, joined(x.dims(0, axis), flat)), fitsRow ? reshape(gamma, flat) : full(x.scalar(1), flat),
-                 fitsRow && beta ? reshape(beta, flat) : full(x.scalar(0), flat)},
+                {x.reshape(joined(x.dims(0, axis), flat)), fitsRow ? gamma.reshape(flat) : full(x.scalar(1), flat),
+                 fitsRow && beta ? beta.reshape(flat) : full(x.scalar(0), flat)},
                 {{"epsilon", epsilon}});
-  y = reshape(y, x.shape());
+  y = y.reshape(x.shape());
   if (!fitsRow) y = beta ? y * gamma + beta : y * gamma;
-  y = cast(y, site[0].dtype());
+  y = y.cast(site[0].dtype());
   if (site.outputCount() == 1) return y;
 
   const Term mean = reduce("mean", x, axesFrom(axis, x), true);
   const Term inverseDeviation = call("rsqrt", {meanSquare(x - mean, axesFrom(axis, x)) + epsilon});
-  return Terms{y, cast(mean, statisticsType), cast(inverseDeviation, statisticsType)};
+  return Terms{y, mean.cast(statisticsType), inverseDeviation.cast(statisticsType)};
 }
 
 Term convertRmsNormalization(Site& site) {
   const Term x = widened(site[0]);
   site.ignore({"stash_type"});
   const Term square = meanSquare(x, axesFrom(x.axis(site.integer("axis", -1)), x));
-  return cast(x * call("rsqrt", {square + site.real("epsilon", 1e-5)}), site[1].dtype()) * site[1];
+  return (x * call("rsqrt", {square + site.real("epsilon", 1e-5)})).cast(site[1].dtype()) * site[1];
 }
 
 Term convertGroupNormalization(Site& site) {
@@ -97,12 +97,12 @@ Term convertGroupNormalization(Site& site) {
     return call("repeat", {widened(vector)}, {{"repeats", x.dim(1) / groups}, {"axis", 0}});
   };
   const Attrs attrs{{"num_groups", groups}, {"epsilon", site.real("epsilon", 1e-5)}};
-  return cast(call("nn.group_norm", {x, perChannel(site[1]), perChannel(site[2])}, attrs), site[0].dtype());
+  return call("nn.group_norm", {x, perChannel(site[1]), perChannel(site[2])}, attrs).cast(site[0].dtype());
 }
 
 Term convertInstanceNormalization(Site& site) {
   const Terms operands{widened(site[0]), widened(site[1]), widened(site[2])};
-  return cast(call("nn.instance_norm", operands, {{"epsilon", site.real("epsilon", 1e-5)}}), site[0].dtype());
+  return call("nn.instance_norm", operands, {{"epsilon", site.real("epsilon", 1e-5)}}).cast(site[0].dtype());
 }
 
 Term convertLrn(Site& site) {
@@ -131,7 +131,7 @@ Term convertMeanVarianceNormalization(Site& site) {
   Shape axes = site.distinctAxes(site.integers("axes", Shape{0, 2, 3}), x.rank());
   if (axes.empty()) axes = iota(x.rank());
   const Term centred = x - reduce("mean", x, axes, true);
-  return cast(centred / (call("sqrt", {meanSquare(centred, axes)}) + site.real("epsilon", 1e-9)), site[0].dtype());
+  return (centred / (call("sqrt", {meanSquare(centred, axes)}) + site.real("epsilon", 1e-9))).cast(site[0].dtype());
 }
 
 }  // namespace

@@ -6,14 +6,14 @@ namespace irc::onnx {
 namespace {
 
 /// One element as a scalar; anything else as it is.
-Term squeezed(const Term& x) { return x.size() == 1 ? reshape(x, {}) : x; }
+Term squeezed(const Term& x) { return x.size() == 1 ? x.reshape({}) : x; }
 
-Term scaleAt(Site& site, size_t input) { return site.folded(cast(squeezed(site[input]), DType::F32)); }
+Term scaleAt(Site& site, size_t input) { return site.folded(squeezed(site[input]).cast(DType::F32)); }
 
 /// As Relay wants it: int32, and a scalar where all channels agree.
 Term zeroPointAt(Site& site, size_t input) {
   if (!site.has(input)) return site.scalar(DType::I32, 0);
-  const Term zero = site.folded(cast(squeezed(site[input]), DType::I32));
+  const Term zero = site.folded(squeezed(site[input]).cast(DType::I32));
   const Tensor data = zero.constant();
   if (!data.defined() || data.size() < 2) return zero;
   for (int64_t i = 1, size = data.size(); i < size; ++i) {
@@ -45,7 +45,7 @@ Quantization quantizationOf(Site& site) {
   q.blocked = block != 0;
   for (Term* term : {&q.scale, &q.zero}) {
     if (!q.blocked || term->rank() == 0) continue;
-    *term = slice(call("repeat", {*term}, {{"repeats", block}, {"axis", q.axis}}), q.axis, 0, x.dim(q.axis));
+    *term = call("repeat", {*term}, {{"repeats", block}, {"axis", q.axis}}).slice(q.axis, 0, x.dim(q.axis));
     if (term->shape() != x.shape())
       throw site.error("scales {} do not fit {} in blocks of {}", site[1].type(), x.type(), block);
   }
@@ -57,19 +57,19 @@ Term convertQuantizeLinear(Site& site) {
   const DType dtype = site.dtype("output_dtype", site.has(2) ? site[2].dtype() : DType::U8);
   site.ignore({"saturate"});
   const DType precision = site.dtype("precision", site[1].dtype());
-  if (!q.blocked && precision == DType::F32) return quantize(cast(site[0], DType::F32), q.scale, q.zero, dtype, q.axis);
-  const auto spread = [&](const Term& p) { return q.blocked ? p : alongAxis(p, q.axis, site[0].rank()); };
+  if (!q.blocked && precision == DType::F32) return quantize(site[0].cast(DType::F32), q.scale, q.zero, dtype, q.axis);
+  const auto spread = [&](const Term& p) { return q.blocked ? p : p.along(q.axis, site[0].rank()); };
   const Term steps =
-      call("round", {cast(site[0], precision) / cast(spread(q.scale), precision)}, {{"rounding", "TOEVEN"}});
-  const Term shifted = cast(steps, DType::F32) + cast(spread(q.zero), DType::F32);
+      call("round", {site[0].cast(precision) / spread(q.scale).cast(precision)}, {{"rounding", "TOEVEN"}});
+  const Term shifted = steps.cast(DType::F32) + spread(q.zero).cast(DType::F32);
   return quantize(shifted, shifted.scalar(1), q.zero.scalar(0), dtype);
 }
 
 Term convertDequantizeLinear(Site& site) {
   const Quantization q = quantizationOf(site);
-  const Term real = q.blocked ? cast(cast(site[0], DType::I32) - q.zero, DType::F32) * q.scale
+  const Term real = q.blocked ? (site[0].cast(DType::I32) - q.zero).cast(DType::F32) * q.scale
                               : call("qnn.dequantize", {site[0], q.scale, q.zero}, {{"axis", q.axis}});
-  return cast(real, site.dtype("output_dtype", site[1].dtype()));
+  return real.cast(site.dtype("output_dtype", site[1].dtype()));
 }
 
 Outputs convertDynamicQuantizeLinear(Site& site) {
@@ -79,7 +79,7 @@ Outputs convertDynamicQuantizeLinear(Site& site) {
   const Term range = call("maximum", {call("max", {x}), zero}) - low;
   const Term scale = call("where", {range > 0, range / 255, x.scalar(1)});
   const Term zeroPoint = quantize(zero - low, scale, site.scalar(DType::I32, 0), DType::U8);
-  return Terms{quantize(x, scale, cast(zeroPoint, DType::I32), DType::U8), scale, zeroPoint};
+  return Terms{quantize(x, scale, zeroPoint.cast(DType::I32), DType::U8), scale, zeroPoint};
 }
 
 /// The exact product of `a - aZero` and `b - bZero`. A vector of zero points goes with the rows of `a` or the
@@ -90,15 +90,14 @@ Term integerMatMul(const Term& a, const Term& aZero, const Term& b, const Term& 
     return call("qnn.dense", {a, transpose(b, {1, 0}), aZero, bZero, one, one},
                 {{"units", b.dim(1)}, {"out_dtype", DType::I32}});
   }
-  return matmul(cast(a, DType::I32) - (aZero.rank() == 1 ? alongAxis(aZero, 0, 2) : aZero),
-                cast(b, DType::I32) - bZero);
+  return matmul(a.cast(DType::I32) - (aZero.rank() == 1 ? aZero.along(0, 2) : aZero), b.cast(DType::I32) - bZero);
 }
 
 Term integerConv(Site& site, const Term& x, const Term& xZero, const Term& w, const Term& wZero) {
   const std::string op = spatialOp(site, "nn.conv", x);
   Attrs attrs = convolutionAttrs(site, x, w);
   if (x.rank() != 4)
-    return call(op, {cast(x, DType::I32) - xZero, cast(w, DType::I32) - alongAxis(wZero, 0, w.rank())}, attrs);
+    return call(op, {x.cast(DType::I32) - xZero, w.cast(DType::I32) - wZero.along(0, w.rank())}, attrs);
   const Term one = site.scalar(DType::F32, 1);
   return call("qnn.conv2d", {x, w, xZero, wZero, one, one}, attrs.set("out_dtype", DType::I32));
 }
@@ -106,20 +105,20 @@ Term integerConv(Site& site, const Term& x, const Term& xZero, const Term& w, co
 /// Takes int32 sums of products to the scale at input `output` and the zero point after it. It rounds as ONNX Runtime
 /// does, in float32 and to even, which `qnn.requantize` cannot.
 Term requantize(Site& site, const Term& sums, const Term& sumScale, size_t output) {
-  const Term steps = cast(sums, DType::F32) * site.folded(sumScale / scaleAt(site, output));
+  const Term steps = sums.cast(DType::F32) * site.folded(sumScale / scaleAt(site, output));
   return quantize(steps, steps.scalar(1), zeroPointAt(site, output + 1), site[output + 1].dtype());
 }
 
 Term convertQLinearMatMul(Site& site) {
   const Term sums = integerMatMul(site[0], zeroPointAt(site, 2), site[3], zeroPointAt(site, 5));
   const Term aScale = scaleAt(site, 1);
-  return requantize(site, sums, (aScale.rank() == 1 ? alongAxis(aScale, 0, 2) : aScale) * scaleAt(site, 4), 6);
+  return requantize(site, sums, (aScale.rank() == 1 ? aScale.along(0, 2) : aScale) * scaleAt(site, 4), 6);
 }
 
 Term convertQLinearConv(Site& site) {
   Term sums = integerConv(site, site[0], zeroPointAt(site, 2), site[3], zeroPointAt(site, 5));
   if (site.has(8)) sums = call("nn.bias_add", {sums, site[8]});
-  return requantize(site, sums, scaleAt(site, 1) * alongAxis(scaleAt(site, 4), 1, sums.rank()), 6);
+  return requantize(site, sums, scaleAt(site, 1) * scaleAt(site, 4).along(1, sums.rank()), 6);
 }
 
 Term convertQGemm(Site& site) {
@@ -129,7 +128,7 @@ Term convertQGemm(Site& site) {
   Term sums = integerMatMul(matrix(0, "transA"), zeroPointAt(site, 2), matrix(3, "transB"), zeroPointAt(site, 5));
   if (site.has(6)) sums = sums + site[6];
   const Term scale = scaled(scaleAt(site, 1), site.real("alpha", 1)) * scaleAt(site, 4);
-  return site.has(7) ? requantize(site, sums, scale, 7) : cast(sums, DType::F32) * site.folded(scale);
+  return site.has(7) ? requantize(site, sums, scale, 7) : sums.cast(DType::F32) * site.folded(scale);
 }
 
 /// The input at `first`, by the scale and the zero point that follow it.

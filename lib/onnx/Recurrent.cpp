@@ -19,12 +19,12 @@ struct Cell {
   std::vector<std::string> activations;
 
   /// The part of `x`, along its last axis, for the gates from `first` up to `last`.
-  Term gates(const Term& x, int64_t first, int64_t last) const { return slice(x, -1, first * hidden, last * hidden); }
+  Term gates(const Term& x, int64_t first, int64_t last) const { return x.slice(-1, first * hidden, last * hidden); }
   Term gate(const Term& x, int64_t which) const { return gates(x, which, which + 1); }
 
   Term project(const Term& state, int64_t first, int64_t last) const {
     const Term product =
-        call("nn.dense", {state, slice(weights, 0, first * hidden, last * hidden)}, {{"units", Attr()}});
+        call("nn.dense", {state, weights.slice(0, first * hidden, last * hidden)}, {{"units", Attr()}});
     return bias ? product + gates(bias, first, last) : product;
   }
 
@@ -94,8 +94,8 @@ Terms runDirection(Site& site, const CellKind& kind, const Term& x, Terms state,
   Term inputs = call("nn.dense", {x, pick(site[1], 0, direction)}, {{"units", width}});
   if (site.has(3)) {
     const Term biases = pick(site[3], 0, direction);
-    inputs = inputs + slice(biases, 0, 0, width);
-    cell.bias = slice(biases, 0, width, 2 * width);
+    inputs = inputs + biases.slice(0, 0, width);
+    cell.bias = biases.slice(0, width, 2 * width);
   }
   const int64_t steps = x.dim(0);
   Terms outputs(steps);
@@ -104,7 +104,7 @@ Terms runDirection(Site& site, const CellKind& kind, const Term& x, Terms state,
     Terms next = kind.step(cell, pick(inputs, 0, time), state);
     outputs[time] = next[0];
     if (site.has(4)) {
-      const Term running = alongAxis(site[4], 0, 2) > static_cast<double>(time);
+      const Term running = site[4].along(0, 2) > static_cast<double>(time);
       outputs[time] = call("where", {running, next[0], x.scalar(0)});
       for (size_t k = 0; k < next.size(); ++k) next[k] = call("where", {running, next[k], state[k]});
     }

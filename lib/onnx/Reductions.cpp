@@ -26,7 +26,7 @@ Reduction plain(const char* op, const char* onFlags = nullptr) {
 Reduction inFloats(Reduction reduction) {
   return [reduction = std::move(reduction)](const Term& x, const Shape& axes, bool keepDims) {
     const DType dtype = isHalf(x.dtype()) ? DType::F32 : isFloat(x.dtype()) ? x.dtype() : DType::F64;
-    return cast(reduction(cast(x, dtype), axes, keepDims), x.dtype());
+    return reduction(x.cast(dtype), axes, keepDims).cast(x.dtype());
   };
 }
 
@@ -44,7 +44,7 @@ Term logSumExp(const Term& x, const Shape& axes, bool keepDims) {
   const Term largest = reduce("max", x, axes, true);
   const Term shift = call("where", {call("isinf", {largest}), x.scalar(0), largest});
   const Term shifted = logSum(call("exp", {x - shift}), axes, keepDims);
-  return shifted + reshape(shift, shifted.shape());
+  return shifted + shift.reshape(shifted.shape());
 }
 
 Term argExtreme(Site& site, std::string_view op) {
@@ -52,7 +52,7 @@ Term argExtreme(Site& site, std::string_view op) {
   const Attrs attrs{{"axis", Shape{x.axis(site.integer("axis", 0))}},
                     {"keepdims", site.flag("keepdims", true)},
                     {"select_last_index", site.flag("select_last_index")}};
-  return cast(call(op, {x}, attrs), DType::I64);
+  return call(op, {x}, attrs).cast(DType::I64);
 }
 
 /// Before opset 13, the axes from `axis` on count as one.
@@ -62,7 +62,7 @@ Converter alongRows(std::function<Term(const Term&, int axis)> apply) {
     const bool merges = site.opset() < 13;
     const int axis = x.axis(site.integer("axis", merges ? 1 : -1));
     if (!merges) return apply(x, axis);
-    return reshape(apply(reshape(x, joined(x.dims(0, axis), {elementCount(x.dims(axis, x.rank()))})), axis), x.shape());
+    return apply(x.reshape(joined(x.dims(0, axis), {elementCount(x.dims(axis, x.rank()))})), axis).reshape(x.shape());
   };
 }
 
@@ -87,18 +87,18 @@ Outputs convertTopK(Site& site) {
   site.ignore({"sorted"});
   if (k < 0 || k > x.dim(axis)) throw site.error("cannot take {} elements from axis {} of {}", k, axis, x.type());
   // To Relay, k = 0 means all.
-  if (k == 0) return Terms{slice(x, axis, 0, 0), cast(slice(x, axis, 0, 0), DType::I64)};
+  if (k == 0) return Terms{x.slice(axis, 0, 0), x.slice(axis, 0, 0).cast(DType::I64)};
   return call("topk", {x}, {{"k", k}, {"axis", axis}, {"is_ascend", ascending}, {"dtype", DType::I64}}).fields();
 }
 
 /// Takes the classes from input 1 and their weights from input 2.
 Term likelihoodLoss(Site& site, const Term& logProbabilities) {
-  const Term target = cast(site[1], DType::I64);
+  const Term target = site[1].cast(DType::I64);
   const Shape onePerPlace = joined({logProbabilities.dim(0), 1}, logProbabilities.dims(2, logProbabilities.rank()));
   const Term zero = logProbabilities.scalar(0);
   Term weight = site.has(2) ? call("take", {site[2], target}) : full(zero.scalar(1), target.shape());
-  const Term picked = call("gather", {logProbabilities, reshape(target, onePerPlace)}, {{"axis", 1}});
-  Term loss = call("negative", {reshape(picked, target.shape())}) * weight;
+  const Term picked = call("gather", {logProbabilities, target.reshape(onePerPlace)}, {{"axis", 1}});
+  Term loss = call("negative", {picked.reshape(target.shape())}) * weight;
   if (site.has("ignore_index")) {
     const Term ignored = call("equal", {target, site.constant({}, {site.integer("ignore_index")})});
     weight = call("where", {ignored, zero, weight});

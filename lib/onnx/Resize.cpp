@@ -101,7 +101,7 @@ Term resample(const Site& site, const Term& x, int along, const Method& method, 
     y = reduce("sum", y * site.constant(Tensor::fromReals(x.dtype(), table, weights)), {along + 1}, false);
   }
   if (!method.crops()) return y;
-  const Term keep = alongAxis(site.constant(Tensor::fromIntegers(DType::Bool, {axis.out}, inside)), along, y.rank());
+  const Term keep = site.constant(Tensor::fromIntegers(DType::Bool, {axis.out}, inside)).along(along, y.rank());
   return call("where", {keep, y, y.scalar(method.extrapolation)});
 }
 
@@ -117,7 +117,7 @@ bool fitsRelay(const Method& method, const std::vector<Axis>& axes) {
 Term resize(const Site& site, const Term& input, const Method& method, const std::vector<Axis>& axes) {
   if (std::ranges::all_of(axes, isUnchanged)) return input;
   const bool filters = method.mode != "nearest";
-  Term x = filters && input.dtype() != DType::F64 ? cast(input, DType::F32) : input;
+  Term x = filters && input.dtype() != DType::F64 ? input.cast(DType::F32) : input;
   if (fitsRelay(method, axes)) {
     Attrs attrs{{"size", Shape{axes[2].out, axes[3].out}}, {"coordinate_transformation_mode", method.coordinates}};
     if (!filters) attrs.set("method", "nearest_neighbor").set("rounding_method", method.rounding);
@@ -128,8 +128,8 @@ Term resize(const Site& site, const Term& input, const Method& method, const std
       if (!isUnchanged(axes[i])) x = resample(site, x, i, method, axes[i]);
     }
   }
-  if (!filters || isFloat(input.dtype())) return cast(x, input.dtype());
-  return cast(call("round", {x}, {{"rounding", "TOEVEN"}}), input.dtype());
+  if (!filters || isFloat(input.dtype())) return x.cast(input.dtype());
+  return call("round", {x}, {{"rounding", "TOEVEN"}}).cast(input.dtype());
 }
 
 std::vector<double> realsOf(Site& site, size_t input) {

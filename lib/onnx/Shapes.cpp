@@ -66,8 +66,8 @@ Term convertEyeLike(Site& site) {
   if (x.rank() != 2) throw site.error("the input must be a matrix, but is {}", x.type());
   const Term rows = site.constant({x.dim(0), 1}, iota(site.tableSize(x.dim(0))));
   const Term columns = site.constant({x.dim(1)}, iota(site.tableSize(x.dim(1))));
-  return cast(call("equal", {columns - rows, site.constant({}, {site.integer("k", 0)})}),
-              site.dtype("dtype", x.dtype()));
+  return call("equal", {columns - rows, site.constant({}, {site.integer("k", 0)})})
+      .cast(site.dtype("dtype", x.dtype()));
 }
 
 Term convertReshape(Site& site) {
@@ -88,7 +88,7 @@ Term convertReshape(Site& site) {
   } else if (known != x.size()) {
     throw misfit();
   }
-  return reshape(x, shape);
+  return x.reshape(shape);
 }
 
 Term convertFlatten(Site& site) {
@@ -96,7 +96,7 @@ Term convertFlatten(Site& site) {
   const int64_t given = site.integer("axis", 1);
   const int axis = given == x.rank() ? x.rank() : x.axis(given);
   if (axis == 1 && x.rank() > 2) return call("nn.batch_flatten", {x});
-  return reshape(x, {elementCount(x.dims(0, axis)), elementCount(x.dims(axis, x.rank()))});
+  return x.reshape({elementCount(x.dims(0, axis)), elementCount(x.dims(axis, x.rank()))});
 }
 
 Term convertSqueeze(Site& site) {
@@ -115,7 +115,7 @@ Term convertUnsqueeze(Site& site) {
   std::ranges::sort(axes);
   Shape shape = x.shape();
   for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
-  return reshape(x, shape);
+  return x.reshape(shape);
 }
 
 Term convertTranspose(Site& site) {
@@ -157,7 +157,7 @@ Terms splitInto(const Site& site, const Term& x, int axis, const Shape& sizes) {
   int64_t begin = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || size > x.dim(axis) - begin) break;
-    parts.push_back(slice(x, axis, begin, begin + size));
+    parts.push_back(x.slice(axis, begin, begin + size));
     begin += size;
   }
   if (parts.size() != sizes.size() || begin != x.dim(axis)) {
@@ -208,8 +208,8 @@ Term convertSpaceToDepth(Site& site) {
   const int64_t block = site.integer("blocksize");
   Term deep = call("nn.space_to_depth", {x}, {{"block_size", block}});
   if (site.choice("mode", {"DCR", "CRD"}) == "DCR") return deep;
-  const Term apart = reshape(deep, {x.dim(0), block * block, x.dim(1), deep.dim(2), deep.dim(3)});
-  return reshape(transpose(apart, {0, 2, 1, 3, 4}), deep.shape());
+  const Term apart = deep.reshape({x.dim(0), block * block, x.dim(1), deep.dim(2), deep.dim(3)});
+  return transpose(apart, {0, 2, 1, 3, 4}).reshape(deep.shape());
 }
 
 }  // namespace

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "Formulas.h"
 #include "Model.h"
-#include "Term.h"
 
 namespace irc::onnx {
 

@@ -127,7 +127,7 @@ Term pool(Site& site, std::string_view stem, const Term& x, Attrs attrs) {
   }
   attrs.set("pool_size", window.kernel).set("strides", window.strides).set("dilation", window.dilations);
   Term y = call(op, {x}, attrs.set("padding", window.pads).set("ceil_mode", overhangs));
-  for (int i = 0; i < std::ssize(sizes); ++i) y = slice(y, i + 2, 0, sizes[i]);
+  for (int i = 0; i < std::ssize(sizes); ++i) y = y.slice(i + 2, 0, sizes[i]);
   return y;
 }
 

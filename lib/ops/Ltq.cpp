@@ -48,11 +48,11 @@ Type inferLearned(const Call& c) {
 
 /// Lowers each threshold to the least of those from it on, NaN aside. Then the count below a value is the number of the
 /// last threshold below it, whatever their order was.
-Term rising(Term thresholds, int64_t count) {
+Term rising(const Term& thresholds, int64_t count) {
   const Tensor later(DType::Bool, {count, count});
   for (int64_t k = 0; k < later.size(); ++k) later.elements<uint8_t>()[k] = k % count >= k / count;
   Builder& b = thresholds.builder();
-  const Term infinity = thresholds.literal(std::numeric_limits<double>::infinity());
+  const Term infinity = thresholds.scalar(std::numeric_limits<double>::infinity());
   const Term counted = Term(b, b.constant(later)).with("logical_and", {thresholds.with("less", {infinity})});
   return counted.with("where", {thresholds, infinity}).call("min", {{"axis", Shape{1}}});
 }
@@ -63,7 +63,7 @@ Value expandLearned(Builder& b, const Call& c) {
   const int64_t count = c.type(1).dim(0);
   const Term a = single(1);
   const bool fixedEps = c.attrs().find("eps") != nullptr;
-  const Term eps = fixedEps ? a.literal(c.attr("eps").real()) : single(5).reshape({});
+  const Term eps = fixedEps ? a.scalar(c.attr("eps").real()) : single(5).reshape({});
   const Term halves = a.with("greater", {eps}).with("where", {a, eps}) / 2;
   const Term earlier = Term(b, b.tuple({single(2).reshape({1}), halves.slice(0, 0, count - 1)})).call("concatenate");
   const Term sums = (earlier + halves).call("cumsum", {{"axis", 0}});

@@ -41,7 +41,7 @@ Type inferNorm(const Call& c) {
 }
 
 /// Two passes, because the mean of the squares loses the variance of values that lie far from zero.
-Term standardized(const Call& c, Term x, const Ints& axes) {
+Term standardized(const Call& c, const Term& x, const Ints& axes) {
   if (axes.empty()) return x - x;
   const Term centred = x - x.call("mean", keeping(axes));
   const Term variance = (centred * centred).call("mean", keeping(axes));
@@ -119,7 +119,7 @@ Expr computeLrn(const Call& c, const Exprs& i) {
 Value expandL2Normalize(Builder& b, const Call& c) {
   const Term x = widened(b, c, 0);
   const Term squares = (x * x).call("sum", keeping(c.attr("axis")));
-  return (x / squares.with("maximum", {x.literal(c.attr("eps").real())}).call("sqrt")).cast(c.result().dtype());
+  return (x / squares.with("maximum", {x.scalar(c.attr("eps").real())}).call("sqrt")).cast(c.result().dtype());
 }
 
 Type inferCrossEntropy(const Call& c) {

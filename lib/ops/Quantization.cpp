@@ -24,7 +24,7 @@ void checkParameter(const Call& c, size_t operand, DType dtype, std::optional<in
   }
 }
 
-bool isConstantZero(Term term) {
+bool isConstantZero(const Term& term) {
   const Tensor data = term.constant();
   if (!data.defined()) return false;
   for (int64_t k = 0; k < data.size(); ++k) {
@@ -71,23 +71,23 @@ FixedPoint constantRatio(Builder& b, const Tensor& from, double to) {
 }
 
 /// What `constantRatio` gives, read off the bits of the float64 ratio.
-FixedPoint runTimeRatio(Term from, Term to) {
+FixedPoint runTimeRatio(const Term& from, const Term& to) {
   const Term numerator = from.cast(DType::F64);
   const Term bits = (numerator / to.cast(DType::F64)).call("reinterpret", {{"dtype", DType::I64}});
-  const auto apply = [](Term x, const char* op, double number) { return x.with(op, {x.literal(number)}); };
+  const auto apply = [](const Term& x, const char* op, double number) { return x.with(op, {x.scalar(number)}); };
   // Rounding the 52 fraction bits to 30 carries into the exponent by itself.
   const Term rounded = apply(bits + 0x1p21, "right_shift", 22);
   const Term multiplier = apply(rounded, "bitwise_and", 0x1p30 - 1) + 0x1p30;
   const Term exponent = apply(apply(rounded, "right_shift", 30), "subtract", 1022);
   const Term left = apply(exponent, "maximum", 0);
   const Term right = apply(left - exponent + kFractionBits, "minimum", kMaxShift);
-  return {multiplier, left, right, bits.literal(1).with("left_shift", {apply(right, "subtract", 1)})};
+  return {multiplier, left, right, bits.scalar(1).with("left_shift", {apply(right, "subtract", 1)})};
 }
 
-Term multiplied(Term value, const FixedPoint& ratio, bool tiesAwayFromZero) {
+Term multiplied(const Term& value, const FixedPoint& ratio, bool tiesAwayFromZero) {
   Term product = value.cast(DType::I64) * ratio.multiplier;
   if (!isConstantZero(ratio.left)) product = product.with("left_shift", {ratio.left});
-  if (tiesAwayFromZero) product = product + product.with("right_shift", {product.literal(kMaxShift)});
+  if (tiesAwayFromZero) product = product + product.with("right_shift", {product.scalar(kMaxShift)});
   return (product + ratio.half).with("right_shift", {ratio.right}).cast(DType::I32);
 }
 
@@ -97,10 +97,10 @@ Term parameter(Builder& b, const Call& c, size_t operand) {
 }
 
 /// The whole float `steps` plus the zero point, saturated to `dtype`. NaN gives the maximum.
-Term shifted(Term steps, Term zeroPoint, DType dtype) {
+Term shifted(const Term& steps, const Term& zeroPoint, DType dtype) {
   const Term level = isConstantZero(zeroPoint) ? steps : steps + zeroPoint.cast(steps.dtype());
   // The cast saturates by itself, but would send NaN to 0.
-  const Term top = level.literal(te::highest(dtype).real());
+  const Term top = level.scalar(te::highest(dtype).real());
   return level.with("less", {top}).with("where", {level, top}).cast(dtype);
 }
 
@@ -176,12 +176,15 @@ Type inferFixedPointMultiply(const Call& c) {
 
 void checkScale(const Call& call, size_t operand, std::optional<int64_t> channels) {
   checkParameter(call, operand, DType::F32, channels);
-  const Tensor* data = call.constant(operand);
-  for (int64_t k = 0; data && k < data->size(); ++k) {
-    const auto scale = static_cast<float>(data->real(k));
+  if (const Tensor* data = call.constant(operand)) checkScaleValues(call, call.op().inputs[operand], *data);
+}
+
+void checkScaleValues(const Call& call, std::string_view name, const Tensor& data) {
+  for (int64_t k = 0; k < data.size(); ++k) {
+    const auto scale = static_cast<float>(data.real(k));
     if (scale > 0 && std::isfinite(scale)) continue;
-    throw call.error("{}{} must be positive and finite, but is {}", call.op().inputs[operand],
-                     data->size() == 1 ? "" : fmt::format("[{}]", k), scale);
+    throw call.error("{}{} must be positive and finite, but is {}", name,
+                     data.size() == 1 ? "" : fmt::format("[{}]", k), scale);
   }
 }
 
@@ -205,17 +208,17 @@ void checkParameters(const Call& call, size_t operand) {
   checkZeroPoint(call, operand + 1);
 }
 
-Term centred(Term q, Term zeroPoint) {
+Term centred(const Term& q, const Term& zeroPoint) {
   const Term wide = q.cast(DType::I32);
   return isConstantZero(zeroPoint) ? wide : wide - zeroPoint;
 }
 
-Term saturated(Term value, DType dtype) {
+Term saturated(const Term& value, DType dtype) {
   if (dtype == DType::I32) return value;
   return value.call("clip", {{"a_min", te::lowest(dtype).real()}, {"a_max", te::highest(dtype).real()}}).cast(dtype);
 }
 
-Term rescaled(Term value, Term from, Term to, bool tiesAwayFromZero) {
+Term rescaled(const Term& value, const Term& from, const Term& to, bool tiesAwayFromZero) {
   const Tensor source = from.constant();
   const Tensor target = to.constant();
   if (!source.defined() || !target.defined()) return multiplied(value, runTimeRatio(from, to), tiesAwayFromZero);

@@ -15,6 +15,8 @@ inline constexpr DTypes kQuantized{
 /// Each has one element or, given `channels`, may be a vector of that many.
 void checkScale(const Call& call, size_t operand, std::optional<int64_t> channels = {});
 void checkZeroPoint(const Call& call, size_t operand, std::optional<int64_t> channels = {});
+/// The check of the values alone, for a scale that is no operand of its own.
+void checkScaleValues(const Call& call, std::string_view name, const Tensor& data);
 /// Checks the scale `operand` and the zero point after it, which may run along the attribute `axisName` of the operand
 /// `data`. Returns that axis, or 0 if neither does.
 int checkParameters(const Call& call, size_t operand, size_t data, std::string_view axisName);
@@ -22,10 +24,10 @@ int checkParameters(const Call& call, size_t operand, size_t data, std::string_v
 void checkParameters(const Call& call, size_t operand);
 
 /// The int32 `q - zeroPoint`.
-Term centred(Term q, Term zeroPoint);
+Term centred(const Term& q, const Term& zeroPoint);
 /// The int32 `value`, clamped to the range of `dtype` and converted to it.
-Term saturated(Term value, DType dtype);
+Term saturated(const Term& value, DType dtype);
 /// The int32 `value * from / to`, in fixed point and rounded once. The scales broadcast against `value`.
-Term rescaled(Term value, Term from, Term to, bool tiesAwayFromZero = false);
+Term rescaled(const Term& value, const Term& from, const Term& to, bool tiesAwayFromZero = false);
 
 }  // namespace irc::ops

@@ -18,8 +18,8 @@ std::vector<std::string> oneInput() {
 
 Term scalar(Builder& b, Value value) { return Term(b, value).reshape({}); }
 
-void defineFunction(Registry& ops, const std::string& name, std::function<Term(Term)> function = {}) {
-  if (!function) function = [name](Term x) { return x.call(name); };
+void defineFunction(Registry& ops, const std::string& name, std::function<Term(const Term&)> function = {}) {
+  if (!function) function = [name](const Term& x) { return x.call(name); };
   define(ops, {.name = "qnn." + name,
                .summary = fmt::format("`quantize({}(dequantize(data)))` on int8 or uint8.", name),
                .inputs = oneInput(),
@@ -65,7 +65,7 @@ Side sideOf(Builder& b, const Call& c, size_t side) {
 }
 
 /// The float32 product of two scales; a constant if both are, so that the multiplier is found at compile time.
-Term productOf(Term a, Term b) {
+Term productOf(const Term& a, const Term& b) {
   const Tensor x = a.constant();
   const Tensor y = b.constant();
   if (!x.defined() || !y.defined() || (x.size() != 1 && y.size() != 1 && x.shape() != y.shape())) return a * b;
@@ -96,7 +96,7 @@ std::optional<Term> summedInIntegers(Builder& b, const Call& c, bool subtracts) 
   const auto product = [&](size_t side) { return Term(b, c[side]).cast(DType::I32) * sum->multipliers[side]; };
   const Term first = product(0);
   const Term total = first + product(1) + sum->offset;
-  return saturated(total.with("right_shift", {total.literal(sum->shift)}), result->dtype);
+  return saturated(total.with("right_shift", {total.scalar(sum->shift)}), result->dtype);
 }
 
 /// `quantize(plain(dequantize(lhs), dequantize(rhs)))`.
@@ -112,7 +112,7 @@ Value roundedOnce(Builder& b, const Call& c, std::string_view plain) {
 }
 
 void defineBinary(Registry& ops, const char* name, const char* plain, const char* summary,
-                  Term (*combine)(Side, Side, Term scale)) {
+                  Term (*combine)(const Side&, const Side&, const Term& scale)) {
   define(ops, {.name = name,
                .summary = fmt::format(
                    "{} With a `rounding`, it is `{}` in float32 between `qnn.dequantize` and a `qnn.quantize` "
@@ -131,13 +131,13 @@ void defineBinary(Registry& ops, const char* name, const char* plain, const char
                }});
 }
 
-Term inScale(Side side, Term scale) { return rescaled(side.steps, side.scale, scale); }
+Term inScale(const Side& side, const Term& scale) { return rescaled(side.steps, side.scale, scale); }
 
 /// Where the weight's zero point and scale may vary, for one kind of contraction.
 struct WeightChannels {
   std::function<std::optional<int64_t>(const Call&)> count;
   /// Shapes a vector over those channels to broadcast against the weight.
-  std::function<Term(const Call&, Term)> align;
+  std::function<Term(const Call&, const Term&)> align;
 };
 
 /// The quantized form of the operator `nn.<name>`, which gives it its attributes and its shape rule.
@@ -175,7 +175,7 @@ void defineContraction(Registry& ops, const std::string& name, const WeightChann
 
 WeightChannels convolutionChannels(bool transposed) {
   return {[=](const Call& c) { return elementCount(convolutionWeightShapes(c, 2, transposed).perChannel); },
-          [=](const Call& c, Term vector) {
+          [=](const Call& c, const Term& vector) {
             const WeightShapes shapes = convolutionWeightShapes(c, 2, transposed);
             Term logical = vector.reshape(shapes.perChannel);
             if (c.attr("kernel_layout").text() == shapes.order) return logical;
@@ -215,6 +215,9 @@ Value expandQuantizedConcatenate(Builder& b, const Call& c) {
   Values parts;
   for (int k = 0; k < static_cast<int>(c.type(0).fields().size()); ++k) {
     const Values own{b.field(c[0], k), b.field(c[1], k), b.field(c[2], k)};
+    if (const Tensor& scale = b[own[1]].constant; scale.defined()) {
+      checkScaleValues(c, fmt::format("input_scales[{}]", k), scale);
+    }
     parts.push_back(same(own[1], c[3]) && same(own[2], c[4]) ? own[0]
                                                              : b.call("qnn.requantize", joined(own, {c[3], c[4]})));
   }
@@ -244,20 +247,21 @@ void defineAveragePool(Registry& ops) {
 
 void defineQuantizedOps(Registry& ops) {
   for (const char* name : {"sqrt", "rsqrt", "exp", "log", "erf", "tanh", "sigmoid", "abs"}) defineFunction(ops, name);
-  defineFunction(ops, "hardswish", [](Term x) { return x * (x + 3).call("clip", {{"a_min", 0}, {"a_max", 6}}) / 6; });
+  defineFunction(ops, "hardswish",
+                 [](const Term& x) { return x * (x + 3).call("clip", {{"a_min", 0}, {"a_max", 6}}) / 6; });
 
   defineBinary(ops, "qnn.add", "add", "Rounds each side to the output's scale, adds them and saturates.",
-               [](Side lhs, Side rhs, Term scale) {
+               [](const Side& lhs, const Side& rhs, const Term& scale) {
                  const Term first = inScale(lhs, scale);
                  return first + inScale(rhs, scale);
                });
   defineBinary(ops, "qnn.subtract", "subtract", "Rounds each side to the output's scale, subtracts and saturates.",
-               [](Side lhs, Side rhs, Term scale) {
+               [](const Side& lhs, const Side& rhs, const Term& scale) {
                  const Term first = inScale(lhs, scale);
                  return first - inScale(rhs, scale);
                });
   defineBinary(ops, "qnn.mul", "multiply", "Multiplies exactly, rounds to the output's scale and saturates.",
-               [](Side lhs, Side rhs, Term scale) {
+               [](const Side& lhs, const Side& rhs, const Term& scale) {
                  return inScale({lhs.steps * rhs.steps, productOf(lhs.scale, rhs.scale)}, scale);
                });
 
@@ -265,7 +269,7 @@ void defineQuantizedOps(Registry& ops) {
   defineContraction(ops, "conv2d_transpose", convolutionChannels(true));
   defineContraction(
       ops, "dense",
-      {[](const Call& c) { return c.type(1).dim(0); }, [](const Call&, Term v) { return v.along(0, 2); }});
+      {[](const Call& c) { return c.type(1).dim(0); }, [](const Call&, const Term& v) { return v.along(0, 2); }});
   defineContraction(ops, "batch_matmul", {[](const Call&) { return std::nullopt; }, {}});
   defineAveragePool(ops);
   define(ops,

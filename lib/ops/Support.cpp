@@ -181,25 +181,4 @@ decltype(OpDef::operandType) vectorsAlongAxis(int64_t defaultAxis) {
   };
 }
 
-Term Term::with(std::string_view op, const Values& others, const Attrs& attrs) const {
-  return {*builder_, builder_->call(op, joined({value_}, others), attrs)};
-}
-
-Term Term::cast(DType to) const { return dtype() == to ? *this : call("cast", {{"dtype", to}}); }
-
-Term Term::reshape(const Shape& shape) const {
-  if (type().shape() == shape) return *this;
-  if (const Tensor data = constant(); data.defined()) return {*builder_, builder_->constant(data.reshaped(shape))};
-  return call("reshape", {{"newshape", shape}, {"allowzero", elementCount(shape) == 0}});
-}
-
-Term Term::along(int axis, int rank) const {
-  const int64_t size = type().size();
-  return reshape(size == 1 ? Shape{} : replaced(Shape(rank - axis, 1), 0, size));
-}
-
-Term Term::slice(int axis, int64_t begin, int64_t end) const {
-  return call("strided_slice", {{"begin", begin}, {"end", end}, {"strides", 1}, {"axes", axis}});
-}
-
 }  // namespace irc::ops

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "irc/ir/Builder.h"
+#include "irc/ops/Term.h"
 #include "irc/support/Limits.h"
 
 /// What the operator families share. The checks throw `call.error(...)` with the actual values.
@@ -95,43 +96,5 @@ Expr average(const Expr& total, const Expr& count);
 decltype(OpDef::operandType) vectorsAlongAxis(int64_t defaultAxis);
 /// For `operandType`, whose attributes are as the user wrote them: the integers of one, or none.
 Ints writtenIntegers(const Attrs& attrs, std::string_view name);
-
-/// A value together with its builder, so that an expansion reads like a formula.
-class Term {
- public:
-  Term(Builder& builder, Value value) : builder_(&builder), value_(value) {}
-  operator Value() const { return value_; }
-
-  Builder& builder() const { return *builder_; }
-  Type type() const { return builder_->type(value_); }
-  DType dtype() const { return (*builder_)[value_].type.dtype(); }
-  /// Undefined unless this is a constant with data.
-  Tensor constant() const { return (*builder_)[value_].constant; }
-  /// A scalar of this term's dtype.
-  Term literal(double number) const { return {*builder_, builder_->scalar(dtype(), number)}; }
-
-  /// `op` with this as its first operand.
-  Term call(std::string_view op, const Attrs& attrs = {}) const { return with(op, {}, attrs); }
-  Term with(std::string_view op, const Values& others, const Attrs& attrs = {}) const;
-  // These add no node where they would change nothing.
-  Term cast(DType dtype) const;
-  Term reshape(const Shape& shape) const;
-  /// A vector, shaped to broadcast along `axis` of a tensor of `rank`. One element becomes a scalar.
-  Term along(int axis, int rank) const;
-  /// The elements from `begin` up to `end` along `axis`.
-  Term slice(int axis, int64_t begin, int64_t end) const;
-
-  Term operator+(Term other) const { return with("add", {other}); }
-  Term operator-(Term other) const { return with("subtract", {other}); }
-  Term operator*(Term other) const { return with("multiply", {other}); }
-  Term operator/(Term other) const { return with("divide", {other}); }
-  Term operator+(double number) const { return *this + literal(number); }
-  Term operator*(double number) const { return *this * literal(number); }
-  Term operator/(double number) const { return *this / literal(number); }
-
- private:
-  Builder* builder_;
-  Value value_;
-};
 
 }  // namespace irc::ops

@@ -1,26 +1,11 @@
-#include "Term.h"
+#include "Formulas.h"
 
 #include <algorithm>
 #include <numeric>
 
 namespace irc::onnx {
 
-int Term::axis(int64_t axis) const {
-  if (axis < -rank() || axis >= rank()) throw error(builder_->loc(), "{} has no axis {}", type_, axis);
-  return static_cast<int>(axis < 0 ? axis + rank() : axis);
-}
-
-Terms Term::fields() const {
-  Terms fields;
-  for (int i = 0; i < std::ssize(type_.fields()); ++i) fields.push_back(field(i));
-  return fields;
-}
-
-Values valuesOf(const Terms& terms) {
-  Values values;
-  for (const Term& term : terms) values.push_back(term.value());
-  return values;
-}
+Values valuesOf(const Terms& terms) { return {terms.begin(), terms.end()}; }
 
 Shape iota(int64_t count) {
   Shape numbers(count);
@@ -41,7 +26,7 @@ Term call(std::string_view op, const Terms& operands, const Attrs& attrs) {
 Term tuple(Builder& builder, const Terms& fields) { return {builder, builder.tuple(valuesOf(fields))}; }
 
 Term full(const Term& value, const Shape& shape) {
-  return call("full", {reshape(value, {})}, {{"shape", shape}, {"dtype", value.dtype()}});
+  return call("full", {value.reshape({})}, {{"shape", shape}, {"dtype", value.dtype()}});
 }
 
 Term concatenate(const Terms& parts, int64_t axis) {
@@ -59,25 +44,10 @@ Term pick(const Term& x, int64_t axis, int64_t index) {
   }
   Shape rest = x.shape();
   rest.erase(rest.begin() + x.axis(axis));
-  return reshape(slice(x, axis, index, index + 1), rest);
+  return x.slice(axis, index, index + 1).reshape(rest);
 }
 
-Term cast(const Term& x, DType dtype) { return x.dtype() == dtype ? x : call("cast", {x}, {{"dtype", dtype}}); }
-
-Term widened(const Term& x) { return isHalf(x.dtype()) ? cast(x, DType::F32) : x; }
-
-Term reshape(const Term& x, const Shape& shape) {
-  if (x.shape() == shape) return x;
-  // Relay gives negative extents meanings of their own.
-  if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; })) {
-    throw error(x.builder().loc(), "cannot reshape {} to {}", x.type(), shapeText(shape));
-  }
-  Builder& builder = x.builder();
-  // Made for a constant too, because the call checks the shape.
-  const Term result = call("reshape", {x}, {{"newshape", shape}, {"allowzero", std::ranges::count(shape, 0) > 0}});
-  const Tensor data = x.constant();
-  return data.defined() ? Term(builder, builder.constant(data.reshaped(shape))) : result;
-}
+Term widened(const Term& x) { return isHalf(x.dtype()) ? x.cast(DType::F32) : x; }
 
 Term transpose(const Term& x, const Shape& axes) {
   return axes == iota(x.rank()) ? x : call("transpose", {x}, {{"axes", axes}});
@@ -87,24 +57,13 @@ Term broadcast(const Term& x, const Shape& shape) {
   return x.shape() == shape ? x : call("broadcast_to", {x}, {{"shape", shape}});
 }
 
-Term slice(const Term& x, int64_t axis, int64_t begin, int64_t end) {
-  if (begin == 0 && end == x.dim(axis)) return x;
-  return call("strided_slice", {x},
-              {{"begin", Shape{begin}}, {"end", Shape{end}}, {"strides", Shape{1}}, {"axes", Shape{x.axis(axis)}}});
-}
-
 Term scaled(const Term& x, double factor) {
   if (factor == 1) return x;
-  return isFloat(x.dtype()) ? x * factor : cast(cast(x, DType::F64) * factor, x.dtype());
+  return isFloat(x.dtype()) ? x * factor : (x.cast(DType::F64) * factor).cast(x.dtype());
 }
 
 Term reduce(std::string_view op, const Term& x, const Shape& axes, bool keepDims) {
   return axes.empty() ? x : call(op, {x}, {{"axis", axes}, {"keepdims", keepDims}});
-}
-
-Term alongAxis(const Term& vector, int axis, int rank) {
-  if (vector.size() == 1) return reshape(vector, {});
-  return reshape(vector, joined({vector.size()}, Shape(rank - axis - 1, 1)));
 }
 
 Term matmul(const Term& a, const Term& b) {

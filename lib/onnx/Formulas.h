@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "irc/ops/Term.h"
+
+/// The pieces of graph that the converters share.
+namespace irc::onnx {
+
+using ops::Term;
+using Terms = std::vector<Term>;
+
+Values valuesOf(const Terms& terms);
+/// The numbers from 0 to `count` - 1.
+Shape iota(int64_t count);
+Shape joined(Shape front, const Shape& back);
+
+/// Calls a built-in operator on at least one operand.
+Term call(std::string_view op, const Terms& operands, const Attrs& attrs = {});
+Term tuple(Builder& builder, const Terms& fields);
+/// A tensor of `shape` that holds the one element of `value` everywhere.
+Term full(const Term& value, const Shape& shape);
+Term concatenate(const Terms& parts, int64_t axis);
+Term stack(const Terms& parts, int64_t axis);
+/// The `index`th slice along `axis`, without that axis.
+Term pick(const Term& x, int64_t axis, int64_t index);
+
+// These add no node where it would change nothing.
+/// 16-bit floats as float32, in which ONNX takes statistics.
+Term widened(const Term& x);
+Term transpose(const Term& x, const Shape& axes);
+Term broadcast(const Term& x, const Shape& shape);
+Term scaled(const Term& x, double factor);
+/// A reduction such as "sum". With no axes, nothing is reduced.
+Term reduce(std::string_view op, const Term& x, const Shape& axes, bool keepDims);
+/// NumPy's `matmul`.
+Term matmul(const Term& a, const Term& b);
+
+}  // namespace irc::onnx
