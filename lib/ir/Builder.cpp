@@ -48,6 +48,14 @@ std::string callKey(const Call& call) {
   return key;
 }
 
+bool hasConstantInTuple(const Node& node, const std::vector<Node>& graph) {
+  const auto isConstant = [&](Value field) { return graph[field.id].constant.defined(); };
+  return std::any_of(node.operands.begin(), node.operands.end(), [&](Value operand) {
+    const Node& tuple = graph[operand.id];
+    return tuple.kind == NodeKind::Tuple && std::any_of(tuple.operands.begin(), tuple.operands.end(), isConstant);
+  });
+}
+
 std::string functionName(const Function& fn) { return fn.name().empty() ? "the function" : "@" + fn.name(); }
 
 Error graphTooLarge(const SourceLoc& loc) {
@@ -134,6 +142,12 @@ Value Builder::call(std::span<const OpRef> overloads, Values operands, const Att
         refusal = reason;
       }
       continue;
+    }
+    if (op->builtin && op->expand && hasConstantInTuple(node, fn_.nodes_)) {
+      // The type rule cannot see inside a tuple, but the expansion can, and may refuse a value there.
+      const size_t before = fn_.nodes_.size();
+      expand(node);
+      fn_.nodes_.resize(before);
     }
     const int64_t size = op->builtin ? 1 : checkDefinition(node);
     // The node itself is counted with the rest of the expansion that it is in.

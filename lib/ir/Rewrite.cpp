@@ -145,8 +145,8 @@ FunctionRef bindParams(const Function& fn, const NamedTensors& values) {
   const FunctionRef bound = builder.finish(builder.inlineCall(fn, arguments));
   // An operator may refuse a constant operand's value, such as a scale that is not positive.
   return rewrite(*bound, [](Builder& b, const Node& node, Value) -> std::optional<Value> {
-    const auto isConstant = [&](Value operand) { return b[operand].kind == NodeKind::Constant; };
-    if (!node.op || std::none_of(node.operands.begin(), node.operands.end(), isConstant)) return std::nullopt;
+    const auto mayBeBound = [&](Value v) { return b[v].kind == NodeKind::Constant || b[v].kind == NodeKind::Tuple; };
+    if (!node.op || std::none_of(node.operands.begin(), node.operands.end(), mayBeBound)) return std::nullopt;
     return addChecked(b, node);
   });
 }

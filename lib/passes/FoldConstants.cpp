@@ -207,8 +207,12 @@ class Folder {
     const std::vector<Tensor> results = evaluate(*fn, chosen, light);
     std::span<const Tensor> rest = results;
     return rewrite(*fn, [&](Builder& b, const Node& node, Value old) -> std::optional<Value> {
-      if (!chosen.replaced[old.id]) return std::nullopt;
-      return addConstants(b, node.type, rest);
+      if (chosen.replaced[old.id]) return addConstants(b, node.type, rest);
+      const Values& operands = (*fn)[old].operands;
+      const auto mayBeNew = [&](Value v) { return chosen.replaced[v.id] || (*fn)[v].kind == NodeKind::Tuple; };
+      if (!node.op || std::none_of(operands.begin(), operands.end(), mayBeNew)) return std::nullopt;
+      // An operator may refuse a value once it is a constant, such as a scale that is not positive.
+      return b.call({&node.op, 1}, node.operands, node.attrs);
     });
   }
 

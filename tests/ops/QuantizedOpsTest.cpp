@@ -88,6 +88,8 @@ TEST(QuantizedOps, BinaryOperatorsRoundEachSide) {
   EXPECT_TRUE(gives("qnn.subtract" + operands, inputs, {vec(I8, {100, 127})}));
   EXPECT_TRUE(gives("qnn.mul" + operands, inputs, {vec(I8, {101, -128})}));
   EXPECT_TRUE(gives("qnn.concatenate((%a, %b), (2f, 0.5f), (7, -3), 2f, 7)", inputs, {vec(I8, {3, 52, 8, -23})}));
+  EXPECT_TRUE(
+      refuses("qnn.concatenate((%a, %b), (2f, -1f), (7, -3), 2f, 7)", inputs, "input_scales[1] must be positive"));
   EXPECT_TRUE(gives("qnn.avg_pool2d(%a, 2f, 1, 4f, 50, pool_size=[1, 2])", {tensor(U8, {1, 1, 1, 2}, {201, 255})},
                     {tensor(U8, {1, 1, 1, 1}, {163})}));
 }
