@@ -5,6 +5,8 @@
 
 #include "Statics.h"
 
+#include "irc/support/Limits.h"
+
 namespace irc::text {
 
 FunctionTable::FunctionTable(const SyntaxTree& tree, RegistryRef registry, const ReadOptions& options)
@@ -111,14 +113,21 @@ FunctionRef FunctionTable::instance(const FunctionSyntax& function, const std::v
   }
   FunctionRef made = read(function, typed ? &declared : arguments, call);
   open_.erase(&function);
+  // Functions that each call the one before with two new types would otherwise double at every level.
+  if (copies_[&function]++ > 0) copiedNodes_ += std::ssize(made->nodes());
+  if (copiedNodes_ > kMaxExpansionNodes) {
+    throw error(call,
+                "a function is copied for each set of argument types, and the copies are past the limit of {} nodes",
+                kMaxExpansionNodes);
+  }
   if (!function.name.empty()) finished_.push_back(made);
   return instances_[key] = made;
 }
 
 std::string FunctionTable::unusedName(const FunctionSyntax& function) {
   std::string name(function.name);
-  if (name.empty() || copies_[&function]++ == 0) return name;
-  name += fmt::format("_{}", copies_[&function]);
+  if (name.empty() || copies_[&function] == 0) return name;
+  name += fmt::format("_{}", copies_[&function] + 1);
   while (!copyNames_.insert(name).second || globals_.contains(name)) name += '_';
   return name;
 }

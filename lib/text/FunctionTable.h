@@ -43,6 +43,7 @@ class FunctionTable {
   std::map<std::pair<const FunctionSyntax*, std::string>, FunctionRef> instances_;
   std::set<const FunctionSyntax*> open_;
   std::unordered_map<const FunctionSyntax*, int> copies_;
+  int64_t copiedNodes_ = 0;
   std::set<std::string> copyNames_;
   std::vector<FunctionRef> finished_;
   /// The types of constants whose data was left out, by their spelling.

@@ -7,6 +7,17 @@
 namespace irc::text {
 namespace {
 
+constexpr size_t kMaxComputedEntries = 100'000;
+constexpr int kMaxListDepth = 64;
+
+/// Takes `value` and all its entries out of `room`, and says whether that and `levels` were enough.
+bool fitsInto(const Attr& value, size_t& room, int levels) {
+  if (room == 0 || levels == 0) return false;
+  --room;
+  const auto fits = [&](const Attr& entry) { return fitsInto(entry, room, levels - 1); };
+  return !value.is<Attr::List>() || std::all_of(value.list().begin(), value.list().end(), fits);
+}
+
 bool isNumber(const Attr& value) { return value.is<int64_t>() || value.is<double>(); }
 
 template <typename T>
@@ -130,19 +141,7 @@ Attr Statics::evaluate(const Syntax& value) const {
     case Form::OpCall: return evaluateCall(value);
     case Form::Prefix: return mustFold(value.text, std::vector{evaluate(value[0])}, value.range);
     case Form::Tuple:
-    case Form::List: {
-      Attr::List list;
-      for (const Syntax& item : value.items) {
-        if (item.form != Form::Spread) {
-          list.push_back(evaluate(item));
-          continue;
-        }
-        const Attr spread = evaluateName(item);
-        if (!spread.is<Attr::List>()) throw error(tree_->loc(item), "{} is {}, not a list", item.text, spread.str());
-        list.insert(list.end(), spread.list().begin(), spread.list().end());
-      }
-      return list;
-    }
+    case Form::List: return evaluateList(value);
     case Form::Subscript: {
       const Attr list = evaluate(value[0]);
       const Attr index = value.items.size() == 2 ? evaluate(value[1]) : Attr();
@@ -154,6 +153,27 @@ Attr Statics::evaluate(const Syntax& value) const {
     }
     default: throw error(tree_->loc(value), "this must be known while compiling: a number, a string or a list of them");
   }
+}
+
+Attr Statics::evaluateList(const Syntax& written) const {
+  // Only names can make a list larger than its text, as `let a = [a, a];` does each time.
+  size_t room = std::max(kMaxComputedEntries, written.range.length);
+  Attr::List list;
+  for (const Syntax& item : written.items) {
+    const bool spreads = item.form == Form::Spread;
+    Attr value = spreads ? evaluateName(item) : evaluate(item);
+    if (!fitsInto(value, room, kMaxListDepth)) {
+      throw error(tree_->loc(written), "this list is past the limit of {} entries or {} levels", kMaxComputedEntries,
+                  kMaxListDepth);
+    }
+    if (!spreads) {
+      list.push_back(std::move(value));
+      continue;
+    }
+    if (!value.is<Attr::List>()) throw error(tree_->loc(item), "{} is {}, not a list", item.text, value.str());
+    list.insert(list.end(), value.list().begin(), value.list().end());
+  }
+  return list;
 }
 
 Attr Statics::evaluateName(const Syntax& name) const {

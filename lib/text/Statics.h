@@ -43,6 +43,7 @@ class Statics {
 
  private:
   Error misfit(Range where, const std::string& message) const;
+  Attr evaluateList(const Syntax& written) const;
   Attr evaluateName(const Syntax& name) const;
   Attr evaluateInfix(const Syntax& infix) const;
   Attr evaluateCall(const Syntax& call) const;

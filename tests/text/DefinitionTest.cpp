@@ -183,6 +183,16 @@ TEST(Definition, ChainsOfOperatorsAreNotCheckedExponentially) {
   EXPECT_EQ(read(text + "f24(1)").entry()->nodes().size(), 2U);
 }
 
+TEST(Definition, AListCannotGrowWithoutBound) {
+  const auto after = [](const std::string& step, int times) {
+    return "op f(%x: T) -> T { let a = [1];" + repeated(step, times) + "%x * len(a) } f(1)";
+  };
+  EXPECT_EQ(run(after("let a = [a..., a...];", 10)), (Reals{1024}));
+  for (const char* step : {"let a = [a..., a...];", "let a = [a, a];", "let a = [a];"}) {
+    EXPECT_TRUE(refused(after(step, 100), 1, {"this list is past the limit"}));
+  }
+}
+
 TEST(Definition, ShadowsABuiltInWithANote) {
   const std::string text = "op add(%a: T, %b: T) -> T { builtin.add(%a, %b) + 100 }\n(add(1, 2), 1 + 2)";
   EXPECT_EQ(run(text), (Reals{103, 3}));

@@ -199,6 +199,14 @@ TEST(Reader, DeepNestingIsRefusedAndLongChainsAreNot) {
   EXPECT_EQ(read(printed("let %x = 1f;" + repeated("let %x = exp(%x);", 5000) + "%x")).entry()->nodes().size(), 5001U);
 }
 
+TEST(Reader, CopiesOfUntypedFunctionsAreLimited) {
+  std::string text = "def @f0(%x) { (" + repeated("(), ", 2000) + ") }";
+  for (int i = 1; i <= 30; ++i) {
+    text += fmt::format("def @f{0}(%x) {{ %0 = @f{1}((%x, 1)); %1 = @f{1}((%x, 1f)); %x }}", i, i - 1);
+  }
+  EXPECT_TRUE(refused(text + "def @main() { @f30(1) }", 1, {"the copies are past the limit"}));
+}
+
 TEST(Reader, EveryPrefixOfAFileIsReadOrRefused) {
   const std::string text = withConstant(R"(/// Doc.
 op f(%x: Tensor[(B..., K), T], n: [int] = [1]) -> Tensor[(B..., K), T] {
