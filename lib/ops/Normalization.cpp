@@ -27,7 +27,7 @@ OpDef softmax(const char* name, const char* summary, bool logarithm) {
             const Term shifted = x - x.call("max", axis);
             // Spelling out that no exponent is positive gets a shorter exp.
             const Term powers = shifted.call("abs").call("negative").call("exp");
-            if (!logarithm) return (powers * (x.literal(1) / powers.call("sum", axis))).cast(c.result().dtype());
+            if (!logarithm) return (powers * (1 / powers.call("sum", axis))).cast(c.result().dtype());
             // The maxima's ones are summed apart, or they would swallow the small terms of a confident row.
             const Term ones = powers.call("floor");
             const Term aboveOne = (powers - ones).call("sum", axis) + (ones.call("sum", axis) + -1);
