@@ -57,10 +57,9 @@ class LayoutChooser {
       for (const Store& store : stage.stores) {
         if (axis.defined()) propose(store.tensor(), dimensionOf(store.target, axis));
       }
+      if (!reductions.empty()) gatherSummedDimensions(stage, reductions[0]);
       // A scan's read of its previous result looks padded, but that tensor can be neither copied nor filled in time.
-      if (!stage.sequential.defined())
-        if (!reductions.empty()) gatherSummedDimensions(stage, reductions[0]);
-      takeBorders(stage, reductions, axis, before);
+      if (!stage.sequential.defined()) takeBorders(stage, reductions, axis, before);
     });
     graph_.forEachStage([&](Stage& stage, std::vector<Stage>&) {
       stage.update([&](const Expr& root) {

@@ -88,6 +88,7 @@ TEST(OwnSchedule, RefusesEachIllegalStepWithItsReason) {
        }},
       {"only two whole, serial axes", [](S& s) { s.fuse(s.axis(1), s.reduction(0)); }},
       {"only two whole, serial axes", [](S& s) { s.fuse(s.split(s.axis(0), 2).second, s.axis(1)); }},
+      {"into 2 parts: it must be a whole, serial axis", [](S& s) { s.divide(s.axis(0), 2); }},
       {"reorder names a loop twice", [](S& s) { s.reorder({s.axis(0), s.axis(0)}); }},
       {"within which it counts",
        [](S& s) {

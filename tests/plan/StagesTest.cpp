@@ -181,13 +181,15 @@ TEST(Scans, KeepTheirOrderOverConvolutionsAndStencils) {
 
   std::string stencil = "%x[j, c]";
   for (int i = 1; i <= 10; ++i) stencil += fmt::format(" + where(c >= {0}, %x[j, c - {0}], 0)", i);
-  Model({"my.running_stencil(%x)",
-         {{"x", random({50, 40})}},
-         {},
-         "op my.running_stencil(%x: Tensor[(R, C), T]) -> Tensor[(R, C), T] {"
-         "  compute [r, c] { sum(j < R) { where(j <= r, " +
-             stencil + ", 0) } } }"})
-      .check(kAvx2);
+  Model model({"my.running_stencil(%x)",
+               {{"x", random({50, 40})}},
+               {},
+               "op my.running_stencil(%x: Tensor[(R, C), T]) -> Tensor[(R, C), T] {"
+               "  compute [r, c] { sum(j < R) { where(j <= r, " +
+                   stencil + ", 0) } } }"});
+  // One task would be filling a border around the running sums while another reads it.
+  for (const loop::Buffer& buffer : model.check(kAvx2).program.buffers)
+    EXPECT_LE(buffer.bytes, 50 * 40 * 4) << buffer.name;
 }
 
 TEST(LongReductions, AreSharedBetweenThreadsWithTheSameResult) {
