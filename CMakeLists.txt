@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(irc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(IRC_BUILD_TESTS "Build irc's tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(IRC_FUZZ "Link the libFuzzer targets, which needs clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -1,0 +1,143 @@
+// libFuzzer targets for the readers. Any input may end in `irc::Error`; every other way to fail is a finding.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "irc/interp/Interpreter.h"
+#include "irc/ir/Builder.h"
+#include "irc/ir/Op.h"
+#include "irc/ir/Signature.h"
+#include "irc/onnx/Importer.h"
+#include "irc/ops/Builtins.h"
+#include "irc/passes/FakeQuantToInteger.h"
+#include "irc/passes/FoldConstants.h"
+#include "irc/passes/Fuse.h"
+#include "irc/passes/MergeComposites.h"
+#include "irc/passes/Partition.h"
+#include "irc/passes/Raise.h"
+#include "irc/passes/Rewrite.h"
+#include "irc/passes/Simplify.h"
+#include "irc/support/Files.h"
+#include "irc/support/Random.h"
+#include "irc/support/TensorFile.h"
+#include "irc/text/Printer.h"
+#include "irc/text/Reader.h"
+
+namespace irc {
+namespace {
+
+/// A file for the readers that take a path. It is alone in its folder, where ONNX looks for external data.
+class ScratchFile {
+ public:
+  ScratchFile() {
+    if (!mkdtemp(folder_.data())) throw std::runtime_error("cannot make a scratch folder");
+    path_ = folder_ + "/input";
+  }
+  ScratchFile(const ScratchFile&) = delete;
+  ScratchFile& operator=(const ScratchFile&) = delete;
+  ~ScratchFile() {
+    unlink(path_.c_str());
+    rmdir(folder_.c_str());
+  }
+
+  const std::string& holding(const char* data, size_t size) const {
+    writeFile(path_, {data, size});
+    return path_;
+  }
+
+ private:
+  std::string folder_ = "/tmp/irc-fuzz-XXXXXX";
+  std::string path_;
+};
+
+const std::string& fileOf(const char* data, size_t size) {
+  static const ScratchFile file;
+  return file.holding(data, size);
+}
+
+const ReadOptions& readOptions() {
+  static const ReadOptions options{.registry = std::make_shared<const Registry>(builtinOps())};
+  return options;
+}
+
+Module parse(std::string text) {
+  return readRelay(std::make_shared<const Source>(Source{"input", std::move(text)}), readOptions());
+}
+
+/// Runs `step`, and says whether it accepted its input.
+template <typename Step>
+bool accepts(const Step& step) {
+  try {
+    step();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// Whether the interpreter gets through `fn` in a moment.
+bool isSmall(const Function& fn) {
+  constexpr int64_t kMaxElements = 4096;
+  int64_t elements = 0;
+  for (const Node& node : fn.nodes()) {
+    for (const Type& leaf : node.type.leaves()) elements += std::min(leaf.size(), kMaxElements);
+  }
+  return elements < kMaxElements;
+}
+
+/// Takes a module that a reader has accepted through the rest of the front end.
+void exercise(Module module) {
+  parse(printRelay(module));
+  FunctionRef entry;
+  if (!accepts([&] { entry = primitiveForm(*module.entry()); }) || !isSmall(*entry)) return;
+
+  accepts([&] {
+    std::vector<Tensor> inputs;
+    for (const TensorSpec& input : Signature::of(*entry).inputs) {
+      inputs.push_back(randomTensor(input.type.dtype(), input.type.shape(), inputs.size()));
+    }
+    interpret(*entry, inputs);
+  });
+  accepts([&] {
+    for (const auto pass :
+         {applyRewrites, mergeComposites, partition, foldConstants, raiseOps, fakeQuantToInteger, simplify, fuseOps}) {
+      module = pass(module, {});
+    }
+  });
+  verify(module);
+}
+
+}  // namespace
+
+extern "C" int fuzzText(const char* data, size_t size) {
+  Module module;
+  if (accepts([&] { module = parse({data, size}); })) exercise(std::move(module));
+  return 0;
+}
+
+extern "C" int fuzzOnnx(const char* data, size_t size) {
+  Module module;
+  if (accepts([&] { module = readOnnx(fileOf(data, size), readOptions()); })) exercise(std::move(module));
+  return 0;
+}
+
+extern "C" int fuzzTensors(const char* data, size_t size) {
+  const std::string& path = fileOf(data, size);
+  // Writing a record reads all of a tensor's bytes.
+  accepts([&] { tensorRecord(readNpy(path)); });
+  accepts([&] { tensorRecord(readOnnxTensor(path)); });
+  accepts([&] {
+    for (const auto& entry : readTensors(path)) tensorRecord(entry.second);
+  });
+  return 0;
+}
+
+}  // namespace irc
