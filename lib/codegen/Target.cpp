@@ -94,7 +94,6 @@ void describeRegisters(plan::Target& target) {
   const bool avx512 = isa.has("avx512bw");
   target.vectorBytes = isa.registerBytes();
   target.vectorRegisters = avx512 || isa.isArm() ? 32 : 16;
-  target.broadcastOperands = avx512 || isa.isArm();
   target.byteLookupEntries = isa.has("ssse3") || isa.has("neon") ? 256 : 0;
   target.wordLookupEntries = avx512 ? 128 : isa.has("avx2") || isa.has("neon") ? 32 : isa.has("ssse3") ? 8 : 0;
   target.dotBytes = isa.has("avx512vnni") || isa.has("avxvnni") || isa.has("dotprod") || isa.has("i8mm");

@@ -212,20 +212,8 @@ int64_t StageSchedule::tileSize(const Expr& axis) const {
 }
 
 Expr StageSchedule::pack(const Expr& operand) {
-  const Exprs tasks = plan::axesUsed(operand, kernel_.axes);
-  const auto isLocal = [&](const Expr& load) {
-    if (graph_[load.tensor()].role == plan::Role::Scratch) return true;
-    return std::any_of(kernel_.stages.begin(), kernel_.stages.end(), [&](const plan::Stage& stage) {
-      return std::any_of(stage.stores.begin(), stage.stores.end(), [&](const plan::Store& store) {
-        return graph_.storage(store.tensor()) == graph_.storage(load.tensor());
-      });
-    });
-  };
-  const Exprs loads = te::collect(operand, te::Op::Load);
-  const bool perTask = std::any_of(loads.begin(), loads.end(), isLocal) ||
-                       (!tasks.empty() && tasks.size() == kernel_.axes.size() && !graph_.isKnown(operand));
-
-  Exprs axes = perTask ? Exprs() : tasks;
+  const bool perTask = (!kernel_.axes.empty() || kernel_.stages.size() > 1) && !graph_.isKnown(operand);
+  Exprs axes = perTask ? Exprs() : plan::axesUsed(operand, kernel_.axes);
   Exprs indices = axes;
   Expr value = operand;
   const auto vector = std::find_if(levels_.begin(), levels_.end(), [&](const Level& level) {

@@ -291,7 +291,8 @@ class KernelFormer {
         }
         if (rows == allRows) continue;
         sharedBytes += bytes;
-        slowdown = std::max(slowdown, rows < 8 ? 8 / rows : 1 + 0.6 / rows);
+        // A run-time operand may have to be packed again for each block.
+        slowdown = std::max(slowdown, rows < 8 ? 8 / rows : 1 + (graph_.isKnown(operand) ? 0.6 : 3) / rows);
       }
       cycles += estimates_[member.position].cycles * share * slowdown + kTaskCycles;
     }
@@ -304,14 +305,12 @@ class KernelFormer {
     Kernel kernel;
     const Exprs& shared = candidate.members[0].shared;
     const size_t blocked = candidate.members.size() > 1 ? std::min(candidate.blocking.axis + 1, shared.size()) : 0;
-    Exprs starts;
+    Exprs starts(blocked);
     Shape sizes;
     for (size_t slot = 0; slot < blocked; ++slot) {
       const int64_t extent = shared[slot].extent();
       sizes.push_back(slot + 1 == blocked ? candidate.blocking.size : 1);
       kernel.axes.push_back(te::axis(shared[slot].name() + "_block", ceilDiv(extent, sizes.back())));
-      // The last block moves back to fit, and computes a few rows again.
-      starts.push_back(te::simplify(te::minimum(kernel.axes.back() * sizes.back(), extent - sizes.back())));
     }
     std::unordered_map<uint64_t, std::pair<const Link*, te::Tensor>> scratch;
     for (const Link& link : candidate.links) {
@@ -335,8 +334,7 @@ class KernelFormer {
       taken_[member->position] = true;
       Stage& stage = kernel.stages.emplace_back(stages_[member->position]);
       for (size_t slot = 0; slot < blocked; ++slot) {
-        const Expr local = te::axis(member->shared[slot].name(), sizes[slot]);
-        replaceAxes(stage, {member->shared[slot]}, {local}, {starts[slot] + local});
+        starts[slot] = restrictToBlock(stage, member->shared[slot], kernel.axes[slot], sizes[slot]);
       }
       if (!scratch.empty()) stage.update([&](const Expr& root) { return te::transform(root, localise); });
     }

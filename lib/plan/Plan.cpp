@@ -52,6 +52,11 @@ Plan makePlan(const Function& fn, const Options& options) {
     shown = std::move(text);
   };
   show("stages");
+  if (options.bfloat16 && !options.target.dotBfloats && options.remarks != nullptr) {
+    options.remarks->push_back(
+        {fn.loc(), "plan",
+         fmt::format("contractions stay in float32: {} has no bfloat16 dot products", options.target.cpu)});
+  }
   for (const Step& step : steps(options)) {
     if (!step.wanted) continue;
     step.run(plan.graph);

@@ -16,12 +16,8 @@ using plan::points;
 using te::Expr;
 using te::Exprs;
 
-/// Below this, waking another thread costs more than it saves.
-constexpr double kParallelCycles = 6000;
 /// A task should dwarf the arithmetic that finds its indices.
 constexpr double kTaskCycles = 300;
-/// More rows than this compete for the ways of one cache set.
-constexpr int kMostRows = 8;
 /// Rows of two fused axes each need an address register.
 constexpr int kMostFusedRows = 6;
 /// Results beyond this size would only push each other out of the last cache.

@@ -122,8 +122,10 @@ class ProgramBuilder {
 
     std::vector<StageSchedule> stages;
     std::vector<StageSchedule> fills;
+    blockForPacking(graph_, kernel);
+    const bool ownsTasks = kernel.stages.size() == 1 && kernel.axes.empty();
     for (plan::Stage& stage : kernel.stages)
-      scheduleStage(kernel, stage, kernel.stages.size() == 1 ? graph_.target.threads : 1, stages);
+      scheduleStage(kernel, stage, ownsTasks ? graph_.target.threads : 1, stages);
     for (plan::Stage& fill : kernel.fills) {
       scheduleStage(kernel, fill, 1, fills);
       if (!fills.back().levels().empty()) fills.back().parallel({fills.back().levels()[0].id});

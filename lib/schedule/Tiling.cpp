@@ -182,14 +182,12 @@ class Chooser {
   /// Whether an operand is better copied once into the order in which it is read, and what that costs on each call.
   std::optional<double> packingCycles(const Expr& operand, const Expr& axis, const Expr& innermost, double loads,
                                       int lanes) const {
-    const double ownTasks = points(plan::axesUsed(operand, setting_.taskAxes));
-    const double sharingTasks = points(setting_.taskAxes) / ownTasks;
     const double size = points(operand.freeAxes());
     double source = 0;
     for (const Expr& load : te::collect(operand, Op::Load))
       source = std::max(source, 1.0 * elementCount(load.tensor().shape()));
     const bool isPlain = operand.op() == Op::Load;
-    const double reuse = sharingTasks * points(stage_.axes) / points(plan::axesUsed(operand, stage_.axes));
+    const double reuse = points(stage_.axes) / points(plan::axesUsed(operand, stage_.axes));
     if (graph_.isKnown(operand) && !graph_.isKnown(stage_)) {
       const bool jumps = isPlain && size > 4096 && !operand.dependsOn(axis) && strideAlong(operand, innermost) != 1;
       const bool gains =
@@ -199,10 +197,11 @@ class Chooser {
     }
     if (!operand.dependsOn(axis) || size > 2 * source || reuse < 4 || graph_.isKnown(stage_)) return std::nullopt;
     // Rows that lie far apart miss the cache and its prefetcher even when each is contiguous.
-    const bool isFar = size / ownTasks * byteSize(operand.dtype()) > static_cast<double>(target_.l1Bytes) &&
-                       reuse >= 24 && plan::contains(stage_.axes, axis);
+    const bool isFar = isPlain && strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) >= 1024 &&
+                       innermost.extent() >= 64 && reuse >= 24 && plan::contains(stage_.axes, axis);
     if (isPlain && loads <= 1 && !isFar) return std::nullopt;
-    return size / points(setting_.taskAxes) / lanes * (loads <= 1 ? 2 : 6 + plan::cost(operand) * 3);
+    return size / points(plan::axesUsed(operand, setting_.taskAxes)) / lanes *
+           (loads <= 1 ? 2 : 6 + plan::cost(operand) * 3);
   }
 
   te::ExprMap<Slide> slidesOver(const Expr& operand, const plan::Reduction& reduction) const {

@@ -7,6 +7,10 @@
 /// Choosing a stage's register tile from a model of the instructions that each candidate would issue.
 namespace irc::schedule {
 
+/// Below this, waking another thread costs more than it saves.
+inline constexpr double kParallelCycles = 6000;
+/// More rows than this compete for the ways of one cache set.
+inline constexpr int kMostRows = 8;
 /// A reduced axis up to this extent is unrolled whole, for as long as the loop's body keeps to so many terms.
 inline constexpr int64_t kWidestWindow = 7;
 inline constexpr int64_t kMostUnrolledTerms = 72;

@@ -43,7 +43,7 @@ struct Launch {
   std::string schedule;
   /// The tensor expressions that the kernel computes, printed; empty unless asked for.
   std::string stages;
-  /// Arithmetic of the direct algorithm, counting a multiply-add as two, and the dtype of its operands.
+  /// The arithmetic that it does, counting a multiply-add as two, and the dtype of its operands.
   int64_t operations = 0;
   DType operandType = DType::F32;
   /// Whether `operations` are mostly the terms of reductions. Elementwise ones are only an estimate.

@@ -11,6 +11,10 @@ void replaceAxes(Stage& stage, const te::Exprs& old, const te::Exprs& fresh, con
 /// Gives the one axis that now counts `inner` within `outer`.
 te::Expr joinAxes(Stage& stage, const te::Expr& outer, const te::Expr& inner);
 
+/// Limits `axis` to block number `block`, of `size` steps, and gives the block's first index. The last block moves back
+/// to fit, and so computes a few steps again.
+te::Expr restrictToBlock(Stage& stage, const te::Expr& axis, const te::Expr& block, int64_t size);
+
 /// Splits axes where they are divided, so that indices become affine, and drops axes of one step.
 void splitAxes(Stage& stage);
 

@@ -17,8 +17,6 @@ struct Target {
 
   int vectorBytes = 16;
   int vectorRegisters = 16;
-  /// A multiply-add can broadcast an operand from memory or from a lane, which saves a register.
-  bool broadcastOperands = false;
   /// The most entries that `loop::Opcode::Lookup` handles faster than a gather, for elements of 1 and of 4 bytes.
   int byteLookupEntries = 0;
   int wordLookupEntries = 0;
