@@ -195,7 +195,8 @@ int64_t Builder::checkDefinition(const Node& node) {
       open.pop_back();
       throw;
     }
-    passed.size = open.back().size + static_cast<int64_t>(trial.nodes().size() - copy.operands.size());
+    // A body that only returns an operand counts too, or calls of it could multiply without bound.
+    passed.size = std::max<int64_t>(open.back().size + std::ssize(trial.nodes()) - std::ssize(copy.operands), 1);
     open.pop_back();
     if (passed.size > kMaxExpansionNodes) {
       throw use.error("it expands to {} nodes, past the limit of {}", passed.size, kMaxExpansionNodes);

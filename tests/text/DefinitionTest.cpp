@@ -183,6 +183,12 @@ TEST(Definition, ChainsOfOperatorsAreNotCheckedExponentially) {
   EXPECT_EQ(read(text + "f24(1)").entry()->nodes().size(), 2U);
 }
 
+TEST(Definition, CallsThatExpandToNothingCountTowardTheLimit) {
+  std::string text = "op f0(%x: T) -> T { %x }";
+  for (int i = 1; i <= 40; ++i) text += fmt::format("op f{0}(%x: T) -> T {{ f{1}(f{1}(%x)) }}", i, i - 1);
+  EXPECT_TRUE(refused(text + "f40(1)", 1, {"past the limit of 200000"}));
+}
+
 TEST(Definition, AListCannotGrowWithoutBound) {
   const auto after = [](const std::string& step, int times) {
     return "op f(%x: T) -> T { let a = [1];" + repeated(step, times) + "%x * len(a) } f(1)";
