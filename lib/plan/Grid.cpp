@@ -9,6 +9,8 @@ namespace irc::plan {
 namespace {
 
 constexpr float kTolerance = 1e-5F;
+/// Fewer weights than this often lie near some grid by chance.
+constexpr size_t kFewestWeights = 4;
 
 /// The offsets of all elements that are reached along the axes for which `isChannel` is `channels`.
 std::vector<int64_t> offsetsAlong(const Shape& shape, const std::vector<bool>& isChannel, bool channels) {
@@ -110,6 +112,7 @@ std::optional<Grid> findGrid(const Tensor& weights, const std::vector<bool>& isC
   for (size_t d = 0; d < channelShape.size(); ++d) channelShape[d] = isChannel[d] ? channelShape[d] : 1;
   const std::vector<int64_t> starts = offsetsAlong(weights.shape(), isChannel, true);
   const std::vector<int64_t> within = offsetsAlong(weights.shape(), isChannel, false);
+  if (within.size() < kFewestWeights) return std::nullopt;
 
   Grid grid{{DType::I8, weights.shape()}, {DType::F32, channelShape}, {DType::F32, channelShape}};
   const auto* bytes = static_cast<const char*>(weights.data());

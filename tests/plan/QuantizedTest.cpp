@@ -217,6 +217,13 @@ TEST(Grids, OneWeightOffItsGridKeepsTheLayerInFloats) {
   }
 }
 
+TEST(Grids, AreNotFoundInTooFewWeights) {
+  Model model({"nn.dense(ltq(%x, %t, 0.13f), %w)",
+               {{"x", random({9, 2})}},
+               {{"t", fourBitThresholds()}, {"w", random({12, 2})}}});
+  EXPECT_FALSE(model.check(kAvx2).usesIntegerDots());
+}
+
 TEST(Grids, DoNotQuantizeAFloatInput) {
   Model model({"nn.conv2d(%x, %w)",
                {{"x", random({1, kChannels, 7, 9})}},
