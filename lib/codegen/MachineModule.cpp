@@ -37,12 +37,13 @@ std::unique_ptr<llvm::LLVMTargetMachine> makeMachine(const plan::Target& target,
 }
 
 /// The loop IR has put the instructions in an order that fits the registers and overlaps their latencies. These passes
-/// would reorder or copy them, which takes time and can only add spills on a CPU that executes out of order.
+/// would reorder, hoist or copy them, which takes time and can only add spills on a CPU that executes out of order.
 void disableNeedlessPasses(llvm::TargetPassConfig& config) {
   for (const char* pass :
-       {&llvm::MachineSchedulerID, &llvm::PostMachineSchedulerID, &llvm::PostRASchedulerID, &llvm::MachineCombinerID,
-        &llvm::EarlyIfConverterID, &llvm::EarlyTailDuplicateID, &llvm::TailDuplicateID, &llvm::ShrinkWrapID,
-        &llvm::LiveRangeShrinkID, &llvm::PostRAMachineSinkingID, &llvm::LiveDebugValuesID, &llvm::StackColoringID}) {
+       {&llvm::EarlyMachineLICMID, &llvm::MachineSchedulerID, &llvm::PostMachineSchedulerID, &llvm::PostRASchedulerID,
+        &llvm::MachineCombinerID, &llvm::EarlyIfConverterID, &llvm::EarlyTailDuplicateID, &llvm::TailDuplicateID,
+        &llvm::ShrinkWrapID, &llvm::LiveRangeShrinkID, &llvm::PostRAMachineSinkingID, &llvm::LiveDebugValuesID,
+        &llvm::StackColoringID}) {
     config.disablePass(pass);
   }
 }

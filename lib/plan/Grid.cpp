@@ -9,6 +9,9 @@ namespace irc::plan {
 namespace {
 
 constexpr float kTolerance = 1e-5F;
+/// Rounding may leave all of a channel's weights a little to one side of the grid. Unlike noise, that adds up over
+/// inputs that are all positive, so past this share of the largest weight it is kept as an offset.
+constexpr double kHarmlessBias = 8e-9;
 /// Fewer weights than this often lie near some grid by chance.
 constexpr size_t kFewestWeights = 4;
 
@@ -47,7 +50,7 @@ class Channel {
       low = std::min(low, value);
       high = std::max(high, value);
     }
-    const float largest = std::max(-low, high);
+    const float largest = largest_ = std::max(-low, high);
     tolerance_ = kTolerance * largest;
     if (largest == 0) return fitNear({1, 0});
     for (int count = 1; count <= (high < largest ? 128 : 127); ++count) {
@@ -59,6 +62,14 @@ class Channel {
       if (const std::optional<Line> line = fitNear({scale, low + scale * static_cast<float>(middle)})) return line;
     }
     return std::nullopt;
+  }
+
+  /// These two are for after `fit`.
+  float largest() const { return largest_; }
+  double meanResidual(Line line) const {
+    double sum = 0;
+    for (size_t i = 0; i < values.size(); ++i) sum += values[i] - double{steps[i]} * line.scale;
+    return sum / static_cast<double>(values.size()) - line.offset;
   }
 
  private:
@@ -102,6 +113,7 @@ class Channel {
     return {static_cast<float>(scale), static_cast<float>(meanValue - scale * meanStep)};
   }
 
+  float largest_ = 0;
   float tolerance_ = 0;
 };
 
@@ -119,6 +131,7 @@ std::optional<Grid> findGrid(const Tensor& weights, const std::vector<bool>& isC
   const std::span<int8_t> steps = grid.steps.elements<int8_t>();
   Channel channel(within.size());
   bool shifted = false;
+  double bias = 0;
   for (size_t c = 0; c < starts.size(); ++c) {
     // Weights that are mapped from a file may be unaligned.
     for (size_t i = 0; i < within.size(); ++i) {
@@ -128,10 +141,12 @@ std::optional<Grid> findGrid(const Tensor& weights, const std::vector<bool>& isC
     if (!line) return std::nullopt;
     for (size_t i = 0; i < within.size(); ++i) steps[starts[c] + within[i]] = static_cast<int8_t>(channel.steps[i]);
     grid.scale.elements<float>()[c] = line->scale;
-    grid.offset.elements<float>()[c] = line->offset;
+    const double offset = line->offset + channel.meanResidual(*line);
+    grid.offset.elements<float>()[c] = static_cast<float>(offset);
+    if (offset != 0) bias += std::abs(offset) / channel.largest() / static_cast<double>(starts.size());
     shifted |= line->offset != 0;
   }
-  if (!shifted) grid.offset = {};
+  if (!shifted && bias < kHarmlessBias) grid.offset = {};
   return grid;
 }
 

@@ -196,6 +196,27 @@ class IntegerContractions {
     return plain ? read : std::nullopt;
   }
 
+  /// The sum of the inputs that go into one result, as a tensor of its own. Where windows overlap, the channels of each
+  /// position are summed first, and only once.
+  Expr sumOfData(const Expr& load, int64_t shift, const Reduction& sum, const WordAxis& words, const Stage& stage,
+                 std::vector<Stage>& earlier) {
+    const te::Tensor& data = load.tensor();
+    Expr term = te::cast(DType::I32, te::padded(data, load.args(), te::integer(data.dtype(), shift))) - shift;
+    Exprs axes = sum.axes;
+    if (axes.size() > 1 && load.arg(words.dimension).same(words.axis)) {
+      Exprs positions = te::axes("i", data.shape());
+      positions[words.dimension] = words.axis;
+      const Expr channels = te::sum({words.axis}, te::cast(DType::I32, data(positions)) - shift);
+      Exprs indices = load.args();
+      for (Exprs* list : {&positions, &indices}) list->erase(list->begin() + words.dimension);
+      const te::Tensor sums = graph_.materialise("channel_sums", positions, channels, stage, earlier).tensor();
+      term = te::padded(sums, indices, te::integer(DType::I32, 0));
+      std::erase_if(axes, [&](const Expr& axis) { return axis.same(words.axis); });
+    }
+    const Expr total = te::sum(axes, term);
+    return graph_.materialise("input_sums", axesUsed(total, stage.axes), total, stage, earlier);
+  }
+
   /// On the sum of the weights' sizes along `axes`.
   int64_t weightSumBound(const Expr& steps, Interval range, const Exprs& axes) const {
     const int64_t bound = static_cast<int64_t>(points(axes)) * magnitude(range);
@@ -240,7 +261,7 @@ class IntegerContractions {
     const auto largestResult = [&] {
       return magnitude(dataRange) * weightSumBound(weights->steps, weightRange, sum.axes);
     };
-    if (!weights->offset.defined() && reductionsOf(graph_, stage).size() == 1)
+    if (reductionsOf(graph_, stage).size() == 1)
       stage.exactTile = chooseExactTile(graph_, stage, contraction, *read, {dot.group, largestResult});
     if (stage.exactTile > 1) dot = {Intrinsic::DotShorts, 2};
     const DType narrow = dot.group == 4 ? DType::U8 : DType::I16;
@@ -253,7 +274,7 @@ class IntegerContractions {
 
     Expr result = times(te::cast(dtype, total), times(data->scale, weights->scale));
     if (weights->offset.defined()) {
-      const Expr dataSum = te::sum(sum.axes, te::cast(DType::I32, stored) - shift);
+      const Expr dataSum = sumOfData(copy(read->load.args()), shift, sum, *words, stage, earlier);
       result = result + te::cast(dtype, dataSum) * times(data->scale, weights->offset);
     }
     stage.substitute({sum.whole}, {result});

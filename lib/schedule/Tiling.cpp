@@ -270,8 +270,11 @@ class Chooser {
         if (const auto slide = alongB ? operand.slides.find(b.axis) : operand.slides.end();
             slide != operand.slides.end()) {
           const auto [step, window, unrolled] = slide->second;
-          if (unrolled * accumulators <= kMostUnrolledTerms)
+          if (unrolled * accumulators <= kMostUnrolledTerms) {
             distinct *= (step * (b.count - 1) + window) / (window * b.count);
+            // Each element that is loaded meets the weights of every position of the window.
+            heldForA += (static_cast<int>(window) - 1) * a.count;
+          }
         }
         loads += operand.loads * distinct;
         operations += operand.operations * distinct;
