@@ -43,6 +43,6 @@ struct Divergence {
 /// same result but for rounding. Otherwise gives the first value of `trace` that is lost on the way to the result,
 /// followed by those of its operands that are lost with no node in their place.
 std::vector<Divergence> followChange(Trace& trace, FunctionRef changed, const Latitude& latitude,
-                                       const std::shared_ptr<CachingInterpreter>& interpreter);
+                                     const std::shared_ptr<CachingInterpreter>& interpreter);
 
 }  // namespace irc::inspect

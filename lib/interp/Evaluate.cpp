@@ -61,7 +61,10 @@ class Evaluator {
       count_ = static_cast<int>(std::min(end - done, capacity_));
       for (int lane = 0; lane < count_; ++lane) {
         for (size_t d = 0; d < position.size(); ++d) outputAxes_[d]->lanes[lane].i = position[d];
-        for (size_t d = position.size(); d-- > 0 && ++position[d] == outputAxes_[d]->extent;) position[d] = 0;
+        for (size_t d = position.size(); d-- > 0;) {
+          if (++position[d] < outputAxes_[d]->extent) break;
+          position[d] = 0;
+        }
       }
       for (Step& step : steps_) step.stale |= step.varying;
       interp::store(value(*root_), count_, result, done);

@@ -35,7 +35,7 @@ void set(Lane& lane, T value) {
   } else if constexpr (std::is_same_v<T, double>) {
     lane.d = value;
   } else {
-    lane.i = static_cast<int64_t>(value);
+    lane.i = static_cast<int64_t>(value);  // NOLINT(bugprone-signed-char-misuse): an int8 is a number.
   }
 }
 

@@ -90,7 +90,8 @@ std::vector<Id> IrBuilder::transpose(std::vector<Id> rows) {
   return rows;
 }
 
-Block IrBuilder::nested(bool isLoop, const std::function<void()>& fill) { open_.push_back({{}, ++scopes_, isLoop});
+Block IrBuilder::nested(bool isLoop, const std::function<void()>& fill) {
+  open_.push_back({{}, ++scopes_, isLoop});
   if (fill) fill();
   Block block = std::move(open_.back().block);
   open_.pop_back();

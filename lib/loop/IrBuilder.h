@@ -51,7 +51,7 @@ class IrBuilder {
   struct Scope {
     Block block;
     int serial = 0;
- bool isLoop = false;
+    bool isLoop = false;
   };
   struct Home {
     int depth;

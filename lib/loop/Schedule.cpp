@@ -76,7 +76,8 @@ Loop StageSchedule::reduction(size_t i) const {
 std::pair<Loop, Loop> StageSchedule::split(Loop loop, int64_t factor, Tail tail) {
   const size_t position = positionOf(loop);
   Level outer = levels_[position];
-  if (factor < 1 || factor > INT32_MAX) throw refusal(fmt::format("cannot split {} by {}", outer.name, factor));
+  if (factor < 1 || factor > std::max<int64_t>(outer.extent, INT32_MAX))
+    throw refusal(fmt::format("cannot split {} by {}", outer.name, factor));
   if (outer.kind != Kind::Serial)
     throw refusal(fmt::format("cannot split {}: it is {}", outer.name, kindName(outer.kind)));
   if (loopOf(outer.axis).id != loop.id && outer.extent % factor != 0) {

@@ -82,8 +82,9 @@ void StageEmitter::emitVersions(const Nest::Tile& tile, const std::vector<te::In
     const auto& [index, step] = start.terms[0];
     const int64_t last = index.extent() - 1;
     const int64_t room = interior[a].max + 1 - tile[a].size - start.constant;
-    const te::Interval inside{std::min(plan::ceilDiv(std::max<int64_t>(interior[a].min - start.constant, 0), step), last + 1),
-                              room < 0 ? -1 : std::min(room / step, last)};
+    const te::Interval inside{
+        std::min(plan::ceilDiv(std::max<int64_t>(interior[a].min - start.constant, 0), step), last + 1),
+        room < 0 ? -1 : std::min(room / step, last)};
     if (inside.min == 0 && inside.max == last) continue;
     std::vector<te::Interval> ranges;
     const bool peels = nest_.isVector(a) && inside.min <= inside.max + 1;
@@ -102,7 +103,8 @@ void StageEmitter::emitNarrowed(const Nest::Tile& tile, std::span<const Versions
   const Versions& axis = versions[0];
   const te::Interval range = axis.ranges[choice];
   const auto enter = [&] {
-    const Expr fresh = values_.define(axis.index.name(), range.max - range.min + 1, te::simplify(axis.index - range.min));
+    const Expr fresh =
+        values_.define(axis.index.name(), range.max - range.min + 1, te::simplify(axis.index - range.min));
     Nest::Tile inner = tile;
     inner[axis.axis].start = at(tile[axis.axis].start, {axis.index}, {fresh + range.min});
     emitNarrowed(inner, versions.subspan(1), 0);
@@ -242,7 +244,9 @@ void StageEmitter::emitReductionGroup(const Exprs& group) {
 }
 
 void StageEmitter::emitUpdates(std::span<const Update> updates) {
-  const auto read = [&](Id variable) { return ir_.append({.opcode = Opcode::Read, .type = ir_.type(variable), .args = {variable}}); };
+  const auto read = [&](Id variable) {
+    return ir_.append({.opcode = Opcode::Read, .type = ir_.type(variable), .args = {variable}});
+  };
   if (updates.size() > 1 && updates[0].accumulator == updates[1].accumulator) {
     for (const Update& update : updates) emitUpdates({&update, 1});
     return;
@@ -251,7 +255,8 @@ void StageEmitter::emitUpdates(std::span<const Update> updates) {
   for (const Update& update : updates) {
     const Expr& term = update.term;
     std::vector<Id>& args = operands.emplace_back(1);
-    for (const Expr& operand : accumulatesInPlace(update.combiner, term) ? Exprs(term.args().end() - 2, term.args().end()) : Exprs{term}) {
+    for (const Expr& operand :
+         accumulatesInPlace(update.combiner, term) ? Exprs(term.args().end() - 2, term.args().end()) : Exprs{term}) {
       args.push_back(ir_.splat(values_.emit(operand), ir_.type(update.accumulator).lanes));
     }
     args[0] = read(update.accumulator);
@@ -269,12 +274,15 @@ void StageEmitter::emitUpdates(std::span<const Update> updates) {
 
 Id StageEmitter::combined(const Update& update, const std::vector<Id>& operands) {
   const Type type = ir_.type(update.accumulator);
-  const int64_t code = update.term.op() == Op::Intrinsic ? update.term.integer() : static_cast<int64_t>(plan::Intrinsic::MulAdd);
-  const Id after = operands.size() == 3 ? ir_.pure({.opcode = Opcode::Intrinsic, .type = type, .args = operands, .bits = code})
-                                        : ir_.apply(update.combiner, type.dtype, operands);
+  const int64_t code =
+      update.term.op() == Op::Intrinsic ? update.term.integer() : static_cast<int64_t>(plan::Intrinsic::MulAdd);
+  const Id after = operands.size() == 3
+                       ? ir_.pure({.opcode = Opcode::Intrinsic, .type = type, .args = operands, .bits = code})
+                       : ir_.apply(update.combiner, type.dtype, operands);
   if (update.lanes.active() == update.lanes.count) return after;
   const Id lane = ir_.pure({.opcode = Opcode::Iota, .type = {DType::I32, type.lanes}});
-  const Id counts = ir_.apply(Op::Lt, DType::Bool, {lane, ir_.constant(te::integer(DType::I32, update.lanes.active()))});
+  const Id counts =
+      ir_.apply(Op::Lt, DType::Bool, {lane, ir_.constant(te::integer(DType::I32, update.lanes.active()))});
   return ir_.apply(Op::Select, type.dtype, {counts, after, operands[0]});
 }
 

@@ -52,7 +52,8 @@ Tensor Evaluator::evaluate(Value value, const std::string& purpose) {
       continue;
     }
     for (const Type& leaf : node.type.leaves()) {
-      if (node.kind != NodeKind::Constant && (budget -= leaf.size()) < 0) {
+      if (node.kind != NodeKind::Constant) budget -= leaf.size();
+      if (budget < 0) {
         throw error(builder_.loc(),
                     "{} must be known when the model is read, and takes more than {} elements to compute", purpose,
                     kMaxComputedElements);

@@ -93,7 +93,7 @@ Term convertScatterND(Site& site) {
 }
 
 Term convertSlice(Site& site) {
-  const Term x = site[0];
+  Term x = site[0];
   const Shape starts = site.integersOf(1, "starts").value_or(Shape());
   const Shape ends = site.integersOf(2, "ends").value_or(Shape());
   const Shape axes = site.distinctAxes(site.integersOf(3, "axes").value_or(iota(std::ssize(starts))), x.rank());

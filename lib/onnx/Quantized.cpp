@@ -13,7 +13,7 @@ Term scaleAt(Site& site, size_t input) { return site.folded(squeezed(site[input]
 /// As Relay wants it: int32, and a scalar where all channels agree.
 Term zeroPointAt(Site& site, size_t input) {
   if (!site.has(input)) return site.scalar(DType::I32, 0);
-  const Term zero = site.folded(squeezed(site[input]).cast(DType::I32));
+  Term zero = site.folded(squeezed(site[input]).cast(DType::I32));
   const Tensor data = zero.constant();
   if (!data.defined() || data.size() < 2) return zero;
   for (int64_t i = 1, size = data.size(); i < size; ++i) {

@@ -42,7 +42,8 @@ Type inferNorm(const Call& c) {
 
 /// Two passes, because the mean of the squares loses the variance of values that lie far from zero.
 Term standardized(const Call& c, const Term& x, const Ints& axes) {
-  if (axes.empty()) return x - x;
+  // Each value is its own mean; the difference keeps NaN and the infinities apart from zero.
+  if (axes.empty()) return x.with("subtract", {x});
   const Term centred = x - x.call("mean", keeping(axes));
   const Term variance = (centred * centred).call("mean", keeping(axes));
   return centred * (variance + c.attr("epsilon").real()).call("rsqrt");

@@ -70,7 +70,8 @@ double CookToom::denominator(size_t point) const {
 
 int64_t CookToom::commonDenominator() const {
   int64_t multiple = 1;
-  for (size_t point = 0; point < points_.size(); ++point) multiple = std::lcm(multiple, std::lround(denominator(point)));
+  for (size_t point = 0; point < points_.size(); ++point)
+    multiple = std::lcm(multiple, std::lround(denominator(point)));
   return multiple;
 }
 
@@ -112,7 +113,9 @@ Exprs CookToom::inputLine(const Exprs& data) const {
 }
 
 Exprs CookToom::outputLine(const Exprs& products) const {
-  const auto scale = [&](size_t point) { return exact_ ? static_cast<double>(commonDenominator()) / denominator(point) : 1; };
+  const auto scale = [&](size_t point) {
+    return exact_ ? static_cast<double>(commonDenominator()) / denominator(point) : 1;
+  };
   Exprs result;
   for (int power = 0; power < outputs_; ++power) {
     Row factors{power == 0 ? scale(0) : 0, power == outputs_ - 1 ? scale(points_.size()) : 0};

@@ -97,7 +97,7 @@ void splitLongReductions(Graph& graph) {
       Exprs axes(whole.reducedAxes().begin(), whole.reducedAxes().end());
       const auto cut = std::find_if(axes.begin(), axes.end(), [](const Expr& axis) { return axis.extent() >= 8; });
       if (cut == axes.end()) continue;
-      const Expr axis = *cut;
+      const Expr& axis = whole.reducedAxes()[cut - axes.begin()];
       int64_t steps = ceilDiv(axis.extent(), kParts);
       for (int64_t parts = kParts; parts >= 8 && axis.extent() % steps != 0; --parts) {
         if (axis.extent() % parts == 0) steps = axis.extent() / parts;

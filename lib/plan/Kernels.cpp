@@ -140,7 +140,7 @@ class KernelFormer {
     // A stage that gains nothing by joining may let one before it join that does.
     Candidate best = kernel;
     std::unordered_set<uint64_t> readBetween;
-    for (size_t position = last; position-- > 0 && last - position <= kReach;) {
+    for (size_t position = last; position-- > last - std::min(last, kReach);) {
       if (taken_[position]) continue;
       const std::vector<te::Tensor> writes = stages_[position].writes();
       const bool mayWait =

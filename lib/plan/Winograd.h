@@ -14,6 +14,7 @@ struct IntegerWork {
 
 /// The side of the tiles for an exact Winograd form of a contraction of 9-bit integers, or 1 if there is none or it
 /// would be slower.
-int chooseExactTile(const Graph& graph, const Stage& stage, const Contraction& contraction, const PaddedLoad& data, const IntegerWork& work);
+int chooseExactTile(const Graph& graph, const Stage& stage, const Contraction& contraction, const PaddedLoad& data,
+                    const IntegerWork& work);
 
 }  // namespace irc::plan

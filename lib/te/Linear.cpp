@@ -16,9 +16,10 @@ void addTerm(Linear& sum, const Expr& atom, int64_t coefficient) {
   const auto found = std::find_if(sum.terms.begin(), sum.terms.end(), [&](const auto& t) { return t.atom.same(atom); });
   if (found == sum.terms.end()) {
     if (coefficient != 0) sum.terms.push_back({atom, coefficient});
-  } else if ((found->coefficient = multiplyAdd(coefficient, 1, found->coefficient)) == 0) {
-    sum.terms.erase(found);
+    return;
   }
+  found->coefficient = multiplyAdd(coefficient, 1, found->coefficient);
+  if (found->coefficient == 0) sum.terms.erase(found);
 }
 
 /// `budget` bounds the work on shared operands, as in a long chain of `x + x`; past it a sum stays one atom.

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -186,9 +187,10 @@ Syntax Parser::parseWord() {
 Syntax Parser::parseNumber(size_t start, bool negative) {
   const std::string_view text = in_.take().text;
   Syntax number = make(Form::Real, start);
-  const char* end = text.data() + text.size();
-  const auto [stop, status] = std::from_chars(text.data(), end, number.real);
-  const std::string_view digits(text.data(), stop);
+  const char* begin = std::to_address(text.begin());
+  const char* end = begin + text.size();
+  const auto [stop, status] = std::from_chars(begin, end, number.real);
+  const std::string_view digits(begin, stop);
   const std::string_view suffix(stop, end);
   if (!suffix.empty() && suffix != "f") {
     number.dtype = dtypeOfSuffix(suffix);
@@ -204,7 +206,7 @@ Syntax Parser::parseNumber(size_t start, bool negative) {
   }
   if (!whole) throw error(tree_.loc(number), "{} is not an integer", text);
   uint64_t magnitude = 0;
-  if (std::from_chars(text.data(), stop, magnitude).ec != std::errc() ||
+  if (std::from_chars(begin, stop, magnitude).ec != std::errc() ||
       magnitude > uint64_t{std::numeric_limits<int64_t>::max()} + negative) {
     throw error(tree_.loc(number), "{} does not fit in int64", tree_.text(number));
   }

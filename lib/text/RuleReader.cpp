@@ -206,7 +206,7 @@ class PatternReader {
                   attr.name)
           .hint(fmt::format("give it a value, bind it to a parameter, or write {}=_ to drop it", attr.name));
     }
-    const Part result = combine(operands, std::move(data), std::move(bound));
+    Part result = combine(operands, std::move(data), std::move(bound));
     if (!named || where.integer == 0) return result;
     if (operands.empty()) throw error(tree_.loc(where), "{} cannot be optional: it has no operand", op.name);
     return either(result, operands.front());

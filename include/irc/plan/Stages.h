@@ -113,8 +113,8 @@ class Graph {
   Target target;
   Remarks* remarks = nullptr;
   /// Of the constants in the function as it was given.
- int64_t constantBytes = 0;
-/// Writers come before readers.
+  int64_t constantBytes = 0;
+  /// Writers come before readers.
   std::vector<Stage> stages;
 
   TensorInfo& operator[](const te::Tensor& tensor) { return tensors_.at(tensor.id()); }
