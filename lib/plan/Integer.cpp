@@ -161,7 +161,8 @@ class IntegerContractions {
     if (data.max - data.min <= 255 && weights.within(-128, 127)) {
       if (target.dotBytes) return {Intrinsic::DotBytes, 4};
       const int64_t run = INT16_MAX / (2 * std::max<int64_t>(data.max - data.min, 1) * magnitude(weights));
-      if (target.dotPairs && run >= kShortestRun) return {Intrinsic::PairBytes, 4, run};
+      // A short run is not worth a second set of accumulators, so each product is widened at once.
+      if (target.dotPairs && run >= 1) return {Intrinsic::PairBytes, 4, run >= kShortestRun ? run : 1};
     }
     return {Intrinsic::DotShorts, 2};
   }
@@ -262,7 +263,8 @@ class IntegerContractions {
       return magnitude(dataRange) * weightSumBound(weights->steps, weightRange, sum.axes);
     };
     if (reductionsOf(graph_, stage).size() == 1)
-      stage.exactTile = chooseExactTile(graph_, stage, contraction, *read, {dot.group, largestResult});
+      stage.exactTile =
+          chooseExactTile(graph_, stage, contraction, *read, {dot.run == 1 ? 2 : dot.group, largestResult});
     if (stage.exactTile > 1) dot = {Intrinsic::DotShorts, 2};
     const DType narrow = dot.group == 4 ? DType::U8 : DType::I16;
     const int64_t shift = dot.group == 4 ? -dataRange.min : 0;

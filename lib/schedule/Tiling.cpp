@@ -233,6 +233,12 @@ class Chooser {
             plan::cost(body) - plan::cost(reduction.operands) + (fuses ? 0 : 1),
             isOneInstruction ? 1 : 2};
     sum.operations = std::max(sum.operations, 1.0);
+    // Widening each product at once takes another multiplication, by a register of ones.
+    if (const Expr& term = reduction.whole.arg(0);
+        plan::isIntrinsic(term, plan::Intrinsic::AddHalves) && term.arg(0).same(body)) {
+      ++sum.spareRegisters;
+      ++sum.operations;
+    }
     for (const Expr& operand : reduction.operands) {
       Operand each{operand, 0, plan::cost(operand), operand.dependsOn(axis)};
       for (const Expr& load : te::collect(operand, Op::Load)) {

@@ -126,6 +126,34 @@ TEST(IntegerDots, WidenSixteenBitSumsBeforeTheyOverflow) {
   EXPECT_TRUE(model.check(kAvx2).uses(Intrinsic::PairBytes));
 }
 
+TEST(IntegerDots, TakeSevenBitWeightsInPairsWithoutSaturating) {
+  const Tensor weights = tabulate(DType::I8, {24, 70}, [](int64_t i) { return i / 70 % 2 == 0 ? -64 : 63; });
+  Model model({R"(nn.dense(cast(%x, dtype="int32"), cast(%w, dtype="int32"), units=24))",
+               {{"x", filled(DType::U8, {9, 70}, 255)}},
+               {{"w", weights}}});
+  EXPECT_TRUE(model.check(kAvx2).uses(Intrinsic::PairBytes));
+  EXPECT_EQ(model.expected()[0].integer(0), 255 * -64 * 70);
+}
+
+TEST(IntegerDots, ServeADepthwiseConvolutionFromBytes) {
+  Model model(
+      {R"(qnn.conv2d(%x, %w, -7, 3, 1f, 1f, padding=[1, 1], groups=21, channels=21, kernel_size=[3, 3], out_dtype="int32"))",
+       {{"x", random({2, 21, 13, 11}, DType::I8)}},
+       {{"w", random({21, 1, 3, 3}, DType::I8)}}});
+  for (const char* cpu : kAllCpus) EXPECT_TRUE(model.check(cpu).uses(Intrinsic::DotShorts)) << cpu;
+}
+
+TEST(Grids, KeepABiasThatAddsUpOverPositiveInputs) {
+  // Whole steps that cancel in every row, all a little too high.
+  const Tensor weights = tabulate(DType::F32, {16, 2048}, [](int64_t i) { return (i % 2 == 0 ? 1 : -1) + 0x1p-20; });
+  Model model({"nn.dense(qnn.dequantize(%x, 1f, 0), %w, units=16)",
+               {{"x", filled(DType::U8, {5, 2048}, 64)}},
+               {{"w", weights}}});
+  const Lowered lowered = model.lower(kAvx2);
+  EXPECT_TRUE(lowered.usesIntegerDots());
+  EXPECT_NEAR(model.run(lowered, kAvx2)[0].real(0), 2048 * 64 * 0x1p-20, 1e-6);
+}
+
 TEST(IntegerDots, ReadPaddingWithoutABorder) {
   // One word leaves no reduction, and a border as wide as the second would dwarf its tensor.
   for (const auto& [size, spacing] : {std::pair(1, 1), std::pair(3, 300)}) {

@@ -101,6 +101,18 @@ TEST(Contractions, BlockTheirRowsAndPrefetchWeightsThatOutgrowTheCache) {
   }
 }
 
+TEST(Projection, RunTimeWeightsArePackedInsideTheOneKernel) {
+  for (const int64_t tokens : {1, 7, 77, 800}) {
+    Model model({"nn.multihead_q(%x, %w, %bias, heads=10)",
+                 {{"x", random({1, tokens, 70})}, {"w", random({70, 1000})}, {"bias", random({1000})}}});
+    for (const char* cpu : kWideCpus) {
+      const Lowered lowered = model.check(cpu);
+      EXPECT_EQ(lowered.launches(), 1) << tokens << " tokens for " << cpu;
+      EXPECT_EQ(lowered.temporaries(), 0) << tokens << " tokens for " << cpu;
+    }
+  }
+}
+
 TEST(Transposes, GoThroughRegisters) {
   for (const DType dtype : {DType::U8, DType::F32, DType::I64}) {
     Model model({"transpose(%x, axes=[0, 2, 1])", {{"x", random({2, 64, 48}, dtype)}}});
