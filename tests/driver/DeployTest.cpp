@@ -66,6 +66,18 @@ TEST_F(Deploy, CompilesEachShapeOnceForManyThreads) {
   EXPECT_EQ(compiles, 3);
 }
 
+TEST_F(Deploy, CompilesAndRunsOnManyThreadsAtOnce) {
+  const Compiler compiler;
+  const Executable shared = compiler.compileText(kOpenModel);
+  std::vector<std::jthread> callers;
+  for (int i = 0; i < 8; ++i) {
+    callers.emplace_back([&, i] {
+      expectRight(compiler.compileText(kOpenModel), 1 + i);
+      for (int call = 0; call < 4; ++call) expectRight(shared, 20'000);
+    });
+  }
+}
+
 TEST_F(Deploy, RefusesShapesThatDoNotFit) {
   const Executable model = Compiler().compileText(kOpenModel);
   EXPECT_REFUSED(model.run(std::vector{batchOf(2)[0], batchOf(3)[1]}), "the shape given for %y is (3, 1)");

@@ -39,7 +39,8 @@ def comparison(rows: Sequence[Row], peers: Sequence[str]) -> str:
         own = row.timings["irc"]
         cells = [row.case.name, *(time_cell(row.timings[who]) for who in ("irc", *peers))]
         cells.append(f"{row.speed_up(peers):.2f}x" if row.speed_up(peers) else "")
-        cells += [number(row.limit_us), "" if own.failure else f"{row.limit_us / own.median_us:.0%}"]
+        known = row.limit_us and not own.failure
+        cells += [number(row.limit_us), f"{row.limit_us / own.median_us:.0%}"] if known else ["", ""]
         lines.append(cells + (["", ""] if own.failure else [str(own.kernels), f"{own.compile_ms:.0f}"]))
     return table(header, lines)
 

@@ -92,6 +92,10 @@ def run_suite(name: str, bench: Bench) -> bool:
         return bool(args.only)
     peers, seconds = args.peers or suite.peers, suite.seconds / (5 if args.quick else 1)
     rows = bench.run(cases, peers, seconds, in_turn=not suite.recipes)
+    for row in rows:
+        # A copy says nothing about a model whose arithmetic could not be counted.
+        if not suite.recipes and not row.case.operations:
+            row.limit_us = 0
     text = report.conditions(
         args.threads, peers, bench.peak_gflops, COPY_BYTES / bench.limit("copy", COPY_BYTES)[0] / 1e3
     )
