@@ -89,6 +89,12 @@ Exprs axesUsed(const Expr& e, std::span<const Expr> axes) {
 
 int64_t byteCount(const te::Tensor& tensor) { return elementCount(tensor.shape()) * byteSize(tensor.dtype()); }
 
+double largestSource(const Expr& e) {
+  int64_t largest = 0;
+  for (const Expr& load : te::collect(e, Op::Load)) largest = std::max(largest, elementCount(load.tensor().shape()));
+  return static_cast<double>(largest);
+}
+
 double cost(std::span<const Expr> roots) {
   double total = 0;
   te::visit(roots, [&](const Expr& e) { total += ownCost(e); });

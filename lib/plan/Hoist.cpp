@@ -56,12 +56,7 @@ class Hoister {
   bool isWorthStoring(const Expr& e, double size, double evaluations) const {
     if (e.op() == Op::Load && cost(e) <= 1) return false;
     if (!e.hasLoad() && !isFloat(e.dtype())) return false;
-    if (!graph_.isKnown(stage_) && graph_.isKnown(e)) {
-      double source = 0;
-      for (const Expr& load : te::collect(e, Op::Load))
-        source = std::max(source, 1.0 * elementCount(load.tensor().shape()));
-      if (size <= std::max(source, kSmallTable)) return true;
-    }
+    if (!graph_.isKnown(stage_) && graph_.isKnown(e) && size <= std::max(largestSource(e), kSmallTable)) return true;
     if (e.op() == Op::Reduce && size < evaluations) return true;
     return evaluations >= 4 * size && evaluations >= 1024 && cost(e) >= 16;
   }

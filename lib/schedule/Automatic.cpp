@@ -105,9 +105,7 @@ class Scheduler {
     reductions_ = plan::reductionsOf(graph_, stage_);
     panel_ = shared_ = {};
     rows_ = columns_ = {};
-    const Expr across = tiling_.vector.defined()   ? tiling_.vector
-                        : tiling_.unrolled.empty() ? Expr()
-                                                   : tiling_.unrolled.back().axis;
+    const Expr across = tiling_.columnAxis();
     if (reductions_.empty() || !across.defined()) return;
     Expr panel;
     for (const Expr& operand : reductions_[0].operands) (operand.dependsOn(across) ? panel : shared_) = operand;

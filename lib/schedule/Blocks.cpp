@@ -62,9 +62,7 @@ void blockForPacking(plan::Graph& graph, plan::Kernel& kernel) {
       block(axis, 1);
     }
   }
-  const Expr across = tiling.vector.defined()   ? tiling.vector
-                      : tiling.unrolled.empty() ? Expr()
-                                                : tiling.unrolled.back().axis;
+  const Expr across = tiling.columnAxis();
   // A small operand is packed whole by each task, if the rows and batches alone can keep the threads busy.
   const bool isSmall = depth * points(plan::axesUsed(*operand, stage.axes)) <= cache / 4;
   const bool hasOtherTasks = points(kernel.axes) * std::max(points(rows) / kFewestRows, 1.0) >= 2 * threads;

@@ -183,9 +183,7 @@ class Chooser {
   std::optional<double> packingCycles(const Expr& operand, const Expr& axis, const Expr& innermost, double loads,
                                       int lanes) const {
     const double size = points(operand.freeAxes());
-    double source = 0;
-    for (const Expr& load : te::collect(operand, Op::Load))
-      source = std::max(source, 1.0 * elementCount(load.tensor().shape()));
+    const double source = plan::largestSource(operand);
     const bool isPlain = operand.op() == Op::Load;
     const double reuse = points(stage_.axes) / points(plan::axesUsed(operand, stage_.axes));
     if (graph_.isKnown(operand) && !graph_.isKnown(stage_)) {
@@ -441,6 +439,11 @@ class Chooser {
 };
 
 }  // namespace
+
+Expr Tiling::columnAxis() const {
+  if (vector.defined()) return vector;
+  return unrolled.empty() ? Expr() : unrolled.back().axis;
+}
 
 int Tiling::count(const Expr& axis) const {
   for (const Unrolled& each : unrolled) {

@@ -38,6 +38,8 @@ struct Tiling {
   double cycles = INFINITY;
 
   int count(const te::Expr& axis) const;
+  /// The innermost spatial axis of the tile; undefined if it has none.
+  te::Expr columnAxis() const;
 };
 
 /// How far an access moves for a step of `axis`, away from the edges that clamp it; nothing if that varies.

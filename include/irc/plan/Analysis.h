@@ -18,6 +18,8 @@ bool contains(std::span<const te::Expr> list, const te::Expr& e);
 /// Those of `axes` on which `e` depends.
 te::Exprs axesUsed(const te::Expr& e, std::span<const te::Expr> axes);
 int64_t byteCount(const te::Tensor& tensor);
+/// The number of elements in the largest tensor that `e` reads.
+double largestSource(const te::Expr& e);
 inline int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// Roughly how many simple vector instructions one evaluation takes. Index arithmetic is free.
