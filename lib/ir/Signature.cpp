@@ -9,6 +9,8 @@
 namespace irc {
 namespace {
 
+constexpr const char* kTupleHint = "put the tensors in parentheses: (%a, %b), or (%a,) for one";
+
 std::string_view describe(AttrKind kind) {
   switch (kind) {
     case AttrKind::Bool: return "True or False";
@@ -104,8 +106,7 @@ void checkOperandKinds(const Call& call) {
     const bool takesTuple = name.ends_with("...");
     if (takesTuple != call.type(i).isTensor()) continue;
     if (takesTuple) {
-      throw call.error("operand {} ({}) must be a tuple, but is {}", i + 1, name, call.type(i))
-          .hint("put the tensors in parentheses: (%a, %b), or (%a,) for one");
+      throw call.error("operand {} ({}) must be a tuple, but is {}", i + 1, name, call.type(i)).hint(kTupleHint);
     }
     throw call.error("operand {} ({}) must be a tensor, but is the tuple {}", i + 1, name, call.type(i))
         .hint("pick a field with .0, .1 and so on");
@@ -123,7 +124,10 @@ Error arityError(std::span<const OpRef> overloads, size_t count, const SourceLoc
   const OpDef& op = *overloads.front();
   Error failure = error(loc, "{}: takes {}, but got {}", op.name, fmt::join(forms, " or "), count);
   if (op.loc) return std::move(failure).note(op.loc, fmt::format("{} is defined here", op.name));
-  return failure;
+  if (count <= op.inputs.size()) return failure;
+  if (!op.inputs.empty() && op.inputs[0].ends_with("...")) return std::move(failure).hint(kTupleHint);
+  if (op.attrs.empty()) return failure;
+  return std::move(failure).hint(fmt::format("attributes are passed by name, as in {}=...", op.attrs[0].name));
 }
 
 void checkType(const Type& type, const SourceLoc& loc) {

@@ -12,6 +12,7 @@ Registry builtinOps() {
   ops::defineReshaping(registry);
   ops::defineSlicing(registry);
   ops::defineIndexing(registry);
+  ops::defineSorting(registry);
   ops::defineReductions(registry);
   ops::defineNormalization(registry);
   ops::defineMatmuls(registry);

@@ -22,9 +22,12 @@ struct Convolution {
     channels = multiplierForm || transposed ? checkedProduct(c, groups, weight[transposed ? 0 : 1]) : weight[0];
     if (channels % groups != 0) throw c.error("groups={} does not divide the {} output channels", groups, channels);
     if (const int64_t wanted = transposed ? data[1] : data[1] / groups; !multiplierForm && weight[1] != wanted) {
-      throw c.error("data {} has {} channels and groups={}, so axis I of weight {} in layout {} must be {}, not {}",
-                    shapeText(c.type(0).shape()), data[1], groups, shapeText(c.type(1).shape()),
-                    c.attr("kernel_layout").text(), wanted, weight[1]);
+      throw c
+          .error("data {} has {} channels and groups={}, so axis I of weight {} in layout {} must be {}, not {}",
+                 shapeText(c.type(0).shape()), data[1], groups, shapeText(c.type(1).shape()),
+                 c.attr("kernel_layout").text(), wanted, weight[1])
+          .hint(fmt::format("data is read as data_layout={}; name another if its channels are elsewhere",
+                            c.attr("data_layout").str()));
     }
     checkDeclaredSizes(c);
   }

@@ -45,6 +45,7 @@ Type inferArange(const Call& c) {
   const Attr step = rangeBound(c, 2);
   // A long double holds every int64.
   const auto exact = [](const Attr& a) { return a.is<int64_t>() ? static_cast<long double>(a.integer()) : a.real(); };
+  if (exact(step) == 0) throw c.error("step must not be 0");
   long double count = (exact(stop) - exact(start)) / exact(step);
   // In its own precision, so that 0f to 0.3f by 0.1f has three elements.
   if (c.type(2).dtype() == DType::F32) count = static_cast<float>(count);
@@ -80,9 +81,7 @@ Expr computeOneHot(const Call& c, const Exprs& i) {
 
 Type inferShapeOf(const Call& c) {
   const DType dtype = dtypeIn(c, "dtype", kNumbers, DType::I32);
-  for (const int64_t extent : c.type(0).shape()) {
-    if (static_cast<double>(extent) > te::highest(dtype).real()) throw c.error("{} cannot hold {}", dtype, extent);
-  }
+  for (const int64_t extent : c.type(0).shape()) requireCounts(c, dtype, extent);
   return {dtype, {c.type(0).rank()}};
 }
 

@@ -71,7 +71,7 @@ Expr integerPower(const Expr& base, const Expr& exponent) {
 void defineFunction(Registry& ops, const char* name, const char* summary, const Formula& formula,
                     std::vector<AttrDef> attrs = {}) {
   const auto roundedOnce = [formula](const Expr& x, const Call& c) {
-    return te::cast(x.dtype(), formula(te::cast(workingDType(x.dtype()), x), c));
+    return te::cast(x.dtype(), formula(widened(x), c));
   };
   define(ops, unary(name, summary, kFloats, roundedOnce, std::move(attrs)));
 }

@@ -59,7 +59,7 @@ class Equation {
       const te::Tensor& operand = call_.inputs(0)[k];
       Exprs at;
       for (const Label label : operands_[k]) at.push_back(operand.shape()[at.size()] == 1 ? 0 : positions[label]);
-      const Expr factor = te::cast(workingDType(operand.dtype()), operand(at));
+      const Expr factor = widened(operand(at));
       product = k == 0 ? factor : product * factor;
     }
     return te::cast(call_.result().dtype(), summed.empty() ? product : te::sum(summed, product));

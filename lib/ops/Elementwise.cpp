@@ -18,12 +18,11 @@ Expr rounded(Op op, const Expr& x) { return isFloat(x.dtype()) ? te::apply(op, x
 Expr unchanged(const Expr& x, const Call&) { return x; }
 
 Expr binaryLogarithm(const Expr& value, const Call&) {
-  const Expr x = te::cast(workingDType(value.dtype()), value);
-  const bool single = x.dtype() == DType::F32;
-  const Expr bits = te::reinterpret(single ? DType::I32 : DType::I64, x);
+  const Expr x = widened(value);
+  const Expr bits = te::reinterpret(bitsDType(x.dtype()), x);
   const Expr scaled = te::apply(Op::Log, x) * std::numbers::log2e;
   // Powers of two have to give whole numbers, or floor(log2(x)) would be off by one.
-  const Expr powerOfTwo = te::eq(bits << (single ? 9 : 12), 0);
+  const Expr powerOfTwo = te::eq(bits << (x.dtype() == DType::F32 ? 9 : 12), 0);
   return te::cast(value.dtype(), te::select(powerOfTwo, te::apply(Op::RoundEven, scaled), scaled));
 }
 
@@ -46,7 +45,7 @@ void defineMath(Registry& ops) {
   math("cos", "Cosine.", Op::Cos);
   define(ops, unary("log2", "Logarithm to base 2.", kFloats, binaryLogarithm));
   define(ops, unary("rsqrt", "`1 / sqrt(x)`.", kFloats, [](const Expr& x, const Call&) {
-           return te::cast(x.dtype(), 1 / te::apply(Op::Sqrt, te::cast(workingDType(x.dtype()), x)));
+           return te::cast(x.dtype(), 1 / te::apply(Op::Sqrt, widened(x)));
          }));
   define(ops, unary("negative", "`-x`.", kNumbers, just(Op::Neg)));
   define(ops, unary("abs", "Absolute value.", kNumbers, just(Op::Abs)));

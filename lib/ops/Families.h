@@ -11,6 +11,7 @@ void defineCreation(Registry& ops);
 void defineReshaping(Registry& ops);
 void defineSlicing(Registry& ops);
 void defineIndexing(Registry& ops);
+void defineSorting(Registry& ops);
 void defineReductions(Registry& ops);
 void defineNormalization(Registry& ops);
 void defineMatmuls(Registry& ops);

@@ -196,6 +196,7 @@ struct Blocks {
 };
 
 Type inferDepthToSpace(const Call& c) {
+  oneOf(c, "mode", {"DCR", "CRD", "CDR"});
   const auto [layout, in, side, area] = Blocks(c);
   if (in[1] % area != 0) throw c.error("the {} channels do not fill blocks of {} x {}", in[1], side, side);
   const Shape out{in[0], in[1] / area, checkedProduct(c, in[2], side), checkedProduct(c, in[3], side)};
@@ -235,7 +236,7 @@ void defineImage(Registry& ops) {
   define(ops,
          {.name = "nn.depth_to_space",
           .summary = "Spreads channels over square blocks. The place in a block is the outer part of the channel's "
-                     "number in mode `DCR`, and otherwise the inner part.",
+                     "number in mode `DCR`, and the inner part in `CRD` or `CDR`.",
           .inputs = {"data"},
           .attrs = blockAttrs,
           .infer = inferDepthToSpace,

@@ -1,12 +1,16 @@
 #include <algorithm>
+#include <string>
 
 #include "Families.h"
-#include "Support.h"
+#include "Sorting.h"
 
 namespace irc::ops {
 namespace {
 
 using te::Op;
+
+/// On axes up to this length, looking through all of a scatter's updates in vectors is faster than sorting them.
+constexpr int64_t kMaxSearchedUpdates = 2048;
 
 Expr indexInput(const Call& c, const Exprs& index) { return te::cast(DType::I64, c.input(1)(index)); }
 
@@ -104,6 +108,19 @@ Type inferScatter(const Call& c) {
   return requireDType(c, 0, copies ? kAnyDType : kNumbers);
 }
 
+/// What combines the updates of a scatter, as an expression and as an operator.
+struct Combiner {
+  Op op;
+  const char* name;
+};
+
+Combiner combinerOf(const std::string& reduction) {
+  if (reduction == "mul") return {Op::Mul, "multiply"};
+  if (reduction == "min") return {Op::Min, "minimum"};
+  if (reduction == "max") return {Op::Max, "maximum"};
+  return {Op::Add, "add"};
+}
+
 /// Each element looks for the updates that are aimed at it, so the result does not depend on any order of writes.
 Expr computeScatter(const Call& c, const Exprs& i) {
   const int axis = axisOf(c);
@@ -128,13 +145,63 @@ Expr computeScatter(const Call& c, const Exprs& i) {
     const Expr last = te::reduce(Op::Max, {k}, te::select(hit, k, -1));
     return te::select(last >= 0, c.input(2)(replaced(source, axis, te::maximum(last, 0))), original);
   }
-  Op op = Op::Add;
-  if (mode == "mul") op = Op::Mul;
-  if (mode == "min") op = Op::Min;
-  if (mode == "max") op = Op::Max;
+  const Op op = combinerOf(mode).op;
   const Expr updates = te::reduce(op, {k}, te::select(hit, c.input(2)(source), te::identity(op, original.dtype())));
   const Expr combined = te::apply(op, original, updates);
   return mode == "mean" ? average(combined, te::sum({k}, te::cast(DType::I64, hit)) + 1) : combined;
+}
+
+/// Combines each of `values` with all before it that have the same of the sorted `targets`.
+Term runningTotals(Term values, const Term& targets, int axis, const char* combiner) {
+  for (int64_t step = 1; step < values.dim(axis); step *= 2) {
+    const auto earlier = [&](const Term& x) {
+      const Attr::List widths = replaced(Attr::List(x.rank(), Ints{0, 0}), axis, Ints{step, -step});
+      return x.with("nn.pad", {x.builder().scalar(DType::I32, -1)}, {{"pad_width", widths}});
+    };
+    const Term sameTarget = targets.with("equal", {earlier(targets)});
+    values = sameTarget.with("where", {earlier(values).with(combiner, {values}), values});
+  }
+  return values;
+}
+
+/// Many updates are sorted by their targets first, so that each element finds its own by bisection.
+Value expandScatter(Builder& b, const Call& c) {
+  const Term data(b, c[0]);
+  const int axis = axisOf(c);
+  const int64_t extent = data.dim(axis), count = c.type(1).dim(axis);
+  if (std::min(extent, count) <= kMaxSearchedUpdates || std::max(extent, count) > kMaxSorted || c.type(1).size() == 0) {
+    return b.call("scatter_by_search", c.operands(), c.attrs());
+  }
+  Attr::List widths;
+  for (int d = 0; d < data.rank(); ++d) widths.emplace_back(Ints{0, d == axis ? 0 : data.dim(d) - c.type(1).dim(d)});
+  // The rows that the indices leave out get updates that are aimed at nothing.
+  const auto allRows = [&](const Term& x) {
+    return x.with("nn.pad", {b.scalar(DType::I32, -1)}, {{"pad_width", widths}});
+  };
+  const Term written = Term(b, c[1]).cast(DType::I64);
+  const Term fromFront = (written < 0).with("where", {written + static_cast<double>(extent), written});
+  const Term unsorted = allRows(fromFront.call("clip", {{"a_min", -1}, {"a_max", extent}}).cast(DType::I32));
+  const Attrs along{{"axis", axis}};
+  const Term order = unsorted.call("argsort", along);
+  const Term targets = unsorted.with("gather", {order}, along);
+  const Term updates = allRows({b, c[2]}).with("gather", {order}, along);
+
+  const Term places = ownPositions(b, data.shape(), axis);
+  const Term begin = targets.with("searchsorted", {places}, along);
+  const Term end = targets.with("searchsorted", {places}, {{"axis", axis}, {"right", true}});
+  const auto lastOf = [&](const Term& values) { return values.with("gather", {end - 1}, along); };
+  const std::string& mode = c.attr("reduction").text();
+  if (mode == "update") return (begin < end).with("where", {lastOf(updates), data});
+
+  const DType dtype = data.dtype(), working = workingDType(dtype);
+  const char* combiner = combinerOf(mode).name;
+  const Term totals = runningTotals(updates.cast(working), targets, axis, combiner);
+  Term combined = data.cast(working).with(combiner, {lastOf(totals)});
+  if (mode == "mean") {
+    const DType wide = isFloat(dtype) || dtype == DType::U64 ? working : DType::I64;
+    combined = combined.cast(wide) / (end - begin + 1).cast(wide);
+  }
+  return (begin < end).with("where", {combined.cast(dtype), data});
 }
 
 Type inferTrilu(const Call& c) {
@@ -150,116 +217,9 @@ Expr computeTrilu(const Call& c, const Exprs& i) {
   return te::select(kept, c.input(0)(i), te::integer(c.result().dtype(), 0));
 }
 
-/// The dtype attribute of an operator that gives positions along `axis`.
-DType positionDType(const Call& c) {
-  const DType dtype = dtypeIn(c, "dtype", kNumbers, DType::I32);
-  const int64_t extent = c.type(0).dim(axisOf(c));
-  if (static_cast<double>(extent - 1) <= te::highest(dtype).real()) return dtype;
-  throw c.error("{} cannot hold the positions of {} elements", dtype, extent);
-}
-
-Expr computeSortRank(const Call& c, const Exprs& i) {
-  const int axis = axisOf(c);
-  const Expr k = te::axis("k", c.result().dim(axis));
-  const Expr own = c.input(0)(i);
-  const Expr other = c.input(0)(replaced(i, axis, k));
-  const auto precedes = [&](const Expr& first, const Expr& second) {
-    const bool ascending = c.attr("is_ascend").flag();
-    const Expr& low = ascending ? first : second;
-    const Expr& high = ascending ? second : first;
-    return isFloat(low.dtype()) ? low < high || (te::eq(low, low) && te::ne(high, high)) : low < high;
-  };
-  const Expr before = te::select(k < i[axis], !precedes(own, other), precedes(other, own));
-  return te::sum({k}, te::cast(DType::I32, before));
-}
-
-/// The positions of the first `count` elements in sorted order.
-Term sortedPositions(Builder& b, const Call& c, int64_t count) {
-  const Type& data = c.type(0);
-  const int axis = axisOf(c);
-  const Value ranks = b.call("sort_rank", {c[0]}, {{"axis", axis}, {"is_ascend", c.attr("is_ascend")}});
-  const auto number = [&](int64_t value) { return b.scalar(DType::I32, static_cast<double>(value)); };
-  const Term positions = Term(b, b.call("arange", {number(0), number(data.dim(axis)), number(1)}))
-                             .along(axis, data.rank())
-                             .call("broadcast_to", {{"shape", data.shape()}});
-  // Updates that are aimed past the first `count` places are dropped.
-  const Term places(b, b.call("zeros", {}, {{"shape", replaced(data.shape(), axis, count)}, {"dtype", DType::I32}}));
-  return places.with("scatter_elements", {ranks, positions}, {{"axis", axis}, {"reduction", "add"}});
-}
-
-const Type& requireSortable(const Call& c) {
-  const int64_t extent = c.type(0).dim(axisOf(c));
-  if (extent > INT32_MAX) throw c.error("an axis of {} elements is past the limit of {}", extent, INT32_MAX);
-  return c.type(0);
-}
-
-int64_t topCount(const Call& c) {
-  const int64_t extent = requireSortable(c).dim(axisOf(c));
-  const int64_t k = c.attr("k").integer();
-  if (k > extent) throw c.error("k={} is more than the {} elements of axis {}", k, extent, axisOf(c));
-  return k < 1 ? extent : k;
-}
-
-Type inferTopK(const Call& c) {
-  const Shape shape = replaced(c.type(0).shape(), axisOf(c), topCount(c));
-  const std::string& wanted = oneOf(c, "ret_type", {"both", "values", "indices"});
-  Type values(c.type(0).dtype(), shape);
-  if (wanted == "values") return values;
-  const Type indices(positionDType(c), shape);
-  return wanted == "both" ? Type::tuple({values, indices}) : indices;
-}
-
-Value expandTopK(Builder& b, const Call& c) {
-  const Term positions = sortedPositions(b, c, topCount(c));
-  const std::string& wanted = c.attr("ret_type").text();
-  if (wanted == "indices") return positions.cast(positionDType(c));
-  const Value values = b.call("gather", {c[0], positions}, {{"axis", axisOf(c)}});
-  return wanted == "values" ? values : b.tuple({values, positions.cast(positionDType(c))});
-}
-
-void defineSorting(Registry& ops) {
-  const AttrDef axis{"axis", Kind::Int, -1};
-  const AttrDef ascending{"is_ascend", Kind::Bool, true};
-  const AttrDef dtype{"dtype", Kind::DType, ""};
-  define(ops,
-         {.name = "sort_rank",
-          .summary = "The place of each element in a stable sort along `axis`, as int32. NaN counts as the largest "
-                     "value. The time grows with the square of that axis's extent.",
-          .inputs = {"data"},
-          .attrs = {axis, ascending},
-          .infer = [](const Call& c) { return Type(DType::I32, requireSortable(c).shape()); },
-          .compute = computeSortRank});
-  define(ops, {.name = "argsort",
-               .summary = "The positions of the elements along `axis`, in the order of `sort_rank`.",
-               .inputs = {"data"},
-               .attrs = {axis, ascending, dtype},
-               .infer = [](const Call& c) { return Type(positionDType(c), requireSortable(c).shape()); },
-               .expand = [](Builder& b, const Call& c) -> Value {
-                 return sortedPositions(b, c, c.type(0).dim(axisOf(c))).cast(c.result().dtype());
-               }});
-  define(ops, {.name = "sort",
-               .summary = "The elements along `axis`, in the order of `sort_rank`.",
-               .inputs = {"data"},
-               .attrs = {axis, ascending},
-               .infer = requireSortable,
-               .expand = [](Builder& b, const Call& c) {
-                 return b.call("gather", {c[0], b.call("argsort", {c[0]}, c.attrs())}, {{"axis", axisOf(c)}});
-               }});
-  define(ops,
-         {.name = "topk",
-          .summary = "The `k` largest elements along `axis` (all if `k` is below 1) in the order of `sort_rank`: "
-                     "their `values`, their `indices` or `both`.",
-          .inputs = {"data"},
-          .attrs =
-              {{"k", Kind::Int, 1}, axis, {"ret_type", Kind::String, "both"}, {"is_ascend", Kind::Bool, false}, dtype},
-          .infer = inferTopK,
-          .expand = expandTopK});
-}
-
 }  // namespace
 
 void defineIndexing(Registry& ops) {
-  defineSorting(ops);
   define(ops,
          {.name = "take",
           .summary = "The slices at `indices` along `axis`, or with None the elements of the flattened tensor. "
@@ -288,15 +248,22 @@ void defineIndexing(Registry& ops) {
                .attrs = {{"batch_dims", Kind::Int, 0}, {"index_rank", Kind::Int, Attr()}},
                .infer = inferGatherNd,
                .compute = computeGatherNd});
+  const std::vector<AttrDef> scatterAttrs{{"axis", Kind::Int, 0}, {"reduction", Kind::String, "update"}};
   define(ops,
          {.name = "scatter_elements",
           .summary = "`data` with each update put where `gather` would read its index: replacing (`update`, the last "
                      "one wins) or combined by `add`, `mul`, `mean`, `min` or `max`. Negative indices count from "
                      "the end, and those out of range are ignored.",
           .inputs = {"data", "indices", "updates"},
-          .attrs = {{"axis", Kind::Int, 0}, {"reduction", Kind::String, "update"}},
+          .attrs = scatterAttrs,
           .infer = inferScatter,
-          .compute = computeScatter});
+          .expand = expandScatter});
+  define(ops, {.name = "scatter_by_search",
+               .summary = "`scatter_elements` on a short axis: each element looks through all the updates along it.",
+               .inputs = {"data", "indices", "updates"},
+               .attrs = scatterAttrs,
+               .infer = inferScatter,
+               .compute = computeScatter});
   define(ops,
          {.name = "trilu",
           .summary = "Keeps the elements on and above (or below) diagonal `k` of each matrix, and zeroes the rest.",

@@ -118,8 +118,7 @@ DType contractionDType(const Call& call) {
 }
 
 Expr contract(DType dtype, const Exprs& axes, const Expr& a, const Expr& b) {
-  const DType working = workingDType(dtype);
-  return te::sum(axes, te::cast(working, te::cast(dtype, a)) * te::cast(working, te::cast(dtype, b)));
+  return te::sum(axes, widened(te::cast(dtype, a)) * widened(te::cast(dtype, b)));
 }
 
 void defineMatmuls(Registry& ops) {

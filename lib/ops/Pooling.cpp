@@ -18,8 +18,7 @@ DType pooledDType(const Call& c, Pool pool) {
 /// The maximum of `element` over `cells`, or its sum over `count`.
 Expr pooled(Pool pool, const Exprs& cells, const Expr& element, const Expr& count) {
   if (pool == Pool::Max) return te::reduce(te::Op::Max, cells, element);
-  const DType dtype = element.dtype();
-  return te::cast(dtype, average(te::sum(cells, te::cast(workingDType(dtype), element)), count));
+  return te::cast(element.dtype(), average(te::sum(cells, widened(element)), count));
 }
 
 /// How many cells of window number `position` lie from `low` up to `high`.

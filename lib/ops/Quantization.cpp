@@ -1,5 +1,7 @@
 #include "Quantization.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -15,7 +17,11 @@ constexpr int kMaxShift = 63;
 void checkParameter(const Call& c, size_t operand, DType dtype, std::optional<int64_t> channels) {
   const Type& type = c.type(operand);
   const std::string& name = c.op().inputs[operand];
-  if (type.dtype() != dtype) throw c.error("{} must be {}, but is {}", name, dtype, type);
+  if (type.dtype() != dtype) {
+    throw c.error("{} must be {}, but is {}", name, dtype, type)
+        .hint(fmt::format("scales are float32 and zero points int32, and the order is {}",
+                          fmt::join(c.op().inputs, ", ")));
+  }
   if (!channels) {
     requireOneElement(c, operand);
   } else if (type.size() != 1 && type.shape() != Shape{*channels}) {

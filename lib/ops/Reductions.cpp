@@ -68,8 +68,6 @@ decltype(OpDef::compute) combining(Op combiner) {
   };
 }
 
-Expr widened(const Expr& x) { return te::cast(workingDType(x.dtype()), x); }
-
 Expr computeMean(const Call& c, const Exprs& i) {
   const Domain domain(c, i);
   const Expr total = te::sum(domain.axes, widened(c.input(0)(domain.index)));
@@ -97,9 +95,7 @@ Type inferArgExtreme(const Call& c) {
   if (result.size() == 0) return result;
   const int64_t count = c.type(0).size() / result.size();
   if (count == 0) throw c.error("the reduced axes of {} have no elements", c.type(0));
-  if (static_cast<double>(count - 1) > te::highest(result.dtype()).real()) {
-    throw c.error("{} cannot hold the positions of {} elements", result.dtype(), count).hint("add dtype=\"int64\"");
-  }
+  requireCounts(c, result.dtype(), count - 1);
   return result;
 }
 

@@ -259,7 +259,7 @@ Exprs paddedIndex(const Call& c, const Exprs& i, std::string_view mode) {
 }
 
 Type inferPad(const Call& c) {
-  if (c.size() == 2) requireOneElement(c, 1);
+  requireOneElement(c, 1);
   return paddedType(c, oneOf(c, "pad_mode", {"constant", "edge", "reflect", "wrap"}) != "constant");
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace irc::ops {
 namespace {
@@ -12,6 +13,16 @@ const std::string& nameOf(const Call& call, size_t operand) { return call.op().i
 
 std::string rangeText(int64_t low, int64_t high, int64_t value) {
   return high == kMaxExtent && value < low ? fmt::format("at least {}", low) : fmt::format("from {} to {}", low, high);
+}
+
+bool isLiteral(const Call& call, size_t operand) { return call.constant(operand) && call.type(operand).rank() == 0; }
+
+/// How to write a number of `dtype`.
+std::string literalHint(DType dtype) {
+  if (dtype == DType::F32) return "a float32 literal ends in f, as in 2f";
+  if (dtype == DType::I32) return "an int32 literal has no point and no f, as in 2";
+  return fmt::format("a number does not take the other operand's dtype; write one as const({}, {})",
+                     dtype == DType::Bool ? "True" : "2", dtype);
 }
 
 }  // namespace
@@ -31,10 +42,10 @@ const Type& requireSameDType(const Call& call, size_t operand, size_t other) {
   const DType dtype = call.type(operand).dtype();
   const DType wanted = call.type(other).dtype();
   if (dtype == wanted) return call.type(operand);
-  const bool literal = call.constant(operand) && call.type(operand).rank() == 0 && wanted == DType::F32;
-  throw call.error("{} is {} but {} is {}", nameOf(call, other), wanted, nameOf(call, operand), dtype)
-      .hint(literal ? "a float32 literal ends in f, as in 2f"
-                    : fmt::format("nothing is promoted; convert one, as in cast(..., dtype=\"{}\")", wanted));
+  Error failure = call.error("{} is {} but {} is {}", nameOf(call, other), wanted, nameOf(call, operand), dtype);
+  if (isLiteral(call, operand)) throw std::move(failure).hint(literalHint(wanted));
+  if (isLiteral(call, other)) throw std::move(failure).hint(literalHint(dtype));
+  throw std::move(failure).hint(fmt::format("nothing is promoted; convert one, as in cast(..., dtype=\"{}\")", wanted));
 }
 
 const Type& requireRank(const Call& call, size_t operand, int rank) {
@@ -60,8 +71,10 @@ const Type& requireVectorAlong(const Call& call, size_t operand, int axis) {
   const Type& type = requireSameDType(call, operand, 0);
   const Type& data = call.type(0);
   if (type.shape() == Shape{data.dim(axis)}) return type;
-  throw call.error("{} has shape {}, but axis {} of {} {} has {} elements", nameOf(call, operand),
-                   shapeText(type.shape()), axis, nameOf(call, 0), shapeText(data.shape()), data.dim(axis));
+  Error failure = call.error("{} has shape {}, but axis {} of {} {} has {} elements", nameOf(call, operand),
+                             shapeText(type.shape()), axis, nameOf(call, 0), shapeText(data.shape()), data.dim(axis));
+  if (type.shape() == Shape{data.dim(-1)}) throw std::move(failure).hint("for the last axis, write axis=-1");
+  throw std::move(failure);
 }
 
 int64_t integerIn(const Call& call, std::string_view name, int64_t low, int64_t high) {
@@ -90,6 +103,15 @@ DType dtypeIn(const Call& call, std::string_view name, const DTypes& dtypes, std
   const DType dtype = call.dtype(name, otherwise.value_or(DType::F32));
   if (!dtypes.contains(dtype)) throw call.error("{} must be {}, not {}", name, dtypes.description, dtype);
   return dtype;
+}
+
+DType requireCounts(const Call& call, DType dtype, int64_t most) {
+  const auto holds = [&](int64_t count) {
+    return count <= 0 || Tensor::scalar(dtype, static_cast<double>(count)).real(0) == static_cast<double>(count);
+  };
+  // A float that holds two neighbours holds all below them.
+  if (holds(most) && holds(most - 1)) return dtype;
+  throw call.error("{} cannot hold every number up to {}", dtype, most).hint("write dtype=\"int64\"");
 }
 
 int checkedAxis(const Call& call, int64_t axis, int rank) {

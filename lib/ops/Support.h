@@ -51,6 +51,8 @@ Ints integersIn(const Call& call, std::string_view name, int64_t low, int64_t hi
 const std::string& oneOf(const Call& call, std::string_view name, std::initializer_list<std::string_view> choices);
 /// The dtype attribute `name`, or `otherwise` if it is empty.
 DType dtypeIn(const Call& call, std::string_view name, const DTypes& dtypes, std::optional<DType> otherwise = {});
+/// `dtype`, which must hold every whole number up to `most` exactly.
+DType requireCounts(const Call& call, DType dtype, int64_t most);
 /// `axis` counted from the front; a negative one counts from the end.
 int checkedAxis(const Call& call, int64_t axis, int rank);
 /// The attribute `axis`, for a tensor of `rank` or for the first operand.
@@ -89,6 +91,9 @@ std::vector<T> replaced(std::vector<T> items, size_t position, std::type_identit
 Ints allAxes(int rank);
 /// The dtype in which several operations on `dtype` are carried out, so that a 16-bit result is rounded once.
 constexpr DType workingDType(DType dtype) { return isHalf(dtype) ? DType::F32 : dtype; }
+inline Expr widened(const Expr& x) { return te::cast(workingDType(x.dtype()), x); }
+/// The integer that has the width of float32 or float64.
+constexpr DType bitsDType(DType dtype) { return dtype == DType::F64 ? DType::I64 : DType::I32; }
 /// `total / count` in the dtype of `total`, also where that cannot hold `count`.
 Expr average(const Expr& total, const Expr& count);
 

@@ -162,8 +162,11 @@ std::optional<std::string> nearestName(std::string_view name, std::span<const st
   const size_t allowed = std::max<size_t>(1, (stem.size() + 1) / 3);
   std::optional<std::string> best;
   std::pair<size_t, size_t> bestScore = {allowed + 1, 0};
+  const std::string* longer = nullptr;
   for (const std::string& candidate : candidates) {
     if (candidate == name || candidate.size() > kLongestName) continue;
+    const bool abbreviated = stem.size() >= 3 && withoutNamespace(candidate).starts_with(stem);
+    if (abbreviated && (!longer || candidate.size() < longer->size())) longer = &candidate;
     const size_t whole = editDistance(name, candidate);
     const std::pair<size_t, size_t> score = {std::min(whole, editDistance(stem, withoutNamespace(candidate))), whole};
     if (score < bestScore) {
@@ -171,6 +174,7 @@ std::optional<std::string> nearestName(std::string_view name, std::span<const st
       best = candidate;
     }
   }
+  if (!best && longer) return *longer;
   return best;
 }
 

@@ -33,6 +33,7 @@ constexpr const char* kCalls[] = {
     "nn.mirror_pad(%m, pad_width=[[1, 1], [2, 3]])",
     "(take(%m, %i), take(%m, %i, axis=1, batch_dims=1), gather(%m, %i, axis=1), gather_nd(%x1, %i))",
     R"((scatter_elements(%m, %i, cast_like(%i, %m)), trilu(%m, 1), topk(%m, k=2), cumsum(%m, axis=0)))",
+    "(merge_positions(%m, run=2), searchsorted(%v, %m), sort_rank(%m), scatter_by_search(%i, %i, %i))",
     "(variance(%m, mean(%m, axis=[1], keepdims=True), axis=[1]), nn.lrn(%x2), nn.l2_normalize(%m, eps=1f, axis=[1]))",
     "(nn.batch_norm(%x2, %v, %v, %v, %v), nn.layer_norm(%m, %v, %v), nn.instance_norm(%x2, %v, %v))",
     "(nn.group_norm(%x2, %v, %v, num_groups=2), nn.batch_matmul(%x1, %x1, transpose_b=True))",

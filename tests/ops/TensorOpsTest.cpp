@@ -13,6 +13,20 @@ TEST(Elementwise, Broadcasts) {
   EXPECT_TRUE(refuses("power(%a, %a)", {ramp(I32, {4})}, "must be a float"));
 }
 
+TEST(Mistakes, GetAHintThatFits) {
+  const Tensors x{ramp(F32, {2, 3, 4})};
+  EXPECT_TRUE(refuses("2 * %a", x, "ends in f"));
+  EXPECT_TRUE(refuses("%a * 2f", {ramp(F16, {4})}, "const(2, float16)"));
+  EXPECT_TRUE(gives("%a * const(2, float16)", {vec(F16, {4})}, {vec(F16, {8})}));
+  EXPECT_TRUE(refuses("sum(%a, 1)", x, "by name, as in axis="));
+  EXPECT_TRUE(refuses("concatenate(%a, %a)", x, "in parentheses"));
+  EXPECT_TRUE(refuses("concat((%a, %a))", x, "did you mean 'concatenate'"));
+  EXPECT_TRUE(refuses("nn.bias_add(%a, ones(shape=[4]))", x, "axis=-1"));
+  EXPECT_TRUE(refuses("nn.conv1d(%a, ones(shape=[8, 4, 1]))", x, "data_layout=\"NCW\""));
+  EXPECT_TRUE(refuses("qnn.quantize(%a, 0, 0.5f, out_dtype=\"int8\")", x, "the order is data, scale, zero_point"));
+  EXPECT_TRUE(refuses("nn.depth_to_space(%a, block_size=2, mode=\"dcr\")", {ramp(F32, {1, 4, 1, 1})}, "\"DCR\""));
+}
+
 TEST(Elementwise, RoundsAndClassifies) {
   const Tensor x = vec(F32, {-2.5, -0.5, 0.49999997, 1.5, 2.5});
   EXPECT_TRUE(gives("round(%a)", {x}, {vec(F32, {-3, -1, 0, 2, 3})}));
@@ -51,7 +65,7 @@ TEST(Creation, FillsAndCounts) {
                     {vec(I32, {7, 4, 1}), vec(I32, {}), vec(F32, {0, 0.1, 0.2})}));
   EXPECT_TRUE(gives("one_hot(%a, 5f, -1f, depth=3, axis=0)", {vec(I32, {2, 7})},
                     {tensor(F32, {3, 2}, {-1, -1, -1, -1, 5, -1})}));
-  EXPECT_TRUE(refuses("arange(0, 5, 0)", {}, "steps of 0"));
+  EXPECT_TRUE(refuses("arange(0, 5, 0)", {}, "step must not be 0"));
   EXPECT_TRUE(refuses("arange(0, %a, 1)", {Tensor::scalar(I32, 3)}, "stop must be a constant"));
 }
 
@@ -166,6 +180,17 @@ TEST(Indexing, SortsStablyWithNaNLargest) {
   EXPECT_TRUE(gives("(argsort(%a), sort(%a))", x, {vec(I32, {2, 0, 3, 4, 1}), vec(F32, {-1, 3, 3, kInf, kNaN})}));
   EXPECT_TRUE(gives("topk(%a, k=3, dtype=\"int64\")", x, {vec(F32, {kNaN, kInf, 3}), vec(I64, {1, 4, 0})}));
   EXPECT_TRUE(refuses("topk(%a, k=6)", x, "k=6"));
+  EXPECT_TRUE(refuses("argsort(%a, dtype=\"float16\")", {ramp(F32, {3000})}, "every number up to 2999"));
+}
+
+TEST(Indexing, SearchesSortedSequences) {
+  EXPECT_TRUE(gives("(searchsorted(%a, %b), searchsorted(%a, %b, right=True))",
+                    {vec(F32, {1, 3, 3, 7, kNaN}), tensor(F32, {2, 2}, {0, 3, kInf, kNaN})},
+                    {tensor(I32, {2, 2}, {0, 1, 4, 4}), tensor(I32, {2, 2}, {0, 3, 4, 5})}));
+  EXPECT_TRUE(gives("searchsorted(%a, %b, axis=0)", {ramp(I8, {3, 2}), tensor(I8, {1, 2}, {3, 3})},
+                    {tensor(I32, {1, 2}, {2, 1})}));
+  EXPECT_TRUE(gives("searchsorted(%a, %b)", {vec(I8, {}), vec(I8, {5})}, {vec(I32, {0})}));
+  EXPECT_TRUE(refuses("searchsorted(%a, %b)", {ramp(I8, {3, 2}), ramp(I8, {2, 2})}, "only along axis 1"));
 }
 
 TEST(Reductions, ChooseTheirAxes) {

@@ -50,6 +50,7 @@ TEST(Diagnostic, FindsTheNearestName) {
   EXPECT_EQ(nearestName("multihead_q", names), "nn.multihead_q");
   EXPECT_EQ(nearestName("qnn.dnese", names), "qnn.dense");
   EXPECT_EQ(nearestName("Transpose", names), "transpose");
+  EXPECT_EQ(nearestName("trans", names), "transpose");
   EXPECT_EQ(nearestName("softmax", names), std::nullopt);
 }
 

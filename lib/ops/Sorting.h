@@ -1,0 +1,13 @@
+#pragma once
+
+#include "Support.h"
+
+namespace irc::ops {
+
+/// Positions are int32, with room for padding.
+inline constexpr int64_t kMaxSorted = int64_t{1} << 30;
+
+/// An int32 tensor of `shape` that holds each element's own position along `axis`.
+Term ownPositions(Builder& b, const Shape& shape, int axis);
+
+}  // namespace irc::ops
