@@ -186,6 +186,8 @@ class Region {
   }
 
   Value arithmetic(const Node& node, bool last) {
+    if (node.kind == NodeKind::Param || node.kind == NodeKind::Constant)
+      refuse("it does not start at a qnn.dequantize");
     if (node.kind != NodeKind::Op || !node.op->builtin) refuse("a user's operator or a call has no integer form");
     for (const char* name : {"abs", "erf", "exp", "log", "rsqrt", "sigmoid", "sqrt", "tanh"}) {
       // These may give NaN, which a clamp keeps but its integer form would not.

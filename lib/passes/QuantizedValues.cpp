@@ -23,9 +23,9 @@ bool windowsTouchInput(const Node& pool, const Type& input) {
 bool movesElements(const Node& node, const Function& fn) {
   // clang-format off
   static const std::set<std::string_view> kMoves = {
-      "broadcast_to", "copy", "expand_dims", "gather", "layout_transform", "max", "min", "nn.adaptive_max_pool2d",
-      "nn.batch_flatten", "nn.depth_to_space", "nn.global_max_pool2d", "nn.space_to_depth", "repeat", "reshape",
-      "reverse", "split", "squeeze", "strided_slice", "take", "tile", "transpose"};
+      "broadcast_to", "copy", "expand_dims", "gather", "max", "min", "nn.adaptive_max_pool2d", "nn.batch_flatten",
+      "nn.depth_to_space", "nn.global_max_pool2d", "nn.space_to_depth", "repeat", "reshape", "reverse", "split",
+      "squeeze", "strided_slice", "take", "tile", "transpose"};
   // clang-format on
   if (node.kind == NodeKind::Field) return fn[node.operands[0]].is("split");
   if (node.kind != NodeKind::Op || !node.op->builtin || node.operands.empty()) return false;
@@ -34,10 +34,9 @@ bool movesElements(const Node& node, const Function& fn) {
     return windowsTouchInput(node, input);
   }
   if (node.is("nn.upsampling")) return node.attrs["method"] == "nearest_neighbor";
-  if (node.is("image.resize2d")) {
-    return node.attrs["method"] == "nearest_neighbor" && node.attrs["out_dtype"] == "" &&
-           node.attrs["coordinate_transformation_mode"] != "tf_crop_and_resize";
-  }
+  if (node.is("image.resize2d")) return node.attrs["method"] == "nearest_neighbor" && node.attrs["out_dtype"] == "";
+  // The zeros that fill up a last block would not be the zero point.
+  if (node.is("layout_transform")) return node.type.size() == input.size();
   return kMoves.contains(node.op->name) && input.size() > 0;
 }
 
@@ -45,7 +44,7 @@ std::optional<Dequantized> QuantizedValues::find(Value value) {
   Dequantized found;
   for (; !fn_[value].is("qnn.dequantize"); value = fn_[value].operands[0]) {
     const Node& node = fn_[value];
-    const bool padsZeros = node.is("nn.pad") && node.operands.size() == 2 && constants_.scalar(node.operands[1]) == 0.0;
+    const bool padsZeros = node.is("nn.pad") && constants_.scalar(node.operands[1]) == 0.0;
     if (found.moves.size() == kMaxMoves || (!padsZeros && !movesElements(node, fn_))) return std::nullopt;
     found.moves.insert(found.moves.begin(), value);
   }

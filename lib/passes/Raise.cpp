@@ -4,7 +4,7 @@
 
 #include "Common.h"
 #include "RaiseLtq.h"
-#include "irc/ir/Builder.h"
+#include "irc/ops/Term.h"
 #include "irc/pattern/ApplyRules.h"
 
 namespace irc {
@@ -65,9 +65,7 @@ bool liesAlong(const Type& vector, const Type& tensor, int axis) {
 
 Value reshapeTo(Builder& b, Value value, const Shape& shape) {
   if (b[value].is("reshape") && b.type(b[value].operands[0]).shape() == shape) return b[value].operands[0];
-  if (b.type(value).shape() == shape) return value;
-  if (const Tensor* data = passes::dataOf(b[value])) return b.constant(data->reshaped(shape));
-  return b.call("reshape", {value}, {{"newshape", shape}, {"allowzero", true}});
+  return ops::Term(b, value).reshape(shape);
 }
 
 Value transposed(Builder& b, Value value, const Shape& axes) {
@@ -103,7 +101,8 @@ RuleRef multiheadRule() {
     const bool lastAxis = !sum.is("nn.bias_add") || (sum.attrs["axis"].integer() + 1) % sum.type.rank() == 0;
     if (!lastAxis || !liesAlong(match.type("bias"), sum.type, -1)) return "the bias is not a vector on the last axis";
     const bool shared = weight.rank() == 2 || (weight.rank() == 3 && weight.dim(0) == 1);
-    if (!shared && (weight.rank() != 3 || weight.dim(0) != split.dim(0) || match.type("x").dim(0) != split.dim(0))) {
+    const bool batched = rows.rank() == 3 && rows.dim(0) == split.dim(0) && match.type("x").dim(0) == split.dim(0);
+    if (!shared && !batched) {
       return fmt::format("the weight {} is neither one matrix nor one per batch", weight);
     }
     return isHalf(rows.dtype()) ? needsFullPrecision(match, root) : std::nullopt;

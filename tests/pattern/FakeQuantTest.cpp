@@ -76,6 +76,12 @@ TEST(FakeQuant, MovesAndClampsAreExact) {
     converted(real, kExact);
     converted(real, kExact, R"(0.062f, 100, out_dtype="uint8", rounding="TOEVEN")");
   }
+  // Three channels leave a block of four to be filled up with zeros.
+  converted(R"(layout_transform(%a, src_layout="NCHW", dst_layout="NCHW4c"))", kExact, same);
+  EXPECT_EQ(converted(R"(layout_transform(%a, src_layout="NCHW", dst_layout="NHWC"))", kExact, same).outline(),
+            "layout_transform");
+  EXPECT_TRUE(converted("nn.relu(%float)", kExact, R"(max(%b), -9, out_dtype="int8")")
+                  .says("does not start at a qnn.dequantize"));
   // The last window lies wholly in the padding.
   converted("nn.max_pool2d(%a, pool_size=[1, 1], strides=[4, 4], ceil_mode=True)", kExact,
             R"(0.1f, 3, out_dtype="int8")");

@@ -36,6 +36,8 @@ TEST(Raise, Multihead) {
   EXPECT_TRUE(heads("nn.matmul(" + rows + ", %w) + reshape(%b, newshape=[12, 1])").says("the bias is not a vector"));
   EXPECT_TRUE(raised("transpose(reshape(nn.matmul(" + rows + ", %w) + %b, newshape=[2, 3, 6, 4]), axes=[0, 2, 1, 3])")
                   .says("does not split the last axis"));
+  // These weights go with axis 1 of the data, not with the batch.
+  EXPECT_TRUE(heads("nn.matmul(reshape(%x, newshape=[2, 2, 3, 8]), stack((%w, -%w))) + %b").says("nor one per batch"));
 }
 
 TEST(Raise, LayerNorm) {
