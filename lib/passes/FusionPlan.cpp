@@ -190,7 +190,7 @@ class Planner {
     if (const Refusal refusal = refusalBetween(a, b)) return refusal;
     switch (graph_.merge(a, b)) {
       case GroupGraph::Merge::Cycle: return "another group has to run between the two";
-      case GroupGraph::Merge::TooFar: return "too much lies between the two to rule out a cycle";
+      case GroupGraph::Merge::TooFar: return GroupGraph::kTooFarReason;
       case GroupGraph::Merge::Done: break;
     }
     kept.members.insert(kept.members.end(), absorbed.members.begin(), absorbed.members.end());

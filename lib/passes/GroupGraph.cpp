@@ -43,11 +43,17 @@ GroupGraph::Merge GroupGraph::search(uint32_t start, uint32_t end, Neighbours& e
   size_t searched = 0;
   for (size_t next = 0; next <= found.size(); ++next) {
     const uint32_t group = next == 0 ? start : found[next - 1];
-    searched += edges[group].size();
-    if (searched > kMaxEdgesSearched) return Merge::TooFar;
-    std::erase_if(edges[group], [&](uint32_t vertex) { return find(vertex) == group; });
-    for (const uint32_t vertex : edges[group]) {
-      const uint32_t other = find(vertex);
+    std::vector<uint32_t>& neighbours = edges[group];
+    for (size_t i = 0; i < neighbours.size();) {
+      const uint32_t other = find(neighbours[i]);
+      // An edge that a merge has swallowed is dropped once, and so does not count.
+      if (other == group) {
+        neighbours[i] = neighbours.back();
+        neighbours.pop_back();
+        continue;
+      }
+      ++i;
+      if (++searched > kMaxEdgesSearched) return Merge::TooFar;
       if (other == end && group != start) return Merge::Cycle;
       if (position_[other] <= low || position_[other] >= high || visited_[other] == searches_) continue;
       visited_[other] = searches_;

@@ -12,6 +12,8 @@ class GroupGraph {
  public:
   enum class Merge : uint8_t { Done, Cycle, TooFar };
 
+  static constexpr const char* kTooFarReason = "too much lies between the two to rule out a cycle";
+
   explicit GroupGraph(size_t vertices);
 
   /// `to` must have a higher number than every vertex that has been merged or given an edge so far, `to` apart.

@@ -5,12 +5,19 @@
 #include <queue>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "Common.h"
+#include "GroupGraph.h"
 #include "irc/ir/Builder.h"
 
 namespace irc {
 namespace {
+
+using passes::GroupGraph;
+
+/// A third group that kept two apart may join one of them later. A bound on the rounds keeps time linear.
+constexpr int kMaxRounds = 16;
 
 /// The back end of a call of a composite; empty for any other node.
 std::string_view backendOf(const Node& node) {
@@ -19,89 +26,33 @@ std::string_view backendOf(const Node& node) {
   return std::string_view(name->text()).substr(0, name->text().find('.'));
 }
 
-/// Joins nodes into groups while the graph of the groups stays acyclic.
-///
-/// Each group has a rank that never falls along an edge. A path from one group to another can then only pass through
-/// the ranks between theirs, which keeps the search for it local.
-class Grouping {
- public:
-  explicit Grouping(const Function& fn) : groups_(fn.nodes().size()) {
-    for (uint32_t id = 0; id < groups_.size(); ++id) {
-      groups_[id].leader = id;
-      groups_[id].rank = 2 * uint64_t{id} + 1;
-      for (Value operand : fn[{id}].operands) {
-        const NodeKind kind = fn[operand].kind;
-        if (kind != NodeKind::Param && kind != NodeKind::Constant) groups_[id].producers.push_back(operand.id);
-      }
-    }
-  }
-
-  uint32_t leader(uint32_t id) {
-    while (groups_[id].leader != id) id = groups_[id].leader = groups_[groups_[id].leader].leader;
-    return id;
-  }
-
-  uint64_t rank(uint32_t id) { return groups_[leader(id)].rank; }
-
-  /// Joins the groups at the two ends of an edge, unless a path through a third leads from one to the other.
-  bool join(uint32_t producer, uint32_t consumer) {
-    uint32_t first = leader(producer), second = leader(consumer);
-    if (first == second) return false;
-    const uint64_t rank = groups_[first].rank;
-    std::vector<uint32_t> reached{second};
-    ++search_;
-    for (size_t next = 0; next < reached.size(); ++next) {
-      const uint32_t group = reached[next];
-      std::erase_if(groups_[group].producers, [&](uint32_t id) { return leader(id) == group; });
-      for (uint32_t id : groups_[group].producers) {
-        id = leader(id);
-        if (id == first && group != second) return false;
-        if (id == first || groups_[id].rank < rank || groups_[id].search == search_) continue;
-        groups_[id].search = search_;
-        reached.push_back(id);
-      }
-    }
-    // What else feeds the consumer moves to the even rank just before the joined group, out of the next search's way.
-    for (uint32_t group : reached) groups_[group].rank = rank & ~uint64_t{1};
-    if (groups_[first].producers.size() < groups_[second].producers.size()) std::swap(first, second);
-    std::vector<uint32_t>& producers = groups_[first].producers;
-    producers.insert(producers.end(), groups_[second].producers.begin(), groups_[second].producers.end());
-    groups_[second] = {.leader = first};
-    groups_[first].rank = rank;
-    return true;
-  }
-
- private:
-  struct Group {
-    uint32_t leader = 0;
-    uint64_t rank = 0;
-    uint64_t search = 0;
-    std::vector<uint32_t> producers;
-  };
-  std::vector<Group> groups_;
-  uint64_t search_ = 0;
-};
-
 class Partitioner {
  public:
   /// Names a region of that back end.
   using Namer = std::function<std::string(std::string_view backend)>;
 
-  explicit Partitioner(const Function& fn) : fn_(fn), users_(usersOf(fn)), grouping_(fn), backends_(users_.size()) {
+  explicit Partitioner(const Function& fn)
+      : fn_(fn), users_(usersOf(fn)), groups_(users_.size()), backends_(users_.size()) {
+    for (uint32_t id = 0; id < backends_.size(); ++id) {
+      for (Value operand : fn[{id}].operands) {
+        const NodeKind kind = fn[operand].kind;
+        if (kind != NodeKind::Param && kind != NodeKind::Constant) groups_.addEdge(operand.id, id);
+      }
+    }
     assignBackends();
-    // A third group that kept two apart may join one of them later.
-    while (joinNeighbours()) {
+    for (int round = 0; round < kMaxRounds; ++round) {
+      if (!joinNeighbours()) break;
     }
   }
 
   void explain(Remarks& remarks) {
     for (uint32_t id = 0; id < backends_.size(); ++id) {
       for (Value operand : neighbours(id)) {
+        const bool cycle = cycles_.contains({operand.id, id});
         remarks.push_back(
             {fn_[{id}].loc, "partition",
-             fmt::format("not in one {} region with the operand at {}: a path from there leaves the region "
-                         "and comes back",
-                         backends_[id], fn_[operand].loc.str())});
+             fmt::format("not in one {} region with the operand at {}: {}", backends_[id], fn_[operand].loc.str(),
+                         cycle ? "a path from there leaves the region and comes back" : GroupGraph::kTooFarReason)});
       }
     }
   }
@@ -126,12 +77,21 @@ class Partitioner {
   }
 
  private:
+  /// Joins the groups at the two ends of an edge, unless a path through a third may lead from one to the other.
+  bool join(uint32_t producer, uint32_t consumer) {
+    const uint32_t first = groups_.find(producer), second = groups_.find(consumer);
+    if (first == second) return false;
+    const GroupGraph::Merge outcome = groups_.merge(first, second);
+    if (outcome == GroupGraph::Merge::Cycle) cycles_.emplace(producer, consumer);
+    return outcome == GroupGraph::Merge::Done;
+  }
+
   /// Composites joined by a tuple are neighbours: a field goes with its tuple, and a tuple with its users.
   void assignBackends() {
     for (uint32_t id = 0; id < backends_.size(); ++id) {
       const Node& node = fn_[{id}];
       backends_[id] = node.kind == NodeKind::Field ? backends_[node.operands[0].id] : backendOf(node);
-      if (node.kind == NodeKind::Field && !backends_[id].empty()) grouping_.join(node.operands[0].id, id);
+      if (node.kind == NodeKind::Field && !backends_[id].empty()) join(node.operands[0].id, id);
     }
     for (size_t id = backends_.size(); id-- > 0;) {
       const Values& users = users_[id];
@@ -139,7 +99,7 @@ class Partitioner {
       const std::string_view backend = backends_[users.front().id];
       if (std::all_of(users.begin(), users.end(), [&](Value user) { return backends_[user.id] == backend; })) {
         backends_[id] = backend;
-        if (!backend.empty()) grouping_.join(id, users.front().id);
+        if (!backend.empty()) join(id, users.front().id);
       }
     }
   }
@@ -149,10 +109,10 @@ class Partitioner {
     if (backends_[id].empty()) return {};
     Values operands = fn_[{id}].operands;
     std::erase_if(operands, [&](Value operand) {
-      return backends_[operand.id] != backends_[id] || grouping_.leader(operand.id) == grouping_.leader(id);
+      return backends_[operand.id] != backends_[id] || groups_.find(operand.id) == groups_.find(id);
     });
     std::sort(operands.begin(), operands.end(), [&](Value a, Value b) {
-      return std::pair(grouping_.rank(a.id), a) > std::pair(grouping_.rank(b.id), b);
+      return std::pair(groups_.position(a.id), a) > std::pair(groups_.position(b.id), b);
     });
     return operands;
   }
@@ -160,7 +120,7 @@ class Partitioner {
   bool joinNeighbours() {
     bool joined = false;
     for (uint32_t id = 0; id < backends_.size(); ++id) {
-      for (Value operand : neighbours(id)) joined = grouping_.join(operand.id, id) || joined;
+      for (Value operand : neighbours(id)) joined = join(operand.id, id) || joined;
     }
     return joined;
   }
@@ -170,9 +130,9 @@ class Partitioner {
     std::vector<Values> members(backends_.size());
     std::vector<size_t> waiting(backends_.size());
     for (uint32_t id = 0; id < backends_.size(); ++id) {
-      const uint32_t group = grouping_.leader(id);
+      const uint32_t group = groups_.find(id);
       members[group].push_back({id});
-      for (Value operand : fn_[{id}].operands) waiting[group] += grouping_.leader(operand.id) != group;
+      for (Value operand : fn_[{id}].operands) waiting[group] += groups_.find(operand.id) != group;
     }
     std::priority_queue<Value, Values, std::greater<>> ready;
     for (uint32_t group = 0; group < members.size(); ++group) {
@@ -180,12 +140,12 @@ class Partitioner {
     }
     std::vector<Values> ordered;
     while (!ready.empty()) {
-      const uint32_t group = grouping_.leader(ready.top().id);
+      const uint32_t group = groups_.find(ready.top().id);
       ready.pop();
       ordered.push_back(std::move(members[group]));
       for (Value member : ordered.back()) {
         for (Value user : users_[member.id]) {
-          const uint32_t other = grouping_.leader(user.id);
+          const uint32_t other = groups_.find(user.id);
           if (other != group && --waiting[other] == 0) ready.push(members[other].front());
         }
       }
@@ -195,7 +155,7 @@ class Partitioner {
 
   /// Makes the function of `members`, calls it in `outer`, and gives their outputs their new values in `renamed`.
   FunctionRef callRegion(Builder& outer, const Values& members, const std::string& name, Values& renamed) {
-    const uint32_t group = grouping_.leader(members.front().id);
+    const uint32_t group = groups_.find(members.front().id);
     const Attrs attrs{{"Codegen", std::string(backends_[group])}, {"global_symbol", name}};
     Builder b(fn_.registry(), name, attrs, outer.loc());
     b.setLoc(outer.loc());
@@ -216,7 +176,7 @@ class Partitioner {
       inside[member.id] = b.append(std::move(node));
       const Values& users = users_[member.id];
       if (member == fn_.result() ||
-          std::any_of(users.begin(), users.end(), [&](Value user) { return grouping_.leader(user.id) != group; })) {
+          std::any_of(users.begin(), users.end(), [&](Value user) { return groups_.find(user.id) != group; })) {
         outputs.push_back(member);
         results.push_back(inside[member.id]);
       }
@@ -231,8 +191,10 @@ class Partitioner {
 
   const Function& fn_;
   std::vector<Values> users_;
-  Grouping grouping_;
+  GroupGraph groups_;
   std::vector<std::string_view> backends_;
+  /// The edges along which joining would have made a cycle.
+  std::set<std::pair<uint32_t, uint32_t>> cycles_;
 };
 
 }  // namespace

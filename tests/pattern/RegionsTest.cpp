@@ -87,6 +87,16 @@ TEST(Partition, HandlesALongLadder) {
   EXPECT_EQ(Outcome{module}.count("negative"), 4999);
 }
 
+TEST(Partition, KeepsRegionsWholeAcrossManyLongSkipEdges) {
+  constexpr int kDepth = 3'000;
+  std::string body = "%0 = exp(%x);";
+  for (int i = 1; i < kDepth; ++i) body += fmt::format("%{} = exp(%{});\n", i, i - 1);
+  body += fmt::format("%{} = -%{};\n", kDepth, kDepth - 1);
+  for (int i = 1; i <= kDepth; ++i) body += fmt::format("%{} = %{} + %{};\n", kDepth + i, kDepth + i - 1, kDepth - i);
+  const Module module = partition(mergeComposites(read(model(fmt::format("{}%{}", body, 2 * kDepth))), {}), {});
+  EXPECT_EQ(Outcome{module}.outline(), "@near_0 negative @near_1");
+}
+
 /// Random graphs and random pattern tables over the same few operators.
 class RandomText {
  public:
