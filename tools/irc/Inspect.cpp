@@ -42,6 +42,21 @@ std::string reference(const OpDef& op) {
   return op.text.empty() ? text : fmt::format("{}\n{}\n", text, op.text);
 }
 
+/// A line for each operator with `part` in its name.
+std::string operatorList(const Registry& registry, const std::string& part) {
+  std::vector<std::string> names = registry.names();
+  std::erase_if(names, [&](const std::string& name) { return name.find(part) == std::string::npos; });
+  if (names.empty()) throw registry.unknown(part, {});
+  size_t width = 0;
+  for (const std::string& name : names) width = std::max(width, name.size());
+  std::string text;
+  for (const std::string& name : names) {
+    const std::string& summary = registry.find(name).front()->summary;
+    text += fmt::format("{:{}}  {}\n", name, width, summary.substr(0, summary.find('\n')));
+  }
+  return text;
+}
+
 }  // namespace
 
 int check(const Settings& settings) {
@@ -116,28 +131,12 @@ int view(const Settings& settings) {
 int ops(const Settings& settings) {
   const Workbench workbench(settings);
   const Registry& registry = *workbench.compiler().registry();
-  if (!settings.opName.empty()) {
-    std::vector<std::string> pages;
-    for (const OpRef& op : registry.find(settings.opName)) {
-      pages.push_back(settings.markdown ? operatorReference(*op) : reference(*op));
-    }
-    if (pages.empty()) throw registry.unknown(settings.opName, {});
-    print(fmt::format("{}", fmt::join(pages, "\n")));
-    return kSuccess;
+  std::vector<std::string> pages;
+  for (const OpRef& op : registry.find(settings.opName)) {
+    pages.push_back(settings.markdown ? operatorReference(*op) : reference(*op));
   }
-  if (settings.markdown) {
-    print(operatorReference(registry));
-    return kSuccess;
-  }
-  const std::vector<std::string> names = registry.names();
-  size_t width = 0;
-  for (const std::string& name : names) width = std::max(width, name.size());
-  std::string text;
-  for (const std::string& name : names) {
-    const std::string& summary = registry.find(name).front()->summary;
-    text += fmt::format("{:{}}  {}\n", name, width, summary.substr(0, summary.find('\n')));
-  }
-  print(text);
+  if (settings.markdown && settings.opName.empty()) pages.push_back(operatorReference(registry));
+  print(pages.empty() ? operatorList(registry, settings.opName) : fmt::format("{}", fmt::join(pages, "\n")));
   return kSuccess;
 }
 

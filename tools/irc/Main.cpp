@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <charconv>
@@ -16,7 +18,10 @@ namespace {
 
 /// Splits `NAME=VALUE`. A name may be written with its `%`.
 std::pair<std::string, std::string> splitAssignment(const std::string& option, const std::string& text, size_t equals) {
-  if (equals == std::string::npos || equals == 0) throw CLI::ValidationError(option, "expected NAME=..., not " + text);
+  if (equals == std::string::npos || equals == 0) {
+    const char* const hint = text.ends_with(".npz") ? "; a file of named inputs goes with --inputs" : "";
+    throw CLI::ValidationError(option, "expected NAME=..., not " + text + hint);
+  }
   const size_t start = text[0] == '%' ? 1 : 0;
   return {text.substr(start, equals - start), text.substr(equals + 1)};
 }
@@ -60,6 +65,15 @@ CLI::Option* addAmount(CLI::App& command, const std::string& name, const std::st
   return command.add_option_function<double>(name, store, help);
 }
 
+/// Refuses a name that irc itself would read as another format, which is also how a model gets overwritten by a slip.
+std::function<std::string(const std::string&)> writes(std::string format, std::vector<std::string> otherEndings) {
+  return [format = std::move(format), endings = std::move(otherEndings)](const std::string& path) {
+    const auto isEnding = [&](const std::string& ending) { return path.ends_with(ending); };
+    const bool other = std::any_of(endings.begin(), endings.end(), isEnding);
+    return other ? fmt::format("this command writes {}, not a file such as {}", format, path) : "";
+  };
+}
+
 void addExtensions(CLI::App& command, Settings& s) {
   addList(command, "--lib", "FILE", "Operators, patterns and rewrites in text", s.libraries);
   addList(command, "--plugin", "FILE.so", "Operators, passes, patterns and back ends in C++", s.plugins);
@@ -99,7 +113,7 @@ void addShared(CLI::App& command, Settings& s) {
 }
 
 void addPrinting(CLI::App& command, Settings& s) {
-  command.add_option("-o,--output", s.output, "Writes to a file")->type_name("FILE");
+  command.add_option("-o,--output", s.output, "Writes to a file")->type_name("FILE")->check(writes("text", {".onnx"}));
   command.add_flag("--types", s.types, "Adds each value's type as a comment");
   command.add_flag("--summarise", s.summarise, "Leaves out the data of large constants, as on a terminal");
 }
@@ -113,7 +127,9 @@ void addRunning(CLI::App& command, Settings& s) {
   command.add_option("--cache-dir", s.compiler.cacheDir, "Keeps compiled models there, and reuses them")
       ->type_name("DIR");
   command.add_option("--seed", s.seed, "For random inputs (default: 0)");
-  command.add_option("-o,--output", s.output, "Saves the outputs as out0, out1, ...")->type_name("OUT.npz");
+  command.add_option("-o,--output", s.output, "Saves the outputs as out0, out1, ...")
+      ->type_name("OUT.npz")
+      ->check(writes(".npz or .npy", {".safetensors", ".params", ".pb", ".relay", ".onnx"}));
   CLI::Option* expect =
       command.add_option("--expect", s.expect, "Compares with a .npz file or a folder of output_N.pb")
           ->type_name("FILE");
@@ -121,21 +137,37 @@ void addRunning(CLI::App& command, Settings& s) {
   addAmount(command, "--atol", "The absolute tolerance of --expect", s.tolerance.absolute)->needs(expect);
 }
 
+/// What may be meant by `word`, which `command` does not take; empty if nothing comes to mind.
+std::string argumentHint(const CLI::App& app, const CLI::App& command, const std::string& word) {
+  if (!word.starts_with('-')) return word.ends_with(".npz") ? "inputs are given as --inputs " + word : "";
+  const std::string option = word.substr(0, word.find('='));
+  std::vector<std::string> owners;
+  for (const CLI::App* other : app.get_subcommands({})) {
+    if (other->get_option_no_throw(option)) owners.push_back("irc " + other->get_name());
+  }
+  if (!owners.empty()) return fmt::format("{} is an option of {}", option, fmt::join(owners, ", "));
+  std::vector<std::string> names;
+  for (const CLI::Option* each : command.get_options()) names.push_back(each->get_name());
+  const std::optional<std::string> nearest = nearestName(option, names);
+  return nearest ? fmt::format("did you mean '{}'?", *nearest) : "";
+}
+
 int wrongUsage(const CLI::App& app, const CLI::ParseError& failure) {
   const std::vector<CLI::App*> chosen = app.get_subcommands();
   const std::vector<std::string> unknown = app.remaining(true);
-  std::string message = failure.what();
-  std::vector<std::string> names;
+  Diagnostic diagnostic{.message = failure.what()};
   if (chosen.empty()) {
-    message = unknown.empty() ? "a command is needed" : fmt::format("unknown command '{}'", unknown.front());
-    for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+    diagnostic.message = unknown.empty() ? "a command is needed" : fmt::format("unknown command '{}'", unknown.front());
+    std::vector<std::string> commands;
+    for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+    const std::optional<std::string> nearest = unknown.empty() ? std::nullopt : nearestName(unknown.front(), commands);
+    diagnostic.hint = nearest ? fmt::format("did you mean '{}'?", *nearest)
+                              : fmt::format("the commands are {}; see irc --help", fmt::join(commands, ", "));
   } else {
-    for (const CLI::Option* option : chosen.front()->get_options()) names.push_back(option->get_name());
+    if (!unknown.empty()) diagnostic.hint = argumentHint(app, *chosen.front(), unknown.front());
+    if (diagnostic.hint.empty()) diagnostic.hint = fmt::format("see irc {} --help", chosen.front()->get_name());
   }
-  const std::optional<std::string> nearest = unknown.empty() ? std::nullopt : nearestName(unknown.front(), names);
-  const std::string help = chosen.empty() ? "irc --help" : fmt::format("irc {} --help", chosen.front()->get_name());
-  const Diagnostic diagnostic{{}, message, nearest ? fmt::format("did you mean '{}'?", *nearest) : "see " + help, {}};
-  std::fputs(diagnostic.render(takesColour(stderr)).c_str(), stderr);
+  printDiagnostic(diagnostic);
   return kWrongUsage;
 }
 
@@ -185,7 +217,10 @@ int dispatch(int argc, char** argv) {
 
   CLI::App& emitCommand = add("emit", emit, "Prints a stage of the compilation");
   addShared(emitCommand, s);
-  emitCommand.add_option("--stage", s.stage)->required()->check(CLI::IsMember({"graph", "te", "loops", "llvm", "asm"}));
+  emitCommand.add_option("--stage", s.stage, "graph, te, loops, llvm or asm")
+      ->type_name("STAGE")
+      ->required()
+      ->check(CLI::IsMember({"graph", "te", "loops", "llvm", "asm"}));
   addPrinting(emitCommand, s);
 
   CLI::App& explainCommand = add("explain", explain, "Gives each decision and its reason, at its source line");
@@ -212,7 +247,7 @@ int dispatch(int argc, char** argv) {
   buildCommand.add_flag("--separate-weights", s.build.separateWeights, "Puts the weights into NAME.weights");
 
   CLI::App& opsCommand = add("ops", ops, "Lists the operators, or describes one");
-  opsCommand.add_option("NAME", s.opName, "An operator")->type_name("");
+  opsCommand.add_option("NAME", s.opName, "An operator, or a part of several names")->type_name("");
   opsCommand.add_flag("--markdown", s.markdown, "Prints the reference as Markdown");
   addExtensions(opsCommand, s);
 
@@ -234,7 +269,7 @@ int dispatch(int argc, char** argv) {
     diagnostic.hint = "this is a fault in irc or in a plug-in, not in the input";
   }
   if (!diagnostic.loc && !s.file.empty()) diagnostic.loc = SourceLoc::named(s.file);
-  std::fputs(diagnostic.render(takesColour(stderr)).c_str(), stderr);
+  printDiagnostic(diagnostic);
   return kFailure;
 }
 

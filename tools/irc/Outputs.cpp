@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <filesystem>
 
 #include "Workbench.h"
@@ -93,7 +92,7 @@ int Outputs::deliver(const std::vector<Tensor>& outputs) const {
 
   int status = kSuccess;
   const auto fail = [&](const Error& failure) {
-    std::fputs(failure.diagnostic().render(takesColour(stderr)).c_str(), stderr);
+    printDiagnostic(failure.diagnostic());
     status = kFailure;
   };
   const SourceLoc loc = SourceLoc::named(settings_.expect);

@@ -81,6 +81,8 @@ void print(std::string_view text) {
 
 void printNote(const Note& note) { printError(note.render(takesColour(stderr))); }
 
+void printDiagnostic(const Diagnostic& diagnostic) { printError(diagnostic.render(takesColour(stderr))); }
+
 Workbench::Workbench(const Settings& settings) : settings_(settings), compiler_(settings.compiler) {
   Observer& observer = compiler_.observer();
   observer.note = printNote;

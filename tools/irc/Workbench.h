@@ -16,7 +16,9 @@ namespace irc::cli {
 bool takesColour(std::FILE* stream);
 /// Writes to the standard output; throws `Error` if that fails.
 void print(std::string_view text);
+// These two write to the standard error.
 void printNote(const Note& note);
+void printDiagnostic(const Diagnostic& diagnostic);
 
 class ProgressLine;
 
