@@ -8,6 +8,7 @@ On those lines `irc`, `FileCheck`, `not`, `split-file` and the example programs 
   %python      a Python with NumPy, for files that say `// REQUIRES: numpy`
   %onnx        the folder of ONNX's own test data
   %status N    runs the rest of the command, and succeeds only if its exit status is N
+  %snippets PAGE LANGUAGE [N]   prints the code blocks of a page of the manual, or only number N
 """
 
 import os
@@ -40,6 +41,7 @@ config.substitutions += [
     ("%plugins", str(build / "lib")),
     ("%cc", params.get("cc", "cc")),
     ("%clang", params.get("clang", "clang-19")),
+    ("%snippets", f"bash {here / 'snippets.sh'}"),
     ("%status", f"bash {here / 'status.sh'}"),
 ]
 config.available_features.update(path.stem for path in (build / "lib").glob("*.so"))
