@@ -65,13 +65,16 @@ std::string valueName(const Node& node) {
   return node.name.empty() ? what : fmt::format("{} %{}", what, node.name);
 }
 
+struct Scope {
+  /// Whether to go on to the compiled model after the passes.
+  bool code = true;
+  bool shrinks = true;
+};
+
 class Verifier {
  public:
-  Verifier(const Compiler& compiler, std::shared_ptr<CachingInterpreter> interpreter, bool shrinks)
-      : compiler_(compiler),
-        options_(compiler.lowerOptions()),
-        interpreter_(std::move(interpreter)),
-        shrinks_(shrinks) {}
+  Verifier(const Compiler& compiler, std::shared_ptr<CachingInterpreter> interpreter, Scope scope)
+      : compiler_(compiler), options_(compiler.lowerOptions()), interpreter_(std::move(interpreter)), scope_(scope) {}
 
   Verdict run(Module module, std::span<const Tensor> inputs) {
     inputs_.assign(inputs.begin(), inputs.end());
@@ -86,6 +89,7 @@ class Verifier {
           timed(observer, "verify " + steps[i].name, [&] { return checkPass(trace, steps[i - 1], steps[i]); });
       if (verdict_.fault) return std::move(verdict_);
     }
+    if (!scope_.code) return std::move(verdict_);
     const Tensors interpreted = std::exchange(trace, {}).result();
     verdict_.fault = timed(observer, "verify kernels", [&] { return checkCode(steps.back(), interpreted); });
     if (verdict_.fault) verdict_.outputs.clear();
@@ -218,11 +222,12 @@ class Verifier {
   Fault shrunk(Fault fault, const Trace& trace, Value root) const {
     Compiler quiet = compiler_;
     quiet.observer() = {};
-    for (int most = 1; shrinks_ && most <= kDeepestExcerpt; most *= 2) {
+    for (int most = 1; scope_.shrinks && most <= kDeepestExcerpt; most *= 2) {
       const Excerpt part = trace.excerpt(root, [most](Value, int depth) { return depth >= most; });
       Module module = moduleLike(fault.module, compiler_, part.fn);
       try {
-        if (!Verifier(quiet, interpreter_, false).run(module, part.inputs).fault) continue;
+        if (!Verifier(quiet, interpreter_, {.code = scope_.code, .shrinks = false}).run(module, part.inputs).fault)
+          continue;
       } catch (const Error&) {
         continue;  // A user's pass may need more of the model than this.
       }
@@ -234,7 +239,7 @@ class Verifier {
   const Compiler& compiler_;
   schedule::LowerOptions options_;
   std::shared_ptr<CachingInterpreter> interpreter_;
-  bool shrinks_;
+  Scope scope_;
   Tensors inputs_;
   History history_;
   Verdict verdict_;
@@ -249,9 +254,7 @@ std::map<std::string, Value> namedValues(const Function& fn) {
   return named;
 }
 
-}  // namespace
-
-Verdict verifyModel(const Compiler& compiler, Module module, std::span<const Tensor> inputs) {
+Verdict verifyWithin(Scope scope, const Compiler& compiler, Module module, std::span<const Tensor> inputs) {
   const FunctionRef entry = compiler.entry(module);
   const std::vector<TensorSpec> specs = Signature::of(*entry).inputs;
   const auto fits = [](const TensorSpec& spec, const Tensor& input) { return spec.type == Type::of(input); };
@@ -260,8 +263,18 @@ Verdict verifyModel(const Compiler& compiler, Module module, std::span<const Ten
                 specs.size());
   }
   const plan::Target target = compiler.lowerOptions().target;
-  codegen::requireHostRuns(target);
-  return Verifier(compiler, std::make_shared<CachingInterpreter>(target.threads), true).run(std::move(module), inputs);
+  if (scope.code) codegen::requireHostRuns(target);
+  return Verifier(compiler, std::make_shared<CachingInterpreter>(target.threads), scope).run(std::move(module), inputs);
+}
+
+}  // namespace
+
+Verdict verifyModel(const Compiler& compiler, Module module, std::span<const Tensor> inputs) {
+  return verifyWithin({}, compiler, std::move(module), inputs);
+}
+
+std::optional<Fault> verifyPasses(const Compiler& compiler, Module module, std::span<const Tensor> inputs) {
+  return verifyWithin({.code = false}, compiler, std::move(module), inputs).fault;
 }
 
 Module withTaps(const Compiler& compiler, const Module& module, std::span<const std::string> names) {

@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 
-add_library(differential STATIC Checks.cpp GraphMaker.cpp NetworkRecipes.cpp Shrink.cpp TensorRecipes.cpp)
+file(GLOB recipes CONFIGURE_DEPENDS *Recipes.cpp)
+add_library(differential STATIC Checks.cpp GraphMaker.cpp Layers.cpp Shrink.cpp ${recipes})
 target_include_directories(differential PRIVATE ..)
 target_link_libraries(differential PUBLIC irc)
 

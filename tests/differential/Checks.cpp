@@ -9,6 +9,8 @@
 #include <cstdio>
 #include <cstring>
 #include <exception>
+#include <functional>
+#include <map>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
@@ -16,8 +18,8 @@
 #include "Targets.h"
 #include "irc/driver/Compiler.h"
 #include "irc/inspect/Oracle.h"
+#include "irc/inspect/Verify.h"
 #include "irc/interp/Interpreter.h"
-#include "irc/ops/Builtins.h"
 #include "irc/passes/Expand.h"
 #include "irc/passes/Fuse.h"
 #include "irc/text/Printer.h"
@@ -48,95 +50,119 @@ Tensor guardedTensor(const Type& type, bool atEnd) {
 
 /// Lives in memory that a child process shares with its parent.
 struct Progress {
+  uint64_t seed;
   char check[128];
   char message[4096];
 };
 
+const Function& mainOf(const Module& module) { return *module.find("main"); }
+
+void require(const std::optional<std::string>& difference) {
+  if (difference) throw std::runtime_error(*difference);
+}
+
+void require(const std::optional<inspect::Fault>& fault) {
+  if (fault) throw std::runtime_error(fault->diagnostic.message);
+}
+
+const Compiler& defaultCompiler() {
+  static const Compiler kCompiler({.threads = 1});
+  return kCompiler;
+}
+
+Module read(const std::string& text) {
+  return readRelay(std::make_shared<Source>(Source{"printed", text}), {.registry = defaultCompiler().registry()});
+}
+
+/// Throws what is wrong with one case.
 class Checker {
  public:
-  Checker(const Case& test, const CheckOptions& options, Progress& progress)
-      : test_(test), options_(options), progress_(progress) {}
+  Checker(Case test, const CheckOptions& options, Progress& progress)
+      : test_(std::move(test)), options_(options), progress_(progress) {}
 
   void run() {
-    try {
-      checkAll();
-    } catch (const std::exception& failure) {
-      std::snprintf(progress_.message, sizeof progress_.message, "%s", failure.what());
+    Module module = test_.module;
+    if (begin("interpreter", true)) oracleOf(module);
+    if (begin("print", options_.passes)) checkPrinting(module);
+    if (begin("expand", options_.passes)) checkPass(module, expandOps(module, {}));
+    if (begin("fuse alone", options_.passes)) checkPass(module, fuseOps(module, {}));
+    if (begin("verifier", options_.verifier)) {
+      require(inspect::verifyModel(defaultCompiler(), read(printRelay(module)), test_.inputs).fault);
     }
+    Remarks remarks;
+    Compiler compiler = defaultCompiler();
+    compiler.observer().remarks = &remarks;
+    for (const Pass& pass : compiler.pipeline()) {
+      const bool wanted = begin(pass.name, options_.passes);
+      Module next = compiler.runPasses(module, {&pass.name, 1});
+      verify(next);
+      if (wanted && next.find("main") != module.find("main")) {
+        if (pass.name == "raise" || pass.name == "fake-quant-to-integer") {
+          checkValueByValue(module, pass);
+        } else {
+          checkPass(module, next);
+        }
+      }
+      module = std::move(next);
+    }
+    if (begin("fuse twice", options_.passes) && printRelay(fuseOps(module, {})) != printRelay(module)) {
+      throw std::runtime_error("fusing again changes the module");
+    }
+    if (begin("print fused", options_.passes)) checkPrinting(module);
+    checkTargets(module);
   }
 
  private:
-  static const Function& mainOf(const Module& module) { return *module.find("main"); }
-  static void require(const std::optional<std::string>& difference) {
-    if (difference) throw std::runtime_error(*difference);
-  }
-
   /// Whether the check is asked for. A failure from here on is this check's either way.
   bool begin(const std::string& name, bool enabled) {
     std::snprintf(progress_.check, sizeof progress_.check, "%s", name.c_str());
     return options_.only.empty() ? enabled : options_.only == name;
   }
 
-  /// Each step is judged against its own input, so that the first one to go wrong gets the blame.
   Oracle& oracleOf(const Module& module) {
-    if (judged_ != module.find("main")) oracle_.emplace(mainOf(module), test_.inputs);
-    judged_ = module.find("main");
-    return *oracle_;
+    const FunctionRef fn = module.find("main");
+    return oracles_.try_emplace(fn, *fn, test_.inputs, inspect::Latitude{}, interpreter_).first->second;
   }
 
-  void checkAll() {
-    Module module = test_.module;
-    if (begin("interpreter", true)) oracleOf(module);
-    if (begin("print", options_.passes)) checkPrinting(module);
-    if (begin("expand", options_.passes)) checkPass(module, expandOps(module, {}));
-    if (begin("fuse alone", options_.passes)) checkPass(module, fuseOps(module, {}));
-    Remarks remarks;
-    Compiler compiler;
-    compiler.observer().remarks = &remarks;
-    for (const Pass& pass : compiler.pipeline()) {
-      const bool wanted = begin(pass.name, options_.passes);
-      Module next = compiler.runPasses(module, {&pass.name, 1});
-      verify(next);
-      // That one may move a result by a whole step, and whatever follows it by any amount.
-      if (wanted && pass.name != "fake-quant-to-integer") checkPass(module, next);
-      module = std::move(next);
-    }
-    if (begin("fuse twice", options_.passes) && printRelay(fuseOps(module, {})) != printRelay(module)) {
-      require("fusing again changes the module");
-    }
-    if (begin("print fused", options_.passes)) checkPrinting(module);
-    checkTargets(module);
-  }
-
+  /// Each step is judged against its own input, so that the first one to go wrong gets the blame.
   void checkPass(const Module& before, const Module& after) {
     verify(after);
-    if (before.find("main") != after.find("main"))
-      require(oracleOf(before).judge(interpret(mainOf(after), test_.inputs)));
+    require(oracleOf(before).judge(oracleOf(after).expected()));
+  }
+
+  /// For a pass that may move a quantizer's result, and so whatever follows it by any amount. Values are paired by
+  /// their places in the source, which they get by being printed.
+  void checkValueByValue(const Module& before, const Pass& pass) {
+    Compiler alone = defaultCompiler();
+    for (const Pass& other : defaultCompiler().pipeline()) {
+      if (other.name != pass.name) alone.removePass(other.name);
+    }
+    require(inspect::verifyPasses(alone, read(printRelay(before)), test_.inputs));
   }
 
   void checkPrinting(const Module& module) {
-    static const RegistryRef kBuiltins = std::make_shared<Registry>(builtinOps());
     const std::string text = printRelay(module);
-    const Module again = readRelay(std::make_shared<Source>(Source{"printed", text}), {.registry = kBuiltins});
-    if (printRelay(again) != text) require("the module prints differently after reading it back");
+    const Module again = read(text);
+    if (printRelay(again) != text) throw std::runtime_error("the module prints differently after reading it back");
     const std::vector<Tensor> outputs = interpret(mainOf(again), test_.inputs);
-    const std::vector<Tensor>& expected = oracleOf(module).expected();
-    require(oracleOf(module).judge(outputs));
+    Oracle& oracle = oracleOf(module);
+    require(oracle.judge(outputs));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!outputs[i].identical(expected[i])) require(fmt::format("out{} has other bits after reading back", i));
+      if (outputs[i].identical(oracle.expected()[i])) continue;
+      throw std::runtime_error(fmt::format("out{} has other bits after reading back", i));
     }
   }
 
   /// Small graphs then get the blocks, packs and prefetches of large ones.
-  bool hasSmallCaches() const { return options_.variant % 7 < 3; }
+  bool hasSmallCaches() const { return progress_.seed % 7 < 3; }
 
   void checkTargets(const Module& module) {
     const size_t cpus = options_.cpus.size();
     const size_t counts = options_.threads.size();
     for (size_t cpu = 0; cpu < cpus; ++cpu) {
       for (size_t count = 0; count < counts; ++count) {
-        const bool isSampled = (cpu == 0 || cpu == 1 + options_.variant / counts % (cpus - 1)) &&
-                               count == (options_.variant + cpu) % counts;
+        const bool isSampled =
+            (cpu == 0 || cpu == 1 + progress_.seed / counts % (cpus - 1)) && count == (progress_.seed + cpu) % counts;
         const std::string name =
             fmt::format("compiled{} --cpu {} --threads {}", hasSmallCaches() ? " for small caches" : "",
                         options_.cpus[cpu], options_.threads[count]);
@@ -166,26 +192,26 @@ class Checker {
       model.run(inputs, outputs);
       require(oracleOf(module).judge(outputs));
       for (size_t i = 0; i < inputs.size(); ++i) {
-        if (!inputs[i].identical(test_.inputs[i])) require(fmt::format("the call wrote to input {}", i));
+        if (!inputs[i].identical(test_.inputs[i]))
+          throw std::runtime_error(fmt::format("the call wrote to input {}", i));
       }
     }
   }
 
-  const Case& test_;
+  Case test_;
   const CheckOptions& options_;
   Progress& progress_;
-  FunctionRef judged_;
-  std::optional<Oracle> oracle_;
+  std::shared_ptr<inspect::CachingInterpreter> interpreter_ = std::make_shared<inspect::CachingInterpreter>();
+  std::map<FunctionRef, Oracle> oracles_;
 };
 
 /// How the child ended, unless it was by returning.
-std::string runInChild(Checker& checker, int timeoutSeconds) {
+std::string runInChild(const std::function<void()>& work) {
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child < 0) throw std::system_error(errno, std::generic_category(), "fork");
   if (child == 0) {
-    alarm(timeoutSeconds);
-    checker.run();
+    work();
     _exit(0);
   }
   int status = 0;
@@ -194,21 +220,39 @@ std::string runInChild(Checker& checker, int timeoutSeconds) {
   return WTERMSIG(status) == SIGALRM ? "out of time" : strsignal(WTERMSIG(status));
 }
 
-}  // namespace
-
-std::optional<Failure> check(const Case& test, const CheckOptions& options) {
+std::optional<Failure> checkEach(uint64_t first, uint64_t count, const std::function<Case(uint64_t)>& caseOf,
+                                 const CheckOptions& options) {
   const std::shared_ptr<void> page = mapPages(sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED);
   Progress& progress = *static_cast<Progress*>(page.get());
-  Checker checker(test, options, progress);
+  const auto work = [&] {
+    try {
+      for (progress.seed = first; progress.seed - first < count; ++progress.seed) {
+        if (options.isolated) alarm(options.timeoutSeconds);
+        Checker(caseOf(progress.seed), options, progress).run();
+      }
+    } catch (const std::exception& failure) {
+      std::snprintf(progress.message, sizeof progress.message, "%s", failure.what());
+    }
+  };
   std::string message;
   if (options.isolated) {
-    message = runInChild(checker, options.timeoutSeconds);
+    message = runInChild(work);
   } else {
-    checker.run();
+    work();
   }
   message += progress.message;
   if (message.empty()) return std::nullopt;
-  return Failure{progress.check, std::move(message)};
+  return Failure{progress.seed, progress.check, std::move(message)};
+}
+
+}  // namespace
+
+std::optional<Failure> check(const Case& test, uint64_t seed, const CheckOptions& options) {
+  return checkEach(seed, 1, [&](uint64_t) { return test; }, options);
+}
+
+std::optional<Failure> checkSeeds(uint64_t first, uint64_t count, const CheckOptions& options) {
+  return checkEach(first, count, generateCase, options);
 }
 
 }  // namespace irc::differential

@@ -183,19 +183,26 @@ Case GraphMaker::finish() {
   return {{registry, {fn}, {}}, std::move(inputs_)};
 }
 
+std::vector<Recipe> allRecipes() {
+  std::vector<Recipe> all;
+  for (const auto& family : {tensorRecipes(), networkRecipes(), quantizedRecipes(), blockRecipes()}) {
+    all.insert(all.end(), family.begin(), family.end());
+  }
+  return all;
+}
+
 Case generateCase(uint64_t seed) {
   static const std::vector<Recipe> kRecipes = [] {
     std::vector<Recipe> weighted;
-    for (const auto& family : {tensorRecipes(), networkRecipes()}) {
-      for (const Recipe& recipe : family) weighted.insert(weighted.end(), recipe.weight, recipe);
-    }
+    for (const Recipe& recipe : allRecipes()) weighted.insert(weighted.end(), recipe.weight, recipe);
     return weighted;
   }();
   GraphMaker maker(seed, testRegistry());
   for (int64_t left = maker.between(1, maker.isLarge() ? 7 : 12); left > 0;) {
     try {
-      maker.offer(maker.oneOf(kRecipes).make(maker));
-      --left;
+      const Recipe recipe = maker.oneOf(kRecipes);
+      maker.offer(recipe.make(maker));
+      left -= recipe.steps;
     } catch (const Error&) {
       continue;  // The operands did not fit; `finish` drops what was built for them.
     }

@@ -73,10 +73,15 @@ struct Recipe {
   const char* name;
   int weight;
   Value (*make)(GraphMaker&);
+  /// How much of a graph's length it takes up.
+  int steps = 1;
 };
 
 std::vector<Recipe> tensorRecipes();
 std::vector<Recipe> networkRecipes();
+std::vector<Recipe> quantizedRecipes();
+std::vector<Recipe> blockRecipes();
+std::vector<Recipe> allRecipes();
 /// The built-in operators, and the user's that the recipes call.
 RegistryRef testRegistry();
 

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <exception>
 #include <string>
@@ -12,6 +13,9 @@
 
 namespace irc::differential {
 namespace {
+
+/// How many graphs go between two lines of progress.
+constexpr uint64_t kBatch = 250;
 
 struct Options {
   uint64_t first = 0;
@@ -41,28 +45,22 @@ void save(const Case& test, const Failure& failure, const std::string& stem) {
   fmt::print("{}\n", target == std::string::npos ? "" : failure.check.substr(target));
 }
 
-/// Whether the seed passes.
-bool runSeed(uint64_t seed, const Options& options) {
-  Case test = generateCase(seed);
-  if (options.prints) fmt::print("// seed {}\n{}\n", seed, printRelay(test.module, {.types = true, .summarise = true}));
-  CheckOptions checks = options.checks;
-  checks.variant = seed;
-  std::optional<Failure> failure = check(test, checks);
-  if (!failure) return true;
+void report(Failure failure, const Options& options) {
+  fmt::print("seed {}: {}: {}\n", failure.seed, failure.check, failure.message);
+  Case test = generateCase(failure.seed);
   // Shrinking runs the interpreter in this process.
-  if (options.shrinks && failure->check != "interpreter") {
-    checks.only = failure->check;
+  if (options.shrinks && failure.check != "interpreter") {
+    CheckOptions checks = options.checks;
+    checks.only = failure.check;
     test = shrink(std::move(test), [&](const Case& smaller) {
-      std::optional<Failure> again = check(smaller, checks);
+      std::optional<Failure> again = check(smaller, failure.seed, checks);
       if (!again || again->check != checks.only) return false;
-      failure = std::move(again);
+      failure = std::move(*again);
       return true;
     });
+    fmt::print("shrunk: {}\n{}\n", failure.message, printRelay(test.module, {.summarise = true}));
   }
-  fmt::print("seed {}: {}: {}\n", seed, failure->check, failure->message);
-  if (options.shrinks) fmt::print("{}\n", printRelay(test.module, {.summarise = true}));
-  save(test, *failure, fmt::format("{}/seed-{}", options.folder, seed));
-  return false;
+  save(test, failure, fmt::format("{}/seed-{}", options.folder, failure.seed));
 }
 
 int run(int argc, char** argv) {
@@ -77,6 +75,7 @@ int run(int argc, char** argv) {
   app.add_option("--threads", checks.threads, "The thread counts")->delimiter(',')->capture_default_str();
   app.add_option("--timeout", checks.timeoutSeconds, "Seconds for one graph")->capture_default_str();
   app.add_flag("--every-target", checks.everyTarget, "Every CPU with every thread count, not two pairs per graph");
+  app.add_flag("--verify", checks.verifier, "Also check that irc run --verify raises no false alarm");
   app.add_flag("!--no-passes", checks.passes, "Do not check the passes and the printer");
   app.add_flag("!--no-compile", checks.compiled, "Do not check compiled code");
   app.add_flag("!--no-shrink", options.shrinks, "Save failing cases as they are");
@@ -85,11 +84,20 @@ int run(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
 
   int failures = 0;
-  uint64_t done = 0;
-  for (; done < options.count && failures < options.maxFailures; ++done) {
-    failures += runSeed(options.first + done, options) ? 0 : 1;
+  for (uint64_t done = 0; done < options.count && failures < options.maxFailures;) {
+    const uint64_t first = options.first + done;
+    const uint64_t count = options.prints ? 1 : std::min(kBatch - done % kBatch, options.count - done);
+    if (options.prints) {
+      fmt::print("// seed {}\n{}\n", first, printRelay(generateCase(first).module, {.types = true, .summarise = true}));
+    }
+    const std::optional<Failure> failure = checkSeeds(first, count, checks);
+    done += failure ? failure->seed + 1 - first : count;
+    if (failure) {
+      ++failures;
+      report(*failure, options);
+    }
+    fmt::print("{} graphs, {} failed\n", done, failures);
   }
-  fmt::print("{} graphs, {} failed\n", done, failures);
   return failures == 0 ? 0 : 1;
 }
 

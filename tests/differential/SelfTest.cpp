@@ -4,8 +4,7 @@
 
 #include "GraphMaker.h"
 #include "Shrink.h"
-#include "irc/inspect/Oracle.h"
-#include "irc/interp/Interpreter.h"
+#include "irc/driver/Compiler.h"
 #include "irc/text/Printer.h"
 #include "irc/text/Reader.h"
 
@@ -20,48 +19,48 @@ Tensor floats(const std::vector<double>& values) {
   return Tensor::fromReals(DType::F32, {static_cast<int64_t>(values.size())}, values);
 }
 
-bool accepts(const std::string& body, const std::vector<double>& input, const std::vector<double>& output) {
-  const Module module = read(fmt::format("def @main(%x: Tensor[({}), float32]) {{ {} }}", input.size(), body));
-  const Tensor outputs[] = {floats(output)};
-  return !inspect::Oracle(*module.entry(), {floats(input)}).judge(outputs);
-}
-
-TEST(Oracle, WantsExactArithmeticExact) {
-  EXPECT_TRUE(accepts("add(%x, 1f)", {1}, {2}));
-  EXPECT_FALSE(accepts("add(%x, 1f)", {1}, {2.0000003}));
-}
-
-TEST(Oracle, AllowsRoundingInSumsAndNoMore) {
-  const std::string sum = "sum(%x, keepdims=True)";
-  EXPECT_TRUE(accepts(sum, {1, 2, 3}, {6.000001}));
-  EXPECT_FALSE(accepts(sum, {1, 2, 3}, {6.001}));
-  EXPECT_TRUE(accepts(sum, {1e8, 1, -1e8}, {1}));
-  EXPECT_TRUE(accepts(sum, {1e8, 1, -1e8}, {0}));
-}
-
-TEST(Oracle, AllowsAStepOnlyOnABoundary) {
-  const std::string stepped = "floor(sum(%x, keepdims=True))";
-  EXPECT_TRUE(accepts(stepped, {1, 2, 3}, {5}));
-  EXPECT_FALSE(accepts(stepped, {1, 2, 3.5}, {5}));
-}
-
 TEST(Generator, EveryRecipeBuildsSomething) {
-  for (const auto& family : {tensorRecipes(), networkRecipes()}) {
-    for (const Recipe& recipe : family) {
-      int built = 0;
-      std::string lastError;
-      for (uint64_t seed = 0; seed < 20; ++seed) {
-        GraphMaker maker(seed, testRegistry());
-        try {
-          recipe.make(maker);
-          ++built;
-        } catch (const Error& failure) {
-          lastError = failure.what();
-        }
+  for (const Recipe& recipe : allRecipes()) {
+    int built = 0;
+    std::string lastError;
+    for (uint64_t seed = 0; seed < 20; ++seed) {
+      GraphMaker maker(seed, testRegistry());
+      try {
+        recipe.make(maker);
+        ++built;
+      } catch (const Error& failure) {
+        lastError = failure.what();
       }
-      EXPECT_GE(built, 10) << recipe.name << ": " << lastError;
     }
+    EXPECT_GE(built, 10) << recipe.name << ": " << lastError;
   }
+}
+
+/// Of 40 graphs of one recipe, how many get a remark with that text.
+int timesRemarked(std::string_view name, std::string_view text) {
+  const std::vector<Recipe> recipes = allRecipes();
+  const Recipe recipe = *std::find_if(recipes.begin(), recipes.end(), [&](const Recipe& r) { return r.name == name; });
+  Remarks remarks;
+  Compiler compiler;
+  compiler.observer().remarks = &remarks;
+  int times = 0;
+  for (uint64_t seed = 0; seed < 40; ++seed, remarks.clear()) {
+    GraphMaker maker(seed, testRegistry());
+    try {
+      maker.offer(recipe.make(maker));
+    } catch (const Error&) {
+      continue;
+    }
+    compiler.optimise(maker.finish().module);
+    const auto matches = [&](const Remark& remark) { return remark.message.starts_with(text); };
+    times += std::any_of(remarks.begin(), remarks.end(), matches) ? 1 : 0;
+  }
+  return times;
+}
+
+TEST(Generator, GivesTheQuantizationPassesWork) {
+  EXPECT_GE(timesRemarked("traced ltq", "raised a chain"), 20);
+  EXPECT_GE(timesRemarked("fake-quantized", "the region runs in integers"), 20);
 }
 
 TEST(Generator, DependsOnTheSeedAlone) {

@@ -1,42 +1,14 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
-#include "irc/ir/Graph.h"
-#include "irc/te/Expr.h"
+#include "irc/inspect/CachingInterpreter.h"
 
 namespace irc::inspect {
-
-/// A value's tensors, tuples flattened depth first.
-using Tensors = std::vector<Tensor>;
-
-/// The value of each node of `fn`. `step` gives that of each node but a parameter, from the values of its operands.
-std::vector<Tensors> valuesOf(const Function& fn, std::span<const Tensor> inputs,
-                              const std::function<Tensors(Value, const Tensors& operands)>& step);
-
-/// The interpreter, with a memory for costly results, so that many similar graphs take little longer than one.
-class CachingInterpreter {
- public:
-  explicit CachingInterpreter(int threads = 1) : threads_(threads) {}
-
-  Tensors run(const Function& fn, std::span<const Tensor> inputs);
-  /// One node of `fn` that is no parameter. Without `remember`, its result is not worth keeping.
-  Tensors evaluate(const Function& fn, Value value, const Tensors& operands, bool remember = true);
-  /// The elements and terms of reductions that were asked for so far, remembered or not.
-  double work() const { return work_; }
-
- private:
-  int threads_;
-  double work_ = 0;
-  std::unordered_map<std::string, Tensor> results_;
-};
 
 /// How much more than the numeric rules an `Oracle` allows.
 struct Latitude {
@@ -52,13 +24,14 @@ struct Latitude {
 ///
 /// No fixed tolerance can: a sum in another order may cross a threshold, or be all that a subtraction leaves. So the
 /// oracle runs the function again with noise wherever the numeric rules allow another rounding, and accepts in each
-/// element a few times what the noise moves it by. What no noise reaches must be equal.
+/// element a few times what the noise moves it by. What no noise reaches must be equal. A divisor that the noise
+/// carries past zero may be zero, so its quotient may be anything.
 class Oracle {
  public:
   Oracle(const Function& fn, Tensors inputs, const Latitude& latitude = {},
          std::shared_ptr<CachingInterpreter> interpreter = std::make_shared<CachingInterpreter>());
 
-  const Tensors& expected() const { return sides_.front().exact; }
+  const Tensors& expected() const { return sides_.front().result(); }
   /// Also allows for the rounding in `fn`, another way to compute outputs of the same types.
   void allowRoundingOf(const Function& fn, Tensors inputs);
   /// The first output with a difference that rounding does not explain, and its worst element.
@@ -68,7 +41,10 @@ class Oracle {
   struct Side {
     FunctionRef primitives;
     Tensors inputs;
-    Tensors exact;
+    /// The value of each node.
+    std::vector<Tensors> exact;
+
+    const Tensors& result() const { return exact[primitives->result().id]; }
   };
 
   std::optional<std::string> firstDifference(std::span<const Tensor> outputs) const;

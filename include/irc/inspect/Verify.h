@@ -30,6 +30,8 @@ struct Verdict {
 /// Checks each pass of the pipeline, each fused function and region of the compiled model, and then the model as a
 /// whole, against the interpreter. Stops at the first whose values rounding does not explain.
 Verdict verifyModel(const Compiler& compiler, Module module, std::span<const Tensor> inputs);
+/// The same for the passes alone, which compiles nothing.
+std::optional<Fault> verifyPasses(const Compiler& compiler, Module module, std::span<const Tensor> inputs);
 
 /// `module` with an entry that also returns the values of these names. It returns a tuple of its old result and them.
 /// Throws `Error` for a name that no value has.

@@ -1,0 +1,194 @@
+#include "Noise.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "irc/ir/Op.h"
+#include "irc/support/Random.h"
+#include "irc/te/Walk.h"
+
+namespace irc::inspect {
+namespace {
+
+using te::Expr;
+using te::Op;
+
+/// A few units in the last place, and the smallest normal value, below which precision falls off.
+struct Precision {
+  double relative;
+  double absolute;
+};
+
+Precision precisionOf(DType dtype) {
+  switch (dtype) {
+    case DType::F16: return {0x1p-9, 0x1p-23};
+    case DType::BF16: return {0x1p-6, 0x1p-126};
+    case DType::F32: return {0x1p-20, 0x1p-126};
+    default: return {0x1p-46, 0x1p-1022};
+  }
+}
+
+bool isComputedFloat(const Expr& e) { return isFloat(e.dtype()) && e.hasLoad(); }
+
+bool rounds(const Expr& e) { return isComputedFloat(e) && e.op() >= Op::Add && e.op() <= Op::Div; }
+
+bool approximates(const Expr& e) {
+  return isComputedFloat(e) && (e.op() == Op::Pow || (e.op() >= Op::Exp && e.op() <= Op::Cos));
+}
+
+/// A sum or a product, whose terms may come in any order.
+bool reorders(const Expr& e) {
+  return isComputedFloat(e) && e.op() == Op::Reduce && (e.combiner() == Op::Add || e.combiner() == Op::Mul);
+}
+
+/// Whether Winograd's method may compute `sum`.
+bool isWindow3x3(const Expr& sum) {
+  const auto axes = sum.reducedAxes();
+  return axes.size() > 2 && te::collect(sum, Op::Load).size() > 1 &&
+         std::count_if(axes.begin(), axes.end(), [](const Expr& axis) { return axis.extent() == 3; }) >= 2;
+}
+
+bool contains(const Expr& root, bool (*test)(const Expr&)) {
+  bool found = false;
+  te::visit(root, [&](const Expr& e) { found = found || test(e); });
+  return found;
+}
+
+/// `tensor` with `change(i, element)` for each element.
+template <typename Change>
+Tensor mapped(const Tensor& tensor, const Change& change) {
+  std::vector<double> values(tensor.size());
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = change(i, tensor.real(i));
+  return Tensor::fromReals(tensor.dtype(), tensor.shape(), values);
+}
+
+class NoisyRun {
+ public:
+  NoisyRun(const Function& fn, const std::vector<Tensors>& exact, const Noise& noise, const Latitude& latitude,
+           CachingInterpreter& interpreter)
+      : fn_(fn), exact_(exact), noise_(noise), latitude_(latitude), interpreter_(interpreter), noisy_(exact.size()) {}
+
+  Tensors evaluate(Value value, Tensors operands) {
+    const Node& node = fn_[value];
+    const bool behindNoise =
+        std::any_of(node.operands.begin(), node.operands.end(), [&](Value operand) { return noisy_[operand.id]; });
+    noisy_[value.id] = behindNoise;
+    if (node.op && node.op->compute) {
+      te::Compute compute = computeOf(node, fn_.nodes());
+      const bool isFree = contains(compute.body, reorders) || contains(compute.body, approximates);
+      // Arithmetic behind an inexact value may have been folded into it.
+      if (isFree || ((behindNoise || latitude_.anyRounding) && contains(compute.body, rounds))) {
+        noisy_[value.id] = true;
+        // Regrouped, an operation rounds at the size of its operands, which may be far above that of its result.
+        if (latitude_.anyRounding && !isFree) {
+          for (Tensor& operand : operands) operand = disturbed(operand);
+        }
+        const Tensor result = evaluateInexactly(node, std::move(compute), std::move(operands), !behindNoise);
+        return {stopped(result, exact_[value.id][0])};
+      }
+    }
+    return behindNoise ? interpreter_.evaluate(fn_, value, operands, false) : exact_[value.id];
+  }
+
+ private:
+  /// Noise enters at each sum and math function, so that the rest of the expression amplifies it as it would an error.
+  /// A sum becomes one more operand. `remember` says that every run gets these operands.
+  Tensor evaluateInexactly(const Node& node, te::Compute compute, Tensors operands, bool remember) {
+    const Expr body = compute.body;
+    compute.body = te::transform(body, [&](const Expr& e) {
+      if (approximates(e) && !e.same(body)) {
+        remember = false;
+        return e * (1 + precisionOf(e.dtype()).relative * rolls({}).real(0));
+      }
+      if (!reorders(e)) return e;
+      const te::Exprs axes = e.same(body) ? compute.axes : te::Exprs(e.freeAxes().begin(), e.freeAxes().end());
+      const te::Compute sum{compute.inputs, axes, e};
+      const Tensor exact = interpreter_.evaluatePart(node, e.same(body) ? "" : "first sum", sum, operands, remember);
+      operands.push_back(stopped(reordered(node, sum, operands, exact, remember), exact));
+      remember = false;
+      return compute.inputs.emplace_back("sum", exact.dtype(), exact.shape())(axes);
+    });
+    const Tensor result = interpreter_.evaluatePart(node, "", compute, operands, false);
+    return reorders(body) ? result : disturbed(result);
+  }
+
+  /// The error of a sum goes by the size of its terms, however much of them cancels.
+  Tensor reordered(const Node& node, te::Compute sum, const Tensors& operands, const Tensor& exact, bool remember) {
+    const bool isWindow = isWindow3x3(sum.body);
+    double largest = 0;
+    for (int64_t i = 0, size = isWindow ? exact.size() : 0; i < size; ++i) {
+      if (const double value = exact.real(i); std::isfinite(value)) {
+        largest = std::max(largest, std::abs(value));
+      } else if (noise_.spreadsNaN) {
+        return mapped(exact, [](int64_t, double) { return std::numeric_limits<double>::quiet_NaN(); });
+      }
+    }
+    const double sumError = exact.dtype() == DType::F64 ? 1e-13 : 1e-5;
+    if (isWindow && noise_.quick) return disturbed(exact, [&](int64_t) { return sumError * largest; });
+
+    te::Exprs args = sum.body.args();
+    args[0] = te::apply(Op::Abs, args[0]);
+    sum.body = sum.body.with(std::move(args));
+    const Tensor sizes = interpreter_.evaluatePart(node, "terms of the first sum", sum, operands, remember);
+    const double termError = latitude_.bfloat16 ? 0x1p-8 : sumError;
+    return disturbed(exact, [&](int64_t i) {
+      const double size = sizes.real(i);
+      return std::max(sumError * largest, std::isfinite(size) ? termError * size : 0);
+    });
+  }
+
+  /// Moves each finite element by its own rounding and `moreError`, or by at least half of that.
+  template <typename Error>
+  Tensor disturbed(const Tensor& exact, const Error& moreError) {
+    if (!isFloat(exact.dtype())) return exact;
+    const Precision precision = precisionOf(exact.dtype());
+    const Tensor shares = rolls(exact.shape());
+    return mapped(exact, [&](int64_t i, double value) {
+      if (!std::isfinite(value)) return value;
+      return value + shares.real(i) * (precision.relative * std::abs(value) + precision.absolute + moreError(i));
+    });
+  }
+
+  Tensor disturbed(const Tensor& exact) {
+    return disturbed(exact, [](int64_t) { return 0.0; });
+  }
+
+  /// For each element, a number from 1/2 to 1 with either sign.
+  Tensor rolls(const Shape& shape) {
+    if (noise_.direction != 0) {
+      return mapped(Tensor(DType::F64, shape), [&](int64_t, double) { return noise_.direction; });
+    }
+    return mapped(randomTensor(DType::F64, shape, (noise_.seed << 32) + rolled_++),
+                  [](int64_t, double roll) { return (roll + std::copysign(1.0, roll)) / 2; });
+  }
+
+  Tensor stopped(const Tensor& noisy, const Tensor& exact) const {
+    if (!noise_.stopsAtZero || !isFloat(exact.dtype())) return noisy;
+    return mapped(noisy, [&](int64_t i, double value) {
+      const double before = exact.real(i);
+      const bool crosses = (before < 0 && value > 0) || (before > 0 && value < 0);
+      return crosses ? std::copysign(0.0, before) : value;
+    });
+  }
+
+  const Function& fn_;
+  const std::vector<Tensors>& exact_;
+  const Noise& noise_;
+  const Latitude& latitude_;
+  CachingInterpreter& interpreter_;
+  std::vector<bool> noisy_;
+  uint64_t rolled_ = 0;
+};
+
+}  // namespace
+
+Tensors runWithNoise(const Function& fn, std::span<const Tensor> inputs, const std::vector<Tensors>& exact,
+                     const Noise& noise, const Latitude& latitude, CachingInterpreter& interpreter) {
+  NoisyRun run(fn, exact, noise, latitude, interpreter);
+  const auto step = [&](Value value, const Tensors& operands) { return run.evaluate(value, operands); };
+  return valuesOf(fn, inputs, step)[fn.result().id];
+}
+
+}  // namespace irc::inspect
