@@ -120,9 +120,9 @@ Value GraphMaker::weights(DType dtype, const Shape& extents, double low, double 
 }
 
 Value GraphMaker::param(Tensor tensor) {
-  const Value value = builder_.param(fmt::format("in{}", inputs_.size()), Type::of(tensor));
+  params_.push_back(builder_.param(fmt::format("in{}", inputs_.size()), Type::of(tensor)));
   inputs_.push_back(std::move(tensor));
-  return value;
+  return params_.back();
 }
 
 Tensor GraphMaker::uniform(DType dtype, const Shape& extents, double low, double high) {
@@ -159,7 +159,31 @@ void GraphMaker::offer(Value value) {
   for (size_t i = 0; i < offered.fields().size(); ++i) offer(builder_.field(value, static_cast<int>(i)));
 }
 
+std::vector<bool> GraphMaker::connectedTo(Value value) const {
+  const std::vector<Node>& nodes = builder_.nodes();
+  std::vector<Values> neighbours(nodes.size());
+  for (Value user{0}; user.id < nodes.size(); ++user.id) {
+    for (const Value used : nodes[user.id].operands) {
+      neighbours[user.id].push_back(used);
+      neighbours[used.id].push_back(user);
+    }
+  }
+  std::vector<bool> connected(nodes.size());
+  for (Values pending = {value}; !pending.empty();) {
+    const uint32_t id = pending.back().id;
+    pending.pop_back();
+    if (!connected[id]) pending.insert(pending.end(), neighbours[id].begin(), neighbours[id].end());
+    connected[id] = true;
+  }
+  return connected;
+}
+
 Case GraphMaker::finish() {
+  // Parts that share no value are as good as graphs of their own, so most cases keep just one.
+  const bool keepsAll = chance(10);
+  const std::vector<bool> connected = connectedTo(pool_.back());
+  if (!keepsAll) std::erase_if(pool_, [&](Value value) { return !connected[value.id]; });
+
   std::vector<bool> live(builder_.nodes().size());
   std::vector<bool> offered(live.size());
   for (const Value value : pool_) offered[value.id] = !builder_[value].operands.empty() || value == pool_.back();
@@ -180,7 +204,16 @@ Case GraphMaker::finish() {
   }
   const RegistryRef registry = builder_.registry();
   const FunctionRef fn = builder_.finish(outputs.size() == 1 ? outputs[0] : builder_.tuple(outputs));
-  return {{registry, {fn}, {}}, std::move(inputs_)};
+  NamedTensors dropped;
+  std::vector<Tensor> inputs;
+  for (const Value param : fn->params()) {
+    if (keepsAll || connected[params_[param.id].id]) {
+      inputs.push_back(inputs_[param.id]);
+    } else {
+      dropped[(*fn)[param].name] = inputs_[param.id];
+    }
+  }
+  return {{registry, {bindParams(*fn, dropped)}, {}}, std::move(inputs)};
 }
 
 std::vector<Recipe> allRecipes() {
@@ -198,7 +231,8 @@ Case generateCase(uint64_t seed) {
     return weighted;
   }();
   GraphMaker maker(seed, testRegistry());
-  for (int64_t left = maker.between(1, maker.isLarge() ? 7 : 12); left > 0;) {
+  const int64_t longest = maker.chance(60) ? 3 : maker.isLarge() ? 7 : 12;
+  for (int64_t left = maker.between(1, longest); left > 0;) {
     try {
       const Recipe recipe = maker.oneOf(kRecipes);
       maker.offer(recipe.make(maker));

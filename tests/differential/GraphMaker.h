@@ -58,8 +58,12 @@ class GraphMaker : public Dice {
   Case finish();
 
  private:
+  /// For each node, whether a path of operands and users leads to `value`.
+  std::vector<bool> connectedTo(Value value) const;
+
   Builder builder_;
   Values pool_;
+  Values params_;
   std::vector<Tensor> inputs_;
   bool large_;
   bool hasEmptyExtents_;
