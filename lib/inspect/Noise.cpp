@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "irc/ir/Op.h"
+#include "irc/support/Compare.h"
 #include "irc/support/Random.h"
 #include "irc/te/Walk.h"
 
@@ -14,6 +15,8 @@ namespace {
 
 using te::Expr;
 using te::Op;
+
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 /// A few units in the last place, and the smallest normal value, below which precision falls off.
 struct Precision {
@@ -64,12 +67,25 @@ Tensor mapped(const Tensor& tensor, const Change& change) {
   return Tensor::fromReals(tensor.dtype(), tensor.shape(), values);
 }
 
+/// NaN wherever a float has changed, so that an operator that hides NaN passes the doubt on.
+Tensor tainted(const Tensor& changed, const Tensor& exact) {
+  if (!isFloat(exact.dtype()) || changed.identical(exact)) return changed;
+  return mapped(changed, [&](int64_t i, double value) { return distance(changed, exact, i) > 0 ? kNaN : value; });
+}
+
 class NoisyRun {
  public:
   NoisyRun(const Function& fn, const std::vector<Tensors>& exact, const Noise& noise, const Latitude& latitude,
            CachingInterpreter& interpreter)
       : fn_(fn), exact_(exact), noise_(noise), latitude_(latitude), interpreter_(interpreter), noisy_(exact.size()) {}
 
+  Tensors step(Value value, const Tensors& operands) {
+    Tensors results = evaluate(value, operands);
+    for (size_t i = 0; noise_.taints && i < results.size(); ++i) results[i] = tainted(results[i], exact_[value.id][i]);
+    return results;
+  }
+
+ private:
   Tensors evaluate(Value value, Tensors operands) {
     const Node& node = fn_[value];
     const bool behindNoise =
@@ -92,7 +108,6 @@ class NoisyRun {
     return behindNoise ? interpreter_.evaluate(fn_, value, operands, false) : exact_[value.id];
   }
 
- private:
   /// Noise enters at each sum and math function, so that the rest of the expression amplifies it as it would an error.
   /// A sum becomes one more operand. `remember` says that every run gets these operands.
   Tensor evaluateInexactly(const Node& node, te::Compute compute, Tensors operands, bool remember) {
@@ -118,25 +133,25 @@ class NoisyRun {
   Tensor reordered(const Node& node, te::Compute sum, const Tensors& operands, const Tensor& exact, bool remember) {
     const bool isWindow = isWindow3x3(sum.body);
     double largest = 0;
+    bool spreadsNaN = false;
     for (int64_t i = 0, size = isWindow ? exact.size() : 0; i < size; ++i) {
-      if (const double value = exact.real(i); std::isfinite(value)) {
-        largest = std::max(largest, std::abs(value));
-      } else if (noise_.spreadsNaN) {
-        return mapped(exact, [](int64_t, double) { return std::numeric_limits<double>::quiet_NaN(); });
-      }
+      const double value = exact.real(i);
+      if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+      spreadsNaN = spreadsNaN || !std::isfinite(value);
     }
     const double sumError = exact.dtype() == DType::F64 ? 1e-13 : 1e-5;
     if (isWindow && noise_.quick) return disturbed(exact, [&](int64_t) { return sumError * largest; });
 
-    te::Exprs args = sum.body.args();
-    args[0] = te::apply(Op::Abs, args[0]);
-    sum.body = sum.body.with(std::move(args));
+    const te::Exprs axes(sum.body.reducedAxes().begin(), sum.body.reducedAxes().end());
+    sum.body = te::reduce(sum.body.combiner(), axes, te::cast(DType::F64, te::apply(Op::Abs, sum.body.arg(0))));
     const Tensor sizes = interpreter_.evaluatePart(node, "terms of the first sum", sum, operands, remember);
+    const auto sizeOf = [&](int64_t i) { return std::isfinite(sizes.real(i)) ? sizes.real(i) : 0; };
     const double termError = latitude_.bfloat16 ? 0x1p-8 : sumError;
-    return disturbed(exact, [&](int64_t i) {
-      const double size = sizes.real(i);
-      return std::max(sumError * largest, std::isfinite(size) ? termError * size : 0);
-    });
+    if (!noise_.taints) {
+      return disturbed(exact, [&](int64_t i) { return std::max(sumError * largest, termError * sizeOf(i)); });
+    }
+    const double highest = te::highest(exact.dtype()).real();
+    return mapped(exact, [&](int64_t i, double value) { return spreadsNaN || sizeOf(i) > highest ? kNaN : value; });
   }
 
   /// Moves each finite element by its own rounding and `moreError`, or by at least half of that.
@@ -155,9 +170,9 @@ class NoisyRun {
     return disturbed(exact, [](int64_t) { return 0.0; });
   }
 
-  /// For each element, a number from 1/2 to 1 with either sign.
+  /// For each element, a number from 1/2 to 1 with either sign; 0 in a run that only taints.
   Tensor rolls(const Shape& shape) {
-    if (noise_.direction != 0) {
+    if (noise_.taints || noise_.direction != 0) {
       return mapped(Tensor(DType::F64, shape), [&](int64_t, double) { return noise_.direction; });
     }
     return mapped(randomTensor(DType::F64, shape, (noise_.seed << 32) + rolled_++),
@@ -187,7 +202,7 @@ class NoisyRun {
 Tensors runWithNoise(const Function& fn, std::span<const Tensor> inputs, const std::vector<Tensors>& exact,
                      const Noise& noise, const Latitude& latitude, CachingInterpreter& interpreter) {
   NoisyRun run(fn, exact, noise, latitude, interpreter);
-  const auto step = [&](Value value, const Tensors& operands) { return run.evaluate(value, operands); };
+  const auto step = [&](Value value, const Tensors& operands) { return run.step(value, operands); };
   return valuesOf(fn, inputs, step)[fn.result().id];
 }
 

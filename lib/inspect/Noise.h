@@ -18,8 +18,9 @@ struct Noise {
   /// A value stops at zero rather than change its sign. The ends of an error's range show the worst case of a smooth
   /// function, but not that of a quotient or a logarithm, which lies within the range, at zero.
   bool stopsAtZero = false;
-  /// A 3x3 window with one result that is not finite has no finite one.
-  bool spreadsNaN = false;
+  /// No rounding. Instead a sum becomes NaN if it overflows in some order, or is a 3x3 window of a layer in which any
+  /// is not finite. Whatever that changes may have any value.
+  bool taints = false;
 };
 
 /// The result of `fn`, which is in primitive form, with noise. `exact` holds the value of each node without.

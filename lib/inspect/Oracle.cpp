@@ -1,6 +1,7 @@
 #include "irc/inspect/Oracle.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "Noise.h"
@@ -12,13 +13,14 @@ namespace {
 
 constexpr int kUniformRuns = 6;
 /// A tie between two noisy values survives a random run by an even chance.
-constexpr int kMaxRuns = kUniformRuns + 22;
+constexpr int kMaxRuns = kUniformRuns + 23;
 constexpr double kSlackFactor = 4;
 
 /// Runs go from cheap to thorough. The first ones push every value up, then down; later ones push each its own way.
 Noise noiseOfRun(int run) {
   if (run < kUniformRuns) return {.direction = run % 2 == 0 ? 1 : -1, .quick = run < 2, .stopsAtZero = run >= 4};
-  return {.seed = static_cast<uint64_t>(run), .stopsAtZero = run % 2 != 0, .spreadsNaN = run == kUniformRuns};
+  if (run == kUniformRuns) return {.taints = true};
+  return {.seed = static_cast<uint64_t>(run), .stopsAtZero = run % 2 != 0};
 }
 
 }  // namespace
@@ -39,12 +41,13 @@ void Oracle::allowRoundingOf(const Function& fn, Tensors inputs) {
 void Oracle::addNoisyRun() {
   // The function's own noise mostly settles it.
   for (const Side& side : std::span(sides_).first(runs_ < kUniformRuns ? 1 : sides_.size())) {
-    const Tensors noisy =
-        runWithNoise(*side.primitives, side.inputs, side.exact, noiseOfRun(runs_), latitude_, *interpreter_);
+    const Noise noise = noiseOfRun(runs_);
+    const Tensors noisy = runWithNoise(*side.primitives, side.inputs, side.exact, noise, latitude_, *interpreter_);
     for (size_t out = 0; out < noisy.size(); ++out) {
       if (noisy[out].identical(side.result()[out])) continue;
       for (size_t i = 0; i < slack_[out].size(); ++i) {
-        slack_[out][i] = std::max(slack_[out][i], distance(noisy[out], side.result()[out], i));
+        const double moved = distance(noisy[out], side.result()[out], i);
+        slack_[out][i] = std::max(slack_[out][i], noise.taints && moved > 0 ? HUGE_VAL : moved);
       }
     }
   }

@@ -47,6 +47,23 @@ TEST(Oracle, AllowsRoundingInSumsAndNoMore) {
   EXPECT_TRUE(accepts("%s", {{1e8, 1, -1e8}}, {0}));
 }
 
+TEST(Oracle, AllowsAnOverflowOnlyWhereSomeOrderGivesOne) {
+  const std::vector<Reals> rows = {{3e38, -3e38, 3e38}, {1e38, -1e38, 1e38}};
+  EXPECT_TRUE(accepts("%s", rows, {HUGE_VAL, 1e38}));
+  EXPECT_FALSE(accepts("%s", rows, {3e38, HUGE_VAL}));
+  EXPECT_FALSE(accepts("%s", {{1, HUGE_VAL}}, {NAN}));
+}
+
+TEST(Oracle, LetsANaNReachAnyOfAWindowsNeighbours) {
+  // The NaN is only in the windows of results 0 and 1, but a tile may also hold result 2 and not result 4.
+  const std::string body = R"(
+    %windows = nn.conv2d(reshape(%x, newshape=[1, 1, 1, 5]), ones(shape=[1, 1, 3, 3], dtype="float32"), padding=[1, 1]);
+    %above = cast(reshape(%windows, newshape=[5]) > 0f, dtype="float32");
+    take(%above, const([2]), axis=0) - take(%above, const([4]), axis=0))";
+  EXPECT_TRUE(accepts(body, {{NAN, 1, 1, 1, 1}}, {-1}));
+  EXPECT_FALSE(accepts(body, {{1, 1, 1, 1, 1}}, {-1}));
+}
+
 TEST(Oracle, AllowsAStepOnlyOnABoundary) {
   for (const char* stepped : {"floor(%s)", "floor_of_sum(%x)"}) {
     EXPECT_TRUE(accepts(stepped, {{1, 2, 3}}, {5})) << stepped;
