@@ -76,15 +76,19 @@ std::vector<Edit> editsOf(const Function& fn) {
 }  // namespace
 
 Case shrink(Case test, const std::function<bool(const Case&)>& fails) {
-  // Each edit takes away an operator, so this ends.
-  for (bool shrunk = true; shrunk;) {
-    shrunk = false;
-    for (const Edit& edit : editsOf(test.main())) {
-      Case smaller = edited(test, edit);
-      shrunk = fails(smaller);
-      if (!shrunk) continue;
+  // Each edit takes away an operator, so this ends. After one that works, the next starts from about the same place,
+  // since most of those before it would fail again.
+  for (bool shrunk = true; std::exchange(shrunk, false);) {
+    std::vector<Edit> edits = editsOf(test.main());
+    for (size_t next = 0; next < edits.size();) {
+      Case smaller = edited(test, edits[next]);
+      if (!fails(smaller)) {
+        ++next;
+        continue;
+      }
       test = std::move(smaller);
-      break;
+      edits = editsOf(test.main());
+      shrunk = true;
     }
   }
   return test;
