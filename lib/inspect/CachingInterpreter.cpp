@@ -2,6 +2,7 @@
 
 #include <llvm/Support/xxhash.h>
 
+#include "Graphs.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
 #include "irc/te/Walk.h"
@@ -49,10 +50,7 @@ std::vector<Tensors> valuesOf(const Function& fn, std::span<const Tensor> inputs
       inputs = inputs.subspan(count);
       continue;
     }
-    Tensors operands;
-    for (const Value each : node.operands)
-      operands.insert(operands.end(), values[each.id].begin(), values[each.id].end());
-    values.push_back(step(Value{static_cast<uint32_t>(values.size())}, operands));
+    values.push_back(step(Value{static_cast<uint32_t>(values.size())}, operandsOf(node, values)));
   }
   return values;
 }

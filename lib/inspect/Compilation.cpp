@@ -1,15 +1,11 @@
 #include "irc/inspect/Compilation.h"
 
-#include <fmt/format.h>
-
-#include <nlohmann/json.hpp>
+#include <algorithm>
 #include <set>
 #include <tuple>
 
 #include "Graphs.h"
 #include "irc/driver/Timed.h"
-#include "irc/inspect/Text.h"
-#include "irc/support/Terminal.h"
 
 namespace irc::inspect {
 namespace {
@@ -19,87 +15,6 @@ bool hasAllConstants(const Function& fn) {
   forEachNode(fn, [&](const Node& node) { complete &= node.kind != NodeKind::Constant || node.constant.defined(); });
   return complete;
 }
-
-/// `FILE:LINE`, or the name of a place without text.
-std::string lineName(const SourceLoc& loc) {
-  if (!loc) return "(no place in the source)";
-  return loc.line() == 0 ? loc.str() : fmt::format("{}:{}", loc.source->name, loc.line());
-}
-
-std::string lineText(const SourceLoc& loc) {
-  constexpr size_t kLongest = 140;
-  if (loc.line() == 0) return {};
-  std::string_view text = loc.source->text;
-  text.remove_prefix(text.rfind('\n', loc.offset) + 1);
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return shortened(text.substr(0, text.find_first_of("\r\n")), kLongest);
-}
-
-std::string operatorsText(const Place& place) {
-  std::string text = fmt::format("{}", fmt::join(place.written.empty() ? place.compiled : place.written, ", "));
-  const bool changed = !place.written.empty() && !place.compiled.empty() && place.compiled != place.written;
-  return changed ? fmt::format("{}, now {}", text, fmt::join(place.compiled, ", ")) : text;
-}
-
-/// Writes the explanation. A kernel's schedule is given where the kernel first appears.
-class Explainer {
- public:
-  Explainer(const Compilation& compilation, bool colour)
-      : compilation_(compilation), launches_(compilation.program().launches), colour_(colour) {}
-
-  std::string run() {
-    std::string line;
-    for (const Place& place : compilation_.places()) {
-      if (std::string name = lineName(place.loc); name != line) {
-        const std::string code = lineText(place.loc);
-        heading(name, code.empty() ? "" : " " + highlight(code, colour_));
-        line = std::move(name);
-      }
-      explain(place);
-    }
-    if (shown_.size() < launches_.size()) heading("(no operator)", "");
-    for (int launch = 0; launch < std::ssize(launches_); ++launch) {
-      text_ += newSchedule(launch);
-    }
-    const plan::Target& target = compilation_.target();
-    if (!compilation_.isLowered()) return text_ + "\nNo kernels: the data of some constants is missing.\n";
-    return fmt::format("{}\n{} kernel{}, for {} with {} thread{}.\n", text_, launches_.size(),
-                       launches_.size() == 1 ? "" : "s", target.cpu, target.threads, target.threads == 1 ? "" : "s");
-  }
-
- private:
-  void heading(const std::string& name, const std::string& rest) {
-    text_ += fmt::format("{}{}\n", paint(printable(name) + ":", "1", colour_), rest);
-  }
-
-  std::string detail(const std::string& topic, const std::string& message) const {
-    return fmt::format("    {} {}\n", paint(printable(topic) + ":", "36", colour_), printable(message));
-  }
-
-  std::string newSchedule(int launch) {
-    if (!shown_.insert(launch).second) return {};
-    return detail(fmt::format("kernel {} ({})", launch, launches_[launch].name), launches_[launch].schedule);
-  }
-
-  void explain(const Place& place) {
-    if (const std::string operators = printable(operatorsText(place)); !operators.empty()) {
-      const std::vector<int>& launches = place.launches;
-      const std::string kernels =
-          fmt::format("kernel{} {}", launches.size() == 1 ? "" : "s", fmt::join(launches, ", "));
-      text_ +=
-          fmt::format("  {} -> {}\n", operators,
-                      launches.empty() ? printable(whyNoKernel(compilation_, place)) : paint(kernels, "32", colour_));
-    }
-    for (const Remark& remark : place.remarks) text_ += detail(remark.topic, remark.message);
-    for (const int launch : place.launches) text_ += newSchedule(launch);
-  }
-
-  const Compilation& compilation_;
-  const std::vector<loop::Launch>& launches_;
-  bool colour_;
-  std::set<int> shown_;
-  std::string text_;
-};
 
 }  // namespace
 
@@ -132,7 +47,7 @@ Compilation::Compilation(const Compiler& compiler, Module module) {
   }
   followOperators();
   assignLaunches();
-  std::set<std::tuple<Key, std::string_view, std::string_view>> said;
+  std::set<std::tuple<PlaceKey, std::string_view, std::string_view>> said;
   for (const Remark& remark : history_.remarks) {
     if (said.emplace(keyOf(remark.loc), remark.topic, remark.message).second)
       place(remark.loc).remarks.push_back(remark);
@@ -168,7 +83,7 @@ void Compilation::followOperators() {
 
 void Compilation::assignLaunches() {
   // External code stands for all the operators of the function that it replaces.
-  std::map<std::pair<Key, std::string>, const Function*> called;
+  std::map<std::pair<PlaceKey, std::string>, const Function*> called;
   forEachNode(finalGraph(), [&](const Node& node) {
     if (node.callee) called[{keyOf(node.loc), "@" + node.callee->name()}] = node.callee.get();
   });
@@ -203,45 +118,6 @@ void Compilation::sortPlaces() {
     sorted.push_back(std::move(places_[position]));
   }
   places_ = std::move(sorted);
-}
-
-std::string whyNoKernel(const Compilation& compilation, const Place& place) {
-  if (!place.launches.empty()) return {};
-  if (place.removedBy == "fold-constants") return "no kernel: computed at compile time";
-  if (!place.removedBy.empty())
-    return fmt::format("no kernel: {} merged it into another or removed it", place.removedBy);
-  return compilation.isLowered() ? "no kernel: a call has nothing left to compute for it" : "not compiled";
-}
-
-std::string explanation(const Compilation& compilation, bool colour) { return Explainer(compilation, colour).run(); }
-
-std::string explanationJson(const Compilation& compilation) {
-  using Json = nlohmann::ordered_json;
-  Json places = Json::array();
-  for (const Place& place : compilation.places()) {
-    Json remarks = Json::array();
-    for (const Remark& remark : place.remarks)
-      remarks.push_back({{"topic", remark.topic}, {"message", remark.message}});
-    places.push_back({{"source", place.loc ? place.loc.source->name : ""},
-                      {"line", place.loc.line()},
-                      {"column", place.loc.column()},
-                      {"operators", place.written},
-                      {"compiled_as", place.compiled},
-                      {"removed_by", place.removedBy.empty() ? Json() : Json(place.removedBy)},
-                      {"kernels", place.launches},
-                      {"remarks", std::move(remarks)}});
-  }
-  Json kernels = Json::array();
-  for (const loop::Launch& launch : compilation.program().launches) {
-    Json operators = Json::array();
-    for (const loop::Origin& origin : launch.origins) operators.push_back(origin.op);
-    kernels.push_back({{"name", launch.name}, {"operators", std::move(operators)}, {"schedule", launch.schedule}});
-  }
-  const Json all = {{"cpu", compilation.target().cpu},
-                    {"threads", compilation.target().threads},
-                    {"places", std::move(places)},
-                    {"kernels", std::move(kernels)}};
-  return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace irc::inspect

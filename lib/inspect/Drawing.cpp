@@ -165,16 +165,16 @@ class Drawer {
   /// `values` starts as those of the parameters. `launches` gets those that do work for `fn`.
   Sources drawBody(const Function& fn, std::vector<Sources> values, std::set<int>& launches) {
     for (const Node& node : std::span(fn.nodes()).subspan(values.size())) {
-      std::vector<Sources> arguments;
-      Sources operands;
-      for (const Value operand : node.operands) {
-        if (node.callee) arguments.push_back(values[operand.id]);
-        operands.insert(operands.end(), values[operand.id].begin(), values[operand.id].end());
-      }
+      Sources operands = operandsOf(node, values);
       switch (node.kind) {
         case NodeKind::Constant: values.push_back({{.constant = &node}}); break;
         case NodeKind::Tuple: values.push_back(std::move(operands)); break;
-        case NodeKind::Call: values.push_back(drawCall(*node.callee, std::move(arguments), launches)); break;
+        case NodeKind::Call: {
+          std::vector<Sources> arguments;
+          for (const Value operand : node.operands) arguments.push_back(values[operand.id]);
+          values.push_back(drawCall(*node.callee, std::move(arguments), launches));
+          break;
+        }
         case NodeKind::Field: {
           auto first = operands.begin();
           for (int i = 0; i < node.field; ++i) first += std::ssize(fn[node.operands[0]].type.fields()[i].leaves());

@@ -6,12 +6,12 @@
 #include <utility>
 #include <vector>
 
+#include "irc/inspect/Compilation.h"
 #include "irc/ir/Op.h"
 
 namespace irc::inspect {
 
-/// Tells places in the source apart.
-inline std::pair<const Source*, size_t> keyOf(const SourceLoc& loc) { return {loc.source.get(), loc.offset}; }
+inline PlaceKey keyOf(const SourceLoc& loc) { return {loc.source.get(), loc.offset}; }
 
 template <typename T>
 void addOnce(std::vector<T>& list, const T& item) {
@@ -21,6 +21,15 @@ void addOnce(std::vector<T>& list, const T& item) {
 /// The operator's name for a node that computes something itself; else empty.
 inline std::string operatorName(const Node& node) {
   return node.op ? node.op->name : node.kind == NodeKind::If ? "if" : "";
+}
+
+/// What `values` holds for each operand of `node`, one after another.
+template <typename T>
+std::vector<T> operandsOf(const Node& node, const std::vector<std::vector<T>>& values) {
+  std::vector<T> operands;
+  for (const Value each : node.operands)
+    operands.insert(operands.end(), values[each.id].begin(), values[each.id].end());
+  return operands;
 }
 
 /// Calls `each` on the nodes of `fn` and of all that it calls, each function once, at its first call.

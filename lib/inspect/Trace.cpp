@@ -76,7 +76,7 @@ bool identical(const Tensors& a, const Tensors& b) {
 }
 
 /// A place in the source, and something about a node there.
-using Mark = std::pair<std::pair<const Source*, size_t>, std::string>;
+using Mark = std::pair<PlaceKey, std::string>;
 
 Mark markOfValue(const Node& node) { return {keyOf(node.loc), node.type.str()}; }
 
@@ -180,13 +180,9 @@ class Follower {
       new_.work.back() = old_.work[state.twin->id];
       return settle(value, *state.twin);
     }
-    Tensors operands;
-    for (const Value operand : node.operands) {
-      operands.insert(operands.end(), new_.values[operand.id].begin(), new_.values[operand.id].end());
-      states_[value.id].doubtful |= states_[operand.id].doubtful;
-    }
+    for (const Value operand : node.operands) states_[value.id].doubtful |= states_[operand.id].doubtful;
     const double before = interpreter_->work();
-    new_.values.back() = interpreter_->evaluate(fn_, value, operands);
+    new_.values.back() = interpreter_->evaluate(fn_, value, operandsOf(node, new_.values));
     new_.work.back() = interpreter_->work() - before;
     if (state.replaces && (sameConstants || state.replaces != state.twin)) compare(value, *state.replaces);
   }
@@ -261,13 +257,6 @@ class Follower {
     };
   }
 
-  static std::optional<std::string> plainDifference(const Tensors& got, const Tensors& want) {
-    for (size_t i = 0; i < got.size(); ++i) {
-      if (std::string text = difference(got[i], want[i]); !text.empty()) return text;
-    }
-    return std::nullopt;
-  }
-
   const Trace& old_;
   const Function& fn_;
   Trace new_;
@@ -281,6 +270,13 @@ class Follower {
 };
 
 }  // namespace
+
+std::optional<std::string> plainDifference(const Tensors& got, const Tensors& want) {
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (std::string text = difference(got[i], want[i]); !text.empty()) return text;
+  }
+  return std::nullopt;
+}
 
 Excerpt Trace::excerpt(Value root, const IsInput& isInput) const {
   return excerptOf(*this, root, cutAt(*this, root, isInput));

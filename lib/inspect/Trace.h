@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,9 @@ struct Trace {
   /// The part that computes `root` from constants, parameters, and the values that `isInput` picks.
   Excerpt excerpt(Value root, const IsInput& isInput) const;
 };
+
+/// How two values of one type differ beyond the tolerance of `irc run --expect`.
+std::optional<std::string> plainDifference(const Tensors& got, const Tensors& want);
 
 /// `fn` must call no function.
 Trace traceOf(FunctionRef fn, std::span<const Tensor> inputs, CachingInterpreter& interpreter);

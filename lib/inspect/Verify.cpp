@@ -14,7 +14,6 @@
 #include "irc/inspect/Compilation.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/Rule.h"
-#include "irc/support/Compare.h"
 
 namespace irc::inspect {
 namespace {
@@ -54,11 +53,6 @@ bool computes(const Node& node) { return node.callee || !operatorName(node).empt
 
 /// Whether `node` calls a function that a back end may have taken.
 bool isRegion(const Node& node) { return node.callee && !node.callee->attrs().find("Primitive"); }
-
-bool agree(const Tensors& got, const Tensors& want) {
-  return std::equal(got.begin(), got.end(), want.begin(), want.end(),
-                    [](const Tensor& a, const Tensor& b) { return difference(a, b).empty(); });
-}
 
 std::string valueName(const Node& node) {
   const std::string what = node.op ? "the " + node.op->name : "the value";
@@ -158,7 +152,9 @@ class Verifier {
       ++verdict_.kernels;
     }
 
-    if (agree(verdict_.outputs, trace.result()) || agree(verdict_.outputs, interpreted)) return std::nullopt;
+    if (!plainDifference(verdict_.outputs, trace.result()) || !plainDifference(verdict_.outputs, interpreted)) {
+      return std::nullopt;
+    }
     const std::optional<std::string> difference =
         Oracle(*step.entry, inputs_, latitudeOfCode(true), interpreter_).judge(verdict_.outputs);
     if (!difference) return std::nullopt;
@@ -184,7 +180,7 @@ class Verifier {
 
   /// Such as "the kernel conv2d_relu (nn.conv2d, nn.relu)".
   static std::string codeName(const Node& node, const std::vector<LaunchProfile>& launches) {
-    std::set<std::pair<const Source*, size_t>> places{keyOf(node.loc)};
+    std::set<PlaceKey> places{keyOf(node.loc)};
     std::vector<std::string> operators;
     const auto add = [&](const Node& each) {
       if (operatorName(each).empty()) return;

@@ -27,6 +27,9 @@ bool isSmall(const Linear& sum) {
   return sum.bounds().within(-kLimit, kLimit);
 }
 
+/// Whether the rules for quotients and remainders can work without overflow.
+bool canDivide(const Linear& sum, int64_t divisor) { return isSmall(sum) && divisor <= INT32_MAX * int64_t{1024}; }
+
 /// `sum` as `quotient * divisor + rest`, where the rest has the terms that `divisor` does not divide.
 struct Division {
   Linear quotient;
@@ -62,7 +65,7 @@ const Expr* loneAtom(const Linear& sum) {
 Linear modulo(const Linear& sum, int64_t divisor);
 
 Linear quotient(const Linear& sum, int64_t divisor) {
-  if (!isSmall(sum) || divisor > INT32_MAX * int64_t{1024}) return Linear::of(floorDiv(sum.expr(), divisor));
+  if (!canDivide(sum, divisor)) return Linear::of(floorDiv(sum.expr(), divisor));
   Division parts(sum, divisor);
   if (parts.isExact(divisor)) return parts.quotient;
   const Expr* atom = loneAtom(parts.rest);
@@ -82,7 +85,7 @@ Linear quotient(const Linear& sum, int64_t divisor) {
 
 Linear modulo(const Linear& sum, int64_t divisor) {
   if (divisor == 1) return {};
-  if (!isSmall(sum) || divisor > INT32_MAX * int64_t{1024}) return Linear::of(floorMod(sum.expr(), divisor));
+  if (!canDivide(sum, divisor)) return Linear::of(floorMod(sum.expr(), divisor));
   const Division parts(sum, divisor);
   if (parts.isExact(divisor)) return parts.rest;
   if (const int64_t factor = exactFactor(parts.rest, divisor); factor > 1) {

@@ -157,15 +157,6 @@ TEST(Verify, NamesAKernelThatDiffersFromTheInterpreter) {
                "<text>:1:30: error: the kernel my_count (my.count) is wrong");
 }
 
-TEST(Interpreter, GivesTheSameBitsOnAnyNumberOfThreads) {
-  const te::Tensor x("x", DType::F32, {7, 191, 3});
-  const te::Exprs i = te::axes("i", {7, 191});
-  const te::Expr k = te::axis("k", 3);
-  const te::Compute sums{{x}, i, te::sum({k}, x({i[0], i[1], k}))};
-  const Tensor inputs[] = {randomTensor(DType::F32, x.shape(), 0)};
-  for (const int threads : {2, 3, 64}) EXPECT_TRUE(evaluate(sums, inputs, threads).identical(evaluate(sums, inputs)));
-}
-
 TEST(Diff, IgnoresRenumberingUnlessThatIsAll) {
   EXPECT_EQ(diff("%0 = a(%x)\n%1 = b(%0)\n%2 = c(%1)\n", "%0 = b(%1)\n%1 = c(%0)\n"),
             "-%0 = a(%x)\n %0 = b(%1)\n %1 = c(%0)\n");

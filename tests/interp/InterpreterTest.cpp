@@ -195,5 +195,14 @@ TEST(Graphs, NameWhatIsMissing) {
   EXPECT_EQ(message(*dump.finish(dump.call("add", weights)), {}), "cannot run without the data of w, b");
 }
 
+TEST(Interpreter, GivesTheSameBitsOnAnyNumberOfThreads) {
+  const te::Tensor x("x", DType::F32, {7, 191, 3});
+  const te::Exprs i = te::axes("i", {7, 191});
+  const te::Expr k = te::axis("k", 3);
+  const te::Compute sums{{x}, i, te::sum({k}, x({i[0], i[1], k}))};
+  const Tensor inputs[] = {randomTensor(DType::F32, x.shape(), 0)};
+  for (const int threads : {2, 3, 64}) EXPECT_TRUE(evaluate(sums, inputs, threads).identical(evaluate(sums, inputs)));
+}
+
 }  // namespace
 }  // namespace irc

@@ -26,6 +26,9 @@ struct History {
   static History record(Compiler compiler, Module module);
 };
 
+/// Tells places in the source apart.
+using PlaceKey = std::pair<const Source*, size_t>;
+
 /// What stands at one place in the source, and what became of it.
 struct Place {
   SourceLoc loc;
@@ -59,8 +62,6 @@ class Compilation {
   const Place* placeAt(const SourceLoc& loc) const;
 
  private:
-  using Key = std::pair<const Source*, size_t>;
-
   Place& place(const SourceLoc& loc);
   void followOperators();
   void assignLaunches();
@@ -71,7 +72,7 @@ class Compilation {
   loop::Program program_;
   plan::Target target_;
   std::vector<Place> places_;
-  std::map<Key, size_t> positions_;
+  std::map<PlaceKey, size_t> positions_;
 };
 
 /// Each source line with the kernels and schedules of its operators, and the reason for each decision.

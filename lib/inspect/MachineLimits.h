@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "irc/plan/Target.h"
+
+namespace irc::inspect {
+
+/// The least time in which this machine can do some work. Each limit is measured when it is first needed. An
+/// interruption only ever slows a run, so the fastest one counts.
+class MachineLimits {
+ public:
+  explicit MachineLimits(const plan::Target& target) : target_(target) {}
+
+  /// For multiply-adds in registers.
+  double computeMicroseconds(int64_t operations, DType operands);
+  double copyMicroseconds(int64_t bytes);
+
+ private:
+  const plan::Target& target_;
+  std::map<DType, double> operationsPerMicrosecond_;
+  std::map<int64_t, double> bytesPerMicrosecond_;
+};
+
+}  // namespace irc::inspect
