@@ -7,7 +7,7 @@ target_link_libraries(differential PUBLIC irc)
 
 add_executable(irc-differential Main.cpp)
 target_link_libraries(irc-differential PRIVATE differential CLI11::CLI11)
-add_test(NAME differential COMMAND irc-differential 0 60)
+add_test(NAME differential COMMAND irc-differential 0 100)
 
 add_executable(differential_test SelfTest.cpp)
 target_link_libraries(differential_test PRIVATE differential GTest::gtest_main)
