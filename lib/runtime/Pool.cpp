@@ -12,6 +12,9 @@ namespace {
 constexpr int kMaxChunks = 4;
 /// How many other shares a worker looks at. The caller looks at all of them.
 constexpr int kNeighbours = 3;
+/// How long a thread waits before it takes tasks from one that is at work. Their data would have to cross between the
+/// cores, and back again for the next kernel.
+constexpr int64_t kPatienceNanoseconds = 20'000;
 /// An idle worker offers its CPU to other threads after the first time, and sleeps after the second.
 constexpr int64_t kYieldAfterNanoseconds = 50'000;
 constexpr int64_t kSleepAfterNanoseconds = 1'000'000;
@@ -130,14 +133,42 @@ void drain(Ticket ticket, int owner, int self, uint64_t finished = 0) {
   if (finished) __atomic_fetch_add(word, finished, __ATOMIC_RELEASE);
 }
 
-void awaitShare(int64_t tasks, Ticket ticket, int owner) {
-  const int chunks = Share(tasks, ticket.threads(), owner).chunks();
+/// The counters of `owner`'s share, which are all 0 until someone starts on it.
+uint64_t progressOf(Ticket ticket, int owner) {
+  const uint64_t word = __atomic_load_n(&pool.shares[owner].word, __ATOMIC_ACQUIRE);
+  return Ticket{word}.job() == ticket.job() ? word & kBelowJob : 0;
+}
+
+/// The caller's wait for the other shares. It helps at once where the owner is absent, and later where it is slow.
+void finishJob(int64_t tasks, Ticket ticket) {
   Spinner spinner;
-  while (count(__atomic_load_n(&pool.shares[owner].word, __ATOMIC_ACQUIRE), Done) < chunks) {
-    // By now the worker has probably lost its CPU, and may need this one.
-    constexpr sys::Time kNap = {0, 20'000};
-    if (spinner.spin() > kSleepAfterNanoseconds / 2) sys::sleepFor(&kNap, nullptr);
+  bool helped = false;
+  const auto help = [&](int owner) { drain(ticket, owner, 0); };
+  for (int owner = 1; owner < ticket.threads(); ++owner) {
+    if (progressOf(ticket, owner) == 0) help(owner);
   }
+  for (int owner = 0; owner < ticket.threads(); ++owner) {
+    const int chunks = Share(tasks, ticket.threads(), owner).chunks();
+    while (count(progressOf(ticket, owner), Done) < chunks) {
+      const int64_t waited = spinner.spin();
+      if (waited >= kPatienceNanoseconds && !helped) {
+        for (int late = owner; late < ticket.threads(); ++late) help(late);
+        helped = true;
+        spinner = {};
+      }
+      // By now the worker has probably lost its CPU, and may need this one.
+      constexpr sys::Time kNap = {0, 20'000};
+      if (waited > kSleepAfterNanoseconds / 2) sys::sleepFor(&kNap, nullptr);
+    }
+  }
+}
+
+/// Whether a job is still running after a worker that has done its share has waited for a while.
+bool lingers(Ticket ticket) {
+  for (Spinner spinner; __atomic_load_n(&pool.ticket, __ATOMIC_RELAXED) == ticket.word;) {
+    if (spinner.spin() >= kPatienceNanoseconds) return true;
+  }
+  return false;
 }
 
 void wake(int worker) {
@@ -189,7 +220,9 @@ void* work(void* share) {
     if (__atomic_load_n(&pool.stopping, __ATOMIC_RELAXED)) return nullptr;
     __builtin_prefetch(share, 1);
     leaveCallersCpu(lastMove);
-    for (int i = 0; i <= kNeighbours && i < ticket.threads(); ++i) drain(ticket, (self + i) % ticket.threads(), self);
+    drain(ticket, self, self);
+    if (!lingers(ticket)) continue;
+    for (int i = 1; i <= kNeighbours && i < ticket.threads(); ++i) drain(ticket, (self + i) % ticket.threads(), self);
   }
 }
 
@@ -254,8 +287,7 @@ void runJob(const Job& job, int threads) {
 
   job.kernel(job.buffers, 0, own.start(1), job.scratch);
   drain(ticket, 0, 0, Done);
-  for (int owner = 1; owner < threads; ++owner) drain(ticket, owner, 0);
-  for (int owner = 0; owner < threads; ++owner) awaitShare(job.tasks, ticket, owner);
+  finishJob(job.tasks, ticket);
   __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE);
 }
 
