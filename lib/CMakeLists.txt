@@ -31,9 +31,15 @@ endif()
 target_compile_features(irc PUBLIC cxx_std_20)
 target_include_directories(irc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(irc SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+# Loading all of libLLVM.so, with the libraries that it needs, would take each process 20 ms and 40 MB.
+llvm_map_components_to_libnames(llvm_parts
+  X86CodeGen X86AsmParser AArch64CodeGen AArch64AsmParser nativecodegen BitReader InterfaceStub Linker OrcJIT)
 target_link_libraries(irc
   PUBLIC fmt::fmt
-  PRIVATE LLVM nlohmann_json::nlohmann_json onnx_proto PkgConfig::LIBZIP Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE ${llvm_parts} nlohmann_json::nlohmann_json onnx_proto PkgConfig::LIBZIP Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(irc PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Hidden.map,--gc-sections,--as-needed,-Bsymbolic-functions
+  LINKER:-z,pack-relative-relocs)
 
 # Clang blames the caller for a deprecated function that libstdc++ 12's own std::stable_sort uses.
 set_source_files_properties(plan/Analysis.cpp plan/Kernels.cpp plan/Merge.cpp schedule/Automatic.cpp

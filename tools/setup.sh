@@ -10,7 +10,7 @@ cd "$(dirname "$(readlink -f "$0")")/.."
 packages=(
   ccache clang-19 cmake graphviz lld-19 llvm-19-dev llvm-19-tools ninja-build pkgconf python3 python3-numpy
   libcli11-dev libdlpack-dev libfmt-dev libgmock-dev libgtest-dev libonnx-dev libonnx-testdata
-  libprotobuf-dev libzip-dev nlohmann-json3-dev protobuf-compiler
+  libprotobuf-dev libzip-dev libzstd-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
 )
 
 install() {
