@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <utility>
 
 #include "irc/codegen/Jit.h"
@@ -37,13 +39,15 @@ void copyConstant(const Tensor& from, const Tensor& to) {
 
 /// Gives every buffer in `weights` its final memory.
 void placeWeights(const loop::Program& program, std::span<const int> weights, std::vector<Tensor>& memory) {
+  // The constants lie together. Between the others they would make every huge page resident before any source is
+  // dropped.
   std::vector<int> moved;
+  std::copy_if(weights.begin(), weights.end(), std::back_inserter(moved),
+               [&](int id) { return memory[id].defined() && program.buffers[id].bytes < kSharedConstantBytes; });
+  std::copy_if(weights.begin(), weights.end(), std::back_inserter(moved),
+               [&](int id) { return !memory[id].defined(); });
   std::vector<int64_t> sizes;
-  for (const int id : weights) {
-    if (memory[id].defined() && program.buffers[id].bytes >= kSharedConstantBytes) continue;
-    moved.push_back(id);
-    sizes.push_back(program.buffers[id].bytes);
-  }
+  for (const int id : moved) sizes.push_back(program.buffers[id].bytes);
   const std::vector<Tensor> placed = allocateTogether(sizes);
   for (size_t i = 0; i < moved.size(); ++i) copyConstant(std::exchange(memory[moved[i]], placed[i]), placed[i]);
 }

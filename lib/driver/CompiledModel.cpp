@@ -1,5 +1,7 @@
 #include "CompiledModel.h"
 
+#include <malloc.h>
+
 #include <utility>
 
 #include "irc/codegen/Jit.h"
@@ -14,12 +16,24 @@ LaunchProfile describe(const loop::Program& program, const loop::Launch& launch)
   return profile;
 }
 
+/// The weights are about to become the largest thing in memory, so what compiling has left behind goes first.
+void forgetInstructions(loop::Program& program) {
+  // Returning memory walks the whole process's heap, which a small model does not repay.
+  constexpr size_t kManyInstructions = 10'000;
+  size_t count = 0;
+  for (loop::Kernel& kernel : program.kernels) count += std::exchange(kernel.instrs, {}).size();
+#ifdef __GLIBC__
+  if (count >= kManyInstructions) malloc_trim(0);
+#endif
+}
+
 }  // namespace
 
 CompiledModel compileModel(loop::Program program, Signature signature, const plan::Target& target) {
   CompiledModel model{std::move(signature), target.threads, codegen::layOut(program)};
   codegen::ProgramObjects objects = codegen::compileObjects(program, target);
   model.objects = std::move(objects.launches);
+  forgetInstructions(program);
   model.weights =
       codegen::prepareWeights(program, model.layout.weights, codegen::LoadedCode(objects.setup), target.threads);
   for (loop::Launch& launch : program.launches) {

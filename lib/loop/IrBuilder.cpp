@@ -136,6 +136,7 @@ void IrBuilder::finish() {
     prune(instr.body);
     prune(instr.otherwise);
   }
+  kernel_.instrs.shrink_to_fit();
 }
 
 }  // namespace irc::loop
