@@ -18,6 +18,8 @@ namespace irc::testing {
 
 inline constexpr const char* kSse2 = "x86-64";
 inline constexpr const char* kAvx2 = "x86-64-v3";
+/// AVX2, with adders beside the multiply-add units.
+inline constexpr const char* kZen3 = "znver3";
 /// With VNNI, VBMI and BF16.
 inline constexpr const char* kAvx512 = "znver4";
 inline constexpr const char* kNeon = "neoverse-v1";

@@ -138,7 +138,8 @@ LlvmValue emitIntrinsic(VectorBuilder& b, Intrinsic intrinsic, DType dtype, Llvm
       return emitIntrinsic(b, Intrinsic::DotShorts, dtype,
                            {b.integer(args[0], 0), args[0], b.integer(args[0], 0x10001)});
     case Intrinsic::MulAdd: return mulAdd(b, dtype, args);
-    case Intrinsic::Word: break;
+    case Intrinsic::Word:
+    case Intrinsic::CrossedPair: break;
   }
   throw std::logic_error("unknown intrinsic");
 }

@@ -100,6 +100,14 @@ class KernelEmitter {
 
   loop::Type argType(const Instr& instr, size_t i) const { return kernel_.instrs[instr.args[i]].type; }
 
+  /// LLVM lets a multiply-add overwrite whichever dead operand was defined last, so such a sum would move from register
+  /// to register and spill. A fence, which costs no instruction, makes the sum the latest.
+  bool accumulatesComputedFactors(const Instr& instr) const {
+    const auto opcode = [&](size_t i) { return kernel_.instrs[instr.args[i]].opcode; };
+    return instr.bits == static_cast<int>(plan::Intrinsic::MulAdd) && opcode(0) == Opcode::Read &&
+           opcode(1) == Opcode::Apply && opcode(2) == Opcode::Apply;
+  }
+
   LlvmValue emitInstr(loop::Id id, const Instr& instr) {
     LlvmValues args;
     for (const loop::Id arg : instr.args) {
@@ -112,6 +120,7 @@ class KernelEmitter {
       case Opcode::Iota: return b_.sequence(type, [](int i) { return i; });
       case Opcode::Apply: return apply(instr, args);
       case Opcode::Intrinsic:
+        if (accumulatesComputedFactors(instr)) args[0] = b_.CreateArithmeticFence(args[0], type);
         return emitIntrinsic(b_, static_cast<plan::Intrinsic>(instr.bits), instr.type.dtype, args);
       case Opcode::Splat: return b_.splat(args[0], lanesOf(type));
       case Opcode::Shuffle: return shuffle(instr, args);

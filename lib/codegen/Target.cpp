@@ -99,6 +99,7 @@ void describeRegisters(plan::Target& target) {
   target.dotBytes = isa.has("avx512vnni") || isa.has("avxvnni") || isa.has("dotprod") || isa.has("i8mm");
   target.dotPairs = isa.has("ssse3");
   target.dotBfloats = isa.has("avx512bf16");
+  target.separateAdders = target.cpu.starts_with("znver") && target.cpu >= "znver3";
 }
 
 void describeHostCaches(plan::Target& target) {

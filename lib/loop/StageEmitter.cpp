@@ -195,6 +195,35 @@ void followSlidingOperand(std::vector<Update>& updates, size_t perStep) {
 
 }  // namespace
 
+/// Spells out each crossed pair. The plain products of a row come first, so that the crossed ones can overwrite its
+/// operands.
+void StageEmitter::expandPairs(std::vector<Update>& updates) const {
+  std::vector<Update> expanded;
+  std::vector<Update> waiting;
+  for (size_t i = 0; i < updates.size(); ++i) {
+    const Exprs& args = updates[i].term.args();
+    const auto add = [&](std::vector<Update>& list, Expr term) {
+      list.emplace_back(updates[i]).term = std::move(term);
+    };
+    const auto factor = [&](size_t which, int side) { return at(args[0].arg(0).arg(which), {args[0].arg(1)}, {side}); };
+    const Expr a0 = factor(0, 0), a1 = factor(0, 1), b0 = factor(1, 0), b1 = factor(1, 1);
+    const Expr crosses =
+        te::simplify(te::eq(te::floorMod(te::floorDiv(args[1], schedule_.target().lanes(DType::F32)), 2), 0));
+    if (crosses.op() != Op::Const) {
+      add(expanded, te::select(crosses, (a0 + b1) * (a1 + b0), a0 * b0 + a1 * b1));
+    } else if (crosses.integer() != 0) {
+      add(waiting, (a0 + b1) * (a1 + b0));
+    } else {
+      add(expanded, a0 * b0);
+      add(expanded, a1 * b1);
+    }
+    if (i + 1 < updates.size() && updates[i + 1].term.arg(0).arg(0).arg(0).same(args[0].arg(0).arg(0))) continue;
+    expanded.insert(expanded.end(), waiting.begin(), waiting.end());
+    waiting.clear();
+  }
+  updates = std::move(expanded);
+}
+
 void StageEmitter::emitReductionGroup(const Exprs& group) {
   Nest nest(ir_, values_, schedule_, group[0].reducedAxes());
   const size_t ways = nest.vectors();
@@ -219,11 +248,15 @@ void StageEmitter::emitReductionGroup(const Exprs& group) {
       terms.insert(terms.end(), step.begin(), step.end());
     }
     const Exprs hints = advanceHints(nest, tile);
-    emitReductions(terms);
+    if (plan::isIntrinsic(terms[0], plan::Intrinsic::CrossedPair)) {
+      expandPairs(updates);
+    } else {
+      emitReductions(terms);
+      followSlidingOperand(updates, group.size());
+    }
     hints_ = hints;
-    followSlidingOperand(updates, group.size());
     // Where a dot product is a multiplication and an addition, two of each in turn keep the units busiest.
-    const size_t together = terms[0].op() == Op::Intrinsic && !schedule_.target().dotBytes ? 2 : 1;
+    const size_t together = updates[0].term.op() == Op::Intrinsic && !schedule_.target().dotBytes ? 2 : 1;
     for (size_t i = 0; i < updates.size(); i += together) {
       emitUpdates(std::span(updates).subspan(i, std::min(together, updates.size() - i)));
     }

@@ -36,6 +36,7 @@ class StageEmitter {
   void emitTile(const Nest::Tile& tile);
   void emitReductions(const te::Exprs& roots);
   void emitReductionGroup(const te::Exprs& group);
+  void expandPairs(std::vector<Update>& updates) const;
   /// One, or two whose instructions take turns.
   void emitUpdates(std::span<const Update> updates);
   /// `operands` are the accumulator's value, then the term or its two factors.

@@ -81,6 +81,11 @@ bool contains(std::span<const Expr> list, const Expr& e) {
   return std::any_of(list.begin(), list.end(), [&](const Expr& each) { return each.same(e); });
 }
 
+Exprs joined(Exprs first, const Exprs& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 Exprs axesUsed(const Expr& e, std::span<const Expr> axes) {
   Exprs used;
   std::copy_if(axes.begin(), axes.end(), std::back_inserter(used), [&](const Expr& axis) { return e.dependsOn(axis); });
@@ -166,8 +171,8 @@ std::vector<Reduction> reductionsOf(const Graph& graph, const Stage& stage) {
   for (const Expr& whole : outermost) {
     Reduction& r = reductions.emplace_back(Reduction{whole, {}, whole, {}});
     while ((r.body.op() == Op::Reduce && r.body.combiner() == whole.combiner()) ||
-           isIntrinsic(r.body, Intrinsic::AddHalves)) {
-      r.axes.insert(r.axes.end(), r.body.args().begin() + 1, r.body.args().end());
+           isIntrinsic(r.body, Intrinsic::AddHalves) || isIntrinsic(r.body, Intrinsic::CrossedPair)) {
+      if (r.body.op() == Op::Reduce) r.axes.insert(r.axes.end(), r.body.args().begin() + 1, r.body.args().end());
       r.body = Expr(r.body.arg(0));
     }
     te::ExprSet parts;

@@ -16,7 +16,6 @@ using te::Exprs;
 
 /// How far back a kernel looks for stages that feed it.
 constexpr size_t kReach = 12;
-constexpr double kLaunchCycles = 3000;
 constexpr double kTaskCycles = 20;
 
 /// A stage of a kernel that is being formed.
@@ -201,6 +200,7 @@ class KernelFormer {
   bool mayCrossGroups(const Candidate& kernel, size_t position, const Link& link) const {
     const Stage& stage = stages_[position];
     const Stage& reader = stages_[kernel.members.back().position];
+    if ((stage.group == Stage::kClosedGroup) != (reader.group == Stage::kClosedGroup)) return false;
     if (stage.group == reader.group || reader.group == Stage::kAnyGroup) return true;
     const bool reduces = reader.stores[0].value.hasReduce() || stage.stores[0].value.hasReduce();
     // Every block would load the weights again, which costs more than the tensor between them unless they are small.

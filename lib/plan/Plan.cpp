@@ -28,6 +28,7 @@ std::vector<Step> steps(const Options& options) {
       {"byte-tables", tabulateBytes},
       {"hoist", hoistInvariants},
       {"winograd", useWinograd},
+      {"crossed-pairs", crossPairs, options.target.separateAdders},
       {"layouts", chooseLayouts},
       {"split-reductions", splitLongReductions},
   };
@@ -59,9 +60,11 @@ Plan makePlan(const Function& fn, const Options& options) {
   }
   for (const Step& step : steps(options)) {
     if (!step.wanted) continue;
+    plan.graph.forgetStoredValues();
     step.run(plan.graph);
     show(step.name);
   }
+  plan.graph.forgetStoredValues();
   plan.kernels = formKernels(plan.graph);
   if (options.dump) options.dump("kernels", printAll(plan.kernels));
   return plan;

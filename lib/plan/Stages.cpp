@@ -26,6 +26,8 @@ std::vector<te::Tensor> distinctTensors(const te::Exprs& accesses) {
   return tensors;
 }
 
+bool isClosed(const te::Expr& e, const te::Exprs& axes) { return axesUsed(e, axes).size() == e.freeAxes().size(); }
+
 std::string ranges(const te::Exprs& axes) {
   std::string text;
   for (const te::Expr& axis : axes)
@@ -93,6 +95,12 @@ te::Tensor Graph::addConstant(std::string name, const Tensor& data) {
   return add(std::move(name), data.dtype(), data.shape(), {.role = Role::Constant, .data = data});
 }
 
+te::Tensor Graph::addTable(std::string name, const Tensor& data) {
+  te::Tensor& table = tables_[{data.dtype(), data.shape(), {static_cast<const char*>(data.data()), data.bytes()}}];
+  if (!table) table = addConstant(std::move(name), data);
+  return table;
+}
+
 te::Tensor Graph::flatView(const te::Tensor& tensor) {
   if (tensor.rank() == 1) return tensor;
   te::Tensor& view = flatViews_[tensor.id()];
@@ -122,11 +130,36 @@ bool Graph::isKnown(const te::Expr& e) const {
 
 bool Graph::isKnown(const Stage& stage) const { return !stage.external && isKnown(stage.stores.front().tensor()); }
 
+te::Fingerprint Graph::keyOf(const te::Exprs& axes, const te::Expr& value) {
+  te::Exprs all = axes;
+  for (const te::Expr& axis : te::collect(value, te::Op::Axis)) {
+    if (!contains(axes, axis)) all.push_back(axis);
+  }
+  te::Exprs standard;
+  for (const te::Expr& axis : all) {
+    te::Expr& each = standardAxes_[{standard.size(), axis.extent()}];
+    if (!each.defined()) each = te::axis("standard", axis.extent());
+    standard.push_back(each);
+  }
+  te::Exprs parts(standard.begin(), standard.begin() + std::ssize(axes));
+  parts.push_back(te::substitute(value, all, standard));
+  return te::intrinsic(0, value.dtype(), std::move(parts)).fingerprint();
+}
+
 te::Expr Graph::materialise(const std::string& name, const te::Exprs& axes, const te::Expr& value, const Stage& user,
                             std::vector<Stage>& into) {
+  Stage stage{axes, {{{}, te::simplify(value)}}, user.origins, user.group};
+  const te::Expr& simplified = stage.stores[0].value;
+  if (!isKnown(simplified) || !isClosed(simplified, axes)) return storeAnew(name, std::move(stage), into);
+  te::Tensor& stored = stored_[keyOf(axes, simplified)];
+  if (!stored) stored = storeAnew(name, std::move(stage), into).tensor();
+  return stored(axes);
+}
+
+te::Expr Graph::storeAnew(const std::string& name, Stage stage, std::vector<Stage>& into) {
   const int earlier = names_[name]++;
   const std::string unique = earlier == 0 ? name : fmt::format("{}_{}", name, earlier);
-  Stage stage{axes, {{{}, te::simplify(value)}}, user.origins, user.group};
+  const te::Exprs& axes = stage.axes;
   te::Compute compute{stage.reads(), axes, stage.stores[0].value};
   std::vector<Tensor> data;
   for (const te::Tensor& input : compute.inputs) {
@@ -134,13 +167,13 @@ te::Expr Graph::materialise(const std::string& name, const te::Exprs& axes, cons
   }
   // An expression that was taken from under a select may read outside its tensors, which only generated code allows.
   const te::Exprs loads = stage.loads();
-  const bool closed = axesUsed(compute.body, axes).size() == compute.body.freeAxes().size();
-  if (data.size() == compute.inputs.size() && closed && points(axes) * (1 + cost(compute.body)) <= kInterpretedWork &&
+  if (data.size() == compute.inputs.size() && isClosed(compute.body, axes) &&
+      points(axes) * (1 + cost(compute.body)) <= kInterpretedWork &&
       std::all_of(loads.begin(), loads.end(), isInside)) {
     return addConstant(unique, evaluate(compute, data))(axes);
   }
   const Role role = isKnown(compute.body) ? Role::Prepared : Role::Temporary;
-  const te::Expr load = add(unique, value.dtype(), extents(axes), {.role = role})(axes);
+  const te::Expr load = add(unique, compute.body.dtype(), extents(axes), {.role = role})(axes);
   stage.stores[0].target = te::simplify(load);
   into.push_back(std::move(stage));
   return load;

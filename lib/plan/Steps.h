@@ -5,6 +5,9 @@
 /// The planning steps. Plan.cpp has their order.
 namespace irc::plan {
 
+/// What one more kernel costs each of its threads.
+inline constexpr double kLaunchCycles = 3000;
+
 /// One stage for each operator with a tensor expression, after expansion and inlining, and a copy to each output.
 Plan buildStages(const Function& fn, const Options& options);
 
@@ -35,6 +38,9 @@ void hoistInvariants(Graph& graph);
 
 /// Replaces 3x3 convolutions by Winograd's transforms around smaller contractions, where that is faster.
 void useWinograd(Graph& graph);
+
+/// Rewrites float32 products with constant matrices so that additions take over a quarter of the multiplications.
+void crossPairs(Graph& graph);
 
 /// Picks each temporary's contiguous axis, and gives it a border in place of its readers' bounds checks.
 void chooseLayouts(Graph& graph);

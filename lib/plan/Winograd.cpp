@@ -22,11 +22,6 @@ constexpr int64_t kRowPaddingBytes = 64;
 /// The epilogue is copied for each result of a tile.
 constexpr size_t kMostStores = 4;
 
-Exprs joined(Exprs first, const Exprs& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 /// A contraction of constant weights with a 3x3 window that moves one step at a time.
 struct Convolution {
   Contraction contraction;
@@ -189,7 +184,7 @@ class Rewriter {
       for (int tap = 0; tap < kWindow * kWindow; ++tap) factors.push_back(transforms_.weight(point, tap));
     }
     const Exprs axes = joined({point_}, conv_.taps);
-    const te::Tensor table = graph_.addConstant("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
+    const te::Tensor table = graph_.addTable("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
     // Each weight is read once per point, so it is first put where a vector of columns can be loaded.
     const Expr& weights = conv_.contraction.weights;
     const Exprs order = joined(joined(conv_.others, {conv_.channel}), joined(conv_.taps, {conv_.contraction.column}));

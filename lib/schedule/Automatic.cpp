@@ -189,6 +189,8 @@ class Scheduler {
                              tiling_.reducedVectors.end(), te::ExprSame());
       if (vector != reduction.axes.end()) {
         tileVectors(*vector, tiling_.vectors, inner);
+      } else if (reduction.crossesPairs()) {
+        unrollPairs(reduction, inner);
       } else if (std::none_of(reduction.operands.begin(), reduction.operands.end(), holdsLoop)) {
         unrollReduction(reduction, accumulators, inner);
       }
@@ -197,6 +199,16 @@ class Scheduler {
       if (level.reduces && level.kind == loop::StageSchedule::Kind::Serial) reduced_.push_back({level.id});
     }
     reduced_.insert(reduced_.end(), inner.begin(), inner.end());
+  }
+
+  /// Two pairs a turn, of which each vector crosses one.
+  void unrollPairs(const plan::Reduction& reduction, std::vector<Loop>& inner) {
+    for (const Loop copies :
+         {schedule_.split(schedule_.loopOf(reduction.axes[0]), 2).second, schedule_.loopOf(reduction.axes[1])}) {
+      stepsPerTurn_ *= schedule_.extent(copies);
+      schedule_.unroll(copies);
+      inner.push_back(copies);
+    }
   }
 
   /// A window is unrolled whole, so that neighbouring results share loads; a long axis only enough to hide its loop.
@@ -345,8 +357,10 @@ class Scheduler {
     const int64_t line = 64 / byteSize(packed.dtype());
     const int64_t perStep = ceilDiv(width, tiles);
     const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * ceilDiv(panel, rows);
+    // The two sides of a crossed pair have no loop to carry a hint.
+    const Expr step = reductions_[0].crossesPairs() ? axes[0] * 2 : te::flatten(axes, plan::extents(axes));
     for (int64_t at = 0; at < perStep * stepsPerTurn_; at += line) {
-      schedule_.prefetch(packed.tensor()({start + te::flatten(axes, plan::extents(axes)) * perStep + at}));
+      schedule_.prefetch(packed.tensor()({start + step * perStep + at}));
     }
   }
 

@@ -105,6 +105,7 @@ class Chooser {
     double steps;
     double operations;
     int spareRegisters;
+    bool crossesPairs;
   };
 
   bool isSequential(const Expr& axis) const { return stage_.sequential.defined() && stage_.sequential.same(axis); }
@@ -116,6 +117,7 @@ class Chooser {
     });
     for (const Expr& e : te::collect(stage_.values(), Op::Intrinsic)) {
       possible &= !plan::isIntrinsic(e, plan::Intrinsic::Word) || !e.dependsOn(axis);
+      possible &= !plan::isIntrinsic(e, plan::Intrinsic::CrossedPair) || te::Linear::of(e.arg(1)).stride(axis) == 1;
     }
     return possible;
   }
@@ -229,8 +231,9 @@ class Chooser {
     Sum sum{{},
             points(reduction.axes),
             plan::cost(body) - plan::cost(reduction.operands) + (fuses ? 0 : 1),
-            isOneInstruction ? 1 : 2};
-    sum.operations = std::max(sum.operations, 1.0);
+            isOneInstruction ? 1 : 2,
+            reduction.crossesPairs()};
+    sum.operations = sum.crossesPairs ? 0.75 : std::max(sum.operations, 1.0);
     // Widening each product at once takes another multiplication, by a register of ones.
     if (const Expr& term = reduction.whole.arg(0);
         plan::isIntrinsic(term, plan::Intrinsic::AddHalves) && term.arg(0).same(body)) {
@@ -286,10 +289,12 @@ class Chooser {
         heldForA += !alongB && b.count > 1 ? (alongA ? a.count : 1) : 0;
         heldForB += !alongA && a.count > 1 ? 1 : 0;
       }
-      const int held = heldForA + std::max(heldForB - 1, 0);
+      int held = heldForA + std::max(heldForB - 1, 0);
+      // Both sides of a pair are held. A row's last crossed pair overwrites its operands, and the others need room.
+      if (sum.crossesPairs) held = 2 * a.count + (a.count > 2 ? 3 : 1);
       if (accumulators + held + sum.spareRegisters > target_.vectorRegisters) return INFINITY;
       // A short chain overlaps with that of the next tile.
-      const double latency = sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2;
+      const double latency = (sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2) * std::min(sum.operations, 1.0);
       double step = std::max({latency, operations / 2, loads / 2});
       // The second cache gives one vector a cycle at best, and starts to slow the arithmetic at a third of that.
       if (sum.steps / ways * vectorLoads * target_.vectorBytes > static_cast<double>(target_.l1Bytes) / 2) {
@@ -364,7 +369,9 @@ class Chooser {
     const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(axis.extent(), base.lanes));
     for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : setting_.mostRows)) {
       const double perResult = outerAccesses(axis, base.lanes, rows) / 2 + outerCost_ / 3;
-      for (int vectors = 1; vectors <= most; ++vectors) {
+      // Vectors cross their pairs in turn, so a tile must start at an even one.
+      const int step = sums[0].crossesPairs && most > 1 ? 2 : 1;
+      for (int vectors = step; vectors <= most; vectors += step) {
         const double cycles =
             base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult) * (swapped ? 1.1 : 1);
         if (cycles >= best_.cycles) continue;
@@ -381,7 +388,7 @@ class Chooser {
     Tiling base{.lanes = mostLanes(), .cycles = 0};
     std::vector<Sum> sums;
     for (const plan::Reduction& reduction : reductions_) {
-      if (!te::collect(reduction.body, Op::Intrinsic).empty() || reduction.body.hasReduce()) return;
+      if (!te::collect(reduction.whole, Op::Intrinsic).empty() || reduction.body.hasReduce()) return;
       const auto loadsAlong = [&](const Expr& axis) {
         double loads = 0;
         for (const Expr& load : te::collect(reduction.body, Op::Load))

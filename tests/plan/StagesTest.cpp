@@ -60,6 +60,23 @@ TEST(Kernels, EqualLayersShareTheirCode) {
   for (const loop::Launch& launch : program.launches) EXPECT_EQ(launch.kernel, program.launches[0].kernel);
 }
 
+TEST(Kernels, LayersThatShareWeightsPackThemOnce) {
+  const auto packedBytes = [](const std::string& layer, const Shape& data, const Shape& weights, int layers) {
+    std::string body = "%x";
+    for (int i = 0; i < layers; ++i) body = fmt::format(fmt::runtime(layer), body);
+    int64_t bytes = 0;
+    for (const loop::Buffer& buffer :
+         Model({body, {{"x", random(data)}}, {{"w", random(weights)}}}).check(kAvx2).program.buffers) {
+      if (buffer.name.starts_with("packed")) bytes += buffer.bytes;
+    }
+    return bytes;
+  };
+  EXPECT_EQ(packedBytes("nn.dense({}, %w) * 0.1f", {6, 512}, {512, 512}, 3), 512 * 512 * 4);
+  const std::string convolution = "nn.conv2d({}, %w, padding=[1, 1]) * 0.1f";
+  EXPECT_EQ(packedBytes(convolution, {1, 32, 16, 16}, {32, 32, 3, 3}, 3),
+            packedBytes(convolution, {1, 32, 16, 16}, {32, 32, 3, 3}, 1));
+}
+
 TEST(Merging, AReaderOfAsManyElementsInAnotherShapeKeepsItsOwnLoops) {
   Model model({"my.reframe(%x, %w)",
                {{"x", random({8, 16})}},

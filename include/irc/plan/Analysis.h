@@ -15,6 +15,7 @@ Shape extents(std::span<const te::Expr> axes);
 /// The product of the extents.
 double points(std::span<const te::Expr> axes);
 bool contains(std::span<const te::Expr> list, const te::Expr& e);
+te::Exprs joined(te::Exprs first, const te::Exprs& second);
 /// Those of `axes` on which `e` depends.
 te::Exprs axesUsed(const te::Expr& e, std::span<const te::Expr> axes);
 int64_t byteCount(const te::Tensor& tensor);
@@ -30,7 +31,7 @@ double work(const Stage& stage);
 
 /// For dumps, in the order of `Intrinsic`.
 inline constexpr std::string_view kIntrinsicNames[] = {"dot_bytes",  "dot_shorts", "dot_bfloats", "pair_bytes",
-                                                       "add_halves", "mul_add",    "word"};
+                                                       "add_halves", "mul_add",    "word",        "crossed_pair"};
 bool isIntrinsic(const te::Expr& e, Intrinsic which);
 te::Expr intrinsic(Intrinsic which, DType dtype, te::Exprs args);
 
@@ -55,6 +56,8 @@ struct Reduction {
   te::Expr body;
   /// The largest parts of the body that are one load, that are constant, or that several results share.
   te::Exprs operands;
+
+  bool crossesPairs() const { return isIntrinsic(whole.arg(0), Intrinsic::CrossedPair); }
 };
 /// The stage's outermost reductions, the costliest first.
 std::vector<Reduction> reductionsOf(const Graph& graph, const Stage& stage);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -43,6 +45,8 @@ struct OwnSchedule {
 struct Stage {
   /// Of a stage that may join any other.
   static constexpr int kAnyGroup = -1;
+  /// Of stages that may join only each other.
+  static constexpr int kClosedGroup = -2;
 
   te::Exprs axes;
   std::vector<Store> stores;
@@ -121,6 +125,8 @@ class Graph {
   const TensorInfo& operator[](const te::Tensor& tensor) const { return tensors_.at(tensor.id()); }
   te::Tensor add(std::string name, DType dtype, Shape shape, TensorInfo info = {});
   te::Tensor addConstant(std::string name, const Tensor& data);
+  /// A small constant that planning has made. Equal ones are one tensor.
+  te::Tensor addTable(std::string name, const Tensor& data);
   /// The same memory with one axis.
   te::Tensor flatView(const te::Tensor& tensor);
   /// The tensor whose memory this is: its base if it is a view, else itself.
@@ -132,9 +138,14 @@ class Graph {
   bool isKnown(const Stage& stage) const;
 
   /// Stores `value` over `axes` in a new tensor, and gives the load of it. A small constant is computed at once;
-  /// anything else becomes a stage at the end of `into`, which does work for `user`.
+  /// anything else becomes a stage at the end of `into`, which does work for `user`. Equal constants, such as the
+  /// packed
+  /// weights that several layers share, are stored once.
   te::Expr materialise(const std::string& name, const te::Exprs& axes, const te::Expr& value, const Stage& user,
                        std::vector<Stage>& into);
+
+  /// Stops `materialise` from reusing what it has stored, since those stages may now be changed or removed.
+  void forgetStoredValues() { stored_.clear(); }
 
   /// Calls `change` on each stage that has stores. What it appends to the list comes before that stage.
   void forEachStage(const std::function<void(Stage&, std::vector<Stage>& before)>& change);
@@ -142,9 +153,17 @@ class Graph {
   void remark(const Stage& stage, const std::string& topic, const std::string& message) const;
 
  private:
+  te::Expr storeAnew(const std::string& name, Stage stage, std::vector<Stage>& into);
+  /// Equal for values that differ only in the names of their axes.
+  te::Fingerprint keyOf(const te::Exprs& axes, const te::Expr& value);
+
   std::unordered_map<uint64_t, TensorInfo> tensors_;
   std::unordered_map<uint64_t, te::Tensor> flatViews_;
   std::unordered_map<std::string, int> names_;
+  std::map<std::tuple<DType, Shape, std::string>, te::Tensor> tables_;
+  std::map<te::Fingerprint, te::Tensor> stored_;
+  /// By position and extent.
+  std::map<std::pair<size_t, int64_t>, te::Expr> standardAxes_;
 };
 
 std::string print(const Stage& stage, const std::string& indent = "");

@@ -25,6 +25,9 @@ struct Target {
   bool dotPairs = false;    ///< DotShorts and PairBytes.
   bool dotBfloats = false;  ///< DotBfloats.
 
+  /// Whether two float additions can run in each cycle beside two multiply-adds.
+  bool separateAdders = false;
+
   int64_t l1Bytes = 32 << 10;
   int64_t l2Bytes = 512 << 10;
   /// How many threads will share each kernel.
@@ -36,13 +39,15 @@ struct Target {
 /// Operations on 32-bit words that pack a group of narrow values, first value lowest. Every target has them all, in
 /// one instruction or several. The Dot forms and PairBytes take (sum, a, b) and give the new sum.
 enum class Intrinsic : uint8_t {
-  DotBytes,    ///< int32 sum + four products of a's uint8 and b's int8 values; exact.
-  DotShorts,   ///< int32 sum + two products of int16 values.
-  DotBfloats,  ///< float32 sum + two products of bfloat16 values; a and b are int32 words.
-  PairBytes,   ///< Each int16 half of sum + its two products of uint8 and int8 values; the caller rules out overflow.
-  AddHalves,   ///< (word): the int32 sum of its two int16 halves.
-  MulAdd,      ///< (sum, a, b) on floats of any width: sum + a * b, fused or not.
-  Word,        ///< (load): the word that starts at that element. It becomes a load, so the loop IR never holds it.
+  DotBytes,     ///< int32 sum + four products of a's uint8 and b's int8 values; exact.
+  DotShorts,    ///< int32 sum + two products of int16 values.
+  DotBfloats,   ///< float32 sum + two products of bfloat16 values; a and b are int32 words.
+  PairBytes,    ///< Each int16 half of sum + its two products of uint8 and int8 values; the caller rules out overflow.
+  AddHalves,    ///< (word): the int32 sum of its two int16 halves.
+  MulAdd,       ///< (sum, a, b) on floats of any width: sum + a * b, fused or not.
+  Word,         ///< (load): the word that starts at that element. It becomes a load, so the loop IR never holds it.
+  CrossedPair,  ///< (a sum of a * b over two steps, phase), as the body of a float32 sum: that pair's sum where `phase`
+  ///< over the target's lanes is odd, and else (a0 + b1) * (a1 + b0). The loop IR never holds it either.
 };
 
 }  // namespace irc::plan

@@ -1,0 +1,99 @@
+#include <cmath>
+#include <limits>
+
+#include "Lowering.h"
+
+namespace irc::testing {
+namespace {
+
+constexpr const char* kCrosses = "crosses pairs";
+constexpr int64_t kRows = 37;
+constexpr int64_t kTerms = 396;
+constexpr int64_t kColumns = 1003;
+
+/// `data` with each element of row i and column j multiplied by `factor(i, j)`.
+Tensor scaled(const Tensor& data, const std::function<double(int64_t, int64_t)>& factor) {
+  const int64_t width = data.shape().back();
+  return tabulate(DType::F32, data.shape(), [&](int64_t i) { return data.real(i) * factor(i / width, i % width); });
+}
+
+Model product(const Tensor& x, const Tensor& w) { return Model({"nn.matmul(%x, %w)", {{"x", x}}, {{"w", w}}}); }
+
+/// The largest error of crossed pairs, as a share of the sum of the magnitudes of that result's terms.
+double worstError(const Tensor& x, const Tensor& w) {
+  Model model = product(x, w);
+  const Lowered lowered = model.lower(kZen3);
+  EXPECT_TRUE(lowered.says(kCrosses));
+  const Tensor got = model.run(lowered, kZen3)[0];
+  const std::vector<Tensor> size = Model({"nn.matmul(abs(%x), abs(%w))", {{"x", x}}, {{"w", w}}}).expected();
+  double worst = 0;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const double error = distance(got, model.expected()[0], i);
+    worst = std::max(worst, error == 0 ? 0 : error / size[0].real(i));
+  }
+  return worst;
+}
+
+TEST(CrossedPairs, RunOnlyWhereAddersAreSeparateAndFillTheRegisters) {
+  Model model = product(random({kRows, kTerms}), random({kTerms, kColumns}));
+  const Lowered zen3 = model.check(kZen3);
+  EXPECT_TRUE(zen3.says(kCrosses));
+  EXPECT_EQ(zen3.accumulators(8, "packed"), 10);
+  EXPECT_FALSE(model.lower(kAvx2).says(kCrosses));
+  EXPECT_FALSE(product(random({3, kTerms}), random({kTerms, kColumns})).lower(kZen3).says(kCrosses));
+}
+
+TEST(CrossedPairs, ServeHeadsAndPointwiseConvolutions) {
+  Model heads({"nn.multihead_q(%x, %w, %b, heads=16)",
+               {{"x", random({2, 31, 256})}},
+               {{"w", random({256, 1024})}, {"b", random({1024})}}});
+  Model pointwise({"nn.relu(nn.conv2d(%x, %w * %gain, strides=[2, 2]))",
+                   {{"x", random({1, 320, 17, 15})}},
+                   {{"w", random({1000, 320, 1, 1})}, {"gain", random({1000, 1, 1, 1})}}});
+  for (const char* cpu : {kZen3, kAvx512}) {
+    EXPECT_TRUE(heads.check(cpu).says(kCrosses)) << cpu;
+    EXPECT_TRUE(pointwise.check(cpu).says(kCrosses)) << cpu;
+  }
+}
+
+TEST(CrossedPairs, KeepTheirAccuracyWhateverTheScalesOfRowsTermsAndColumns) {
+  const auto ofTerm = [](int64_t k) { return std::pow(10.0, k % 9 - 4); };
+  const Tensor x = scaled(random({kRows, kTerms}),
+                          [&](int64_t row, int64_t k) { return row == 5 ? 0 : std::pow(10.0, row - 18) * ofTerm(k); });
+  const Tensor w = scaled(random({kTerms, kColumns}), [&](int64_t k, int64_t column) {
+    return k == 7 || column == 9 ? 0 : std::pow(10.0, column % 11 - 5) / ofTerm(k);
+  });
+  EXPECT_LT(worstError(x, w), 1e-6);
+}
+
+TEST(CrossedPairs, KeepTheirAccuracyOnPositiveAndSparseData) {
+  const Tensor x = tabulate(DType::F32, {kRows, kTerms}, [](int64_t i) {
+    const int64_t row = i / kTerms;
+    return row % 2 == 0 ? 1 + i % 7 * 0.1 : i % kTerms / 8 == row ? 1000 : 0;
+  });
+  EXPECT_LT(worstError(x, random({kTerms, kColumns})), 2e-5);
+}
+
+TEST(CrossedPairs, KeepInfinitiesAndNaNToTheirRows) {
+  const Tensor x = random({kRows, kTerms});
+  x.elements<float>()[kTerms + 4] = INFINITY;
+  x.elements<float>()[2 * kTerms + 7] = -INFINITY;
+  x.elements<float>()[3 * kTerms + 1] = NAN;
+  EXPECT_TRUE(product(x, random({kTerms, kColumns})).check(kZen3).says(kCrosses));
+}
+
+TEST(CrossedPairs, LeaveUnevenWeightsDirect) {
+  const Tensor dense = random({kTerms, kColumns});
+  const std::function<double(int64_t, int64_t)> shapes[] = {
+      [](int64_t k, int64_t column) { return k == column % kTerms ? 1 : 0; },
+      [](int64_t k, int64_t column) { return k <= column ? 1 : 0; },
+      [](int64_t k, int64_t column) { return std::exp(-std::abs(k - column % kTerms) / 8.0); },
+      [](int64_t k, int64_t column) { return column == 500 && k != 3 ? 0 : 1; },
+      [](int64_t k, int64_t column) { return k + column == 0 ? std::numeric_limits<double>::infinity() : 1; }};
+  for (const auto& shape : shapes) {
+    EXPECT_TRUE(product(random({kRows, kTerms}), scaled(dense, shape)).lower(kZen3).says("too uneven"));
+  }
+}
+
+}  // namespace
+}  // namespace irc::testing
