@@ -22,20 +22,24 @@ constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 struct Precision {
   double relative;
   double absolute;
+  /// Well below the size at which whole numbers round.
+  double whole;
 };
 
 Precision precisionOf(DType dtype) {
   switch (dtype) {
-    case DType::F16: return {0x1p-9, 0x1p-23};
-    case DType::BF16: return {0x1p-6, 0x1p-126};
-    case DType::F32: return {0x1p-20, 0x1p-126};
-    default: return {0x1p-46, 0x1p-1022};
+    case DType::F16: return {0x1p-9, 0x1p-23, 0x1p9};
+    case DType::BF16: return {0x1p-6, 0x1p-126, 0x1p6};
+    case DType::F32: return {0x1p-20, 0x1p-126, 0x1p22};
+    default: return {0x1p-46, 0x1p-1022, 0x1p51};
   }
 }
 
 bool isComputedFloat(const Expr& e) { return isFloat(e.dtype()) && e.hasLoad(); }
 
 bool rounds(const Expr& e) { return isComputedFloat(e) && e.op() >= Op::Add && e.op() <= Op::Div; }
+
+bool divides(const Expr& e) { return isComputedFloat(e) && e.op() == Op::Div; }
 
 bool approximates(const Expr& e) {
   return isComputedFloat(e) && (e.op() == Op::Pow || (e.op() >= Op::Exp && e.op() <= Op::Cos));
@@ -57,6 +61,13 @@ bool contains(const Expr& root, bool (*test)(const Expr&)) {
   bool found = false;
   te::visit(root, [&](const Expr& e) { found = found || test(e); });
   return found;
+}
+
+bool isWhole(const Tensor& tensor) {
+  for (int64_t i = 0, size = isFloat(tensor.dtype()) ? tensor.size() : 0; i < size; ++i) {
+    if (const double value = tensor.real(i); std::isfinite(value) && value != std::trunc(value)) return false;
+  }
+  return true;
 }
 
 /// `tensor` with `change(i, element)` for each element.
@@ -91,21 +102,28 @@ class NoisyRun {
     const bool behindNoise =
         std::any_of(node.operands.begin(), node.operands.end(), [&](Value operand) { return noisy_[operand.id]; });
     noisy_[value.id] = behindNoise;
-    if (node.op && node.op->compute) {
-      te::Compute compute = computeOf(node, fn_.nodes());
-      const bool isFree = contains(compute.body, reorders) || contains(compute.body, approximates);
-      // Arithmetic behind an inexact value may have been folded into it.
-      if (isFree || ((behindNoise || latitude_.anyRounding) && contains(compute.body, rounds))) {
-        noisy_[value.id] = true;
-        // Regrouped, an operation rounds at the size of its operands, which may be far above that of its result.
-        if (latitude_.anyRounding && !isFree) {
-          for (Tensor& operand : operands) operand = disturbed(operand);
-        }
-        const Tensor result = evaluateInexactly(node, std::move(compute), std::move(operands), !behindNoise);
-        return {stopped(result, exact_[value.id][0])};
-      }
+    const auto plainly = [&] {
+      return behindNoise ? interpreter_.evaluate(fn_, value, operands, false) : exact_[value.id];
+    };
+    if (!node.op || !node.op->compute) return plainly();
+    const te::Compute compute = computeOf(node, fn_.nodes());
+    const bool isFree = contains(compute.body, reorders) || contains(compute.body, approximates);
+    // Arithmetic behind an inexact value may have been folded into it.
+    if (!isFree && !((behindNoise || latitude_.anyRounding) && contains(compute.body, rounds))) return plainly();
+
+    noisy_[value.id] = true;
+    // Sums and products of whole numbers are exact in any grouping, as where a quantizer adds its zero point.
+    const bool sparesWhole =
+        !isFree && !contains(compute.body, divides) && std::all_of(operands.begin(), operands.end(), isWhole);
+    const auto rounded = [&](const Tensor& exact) {
+      return disturbed(exact, [](int64_t) { return 0.0; }, sparesWhole);
+    };
+    // Regrouped, an operation rounds at the size of its operands, which may be far above that of its result.
+    if (latitude_.anyRounding && !isFree) {
+      for (Tensor& operand : operands) operand = rounded(operand);
     }
-    return behindNoise ? interpreter_.evaluate(fn_, value, operands, false) : exact_[value.id];
+    const Tensor result = evaluateInexactly(node, compute, std::move(operands), !behindNoise);
+    return {stopped(reorders(compute.body) ? result : rounded(result), exact_[value.id][0])};
   }
 
   /// Noise enters at each sum and math function, so that the rest of the expression amplifies it as it would an error.
@@ -125,8 +143,7 @@ class NoisyRun {
       remember = false;
       return compute.inputs.emplace_back("sum", exact.dtype(), exact.shape())(axes);
     });
-    const Tensor result = interpreter_.evaluatePart(node, "", compute, operands, false);
-    return reorders(body) ? result : disturbed(result);
+    return interpreter_.evaluatePart(node, "", compute, operands, false);
   }
 
   /// The error of a sum goes by the size of its terms, however much of them cancels.
@@ -156,18 +173,15 @@ class NoisyRun {
 
   /// Moves each finite element by its own rounding and `moreError`, or by at least half of that.
   template <typename Error>
-  Tensor disturbed(const Tensor& exact, const Error& moreError) {
+  Tensor disturbed(const Tensor& exact, const Error& moreError, bool sparesWhole = false) {
     if (!isFloat(exact.dtype())) return exact;
     const Precision precision = precisionOf(exact.dtype());
     const Tensor shares = rolls(exact.shape());
     return mapped(exact, [&](int64_t i, double value) {
-      if (!std::isfinite(value)) return value;
+      if (!std::isfinite(value) || (sparesWhole && value == std::trunc(value) && std::abs(value) < precision.whole))
+        return value;
       return value + shares.real(i) * (precision.relative * std::abs(value) + precision.absolute + moreError(i));
     });
-  }
-
-  Tensor disturbed(const Tensor& exact) {
-    return disturbed(exact, [](int64_t) { return 0.0; });
   }
 
   /// For each element, a number from 1/2 to 1 with either sign; 0 in a run that only taints.

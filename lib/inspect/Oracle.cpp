@@ -13,7 +13,9 @@ namespace {
 
 constexpr int kUniformRuns = 6;
 /// A tie between two noisy values survives a random run by an even chance.
-constexpr int kMaxRuns = kUniformRuns + 23;
+constexpr int kRuns = 30;
+/// A few last elements may each need several ties to fall one way.
+constexpr int kRunsForRemnant = 200;
 constexpr double kSlackFactor = 4;
 
 /// Runs go from cheap to thorough. The first ones push every value up, then down; later ones push each its own way.
@@ -54,30 +56,33 @@ void Oracle::addNoisyRun() {
   ++runs_;
 }
 
-std::optional<std::string> Oracle::firstDifference(std::span<const Tensor> outputs) const {
+std::optional<Oracle::Difference> Oracle::firstDifference(std::span<const Tensor> outputs) const {
   for (size_t out = 0; out < outputs.size(); ++out) {
     const Tensor& got = outputs[out];
     const Tensor& want = expected()[out];
     if (got.identical(want)) continue;
     const double steps = isInteger(want.dtype()) ? latitude_.integerSteps : 0;
-    const auto allowed = [&](int64_t i) { return kSlackFactor * slack_[out][i] + steps; };
+    const auto allowed = [&](int64_t i) { return std::max(kSlackFactor * slack_[out][i], steps); };
+    int64_t unequal = 0;
     int64_t wrong = 0;
     int64_t worst = 0;
     double largest = 0;
     for (int64_t i = 0, size = want.size(); i < size; ++i) {
       const double apart = distance(got, want, i);
+      unequal += apart > 0 ? 1 : 0;
       if (apart <= allowed(i)) continue;
       ++wrong;
       if (apart > largest) worst = i;
       largest = std::max(largest, apart);
     }
     if (wrong == 0) continue;
-    return fmt::format(
+    std::string text = fmt::format(
         "{} of {} values{} differ; the worst, at {}, is {} instead of {}: off by {:.3g}, where rounding "
         "explains {:.3g}",
         wrong, want.size(), outputs.size() > 1 ? fmt::format(" of result {}", out) : "",
         shapeText(positionOf(worst, want.shape())), elementText(got, worst), elementText(want, worst), largest,
         allowed(worst));
+    return Difference{std::move(text), 10 * wrong <= unequal};
   }
   return std::nullopt;
 }
@@ -90,12 +95,12 @@ std::optional<std::string> Oracle::judge(std::span<const Tensor> outputs) {
     if (Type::of(outputs[out]) == Type::of(expected()[out])) continue;
     return fmt::format("result {} is {} instead of {}", out, Type::of(outputs[out]), Type::of(expected()[out]));
   }
-  std::optional<std::string> difference = firstDifference(outputs);
-  while (difference && runs_ < kMaxRuns) {
+  std::optional<Difference> difference = firstDifference(outputs);
+  while (difference && runs_ < (difference->isRemnant ? kRunsForRemnant : kRuns)) {
     addNoisyRun();
     difference = firstDifference(outputs);
   }
-  return difference;
+  return difference ? std::optional(difference->text) : std::nullopt;
 }
 
 }  // namespace irc::inspect

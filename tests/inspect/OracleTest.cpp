@@ -21,7 +21,8 @@ op exp_less_one(%x: Tensor[(M, K), T]) -> Tensor[(M), T] { compute [m] { exp(%x[
 )";
 
 /// `body` computes a vector from `%x`, whose rows are `rows`, and from their sums `%s`.
-bool accepts(const std::string& body, const std::vector<Reals>& rows, const Reals& output) {
+bool accepts(const std::string& body, const std::vector<Reals>& rows, const Reals& output,
+             const Latitude& latitude = {}) {
   static const Compiler kCompiler;
   const Shape shape = {std::ssize(rows), std::ssize(rows[0])};
   const FunctionRef fn =
@@ -32,7 +33,7 @@ bool accepts(const std::string& body, const std::vector<Reals>& rows, const Real
   Reals input;
   for (const Reals& row : rows) input.insert(input.end(), row.begin(), row.end());
   const Tensor outputs[] = {Tensor::fromReals(fn->resultType().dtype(), {std::ssize(output)}, output)};
-  return !Oracle(*fn, {Tensor::fromReals(DType::F32, shape, input)}).judge(outputs);
+  return !Oracle(*fn, {Tensor::fromReals(DType::F32, shape, input)}, latitude).judge(outputs);
 }
 
 TEST(Oracle, WantsExactArithmeticExact) {
@@ -70,6 +71,28 @@ TEST(Oracle, AllowsAStepOnlyOnABoundary) {
     EXPECT_FALSE(accepts(stepped, {{1, 2, 3}}, {1})) << stepped;
     EXPECT_FALSE(accepts(stepped, {{1, 2, 3.5}}, {5})) << stepped;
   }
+}
+
+TEST(Oracle, LeavesAQuantizersWholeNumbersExact) {
+  const std::string quantized = R"(qnn.quantize(%s, 0.5f, 5, out_dtype="int8"))";
+  EXPECT_TRUE(accepts(quantized, {{1, 2.1}}, {11}));
+  EXPECT_FALSE(accepts(quantized, {{1, 2.1}}, {10}));
+  EXPECT_TRUE(accepts(quantized, {{1, 2.25}}, {11}));
+  EXPECT_TRUE(accepts(quantized, {{1, 2.25}}, {12}));
+  const Latitude oneStep{.anyRounding = true, .integerSteps = 1};
+  EXPECT_TRUE(accepts(quantized, {{1, 2.1}}, {10}, oneStep));
+  EXPECT_FALSE(accepts(quantized, {{1, 2.1}}, {9}, oneStep));
+}
+
+TEST(Oracle, FindsSeveralTiesThatFallOneWay) {
+  // Only the last result needs four of the 40 ties to go down and one to go up.
+  const std::string body = R"(
+    %below = cast(%s < 3f, dtype="float32");
+    %first = strided_slice(%below, begin=[0], end=[5], strides=[1]);
+    concatenate((%below, min(abs(%first - const([0f, 0f, 0f, 0f, 1f])), keepdims=True))))";
+  Reals output(41, 1);
+  output[4] = 0;
+  EXPECT_TRUE(accepts(body, std::vector<Reals>(40, {1, 2}), output));
 }
 
 // The first row's sum is 1e-8, or 0 if it is added from the left. The second's is 4 in any order.

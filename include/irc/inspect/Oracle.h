@@ -38,6 +38,12 @@ class Oracle {
   std::optional<std::string> judge(std::span<const Tensor> outputs);
 
  private:
+  struct Difference {
+    std::string text;
+    /// Whether noise explains all but a tenth of the elements that differ.
+    bool isRemnant;
+  };
+
   struct Side {
     FunctionRef primitives;
     Tensors inputs;
@@ -47,7 +53,7 @@ class Oracle {
     const Tensors& result() const { return exact[primitives->result().id]; }
   };
 
-  std::optional<std::string> firstDifference(std::span<const Tensor> outputs) const;
+  std::optional<Difference> firstDifference(std::span<const Tensor> outputs) const;
   void addNoisyRun();
 
   Latitude latitude_;
