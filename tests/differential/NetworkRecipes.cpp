@@ -76,6 +76,16 @@ Value matrixProduct(GraphMaker& g) {
   return epilogue(g, g.call(rank == 3 ? "nn.batch_matmul" : "nn.matmul", {x, weights}, attrs), rank - 1);
 }
 
+Value einsum(GraphMaker& g) {
+  const Value x = g.tensorOfRank(3, DType::F32);
+  const Type type = g.type(x);
+  const int64_t columns = channels(g, type.size());
+  const bool batched = g.chance(50);
+  const Shape shape = batched ? Shape{type.dim(1), columns, type.dim(0)} : Shape{type.dim(2), type.dim(0), columns};
+  const Value weights = weightsFor(g, DType::F32, shape, elementCount(shape) / columns);
+  return g.call("einsum", {g.builder().tuple({x, weights})}, {{"equation", batched ? "bkm,knb->mbn" : "amb,ban->nm"}});
+}
+
 Value heads(GraphMaker& g) {
   const Value x = g.tensorOfRank(3, DType::F32);
   const Type type = g.type(x);
@@ -96,8 +106,15 @@ Value attention(GraphMaker& g) {
 }
 
 Value pool(GraphMaker& g) {
-  const Value x = g.tensorOfRank(4, g.chance(80) ? g.floatDType() : byteDType(g));
+  const int spatial = g.oneOf({1, 2, 2, 2, 2, 2, 2, 3});
+  const Value x = g.tensorOfRank(spatial + 2, g.chance(80) ? g.floatDType() : byteDType(g));
   const std::string kind = g.oneOf({"max", "avg"});
+  if (spatial != 2) {
+    return g.call(fmt::format("nn.{}_pool{}d", kind, spatial), {x},
+                  {{"pool_size", Shape(spatial, g.between(2, 3))},
+                   {"strides", Shape(spatial, g.between(1, 2))},
+                   {"padding", Shape(spatial, g.between(0, 1))}});
+  }
   Attrs attrs = {{"layout", g.chance(80) ? "NCHW" : "NHWC"}};
   if (g.chance(25)) return g.call("nn.global_" + kind + "_pool2d", {x}, attrs);
   if (g.chance(15)) {
@@ -158,6 +175,7 @@ std::vector<Recipe> networkRecipes() {
       {"long reduction", 1, longReduction},
       {"transposed convolution", 1, transposedConvolution},
       {"matrix product", 9, matrixProduct},
+      {"einsum", 1, einsum},
       {"heads", 1, heads},
       {"attention", 2, attention},
       {"pool", 4, pool},

@@ -124,13 +124,15 @@ Value tracedLtq(GraphMaker& g) {
 /// An operator that a fake-quantized region may have besides its arithmetic.
 Value moveOrClamp(GraphMaker& g, Value x) {
   const int rank = g.type(x).rank();
-  switch (g.below(rank == 4 ? 7 : 5)) {
+  switch (g.below(rank == 4 ? 8 : 5)) {
     case 0: return g.call("nn.relu", {x});
     case 1: return g.call("clip", {x}, {{"a_min", g.real(-2, 0)}, {"a_max", g.oneOf({1.0, 6.0})}});
     case 2: return g.call(g.oneOf({"minimum", "maximum"}), {x, real(g, g.real(-1, 1))});
     case 3: return g.call("transpose", {x});
     case 4: return g.call("nn.pad", {x, real(g, g.oneOf({0.0, 0.7}))}, {{"pad_width", Attr::List(rank, Shape{1, 0})}});
     case 5: return g.call("nn.max_pool2d", {x}, {{"pool_size", Shape{2, 2}}, {"padding", Shape{1, 1}}});
+    case 6:
+      return g.call("layout_transform", {x}, {{"src_layout", "NCHW"}, {"dst_layout", g.oneOf({"NHWC", "NCHW4c"})}});
     default: return g.call("nn.upsampling", {x}, {{"scale_h", 2.0}, {"scale_w", 2.0}});
   }
 }

@@ -50,6 +50,11 @@ Value unary(GraphMaker& g) {
   if (!isFloat(dtypeOf(g, x)) || g.chance(35)) {
     return g.call(g.oneOf({"negative", "abs", "sign", "nn.relu", "nn.relu", "copy"}), {x});
   }
+  if (g.chance(25)) {
+    return g.call(g.oneOf({"nn.gelu", "nn.elu", "nn.mish", "nn.softplus", "nn.softsign", "nn.hard_swish",
+                           "nn.hard_sigmoid", "expm1", "log1p", "tan", "atan", "asin", "sinh", "acosh"}),
+                  {x});
+  }
   if (g.chance(25)) return g.call(g.oneOf({"log", "log2", "sqrt", "rsqrt"}), {g.chance(85) ? g.call("abs", {x}) : x});
   return g.call(
       g.oneOf({"exp", "erf", "tanh", "sigmoid", "sin", "cos", "floor", "ceil", "trunc", "round", "isnan", "isinf"}),
@@ -65,7 +70,7 @@ Value binary(GraphMaker& g) {
   if (g.chance(70)) return g.call(g.oneOf({"add", "add", "subtract", "multiply", "maximum", "minimum"}), operands);
   if (isFloat(dtype) && g.chance(25)) return g.call("power", {g.call("abs", {operands[0]}), operands[1]});
   if (isFloat(dtype) || g.chance(50)) {
-    return g.call(g.oneOf({"divide", "divide", "mod", "floor_divide", "floor_mod"}), operands);
+    return g.call(g.oneOf({"divide", "divide", "mod", "floor_divide", "floor_mod", "trunc_mod"}), operands);
   }
   return g.call(g.oneOf({"left_shift", "right_shift", "bitwise_and", "bitwise_or", "bitwise_xor"}), operands);
 }
@@ -103,7 +108,8 @@ Value reduction(GraphMaker& g) {
 
 Value cumulativeSum(GraphMaker& g) {
   const Value x = g.numberTensor(1);
-  return g.call("cumsum", {x}, {{"axis", g.axisOf(x)}, {"exclusive", g.chance(30)}});
+  return g.call(isInteger(dtypeOf(g, x)) && g.chance(25) ? "cumprod" : "cumsum", {x},
+                {{"axis", g.axisOf(x)}, {"exclusive", g.chance(30)}});
 }
 
 Value reshape(GraphMaker& g) {
@@ -125,6 +131,11 @@ Value reshape(GraphMaker& g) {
 
 Value transpose(GraphMaker& g) {
   const Value x = g.anyTensor(2);
+  if (g.chance(8))
+    return g.call("trilu", {x, g.builder().scalar(DType::I32, g.oneOf({-1, 0, 2}))}, {{"upper", g.chance(50)}});
+  if (g.type(x).rank() == 4 && g.chance(20)) {
+    return g.call("layout_transform", {x}, {{"src_layout", "NCHW"}, {"dst_layout", g.oneOf({"NHWC", "NCHW4c"})}});
+  }
   if (g.chance(15)) return g.call("reverse", {x}, {{"axis", g.axisOf(x)}});
   return g.call("transpose", {x}, {{"axes", someAxes(g, x, true)}});
 }
@@ -199,9 +210,36 @@ Value gather(GraphMaker& g) {
     const Value indices = g.weights(index, g.shape(g.between(0, 1)), -2, extent + 1);
     return g.call("take", {x, indices}, {{"axis", axis}, {"mode", g.oneOf({"clip", "wrap"})}});
   }
+  if (g.chance(15)) return g.call("gather_nd", {x, g.weights(index, {1, g.extent()}, -1, 6)});
   Shape extents = g.type(x).shape();
   extents[axis] = g.smallExtent();
   return g.call("gather", {x, g.weights(index, extents, 0, extent - 1)}, {{"axis", axis}});
+}
+
+/// Now and then with one axis so long that the operator takes another algorithm.
+Value sortable(GraphMaker& g, int64_t longAxis) {
+  if (g.chance(92)) return g.numberTensor(1);
+  return g.param(g.data({g.oneOf({DType::F32, DType::I32}), {longAxis + g.between(1, 300)}}));
+}
+
+Value scatter(GraphMaker& g) {
+  const Value x = sortable(g, 2048);
+  const int64_t axis = g.below(g.type(x).rank());
+  Shape extents = g.type(x).shape();
+  const auto extent = static_cast<double>(extents[axis]);
+  if (g.chance(50)) extents[axis] = g.smallExtent();
+  return g.call("scatter_elements",
+                {x, g.weights(DType::I32, extents, -extent - 1, extent), g.operand({dtypeOf(g, x), extents})},
+                {{"axis", axis}, {"reduction", g.oneOf({"update", "update", "add", "min", "max"})}});
+}
+
+Value sorting(GraphMaker& g) {
+  const Value x = sortable(g, 256);
+  Attrs attrs = {{"axis", g.axisOf(x)}, {"is_ascend", g.chance(50)}};
+  if (g.chance(40)) return g.call("topk", {x}, attrs.set("k", g.smallExtent()));
+  if (g.chance(75)) return g.call(g.oneOf({"sort", "argsort"}), {x}, attrs);
+  const Value rising = g.call("sort", {g.operand({dtypeOf(g, x), {g.extent()}})});
+  return g.call("searchsorted", {rising, x}, {{"right", g.chance(50)}});
 }
 
 Value create(GraphMaker& g) {
@@ -267,12 +305,25 @@ RegistryRef testRegistry() {
 
 std::vector<Recipe> tensorRecipes() {
   return {
-      {"unary", 10, unary},      {"binary", 14, binary},      {"choice", 3, choice},
-      {"cast", 3, cast},         {"reduction", 7, reduction}, {"cumsum", 1, cumulativeSum},
-      {"reshape", 5, reshape},   {"transpose", 5, transpose}, {"slice", 3, slice},
-      {"join", 3, join},         {"split", 2, split},         {"enlarge", 2, enlarge},
-      {"pad", 2, pad},           {"gather", 2, gather},       {"create", 2, create},
-      {"user", 4, userOperator}, {"structure", 2, structure},
+      {"unary", 10, unary},
+      {"binary", 14, binary},
+      {"choice", 3, choice},
+      {"cast", 3, cast},
+      {"reduction", 7, reduction},
+      {"cumsum", 1, cumulativeSum},
+      {"reshape", 5, reshape},
+      {"transpose", 5, transpose},
+      {"slice", 3, slice},
+      {"join", 3, join},
+      {"split", 2, split},
+      {"enlarge", 2, enlarge},
+      {"pad", 2, pad},
+      {"gather", 2, gather},
+      {"create", 2, create},
+      {"scatter", 1, scatter},
+      {"sorting", 2, sorting},
+      {"user", 4, userOperator},
+      {"structure", 2, structure},
   };
 }
 
