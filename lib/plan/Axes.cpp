@@ -122,11 +122,13 @@ Expr joinAxes(Stage& stage, const Expr& outer, const Expr& inner) {
   return joined;
 }
 
-Expr restrictToBlock(Stage& stage, const Expr& axis, const Expr& block, int64_t size) {
-  Expr start = te::simplify(te::minimum(block * size, axis.extent() - size));
+Expr blockStart(const Expr& axis, const Expr& block, int64_t size) {
+  return te::simplify(te::minimum(block * size, axis.extent() - size));
+}
+
+void restrictAxis(Stage& stage, const Expr& axis, const Expr& start, int64_t size) {
   const Expr local = te::axis(axis.name(), size);
   replaceAxes(stage, {axis}, {local}, {start + local});
-  return start;
 }
 
 void splitAxes(Stage& stage) {

@@ -21,29 +21,22 @@ int dimensionOf(const Expr& access, const Expr& axis) {
   return -1;
 }
 
-/// Cells around a tensor that hold what its readers take for the outside.
-struct Border {
-  Shape before;
-  Shape after;
-  Expr fill;
-
-  static Border around(const PaddedLoad& read) {
-    Border border{{}, {}, read.fill};
-    for (size_t d = 0; d < read.load.args().size(); ++d) {
-      const te::Interval range = read.load.arg(d).bounds();
-      border.before.push_back(std::max<int64_t>(-range.min, 0));
-      border.after.push_back(std::max<int64_t>(range.max + 1 - read.load.tensor().shape()[d], 0));
-    }
-    return border;
+Border borderFor(const PaddedLoad& read) {
+  Border border{{}, {}, read.fill};
+  for (size_t d = 0; d < read.load.args().size(); ++d) {
+    const te::Interval range = read.load.arg(d).bounds();
+    border.before.push_back(std::max<int64_t>(-range.min, 0));
+    border.after.push_back(std::max<int64_t>(range.max + 1 - read.load.tensor().shape()[d], 0));
   }
+  return border;
+}
 
-  void include(const Border& other) {
-    for (size_t d = 0; d < before.size(); ++d) {
-      before[d] = std::max(before[d], other.before[d]);
-      after[d] = std::max(after[d], other.after[d]);
-    }
+void widen(Border& border, const Border& other) {
+  for (size_t d = 0; d < border.before.size(); ++d) {
+    border.before[d] = std::max(border.before[d], other.before[d]);
+    border.after[d] = std::max(border.after[d], other.after[d]);
   }
-};
+}
 
 class LayoutChooser {
  public:
@@ -143,8 +136,8 @@ class LayoutChooser {
         }
         read.load = copy(read.load.args());
       }
-      const Border border = Border::around(read);
-      borders_.try_emplace(read.load.tensor().id(), border).first->second.include(border);
+      const Border border = borderFor(read);
+      widen(borders_.try_emplace(read.load.tensor().id(), border).first->second, border);
       propose(read.load.tensor(), channelDimension(read.load, contraction, axis));
       from.push_back(select);
       to.push_back(read.load);
@@ -162,7 +155,7 @@ class LayoutChooser {
   }
 
   static bool isModest(const PaddedLoad& read) {
-    const Border border = Border::around(read);
+    const Border border = borderFor(read);
     double cells = 1;
     for (size_t d = 0; d < border.before.size(); ++d) {
       cells *= static_cast<double>(border.before[d] + read.load.tensor().shape()[d] + border.after[d]);
@@ -216,31 +209,10 @@ class LayoutChooser {
       moved = graph_.add(tensor.name(), tensor.dtype(), inMemoryOrder(tensor, shape));
       if (border != borders_.end()) {
         const auto& [before, after, fill] = border->second;
-        addFills(moved, {inMemoryOrder(tensor, before), inMemoryOrder(tensor, after), fill});
+        graph_[moved].border = {inMemoryOrder(tensor, before), inMemoryOrder(tensor, after), fill};
       }
     }
     return moved(inMemoryOrder(tensor, indices));
-  }
-
-  void addFills(const te::Tensor& tensor, const Border& border) {
-    for (size_t d = 0; d < tensor.shape().size(); ++d) {
-      const int64_t end = tensor.shape()[d];
-      std::map<int64_t, Shape> startsByWidth;
-      startsByWidth[border.before[d]].push_back(0);
-      startsByWidth[border.after[d]].push_back(end - border.after[d]);
-      startsByWidth.erase(0);
-      for (const auto& [width, starts] : startsByWidth) {
-        Shape strip = tensor.shape();
-        strip[d] = width;
-        Exprs axes = te::axes("b", strip);
-        Exprs indices = axes;
-        const Expr side = te::axis("side", std::ssize(starts));
-        indices[d] = indices[d] + starts.front() + side * (starts.back() - starts.front());
-        axes.insert(axes.begin() + static_cast<ptrdiff_t>(d), side);
-        Stage fill{axes, {{te::simplify(tensor(indices)), border.fill}}, {}};
-        graph_[tensor].fills.push_back(std::move(fill));
-      }
-    }
   }
 
   Graph& graph_;

@@ -46,7 +46,7 @@ void blockForPacking(plan::Graph& graph, plan::Kernel& kernel) {
 
   const auto block = [&](const Expr& axis, int64_t size) {
     kernel.axes.push_back(te::axis(axis.name() + "_block", ceilDiv(axis.extent(), size)));
-    plan::restrictToBlock(stage, axis, kernel.axes.back(), size);
+    plan::restrictAxis(stage, axis, plan::blockStart(axis, kernel.axes.back(), size), size);
   };
   // Even one task needs an axis, which tells the schedule that this kernel packs for itself.
   kernel.axes = {te::axis("block", 1)};

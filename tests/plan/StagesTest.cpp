@@ -49,6 +49,43 @@ TEST(Kernels, BlocksThatDoNotDivideTheRowsStillWriteEveryOutput) {
   }
 }
 
+/// With a small cache, so that small images outgrow it.
+Model invertedBottleneck(const Shape& image, const std::string& window, int64_t side) {
+  Model model({fmt::format(R"(%wide = nn.relu(nn.conv2d(%x, %expand) + 1f);
+                              nn.conv2d(nn.relu(nn.conv2d(%wide, %filter, groups=64, {})), %project))",
+                           window),
+               {{"x", random(image)}},
+               {{"expand", random({64, image[1], 1, 1})},
+                {"filter", random({64, 1, side, side})},
+                {"project", random({8, 64, 1, 1})}}});
+  model.l2Bytes = 128 << 10;
+  return model;
+}
+
+TEST(Kernels, AProducerUnderAWindowIsComputedBlockByBlock) {
+  const std::pair<const char*, int64_t> windows[] = {{"padding=[1, 1]", 3},
+                                                     {"padding=[1, 1], strides=[2, 2]", 3},
+                                                     {"padding=[0, 0, 1, 1], strides=[2, 2]", 3},
+                                                     {"padding=[4, 2], strides=[3, 1]", 5},
+                                                     {"strides=[2, 2]", 2}};
+  for (const auto& [window, side] : windows) {
+    for (const Shape& image : {Shape{1, 4, 131, 23}, Shape{2, 4, 97, 21}}) {
+      Model model = invertedBottleneck(image, window, side);
+      const Lowered lowered = model.check(kAvx2);
+      EXPECT_EQ(lowered.launches(), 1) << window;
+      EXPECT_EQ(lowered.temporaries(), 0) << window;
+    }
+  }
+}
+
+TEST(Kernels, APoolsBorderInScratchHoldsItsOwnFill) {
+  Model model({"nn.max_pool2d(nn.conv2d(%x, %w) - 100f, pool_size=[3, 3], strides=[2, 2], padding=[1, 1])",
+               {{"x", random({1, 4, 131, 23})}},
+               {{"w", random({64, 4, 1, 1})}}});
+  model.l2Bytes = 128 << 10;
+  for (const char* cpu : kWideCpus) EXPECT_EQ(model.check(cpu).temporaries(), 0) << cpu;
+}
+
 TEST(Kernels, EqualLayersShareTheirCode) {
   NamedTensors weights;
   for (int i = 0; i < 4; ++i) weights[fmt::format("w{}", i)] = random({48, 48}, DType::F32, i);

@@ -11,9 +11,12 @@ void replaceAxes(Stage& stage, const te::Exprs& old, const te::Exprs& fresh, con
 /// Gives the one axis that now counts `inner` within `outer`.
 te::Expr joinAxes(Stage& stage, const te::Expr& outer, const te::Expr& inner);
 
-/// Limits `axis` to block number `block`, of `size` steps, and gives the block's first index. The last block moves back
-/// to fit, and so computes a few steps again.
-te::Expr restrictToBlock(Stage& stage, const te::Expr& axis, const te::Expr& block, int64_t size);
+/// The first step of block number `block`, of `size` steps of `axis`. The last block moves back to fit, and so computes
+/// a few steps again.
+te::Expr blockStart(const te::Expr& axis, const te::Expr& block, int64_t size);
+
+/// Limits `axis` to `size` steps from `start`.
+void restrictAxis(Stage& stage, const te::Expr& axis, const te::Expr& start, int64_t size);
 
 /// Splits axes where they are divided, so that indices become affine, and drops axes of one step.
 void splitAxes(Stage& stage);

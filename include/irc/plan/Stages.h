@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <unordered_map>
@@ -96,6 +97,13 @@ enum class Role : uint8_t {
   Scratch,    ///< Lives only within one task of a kernel.
 };
 
+/// Cells around a tensor that hold what its readers take for the outside.
+struct Border {
+  Shape before;
+  Shape after;
+  te::Expr fill;
+};
+
 struct TensorInfo {
   Role role = Role::Temporary;
   /// Of an input or output.
@@ -107,8 +115,8 @@ struct TensorInfo {
   bool pinned = false;
   /// The axis that must be contiguous in memory, or -1 if that is still open.
   int innermost = -1;
-  /// Stages that write its border.
-  std::vector<Stage> fills = {};
+  /// Its shape includes this. The stages that write the tensor leave it out.
+  std::optional<Border> border = {};
 };
 
 /// Every tensor is dense and row-major, so a change of layout makes a new tensor.
