@@ -31,12 +31,37 @@ struct Convolution {
   Expr channel;
   /// The other spatial axes, without the column.
   Exprs others;
+  /// What is summed after the transforms: the channel, and before it the taps of a third dimension, if there is one.
+  Exprs summed = {};
+  /// Of `load`: that dimension, each of whose planes is transformed once.
+  std::optional<size_t> depth = {};
 };
+
+/// Finds the third dimension of a window. False if the sum has some other axis.
+bool findDepth(const Stage& stage, Convolution& conv) {
+  if (conv.summed.size() == 1) return true;
+  const Exprs& indices = conv.load.args();
+  for (size_t d = 0; d < indices.size() && !conv.depth; ++d) {
+    const Exprs taps = axesUsed(indices[d], conv.summed);
+    if (taps.size() != 1 || contains(conv.summed, indices[d])) continue;
+    const Exprs own = joined(taps, axesUsed(indices[d], stage.axes));
+    const auto usesOwn = [&](const Expr& index) { return !axesUsed(index, own).empty(); };
+    const te::Interval planes = indices[d].bounds();
+    if (indices[d].hasLoad() || std::count_if(indices.begin(), indices.end(), usesOwn) != 1) continue;
+    if (!axesUsed(indices[d], joined(conv.positions, conv.taps)).empty() ||
+        static_cast<double>(planes.max - planes.min) >= points(own))
+      continue;
+    conv.depth = d;
+    if (!conv.summed[0].same(taps[0])) std::swap(conv.summed[0], conv.summed[1]);
+  }
+  return conv.depth.has_value();
+}
 
 std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage, const Contraction& contraction,
                                          const PaddedLoad& read) {
   const Exprs& reduced = contraction.sum.axes;
-  if (reduced.size() != 3 || contraction.sum.body.op() != te::Op::Mul || !graph.isKnown(contraction.weights))
+  if (reduced.size() < 3 || reduced.size() > 4 || contraction.sum.body.op() != te::Op::Mul ||
+      !graph.isKnown(contraction.weights))
     return std::nullopt;
   if (stage.isRigid() || (read.fill.defined() && read.fill.real() != 0)) return std::nullopt;
 
@@ -50,14 +75,17 @@ std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage,
     conv.taps.push_back(taps[0]);
     conv.positions.push_back(moving[0]);
   }
-  if (conv.taps.size() != 2) return std::nullopt;
+  if (conv.taps.size() < 2) return std::nullopt;
+  for (Exprs* axes : {&conv.taps, &conv.positions}) axes->erase(axes->begin(), axes->end() - 2);
   for (const Expr& axis : joined(conv.taps, conv.positions)) {
     const auto moves = [&](const Expr& index) { return index.dependsOn(axis); };
     if (std::count_if(read.load.args().begin(), read.load.args().end(), moves) != 1) return std::nullopt;
   }
   for (const Expr& axis : reduced) {
-    if (!contains(conv.taps, axis)) conv.channel = axis;
+    if (!contains(conv.taps, axis)) conv.summed.push_back(axis);
   }
+  if (!findDepth(stage, conv)) return std::nullopt;
+  conv.channel = conv.summed.back();
   for (const Expr& axis : stage.axes) {
     if (!contains(conv.positions, axis) && !axis.same(contraction.column)) conv.others.push_back(axis);
   }
@@ -77,7 +105,7 @@ double estimate(const Graph& graph, const Convolution& conv, int outputs, int gr
   const double words = static_cast<double>(conv.channel.extent()) / group;
   const double columns = std::ceil(static_cast<double>(conv.contraction.column.extent()) / lanes);
   // An integer product needs an addition of its own.
-  const double arithmetic = tiles * products * words * columns * (group == 1 ? 0.5 : 0.63);
+  const double arithmetic = tiles * products * points(conv.summed) / group * columns * (group == 1 ? 0.5 : 0.63);
   const double traffic =
       points(conv.contraction.weights.freeAxes()) / (kWindow * kWindow) * products * 4 / group / weightBandwidth(graph);
   // Each transformed vector is computed, stored and loaded again.
@@ -117,8 +145,8 @@ class Rewriter {
     const Expr weights = transformWeights();
     const Exprs rows = joined(conv_.others, tiles_);
     const Expr products = pointsTensor("winograd_products", dtype_, rows, conv_.contraction.column);
-    const Expr sum = isExact() ? dotProducts({Intrinsic::DotShorts, 2}, {conv_.channel}, conv_.channel, data, weights)
-                               : te::sum({conv_.channel}, data * weights);
+    const Expr sum = isExact() ? dotProducts({Intrinsic::DotShorts, 2}, conv_.summed, conv_.channel, data, weights)
+                               : te::sum(conv_.summed, data * weights);
     addStage(joined(rows, {point_, conv_.contraction.column}), {{products, sum}});
     transformOutput(products);
   }
@@ -161,21 +189,31 @@ class Rewriter {
 
   Expr transformInput() {
     const int size = transforms_.size();
+    Exprs indices = conv_.load.args();
+    Exprs plane;
+    Exprs planeIndex;
+    if (conv_.depth) {
+      Expr& index = indices[*conv_.depth];
+      const te::Interval range = index.bounds();
+      plane = {te::axis("plane", range.max - range.min + 1)};
+      planeIndex = {index - range.min};
+      index = plane[0] + range.min;
+    }
+    const Expr source = conv_.load.with(indices);
     Exprs square;
     for (int i = 0; i < size * size; ++i) {
       const Exprs cell = origin(i / size, i % size);
-      const Expr load =
-          te::simplify(te::substitute(conv_.load, joined(conv_.positions, conv_.taps), joined(cell, {0, 0})));
+      const Expr load = te::simplify(te::substitute(source, joined(conv_.positions, conv_.taps), joined(cell, {0, 0})));
       const Expr zero = te::constant(load.dtype(), 0);
       square.push_back(te::select(isUsed(cell), te::padded(load.tensor(), load.args(), zero), zero));
     }
     square = transforms_.transformInput(square);
-    const Exprs rows = joined(axesUsed(conv_.load, conv_.others), tiles_);
-    Expr data = pointsTensor("winograd_input", conv_.load.dtype(), rows, conv_.channel);
+    const Exprs rows = joined(axesUsed(source, joined(conv_.others, plane)), tiles_);
+    const Expr data = pointsTensor("winograd_input", conv_.load.dtype(), rows, conv_.channel);
     std::vector<Store> stores;
     for (int i = 0; i < size * size; ++i) stores.push_back({atPoint(data, i), square[i]});
     addStage(joined(rows, {conv_.channel}), std::move(stores));
-    return data;
+    return te::substitute(data, plane, planeIndex);
   }
 
   Expr transformWeights() {
@@ -187,7 +225,7 @@ class Rewriter {
     const te::Tensor table = graph_.addTable("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
     // Each weight is read once per point, so it is first put where a vector of columns can be loaded.
     const Expr& weights = conv_.contraction.weights;
-    const Exprs order = joined(joined(conv_.others, {conv_.channel}), joined(conv_.taps, {conv_.contraction.column}));
+    const Exprs order = joined(joined(conv_.others, conv_.summed), joined(conv_.taps, {conv_.contraction.column}));
     return te::sum(conv_.taps,
                    table(axes) * graph_.materialise("taps", axesUsed(weights, order), weights, stage_, before_));
   }

@@ -158,6 +158,17 @@ TEST(Winograd, DoesNotReadWhatASliceLeftOut) {
   EXPECT_TRUE(model.check(kAvx2).says("uses Winograd"));
 }
 
+TEST(Winograd, TransformsEachPlaneOfAVolumeOnce) {
+  const std::pair<const char*, int64_t> layers[] = {{"padding=[1, 1, 1]", 3},
+                                                    {"padding=[2, 0, 1], strides=[2, 1, 1]", 5}};
+  for (const auto& [attributes, depth] : layers) {
+    Model model({fmt::format("nn.conv3d(%x, %w, {})", attributes),
+                 {{"x", random({1, 16, 5, 11, 12})}},
+                 {{"w", random({24, 16, depth, 3, 3})}}});
+    EXPECT_TRUE(model.check(kAvx2).says("uses Winograd")) << attributes;
+  }
+}
+
 TEST(Winograd, LeavesThinLayersDirect) {
   EXPECT_FALSE(convolutionLayer({1, 3, 14, 14}, 8, "nn.conv2d(%x, %w)").check(kAvx2).says("uses Winograd"));
 }
