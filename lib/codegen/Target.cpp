@@ -193,7 +193,8 @@ void requireHostRuns(const plan::Target& target) {
   const std::string reason = isHostArchitecture(target) ? "it lacks " + featureList(missingFeatures(target), "", ", ")
                                                         : "its architecture is " + hostTriple().getArchName().str();
   throw error({}, "this machine cannot run code for the CPU '{}': {}", target.cpu, reason)
-      .hint("leave out --cpu to compile for this machine; `irc emit` and `irc build` work for any CPU");
+      .hint(fmt::format("leave out {} to compile for this machine; `irc emit` and `irc build` work for any CPU",
+                        isHostArchitecture(target) ? "--cpu" : "--target"));
 }
 
 }  // namespace irc::codegen

@@ -132,8 +132,11 @@ double GroupingCosts::blockCycles(const Grouping& kernel, const Shape& block) co
   // Weights stream from the third cache behind the arithmetic, but not from memory.
   constexpr double kFromCache = 48;
   constexpr double kFromMemory = 4;
+  constexpr double kThirdCacheRatio = 16;
   const auto l2 = static_cast<double>(graph_.target.l2Bytes);
-  return cycles + (reloaded > 0.6 * l2 ? reloaded / (reloaded > 16 * l2 ? kFromMemory : kFromCache) : 0);
+  return cycles + (reloaded > kUsableCacheShare * l2
+                       ? reloaded / (reloaded > kThirdCacheRatio * l2 ? kFromMemory : kFromCache)
+                       : 0);
 }
 
 double GroupingCosts::memberCycles(const Member& member, const Shape& block, double& reloaded) const {

@@ -29,10 +29,14 @@ Expr sumInRuns(Exprs axes, Expr body, int64_t run) {
   return te::sum(axes, intrinsic(Intrinsic::AddHalves, DType::I32, {te::sum(inner, body)}));
 }
 
-Stage* writerOf(const te::Tensor& tensor, std::vector<Stage>& earlier) {
-  const Store* store = NarrowCopies::definition(tensor, earlier);
-  const auto holds = [&](const Stage& stage) { return store == stage.stores.data(); };
-  return store != nullptr ? &*std::find_if(earlier.rbegin(), earlier.rend(), holds) : nullptr;
+/// The stage whose first store defines all of `tensor`, or null.
+template <typename Stages>
+auto* writerOf(const te::Tensor& tensor, Stages& earlier) {
+  const auto writes = [&](const Stage& stage) { return !stage.stores.empty() && stage.stores[0].tensor() == tensor; };
+  const auto stage = std::find_if(earlier.rbegin(), earlier.rend(), writes);
+  const bool isWhole = stage != earlier.rend() && !stage->sequential.defined() &&
+                       points(stage->axes) == static_cast<double>(elementCount(tensor.shape()));
+  return isWhole ? &*stage : nullptr;
 }
 
 }  // namespace
@@ -72,13 +76,8 @@ Expr dotProducts(Dot dot, Exprs axes, const Expr& wordAxis, const Expr& data, co
 }
 
 const Store* NarrowCopies::definition(const te::Tensor& tensor, const std::vector<Stage>& earlier) {
-  for (auto stage = earlier.rbegin(); stage != earlier.rend(); ++stage) {
-    if (stage->stores.empty() || stage->stores[0].tensor() != tensor) continue;
-    return !stage->sequential.defined() && points(stage->axes) == static_cast<double>(elementCount(tensor.shape()))
-               ? stage->stores.data()
-               : nullptr;
-  }
-  return nullptr;
+  const Stage* writer = writerOf(tensor, earlier);
+  return writer != nullptr ? writer->stores.data() : nullptr;
 }
 
 te::Tensor NarrowCopies::get(const te::Tensor& source, int dimension, const std::function<Expr(const Expr&)>& convert,

@@ -22,6 +22,7 @@ constexpr double kTaskCycles = 300;
 constexpr int kMostFusedRows = 6;
 /// Results beyond this size would only push each other out of the last cache.
 constexpr int64_t kStreamedBytes = 12 << 20;
+constexpr int kLineBytes = 64;
 
 class Scheduler {
  public:
@@ -70,7 +71,10 @@ class Scheduler {
     if (threads_ == 1 || rows_.empty() || !tiling_.vector.defined() || !graph_.isKnown(panel_)) return;
     const double bytes =
         operandBytes(shared_, rows_) + points(rows_) * points(columns_) * byteSize(stage_.stores[0].value.dtype());
-    if (points(rows_) < 3.0 * tiling_.lanes * threads_ || bytes < 0.15 * operandBytes(panel_, columns_)) return;
+    constexpr double kFewestRowsPerLane = 3;
+    constexpr double kLeastShareOfWeights = 0.15;
+    if (points(rows_) < kFewestRowsPerLane * tiling_.lanes * threads_) return;
+    if (bytes < kLeastShareOfWeights * operandBytes(panel_, columns_)) return;
     // Bytes that would otherwise cross between the cores, for each cycle that they cost.
     constexpr double kCrossingBytes = 6;
     const double otherwise = tiling_.cycles + bytes / kCrossingBytes;
@@ -135,7 +139,9 @@ class Scheduler {
     const Expr joined = plan::joinAxes(trial, outer, inner);
     const bool movesSplit = splitAxis_.defined() && splitAxis_.same(outer);
     const Setting setting{schedule_.kernel().axes, threads_, mostRows, movesSplit ? joined : splitAxis_};
-    if (chooseTiling(graph_, trial, setting).cycles > 0.965 * tiling_.cycles) return;
+    // The model does not count the divisions that take a fused index apart.
+    constexpr double kLeastGain = 0.035;
+    if (chooseTiling(graph_, trial, setting).cycles > (1 - kLeastGain) * tiling_.cycles) return;
     const Loop fused = schedule_.fuse(schedule_.loopOf(outer), schedule_.loopOf(inner));
     if (movesSplit) splitAxis_ = schedule_.axisOf(fused);
     retile(mostRows);
@@ -151,7 +157,7 @@ class Scheduler {
 
   /// A row of 7 fills register tiles badly, but 49 rows in a line fill them well.
   void fuseShortRows() {
-    if (rows_.size() < 2 || rows_.back().extent() > 16) return;
+    if (rows_.size() < 2 || rows_.back().extent() > 2 * kMostRows) return;
     tryFusing(Expr(rows_.end()[-2]), Expr(rows_.back()), kMostFusedRows);
   }
 
@@ -214,13 +220,17 @@ class Scheduler {
   /// A window is unrolled whole, so that neighbouring results share loads; a long axis only enough to hide its loop.
   void unrollReduction(const plan::Reduction& reduction, int64_t accumulators, std::vector<Loop>& inner) {
     const size_t first = inner.size();
-    const bool isLong = points(reduction.axes) > 25;
-    const bool isSimple = plan::cost(reduction.body) <= plan::cost(reduction.operands) + 4;
-    int64_t room = (isSimple ? kMostUnrolledTerms : 16) / accumulators;
+    constexpr double kLargestWindow = 5 * 5;
+    constexpr double kSimpleOperations = 4;
+    constexpr int64_t kMostCostlyTerms = 16;
+    constexpr int64_t kLongAxisSteps = 4;
+    const bool isLong = points(reduction.axes) > kLargestWindow;
+    const bool isSimple = plan::cost(reduction.body) <= plan::cost(reduction.operands) + kSimpleOperations;
+    int64_t room = (isSimple ? kMostUnrolledTerms : kMostCostlyTerms) / accumulators;
     for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
       const int64_t extent = axis->extent();
-      const bool whole = extent <= std::min(kWidestWindow, room) && (!isLong || extent <= 4);
-      int64_t factor = whole ? extent : axis == reduction.axes.rbegin() ? std::min<int64_t>(room / 2, 4) : 1;
+      const bool whole = extent <= std::min(kWidestWindow, room) && (!isLong || extent <= kLongAxisSteps);
+      int64_t factor = whole ? extent : axis == reduction.axes.rbegin() ? std::min(room / 2, kLongAxisSteps) : 1;
       while (factor > 1 && extent % factor != 0) --factor;
       if (factor <= 1) return;
       stepsPerTurn_ *= first == 0 ? factor : 1;
@@ -256,7 +266,8 @@ class Scheduler {
     if (!tiling_.transposes) return append(axes);
     // Both sides of a transpose use whole cache lines only if it goes block by block.
     const Expr beside = tiling_.unrolled[0].axis;
-    const int64_t tilesPerBlock = std::max(1, 32 / tiling_.lanes);
+    constexpr int kBlockSide = 32;
+    const int64_t tilesPerBlock = std::max(1, kBlockSide / tiling_.lanes);
     std::vector<Loop> within;
     for (const Expr& axis : axes) {
       if (axis.same(beside) || axis.same(tiling_.vector))
@@ -274,7 +285,9 @@ class Scheduler {
     const double panelBytes = operandBytes(panel_, columns_);
     const double rowBytes = operandBytes(shared_, rows_);
     // Panels that all fit the second cache can pass over one tile of rows after another.
-    rowsOutside_ = panelBytes * (splitsRows ? points(batch) : 1) <= 0.6 * cache && points(rows_) >= 96;
+    constexpr double kFewestPassingRows = 96;
+    rowsOutside_ = panelBytes * (splitsRows ? points(batch) : 1) <= plan::kUsableCacheShare * cache &&
+                   points(rows_) >= kFewestPassingRows;
     if (!splitsRows) append(batch);
     if (rowsOutside_) {
       append(rows_);
@@ -305,7 +318,10 @@ class Scheduler {
 
   /// Tasks are the outermost loops, cut so that there are enough to share out evenly and each is worth its overhead.
   void shareOuterLoops() {
-    const double wanted = std::clamp(tiling_.cycles / kTaskCycles, 2.0 * threads_, 64.0 * threads_);
+    constexpr double kFewestPerThread = 2;
+    constexpr double kMostPerThread = 64;
+    const double wanted =
+        std::clamp(tiling_.cycles / kTaskCycles, kFewestPerThread * threads_, kMostPerThread * threads_);
     double tasks = 1;
     for (size_t i = 0; i < outer_.size() && tasks * 2 <= wanted; ++i) {
       const int64_t extent = schedule_.extent(outer_[i]);
@@ -331,7 +347,7 @@ class Scheduler {
     for (const Expr& load : stage_.loads()) {
       if (load.args().size() != 1 || !load.dependsOn(tasks.back()) || strideAlong(load, tiling_.vector) != 1) continue;
       const Expr next = te::substitute(load.arg(0), {{tasks.back(), tasks.back() + 1}});
-      for (int at = 0; at < tiling_.count(tiling_.vector); at += 64 / byteSize(load.dtype())) {
+      for (int at = 0; at < tiling_.count(tiling_.vector); at += kLineBytes / byteSize(load.dtype())) {
         schedule_.prefetch(load.tensor()({next + at}));
       }
     }
@@ -354,7 +370,7 @@ class Scheduler {
       tiles *= ceilDiv(size, tiling_.count(axis));
     }
     if (tiles < 2) return;
-    const int64_t line = 64 / byteSize(packed.dtype());
+    const int64_t line = kLineBytes / byteSize(packed.dtype());
     const int64_t perStep = ceilDiv(width, tiles);
     const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * ceilDiv(panel, rows);
     // The two sides of a crossed pair have no loop to carry a hint.

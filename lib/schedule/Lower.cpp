@@ -130,7 +130,8 @@ class ProgramBuilder {
       scheduleStage(kernel, fill, 1, fills);
       if (!fills.back().levels().empty()) fills.back().parallel({fills.back().levels()[0].id});
     }
-    if (!kernel.axes.empty()) launch.schedule = fmt::format("parallel({} blocks): ", plan::points(kernel.axes));
+    if (plan::points(kernel.axes) > 1)
+      launch.schedule = fmt::format("parallel({} blocks): ", plan::points(kernel.axes));
     for (const StageSchedule& stage : stages)
       launch.schedule += (&stage == stages.data() ? "" : "; ") + stage.describe();
 

@@ -21,6 +21,25 @@ constexpr double kLatency = 4;
 constexpr double kTileOverhead = 6;
 constexpr double kFoldCycles = 4;
 constexpr int kMostVectors = 8;
+/// For each term, where every other pair is crossed.
+constexpr double kCrossedMultiplications = 0.75;
+/// What a core does in a cycle: loads, multiply-adds, and simple operations of any kind.
+constexpr double kLoadUnits = 2;
+constexpr double kArithmeticUnits = 2;
+constexpr double kSimpleUnits = 3;
+
+/// In plain loads of a vector.
+namespace in_loads {
+constexpr double kBroadcast = 0.5;
+constexpr double kLookupPerRegister = 3;
+constexpr double kGatherPerLane = 2;
+constexpr double kInsertPerLane = 1.5;
+constexpr double kScatterPerLane = 3;
+constexpr double kShufflePerStride = 2.5;
+constexpr double kInterleave = 4;
+constexpr double kTranspose = 3;
+constexpr double kStore = 1.5;
+}  // namespace in_loads
 
 int lanesFor(int most, int64_t extent) {
   return static_cast<int>(std::min<uint64_t>(most, std::bit_ceil<uint64_t>(extent)));
@@ -29,20 +48,23 @@ int lanesFor(int most, int64_t extent) {
 /// What one vector access along `axis` takes, in plain loads. `beside` is an axis of which `width` steps are unrolled.
 double accessCost(const plan::Target& target, const Expr& access, const Expr& axis, int lanes,
                   const Unrolled& beside = {}) {
-  if (!access.dependsOn(axis)) return 0.5;
+  if (!access.dependsOn(axis)) return in_loads::kBroadcast;
   const std::optional<int64_t> stride = strideAlong(access, axis);
   const double registers = std::max(1.0, static_cast<double>(lanes) / target.lanes(access.dtype()));
   if (stride == 1) return registers;
   if (!stride) {
     const bool looksUp = elementCount(access.tensor().shape()) <= loop::lookupEntries(target, access.dtype());
-    return looksUp ? std::max(3.0, 3.0 * static_cast<double>(plan::byteCount(access.tensor())) / target.vectorBytes)
-                   : 2.0 * lanes;
+    const double table = static_cast<double>(plan::byteCount(access.tensor())) / target.vectorBytes;
+    return looksUp ? in_loads::kLookupPerRegister * std::max(table, 1.0) : in_loads::kGatherPerLane * lanes;
   }
   const bool hasNeighbours = beside.axis.defined() && strideAlong(access, beside.axis) == 1;
-  if (hasNeighbours && *stride == beside.count && *stride <= loop::kWidestStride) return 4 * registers;
-  if (hasNeighbours && loop::transposes(lanes, beside.count)) return (3.0 + 2.0 * lanes / beside.count) * registers;
-  return std::abs(*stride) <= loop::kWidestStride ? 2.5 * static_cast<double>(std::abs(*stride)) * registers
-                                                  : 1.5 * lanes;
+  if (hasNeighbours && *stride == beside.count && *stride <= loop::kWidestStride)
+    return in_loads::kInterleave * registers;
+  if (hasNeighbours && loop::transposes(lanes, beside.count))
+    return (in_loads::kTranspose + 2.0 * lanes / beside.count) * registers;
+  return std::abs(*stride) <= loop::kWidestStride
+             ? in_loads::kShufflePerStride * static_cast<double>(std::abs(*stride)) * registers
+             : in_loads::kInsertPerLane * lanes;
 }
 
 /// The loads outside every reduction.
@@ -135,7 +157,7 @@ class Chooser {
       // A lone strided store cannot be widened as a load can.
       const bool scatters =
           strideAlong(store.target, axis) != 1 && each == accessCost(target_, store.target, axis, lanes);
-      total += scatters ? 3.0 * lanes : 1.5 * each;
+      total += scatters ? in_loads::kScatterPerLane * lanes : in_loads::kStore * each;
     }
     return total;
   }
@@ -151,12 +173,15 @@ class Chooser {
     });
     // Narrow values fill a register only if the wide ones beside them take several, which long expressions cannot
     // spare.
-    const int mostRegisters = outerCost_ <= 16 ? 4 : outerCost_ <= 40 ? 2 : 1;
+    constexpr double kShortCost = 16;
+    constexpr double kMediumCost = 40;
+    constexpr double kMostTransposedCost = 200;
+    const int mostRegisters = outerCost_ <= kShortCost ? 4 : outerCost_ <= kMediumCost ? 2 : 1;
     const int mostLanes = target_.vectorBytes / std::max(narrowest, widest / mostRegisters);
 
     std::vector<Unrolled> choices(1);
     for (const Expr& other : stage_.axes) {
-      if (!other.same(axis) && !isSequential(other) && outerCost_ <= 200) choices.push_back({other, 0});
+      if (!other.same(axis) && !isSequential(other) && outerCost_ <= kMostTransposedCost) choices.push_back({other, 0});
     }
     for (Unrolled beside : choices) {
       const bool interleaves = beside.axis.defined() && beside.axis.extent() <= loop::kWidestStride;
@@ -168,12 +193,17 @@ class Chooser {
       const double accesses = outerAccesses(axis, lanes, beside);
       if (beside.axis.defined() && accesses >= outerAccesses(axis, lanes, {})) continue;
       const double registers = std::max(1.0, static_cast<double>(lanes * widest) / target_.vectorBytes);
-      const double each = accesses / 2 + outerCost_ * registers / 3;
+      const double each = accesses / kLoadUnits + outerCost_ * registers / kSimpleUnits;
       const auto count = static_cast<double>(ceilDiv(axis.extent(), lanes));
       Tiling tiling{.vector = axis, .lanes = lanes, .transposes = beside.axis.defined() && !interleaves};
       if (beside.axis.defined()) tiling.unrolled = {beside};
       // Independent vectors hide latency and the loop's own instructions.
-      const int wanted = beside.axis.defined() || graph_.isKnown(stage_) ? 1 : each < 10 ? 4 : each < 24 ? 2 : 1;
+      constexpr double kShortCycles = 10;
+      constexpr double kMediumCycles = 24;
+      const int wanted = beside.axis.defined() || graph_.isKnown(stage_) ? 1
+                         : each < kShortCycles                           ? 4
+                         : each < kMediumCycles                          ? 2
+                                                                         : 1;
       tiling.vectors = static_cast<int>(std::min<double>(count, std::max(1.0, wanted / registers)));
       const double tail = axis.extent() % lanes != 0 ? accesses : 0;
       tiling.cycles = points(stage_.axes) / static_cast<double>(axis.extent()) * (count * each + tail + 2);
@@ -188,20 +218,32 @@ class Chooser {
     const double source = plan::largestSource(operand);
     const bool isPlain = operand.op() == Op::Load;
     const double reuse = points(stage_.axes) / points(plan::axesUsed(operand, stage_.axes));
-    if (graph_.isKnown(operand) && !graph_.isKnown(stage_)) {
-      const bool jumps = isPlain && size > 4096 && !operand.dependsOn(axis) && strideAlong(operand, innermost) != 1;
+    if (graph_.isKnown(stage_)) return std::nullopt;
+    if (graph_.isKnown(operand)) {
+      constexpr double kCachedElements = 4096;
+      const bool jumps =
+          isPlain && size > kCachedElements && !operand.dependsOn(axis) && strideAlong(operand, innermost) != 1;
       const bool gains =
           !isPlain || jumps || (operand.dependsOn(axis) && (loads > 1 || plan::contains(stage_.axes, axis)));
       // A sliding window would be stored once for each position.
-      return gains && size <= std::max(40 * source, 65536.0) ? std::optional(0.0) : std::nullopt;
+      constexpr double kMostGrowth = 40;
+      constexpr double kSmallCopy = 65536;
+      return gains && size <= std::max(kMostGrowth * source, kSmallCopy) ? std::optional(0.0) : std::nullopt;
     }
-    if (!operand.dependsOn(axis) || size > 2 * source || reuse < 4 || graph_.isKnown(stage_)) return std::nullopt;
+    constexpr double kLeastReuse = 4;
+    if (!operand.dependsOn(axis) || size > 2 * source || reuse < kLeastReuse) return std::nullopt;
     // Rows that lie far apart miss the cache and its prefetcher even when each is contiguous.
-    const bool isFar = isPlain && strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) >= 1024 &&
-                       innermost.extent() >= 64 && reuse >= 24 && plan::contains(stage_.axes, axis);
+    constexpr int64_t kFarBytes = 1024;
+    constexpr int64_t kManyRows = 64;
+    constexpr double kLeastFarReuse = 24;
+    const bool isFar = isPlain &&
+                       strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) >= kFarBytes &&
+                       innermost.extent() >= kManyRows && reuse >= kLeastFarReuse && plan::contains(stage_.axes, axis);
     if (isPlain && loads <= 1 && !isFar) return std::nullopt;
-    return size / points(plan::axesUsed(operand, setting_.taskAxes)) / lanes *
-           (loads <= 1 ? 2 : 6 + plan::cost(operand) * 3);
+    constexpr double kCopyCycles = 2;
+    constexpr double kRearrangeCycles = 3;
+    const double perVector = loads <= 1 ? kCopyCycles : kRearrangeCycles * (2 + plan::cost(operand));
+    return size / points(plan::axesUsed(operand, setting_.taskAxes)) / lanes * perVector;
   }
 
   te::ExprMap<Slide> slidesOver(const Expr& operand, const plan::Reduction& reduction) const {
@@ -233,7 +275,7 @@ class Chooser {
             plan::cost(body) - plan::cost(reduction.operands) + (fuses ? 0 : 1),
             isOneInstruction ? 1 : 2,
             reduction.crossesPairs()};
-    sum.operations = sum.crossesPairs ? 0.75 : std::max(sum.operations, 1.0);
+    sum.operations = sum.crossesPairs ? kCrossedMultiplications : std::max(sum.operations, 1.0);
     // Widening each product at once takes another multiplication, by a register of ones.
     if (const Expr& term = reduction.whole.arg(0);
         plan::isIntrinsic(term, plan::Intrinsic::AddHalves) && term.arg(0).same(body)) {
@@ -256,6 +298,32 @@ class Chooser {
       sum.operands.push_back(each);
     }
     return sum;
+  }
+
+  /// What one step of a tile's reduction issues.
+  struct Step {
+    double operations;
+    double loads;
+    double vectors;
+    double broadcasts;
+  };
+
+  double stepCycles(const Sum& sum, int ways, const Step& step) const {
+    // A short chain overlaps with that of the next tile, and a long one that only just keeps the units busy stalls.
+    constexpr double kLongChain = 32;
+    const double latency = kLatency * (sum.steps >= kLongChain ? 1.1 : 0.5) * std::min(sum.operations, 1.0);
+    double cycles = std::max({latency, step.operations / kArithmeticUnits, step.loads / kLoadUnits});
+    if (sum.steps / ways * step.vectors * target_.vectorBytes > static_cast<double>(target_.l1Bytes) / 2) {
+      // The second cache gives about a vector a cycle at best, and starts to slow the arithmetic at a third of that.
+      constexpr double kCyclesPerVector = 1.2;
+      constexpr double kFreeVectorsPerCycle = 0.36;
+      cycles += std::max(step.vectors - kFreeVectorsPerCycle * cycles, 0.0) / 2;
+      cycles = std::max(cycles, kCyclesPerVector * step.vectors);
+    }
+    // Even a load that has a free unit takes a little from the arithmetic.
+    constexpr double kVectorDrag = 0.13;
+    constexpr double kBroadcastDrag = 0.055;
+    return cycles + kVectorDrag * step.vectors + kBroadcastDrag * step.broadcasts;
   }
 
   /// For the reductions of one tile of `a` by `b` accumulators; infinite if they do not fit the registers.
@@ -293,14 +361,7 @@ class Chooser {
       // Both sides of a pair are held. A row's last crossed pair overwrites its operands, and the others need room.
       if (sum.crossesPairs) held = 2 * a.count + (a.count > 2 ? 3 : 1);
       if (accumulators + held + sum.spareRegisters > target_.vectorRegisters) return INFINITY;
-      // A short chain overlaps with that of the next tile.
-      const double latency = (sum.steps >= 32 ? kLatency * 1.1 : kLatency / 2) * std::min(sum.operations, 1.0);
-      double step = std::max({latency, operations / 2, loads / 2});
-      // The second cache gives one vector a cycle at best, and starts to slow the arithmetic at a third of that.
-      if (sum.steps / ways * vectorLoads * target_.vectorBytes > static_cast<double>(target_.l1Bytes) / 2) {
-        step = std::max({step, 0.82 * step + 0.5 * vectorLoads, 1.2 * vectorLoads});
-      }
-      cycles += sum.steps / ways * (step + 0.13 * vectorLoads + 0.055 * broadcasts);
+      cycles += sum.steps / ways * stepCycles(sum, ways, {operations, loads, vectorLoads, broadcasts});
     }
     return cycles;
   }
@@ -339,9 +400,11 @@ class Chooser {
       const int64_t first = ceilDiv(count, setting_.threads) * ceilDiv(split.extent(), count);
       imbalance = static_cast<double>(first * setting_.threads) / static_cast<double>(split.extent());
     }
-    if (cycles < 4000) imbalance = 1;
+    constexpr double kFewestSharedCycles = 4000;
+    if (cycles < kFewestSharedCycles) imbalance = 1;
     // Each version is more code to compile.
-    return cycles * imbalance * (1 + 0.002 * versions);
+    constexpr double kVersionPenalty = 0.002;
+    return cycles * imbalance * (1 + kVersionPenalty * versions);
   }
 
   /// Each spatial axis but `except`, unrolled to each useful depth; and no axis at all.
@@ -364,16 +427,17 @@ class Chooser {
     // Weights that are broadcast one by one are not prefetched, and a copy made on each call crosses between the cores.
     const auto isKnown = [&](const Expr& operand) { return graph_.isKnown(operand); };
     const Exprs& operands = reductions_[0].operands;
+    constexpr double kSwappedPenalty = 1.1;
     const bool swapped = std::any_of(operands.begin(), operands.end(), isKnown) &&
                          !std::all_of(base.packed.begin(), base.packed.end(), isKnown);
     const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(axis.extent(), base.lanes));
     for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : setting_.mostRows)) {
-      const double perResult = outerAccesses(axis, base.lanes, rows) / 2 + outerCost_ / 3;
+      const double perResult = outerAccesses(axis, base.lanes, rows) / kLoadUnits + outerCost_ / kSimpleUnits;
       // Vectors cross their pairs in turn, so a tile must start at an even one.
       const int step = sums[0].crossesPairs && most > 1 ? 2 : 1;
       for (int vectors = step; vectors <= most; vectors += step) {
-        const double cycles =
-            base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult) * (swapped ? 1.1 : 1);
+        const double cycles = base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult) *
+                                                (swapped ? kSwappedPenalty : 1);
         if (cycles >= best_.cycles) continue;
         best_ = base;
         best_.vectors = vectors;
@@ -415,14 +479,19 @@ class Chooser {
       return graph_.isKnown(operand) &&
              points(operand.freeAxes()) * byteSize(operand.dtype()) > static_cast<double>(target_.l2Bytes);
     });
-    for (const Unrolled& a : rowChoices({}, 4)) {
-      for (const Unrolled& b : a.axis.defined() ? rowChoices(a.axis, 4) : std::vector<Unrolled>(1)) {
-        for (int ways = 1;
-             ways * a.count * b.count <= 12 && (ways == 1 || 2 * ways * base.lanes <= base.reducedVectors[0].extent());
+    constexpr int kMostSide = 4;
+    constexpr int kMostAccumulators = 12;
+    // Several streams of rows prefetch worse than the one stream of a packed panel.
+    constexpr double kWeightStreamsPenalty = 1.3;
+    constexpr double kPenaltyPerStream = 0.01;
+    for (const Unrolled& a : rowChoices({}, kMostSide)) {
+      for (const Unrolled& b : a.axis.defined() ? rowChoices(a.axis, kMostSide) : std::vector<Unrolled>(1)) {
+        for (int ways = 1; ways * a.count * b.count <= kMostAccumulators &&
+                           (ways == 1 || 2 * ways * base.lanes <= base.reducedVectors[0].extent());
              ways *= 2) {
-          // Several streams of rows prefetch worse than the one stream of a packed panel.
-          const double cycles = base.cycles + stageCycles(sums, a, 1, b, perResult + ways - 1, ways) *
-                                                  (readsWeights ? 1.3 : 1 + 0.01 * a.count * b.count);
+          const double cycles =
+              base.cycles + stageCycles(sums, a, 1, b, perResult + ways - 1, ways) *
+                                (readsWeights ? kWeightStreamsPenalty : 1 + kPenaltyPerStream * a.count * b.count);
           if (cycles >= best_.cycles) continue;
           best_ = base;
           best_.vectors = ways;

@@ -11,6 +11,9 @@
 /// What planning and scheduling read off the structure of expressions.
 namespace irc::plan {
 
+/// The share of a cache that one operand can fill without pushing out the others.
+inline constexpr double kUsableCacheShare = 0.6;
+
 Shape extents(std::span<const te::Expr> axes);
 /// The product of the extents.
 double points(std::span<const te::Expr> axes);
