@@ -1,6 +1,7 @@
 #include "Checks.h"
 
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -205,6 +206,14 @@ class Checker {
   std::map<FunctionRef, Oracle> oracles_;
 };
 
+/// CPU time does not depend on the machine's load. A deadlock takes none, so the clock has a limit too.
+void limitTime(int seconds) {
+  constexpr int kLongestWait = 120;
+  const itimerval timer{.it_value = {.tv_sec = seconds}};
+  setitimer(ITIMER_PROF, &timer, nullptr);
+  alarm(seconds + kLongestWait);
+}
+
 /// How the child ended, unless it was by returning.
 std::string runInChild(const std::function<void()>& work) {
   std::fflush(nullptr);
@@ -217,7 +226,7 @@ std::string runInChild(const std::function<void()>& work) {
   int status = 0;
   if (waitpid(child, &status, 0) < 0) throw std::system_error(errno, std::generic_category(), "waitpid");
   if (WIFEXITED(status)) return WEXITSTATUS(status) == 0 ? "" : fmt::format("exit status {}", WEXITSTATUS(status));
-  return WTERMSIG(status) == SIGALRM ? "out of time" : strsignal(WTERMSIG(status));
+  return WTERMSIG(status) == SIGPROF || WTERMSIG(status) == SIGALRM ? "out of time" : strsignal(WTERMSIG(status));
 }
 
 std::optional<Failure> checkEach(uint64_t first, uint64_t count, const std::function<Case(uint64_t)>& caseOf,
@@ -227,7 +236,7 @@ std::optional<Failure> checkEach(uint64_t first, uint64_t count, const std::func
   const auto work = [&] {
     try {
       for (progress.seed = first; progress.seed - first < count; ++progress.seed) {
-        if (options.isolated) alarm(options.timeoutSeconds);
+        if (options.isolated) limitTime(options.timeoutSeconds);
         Checker(caseOf(progress.seed), options, progress).run();
       }
     } catch (const std::exception& failure) {

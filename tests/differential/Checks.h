@@ -21,7 +21,7 @@ struct CheckOptions {
   bool everyTarget = false;
   /// Runs only the check of this name, if one is given, and what leads up to it.
   std::string only;
-  int timeoutSeconds = 120;
+  int timeoutSeconds = 60;
   /// In a child process, so that a crash or a hang is a failure like any other.
   bool isolated = true;
 };

@@ -73,7 +73,7 @@ int run(int argc, char** argv) {
   app.add_option("--max-failures", options.maxFailures, "Stop after this many")->capture_default_str();
   app.add_option("--cpu", checks.cpus, "The CPUs to compile for")->delimiter(',')->capture_default_str();
   app.add_option("--threads", checks.threads, "The thread counts")->delimiter(',')->capture_default_str();
-  app.add_option("--timeout", checks.timeoutSeconds, "Seconds for one graph")->capture_default_str();
+  app.add_option("--timeout", checks.timeoutSeconds, "Seconds of CPU time for one graph")->capture_default_str();
   app.add_flag("--every-target", checks.everyTarget, "Every CPU with every thread count, not two pairs per graph");
   app.add_flag("--verify", checks.verifier, "Also check that irc run --verify raises no false alarm");
   app.add_flag("!--no-passes", checks.passes, "Do not check the passes and the printer");
