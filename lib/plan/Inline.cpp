@@ -153,6 +153,7 @@ class Inliner {
     const bool padding = asPadded(value).has_value();
     const double size = points(producer.axes);
     double evaluations = 0;
+    size_t mostUses = 0;
     for (const auto& [reader, uses, nodes] : readers) {
       const Expr& result = reader->stores[0].value;
       const bool copies = result.op() == Op::Load && result.tensor() == producer.stores[0].tensor() && isView(result);
@@ -160,6 +161,7 @@ class Inliner {
       if (!view && !known && !copies && reader->group != producer.group) return false;
       const bool takesReduction = !result.hasReduce() && !reader->sequential.defined();
       if (value.hasReduce() && (known || !takesReduction || readers.size() + uses.size() > 2)) return false;
+      mostUses = std::max(mostUses, uses.size());
       for (const Use& use : uses) {
         if (!isInside(use.load) && use.inReduction && !keepsEdges(value)) return false;
         if ((value.hasReduce() || seamed) && (use.inReduction || !isInside(use.load))) return false;
@@ -168,8 +170,9 @@ class Inliner {
         evaluations += use.count;
       }
     }
-    // A later step takes constant parts out again, in the layout that their reader wants.
-    if (view || (known && !seamed) || evaluations <= size) return true;
+    // A later step takes constant parts out again, in the layout that their reader wants. But a chain of values that
+    // each read the one before in several places would grow exponentially.
+    if (view || (known && !seamed && mostUses <= 2) || evaluations <= size) return true;
     if (padding) return readers.size() == 1;
     return !value.hasReduce() && !seamed && (evaluations / size - 1) * (cost(value) - 1) <= kRoundTripCost;
   }

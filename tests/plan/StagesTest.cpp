@@ -266,6 +266,16 @@ TEST(LongReductions, AreSharedBetweenThreadsWithTheSameResult) {
   model.check(kAvx512);
 }
 
+TEST(Inlining, ConstantsThatEachReadTheLastTwiceDoNotDoubleTheCode) {
+  // A long scatter combines its updates in a dozen steps, each of which adds a value to a shifted copy of it.
+  Model model({R"(scatter_elements(%x, %at, %updates, reduction="add"))",
+               {{"x", random({2066}, DType::I32)}},
+               {{"at", random({2066}, DType::I32, 1)}, {"updates", random({2066}, DType::I32, 2)}}});
+  const Lowered lowered = model.lower(kAvx2);
+  for (const loop::Kernel& kernel : lowered.program.kernels) ASSERT_LT(kernel.instrs.size(), 3000);
+  model.check(kAvx2);
+}
+
 TEST(Inlining, ALongChainOfViewsIsOneCopy) {
   std::string body = "%v0 = %x;\n";
   constexpr int kLength = 2000;
