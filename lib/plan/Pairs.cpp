@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "Balance.h"
@@ -43,6 +44,9 @@ struct MatrixProduct {
   int64_t columnStride;
 
   int64_t termCount() const { return elementCount(extents(terms)); }
+  const char* firstWeight(const Graph& graph) const {
+    return static_cast<const char*>(graph[weights].data.data()) + offset * sizeof(float);
+  }
   int64_t columnCount() const { return elementCount(extents(columns)); }
 };
 
@@ -129,7 +133,7 @@ bool roundScales(const std::vector<float>& magnitudes, double unit, std::vector<
 }
 
 std::optional<Scales> chooseScales(const Graph& graph, const MatrixProduct& product) {
-  const void* data = static_cast<const char*>(graph[product.weights].data.data()) + product.offset * sizeof(float);
+  const char* data = product.firstWeight(graph);
   const bool rowsAreTerms = product.columnStride == 1;
   const std::optional<Magnitudes> found =
       findMagnitudes(rowsAreTerms ? MatrixView{data, product.termCount(), product.columnCount(), product.termStride}
@@ -146,6 +150,40 @@ std::optional<Scales> chooseScales(const Graph& graph, const MatrixProduct& prod
     if (std::popcount(k / kPeriod) % 2 != 0) scales.terms[k] = -scales.terms[k];
   }
   return scales;
+}
+
+double inverse(double scale) { return scale == 0 ? 0 : 1 / scale; }
+
+/// Of the two pairs of a round, the one that a column crosses.
+int64_t crossedPair(int64_t column, int lanes) { return (column & lanes) != 0 ? 1 : 0; }
+
+/// For each column, the sum of `b0 * b1` over the pairs that it crosses, in scaled weights.
+std::vector<double> sumWeightProducts(const Graph& graph, const MatrixProduct& product, const Scales& scales) {
+  const int lanes = graph.target.lanes(DType::F32);
+  const int64_t terms = product.termCount();
+  const int64_t columns = product.columnCount();
+  std::vector<double> pairInverses;
+  for (int64_t k = 0; k < terms; k += 2) pairInverses.push_back(inverse(scales.terms[k] * scales.terms[k + 1]));
+  const char* data = product.firstWeight(graph);
+  const auto weight = [&](int64_t k, int64_t n) {
+    float value = 0;
+    std::memcpy(&value, data + (k * product.termStride + n * product.columnStride) * sizeof(float), sizeof(float));
+    return static_cast<double>(value);
+  };
+  // A few rounds at a time, which reads either layout in long runs.
+  const int64_t run = product.columnStride == 1 ? 4 * kPeriod : terms;
+  std::vector<double> sums(columns);
+  for (int64_t start = 0; start < terms; start += run) {
+    for (int64_t n = 0; n < columns; ++n) {
+      double sum = 0;
+      for (int64_t k = start + 2 * crossedPair(n, lanes); k < std::min(start + run, terms); k += kPeriod) {
+        sum += weight(k, n) * weight(k + 1, n) * pairInverses[k / 2];
+      }
+      sums[n] += sum;
+    }
+  }
+  for (int64_t n = 0; n < columns; ++n) sums[n] *= inverse(scales.columns[n] * scales.columns[n]);
+  return sums;
 }
 
 class Rewriter {
@@ -167,16 +205,16 @@ class Rewriter {
     const Expr side = te::axis("side", 2);
     const Expr products = te::sum({side}, at(data_ * weights_, pair * 2 + side));
     const Expr sum = te::sum({pair}, intrinsic(Intrinsic::CrossedPair, DType::F32, {products, column_ + pair * lanes}));
-    std::vector<double> crossesFirst;
-    for (int64_t n = 0; n < product_.columnCount(); ++n) crossesFirst.push_back(n / lanes % 2 == 0 ? 1 : 0);
-    const Expr first = te::ne(table("crosses_first", crossesFirst, column_), 0);
+    std::vector<double> crossed(product_.columnCount());
+    for (size_t n = 0; n < crossed.size(); ++n)
+      crossed[n] = static_cast<double>(crossedPair(static_cast<int64_t>(n), lanes));
     const Exprs ofData = sumDataProducts();
-    const Expr ofWeights =
-        store("weight_products", product_.columns, te::select(first, weightProducts(0), weightProducts(2)));
-    const Expr scaled = sum - te::select(first, ofData[0], ofData[1]) - ofWeights;
+    const Expr scaled = sum - te::select(te::eq(table("crossed_pair", crossed, column_), 0), ofData[0], ofData[1]) -
+                        table("weight_products", sumWeightProducts(graph_, product_, scales_), column_);
     const Expr columnScale = table("column_scales", scales_.columns, column_) * product_.factor;
-    stage_.substitute({product_.contraction.sum.whole},
-                      {scaled * store("column_scales", product_.columns, columnScale) * rowScale_});
+    stage_.substitute(
+        {product_.contraction.sum.whole},
+        {scaled * graph_.materialise("column_scales", product_.columns, columnScale, stage_, before_) * rowScale_});
   }
 
  private:
@@ -184,10 +222,6 @@ class Rewriter {
 
   Expr table(const std::string& name, const std::vector<double>& values, const Expr& index) {
     return graph_.addTable(name, Tensor::fromReals(DType::F32, {std::ssize(values)}, values))({index});
-  }
-
-  Expr store(const std::string& name, const Exprs& axes, const Expr& value) {
-    return graph_.materialise(name, axes, value, stage_, before_);
   }
 
   /// The load of a new tensor that holds a value for each row, or a line of them.
@@ -208,17 +242,12 @@ class Rewriter {
 
   void scaleWeights() {
     const auto inverses = [](std::vector<double> values) {
-      for (double& value : values) value = value == 0 ? 0 : 1 / value;
+      std::transform(values.begin(), values.end(), values.begin(), inverse);
       return values;
     };
     const Expr offset = term_ * product_.termStride + column_ * product_.columnStride + product_.offset;
     weights_ = graph_.flatView(product_.weights)({offset}) * table("term_inverses", inverses(scales_.terms), term_) *
                table("column_inverses", inverses(scales_.columns), column_);
-  }
-
-  Expr weightProducts(int first) const {
-    const Expr round = te::axis("round", term_.extent() / kPeriod);
-    return te::sum({round}, at(weights_, round * kPeriod + first) * at(weights_, round * kPeriod + first + 1));
   }
 
   void scaleData() {
