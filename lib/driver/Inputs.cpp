@@ -9,6 +9,7 @@
 #include "Params.h"
 #include "irc/driver/Executable.h"
 #include "irc/onnx/Importer.h"
+#include "irc/support/Files.h"
 #include "irc/support/Random.h"
 #include "irc/support/TensorFile.h"
 
@@ -45,7 +46,7 @@ std::map<Value, std::pair<double, double>> rangesByRole(const Function& fn) {
 
 }  // namespace
 
-Tensor readTensor(const std::string& path) { return path.ends_with(".pb") ? readOnnxTensor(path) : readNpy(path); }
+Tensor readTensor(const std::string& path) { return hasExtension(path, ".pb") ? readOnnxTensor(path) : readNpy(path); }
 
 std::vector<std::pair<std::string, Tensor>> readTensorFolder(const std::string& folder, const std::string& prefix) {
   std::vector<std::pair<std::string, Tensor>> tensors;

@@ -111,7 +111,7 @@ Module Compiler::read(const std::string& name, const LoadOptions& options, const
 
 Module Compiler::load(const std::string& path, const LoadOptions& options) const {
   return read(path, options, [&](const ReadOptions& how) {
-    return path.ends_with(".onnx") ? readOnnx(path, how) : readRelay(readSource(path), how);
+    return hasExtension(path, ".onnx") ? readOnnx(path, how) : readRelay(readSource(path), how);
   });
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "Signature.h"
+#include "irc/support/Allowance.h"
 #include "irc/support/Limits.h"
 
 namespace irc {
@@ -15,19 +16,24 @@ namespace irc {
 struct Builder::Checks {
   struct Passed {
     int64_t size;
+    /// Of the constants in the expansion, which each call makes anew.
+    int64_t bytes;
     /// Keeps alive what the key names by its address.
     OpRef op;
     std::vector<Tensor> constants;
   };
   struct Open {
     const OpDef* op;
-    int64_t size;
+    int64_t size = 0;
+    int64_t bytes = 0;
   };
 
   /// Without this, operators that each call the one before twice would take exponential time to check.
   std::unordered_map<std::string, Passed> passed;
   /// The expansions being tried, outermost first.
   std::vector<Open> open;
+  /// The nodes that expanding the function's own calls would add.
+  int64_t expanded = 0;
 };
 
 namespace {
@@ -56,10 +62,42 @@ bool hasConstantInTuple(const Node& node, const std::vector<Node>& graph) {
   });
 }
 
+/// Those of nested tuples included.
+int64_t fieldCount(const Type& type) {
+  int64_t count = std::ssize(type.fields());
+  for (const Type& field : type.fields()) count += fieldCount(field);
+  return count;
+}
+
+int64_t bytesOf(const Attr& value) {
+  int64_t bytes = sizeof value + (value.is<std::string>() ? value.text().size() : 0);
+  if (!value.is<Attr::List>()) return bytes;
+  for (const Attr& item : value.list()) bytes += bytesOf(item);
+  return bytes;
+}
+
+/// How many nodes this one counts as. It holds a copy of its name, type and attributes, which need not be small.
+int64_t weightOf(const Node& node) {
+  constexpr int64_t kBytesPerNode = 2048;
+  int64_t bytes = std::ssize(node.name);
+  for (const Attrs::Entry& attr : node.attrs) bytes += bytesOf(attr.second);
+  return 1 + fieldCount(node.type) + bytes / kBytesPerNode;
+}
+
+/// Counts a node that is being added to `graph`. Checking a call takes time for each field of its operands.
+void spendOn(const Node& node, const std::vector<Node>& graph) {
+  int64_t weight = weightOf(node);
+  if (node.op || node.callee) {
+    for (const Value operand : node.operands) weight += fieldCount(graph[operand.id].type);
+  }
+  Allowance::spendNodes(weight, node.loc);
+}
+
 std::string functionName(const Function& fn) { return fn.name().empty() ? "the function" : "@" + fn.name(); }
 
 Error graphTooLarge(const SourceLoc& loc) {
-  return error(loc, "with its calls inlined, the graph is past the limit of {} nodes", kMaxGraphNodes);
+  return error(loc, "with its calls inlined and its operators expanded, the graph is past the limit of {} nodes",
+               kMaxGraphNodes);
 }
 
 }  // namespace
@@ -91,6 +129,7 @@ Value Builder::append(Node node) {
 Value Builder::add(Node node) {
   checkType(node.type, loc_);
   node.loc = loc_;
+  spendOn(node, fn_.nodes_);
   return append(std::move(node));
 }
 
@@ -149,9 +188,12 @@ Value Builder::call(std::span<const OpRef> overloads, Values operands, const Att
       expand(node);
       fn_.nodes_.resize(before);
     }
-    const int64_t size = op->builtin ? 1 : checkDefinition(node);
-    // The node itself is counted with the rest of the expansion that it is in.
-    if (checks_ && !checks_->open.empty()) checks_->open.back().size += size - 1;
+    spendOn(node, fn_.nodes_);
+    if (!op->builtin && !op->external) {
+      const int64_t size = checkDefinition(node);
+      // The node itself is counted with the rest of the graph that it is in.
+      (checks_->open.empty() ? checks_->expanded : checks_->open.back().size) += size - 1;
+    }
     return append(std::move(node));
   }
   if (refusal) throw Error(std::move(*refusal));
@@ -160,17 +202,24 @@ Value Builder::call(std::span<const OpRef> overloads, Values operands, const Att
 
 int64_t Builder::checkDefinition(const Node& node) {
   const OpDef& op = *node.op;
-  if (op.external) return 1;
   if (!checks_) checks_ = std::make_shared<Checks>();
   const Call use(node, fn_.nodes_);
   std::string key = callKey(use);
-  if (const auto found = checks_->passed.find(key); found != checks_->passed.end()) return found->second.size;
+  std::vector<Checks::Open>& open = checks_->open;
+  const auto counted = [&](const Checks::Passed& call) {
+    if (!open.empty()) open.back().bytes += call.bytes;
+    return call.size;
+  };
+  if (const auto found = checks_->passed.find(key); found != checks_->passed.end()) {
+    Allowance::spendNodes(found->second.size - 1, node.loc);
+    Allowance::spendBytes(found->second.bytes, node.loc);
+    return counted(found->second);
+  }
 
-  Checks::Passed passed{1, node.op, {}};
+  Checks::Passed passed{1, 0, node.op, {}};
   if (op.compute) {
     computeOf(node, fn_.nodes_);
   } else {
-    std::vector<Checks::Open>& open = checks_->open;
     auto again = std::find_if(open.begin(), open.end(), [&](const Checks::Open& outer) { return outer.op == &op; });
     if (again != open.end()) {
       std::string cycle;
@@ -188,15 +237,20 @@ int64_t Builder::checkDefinition(const Node& node) {
       const Node& source = (*this)[operand];
       operand = source.kind == NodeKind::Constant ? trial.append(source) : trial.param({}, source.type);
     }
-    open.push_back({&op, 0});
+    open.push_back({&op});
     try {
       trial.expand(copy);
     } catch (...) {
       open.pop_back();
       throw;
     }
+    for (const Node& added : std::span(trial.nodes()).subspan(copy.operands.size())) {
+      open.back().size += weightOf(added);
+      if (added.constant.defined()) open.back().bytes += static_cast<int64_t>(added.constant.bytes());
+    }
     // A body that only returns an operand counts too, or calls of it could multiply without bound.
-    passed.size = std::max<int64_t>(open.back().size + std::ssize(trial.nodes()) - std::ssize(copy.operands), 1);
+    passed.size = std::max<int64_t>(open.back().size, 1);
+    passed.bytes = open.back().bytes;
     open.pop_back();
     if (passed.size > kMaxExpansionNodes) {
       throw use.error("it expands to {} nodes, past the limit of {}", passed.size, kMaxExpansionNodes);
@@ -205,7 +259,7 @@ int64_t Builder::checkDefinition(const Node& node) {
   for (size_t i = 0; i < use.size(); ++i) {
     if (const Tensor* data = use.constant(i)) passed.constants.push_back(*data);
   }
-  return checks_->passed.emplace(std::move(key), std::move(passed)).first->second.size;
+  return counted(checks_->passed.emplace(std::move(key), std::move(passed)).first->second);
 }
 
 Value Builder::call(FunctionRef callee, Values operands) {
@@ -238,7 +292,7 @@ Value Builder::tuple(Values fields) {
   for (const Value value : fields) {
     types.push_back(type(value));
     // Stops copying large tuples as soon as the result is sure to be refused.
-    if (!types.back().isTensor()) nested += static_cast<int64_t>(types.back().leaves().size());
+    nested += fieldCount(types.back());
     if (nested > kMaxTupleFields) break;
   }
   return add({.kind = NodeKind::Tuple, .type = Type::tuple(std::move(types)), .operands = std::move(fields)});
@@ -315,12 +369,13 @@ FunctionRef Builder::finish(Value result) {
   std::vector<char> live(all.size());
   live[result.id] = 1;
   size_t count = fn_.params_.size();
+  fn_.inlinedSize_ = checks_ ? checks_->expanded : 0;
   for (size_t i = all.size(); i-- > 0;) {
     const Node& node = all[i];
     if (!live[i] || node.kind == NodeKind::Param) continue;
     ++count;
     for (const Value operand : node.operands) live[operand.id] = 1;
-    fn_.inlinedSize_ += node.callee ? node.callee->inlinedSize_ + 1 : 1;
+    fn_.inlinedSize_ += weightOf(node) + (node.callee ? node.callee->inlinedSize_ : 0);
     if (fn_.inlinedSize_ > kMaxGraphNodes) throw graphTooLarge(node.loc);
     if (node.callee) fn_.callDepth_ = std::max(fn_.callDepth_, node.callee->callDepth_ + 1);
     if (fn_.callDepth_ > kMaxCallDepth) throw error(node.loc, "calls nest deeper than the limit of {}", kMaxCallDepth);

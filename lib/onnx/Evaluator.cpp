@@ -5,12 +5,16 @@
 #include <set>
 
 #include "irc/interp/Interpreter.h"
+#include "irc/interp/Operations.h"
+#include "irc/support/Allowance.h"
 
 namespace irc::onnx {
 namespace {
 
-/// Over all the intermediate tensors of one evaluation.
-constexpr int64_t kMaxComputedElements = int64_t{1} << 26;
+/// Over all the evaluations for one model. The interpreter takes about a second for this many.
+constexpr double kMaxOperations = 1 << 27;
+/// What one evaluation costs beside its operations.
+constexpr int64_t kNodesPerEvaluation = 8;
 
 }  // namespace
 
@@ -39,9 +43,10 @@ Values Evaluator::neededFor(Value root) const {
 
 Tensor Evaluator::evaluate(Value value, const std::string& purpose) {
   if (builder_[value].kind == NodeKind::Constant) return builder_[value].constant;
-  Builder part(builder_.registry());
+  if (const auto found = known_.find(value.id); found != known_.end()) return found->second;
+  Allowance::spendNodes(kNodesPerEvaluation, builder_.loc());
+  Builder part(builder_.registry(), {}, {}, builder_.loc());
   std::map<Value, Value> copies;
-  int64_t budget = kMaxComputedElements;
   for (const Value needed : neededFor(value)) {
     irc::Node node = builder_[needed];
     if (node.kind == NodeKind::Param && !known_.contains(needed.id)) {
@@ -51,18 +56,20 @@ Tensor Evaluator::evaluate(Value value, const std::string& purpose) {
       copies[needed] = part.constant(found->second);
       continue;
     }
-    for (const Type& leaf : node.type.leaves()) {
-      if (node.kind != NodeKind::Constant) budget -= leaf.size();
-      if (budget < 0) {
-        throw error(builder_.loc(),
-                    "{} must be known when the model is read, and takes more than {} elements to compute", purpose,
-                    kMaxComputedElements);
-      }
-    }
     for (Value& operand : node.operands) operand = copies.at(operand);
     copies[needed] = part.append(std::move(node));
   }
-  return known_[value.id] = interpret(*part.finish(copies.at(value)), {}).front();
+  const FunctionRef primitives = primitiveForm(*part.finish(copies.at(value)));
+  operations_ += interpretedOperations(*primitives);
+  if (operations_ > kMaxOperations) {
+    throw error(builder_.loc(),
+                "{} must be known when the model is read, which is past the limit of {} operations for all such values",
+                purpose, kMaxOperations);
+  }
+  for (const irc::Node& node : primitives->nodes()) {
+    if (node.op) Allowance::spendBytes(node.type.size() * byteSize(node.type.dtype()), builder_.loc());
+  }
+  return known_[value.id] = interpret(*primitives, {}).front();
 }
 
 }  // namespace irc::onnx

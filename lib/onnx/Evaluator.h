@@ -15,7 +15,9 @@ class Evaluator {
   /// Gives the value of a parameter, or throws `Error`. `purpose` says what needs it.
   using ParamValue = std::function<Tensor(Value param, const std::string& purpose, const SourceLoc& loc)>;
 
-  Evaluator(const Builder& builder, ParamValue paramValue) : builder_(builder), paramValue_(std::move(paramValue)) {}
+  /// `operations` counts the work of all of one model's evaluators.
+  Evaluator(const Builder& builder, ParamValue paramValue, double& operations)
+      : builder_(builder), paramValue_(std::move(paramValue)), operations_(operations) {}
 
   bool dependsOnParams(Value value);
   /// `value` must be a tensor.
@@ -27,6 +29,7 @@ class Evaluator {
 
   const Builder& builder_;
   ParamValue paramValue_;
+  double& operations_;
   std::vector<bool> dependsOnParams_;
   std::unordered_map<uint32_t, Tensor> known_;
 };

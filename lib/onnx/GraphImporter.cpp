@@ -10,6 +10,8 @@ namespace {
 constexpr int kMaxDepth = 128;
 /// Counts each pass through the body of a loop or a function.
 constexpr int64_t kMaxImportedNodes = 1'000'000;
+/// How many values cost about as much to handle as one node.
+constexpr int64_t kItemsPerNode = 32;
 constexpr int64_t kSmallSize = 64;
 
 bool isSmall(const Term& x) { return x.type().isTensor() && x.size() <= kSmallSize; }
@@ -61,7 +63,7 @@ GraphImporter::GraphImporter(ModelImport& shared, Builder& builder, int64_t opse
       builder_(builder),
       opset_(opset),
       callerAttributes_(std::move(callerAttributes)),
-      evaluator_(builder, std::move(paramValue)) {}
+      evaluator_(builder, std::move(paramValue), shared.evaluatedOperations) {}
 
 Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
   const Nesting nesting(*this);
@@ -95,6 +97,10 @@ void GraphImporter::importNode(const Node& node) {
   Terms inputs;
   for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? Term() : lookUp(name, node.loc));
   while (!inputs.empty() && !inputs.back()) inputs.pop_back();
+  // A node copies the sequences that it reads.
+  size_t items = node.inputs.size() + node.outputs.size();
+  for (const Term& input : inputs) items += input.type().fields().size();
+  shared_.spend(static_cast<int64_t>(items) / kItemsPerNode, node.loc);
 
   const size_t firstNew = builder_.nodes().size();
   Site site(*this, node, inputs, resolve(node.attributes));
@@ -116,7 +122,9 @@ void GraphImporter::importNode(const Node& node) {
 Terms GraphImporter::convert(Site& site) {
   const Node& node = site.node();
   if (const LocalFunction* callee = shared_.model.calleeOf(node)) return callLocalFunction(site, *callee);
-  if (const auto op = registeredName(*shared_.options.registry, node)) return callRegistered(site, *op);
+  const auto [registered, isNew] = shared_.registeredNames.try_emplace({node.domain, node.type});
+  if (isNew) registered->second = registeredName(*shared_.options.registry, node);
+  if (registered->second) return callRegistered(site, *registered->second);
   if (node.domain.empty() && opset_ < 1) throw site.error("the model does not say which opset it uses");
   Outputs outputs = converters().at(node.qualifiedType())(site);
   site.checkAllRead();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -26,8 +27,10 @@ struct ModelImport {
   const ReadOptions& options;
   /// Callees first.
   std::vector<FunctionRef> functions;
-  /// By function and operand types.
+  /// By function, and by the text of the operands' types and of what else is known about the call.
   std::map<std::pair<const LocalFunction*, std::string>, std::vector<Instance>> instances;
+  /// The `registeredName` of each domain and type.
+  std::map<std::pair<std::string, std::string>, std::optional<std::string>> registeredNames;
   /// How often each name has been given to a function.
   std::map<std::string, int> functionNames;
   /// The local functions that are being imported, outermost first.
@@ -35,6 +38,7 @@ struct ModelImport {
   /// The graphs that are being imported, through both calls and control flow.
   int depth = 0;
   int64_t importedNodes = 0;
+  double evaluatedOperations = 0;
 
   /// Throws `Error` once too many nodes have been imported.
   void spend(int64_t nodes, const SourceLoc& loc);

@@ -1,5 +1,4 @@
 #include "irc/onnx/Importer.h"
-#include "irc/interp/FixedInputs.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -9,6 +8,8 @@
 
 #include "CustomOps.h"
 #include "GraphImporter.h"
+#include "irc/interp/FixedInputs.h"
+#include "irc/support/Allowance.h"
 
 namespace irc {
 namespace onnx {
@@ -150,13 +151,13 @@ Tensor specialise(const irc::Node& param, const ReadOptions& options, const std:
 }
 
 Module importModel(const Model& model, const ReadOptions& options) {
+  const Allowance allowance;
   checkSupported(model, *options.registry);
   if (model.opset > kNewestOpset && options.notes != nullptr) {
     options.notes->push_back(
         {model.loc, fmt::format("opset {} is read as {}, the newest that irc knows", model.opset, kNewestOpset)});
   }
   Builder builder(options.registry, "main", {}, model.loc);
-  builder.setLoc(model.loc);
   const InputTypes types(model, options);
   Terms inputs;
   for (const Port& port : model.graph.inputs) {

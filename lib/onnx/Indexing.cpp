@@ -15,7 +15,7 @@ Term fromFront(Site& site, const Term& indices, const Shape& extents) {
     const Term ends = site.constant(Tensor::fromIntegers(indices.dtype(), shape, extents));
     return call("where", {indices < 0, indices + ends, indices});
   }
-  Shape values(data.size());
+  Shape values(site.tableSize(data.size()));
   for (size_t i = 0; i < values.size(); ++i) {
     const int64_t index = data.integer(i);
     const int64_t extent = extents[i % extents.size()];
@@ -194,7 +194,7 @@ Term convertTrilu(Site& site) {
 Shape nonZeroPositions(Site& site, size_t input) {
   const Tensor data = site.valueOf(input);
   Shape positions;
-  for (int64_t i = 0, size = data.size(); i < size; ++i) {
+  for (int64_t i = 0, size = site.tableSize(data.size()); i < size; ++i) {
     if (data.real(i) != 0) positions.push_back(i);
   }
   return positions;
@@ -205,6 +205,7 @@ Term convertNonZero(Site& site) {
   const Shape positions = nonZeroPositions(site, 0);
   const Shape strides = denseStrides(x.shape());
   Shape coordinates;
+  coordinates.reserve(site.tableSize(x.rank() * std::ssize(positions)));
   for (int axis = 0; axis < x.rank(); ++axis) {
     for (const int64_t position : positions) coordinates.push_back(position / strides[axis] % x.dim(axis));
   }

@@ -5,6 +5,9 @@
 namespace irc::onnx {
 namespace {
 
+/// What a function costs beside its nodes.
+constexpr int64_t kNodesPerInstance = 12;
+
 bool sameAttributes(const Attributes& a, const Attributes& b) {
   return std::ranges::equal(a, b, [](const auto& left, const auto& right) {
     const Attribute& x = left.second;
@@ -19,9 +22,21 @@ bool isBoundInside(const Term& x) { return isSmallConstant(x) && !isFloat(x.dtyp
 
 bool isPassed(const Term& x) { return x && !isBoundInside(x); }
 
-std::string signatureOf(const Terms& operands) {
+/// The start of the data, which is enough to tell most tensors apart.
+std::string_view firstBytes(const Tensor& data) {
+  constexpr size_t kBytes = 512;
+  return data.defined() ? std::string_view(static_cast<const char*>(data.data()), std::min(data.bytes(), kBytes)) : "";
+}
+
+/// Equal for calls that can share an instance, and rarely for others.
+std::string signatureOf(const Terms& operands, const Attributes& attributes) {
   std::string text;
-  for (const Term& x : operands) text += (x ? x.type().str() : "") + (isPassed(x) ? ";" : " bound;");
+  for (const Term& x : operands) {
+    if (x)
+      text.append(x.type().str()).append(isPassed(x) ? "" : "=").append(isPassed(x) ? "" : firstBytes(x.constant()));
+    text += ';';
+  }
+  for (const auto& entry : attributes) text.append(entry.second.value.str()).append(firstBytes(entry.second.tensor));
   return text;
 }
 
@@ -38,9 +53,9 @@ Instance instantiate(Site& site, const LocalFunction& callee, const Terms& opera
   if (operands.size() > callee.body.inputs.size()) {
     throw site.error("the function takes {} inputs, but gets {}", callee.body.inputs.size(), operands.size());
   }
+  site.spend(kNodesPerInstance);
   Instance instance{.attributes = attributes};
   Builder builder(shared.options.registry, freshName(shared, callee.name), {}, site.node().loc);
-  builder.setLoc(site.node().loc);
   Terms inputs(operands.size());
   std::map<Value, size_t> positions;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -79,7 +94,7 @@ Terms callLocalFunction(Site& site, const LocalFunction& callee) {
   Attributes attributes = site.attributes();
   attributes.insert(callee.defaults.begin(), callee.defaults.end());
 
-  std::vector<Instance>& instances = site.importer().shared().instances[{&callee, signatureOf(operands)}];
+  std::vector<Instance>& instances = site.importer().shared().instances[{&callee, signatureOf(operands, attributes)}];
   auto found = std::ranges::find_if(instances, [&](const Instance& instance) {
     return sameAttributes(instance.attributes, attributes) &&
            std::ranges::all_of(instance.fixedOperands,

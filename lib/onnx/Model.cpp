@@ -13,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 #include <initializer_list>
+#include <span>
 
 #include "irc/onnx/Importer.h"
 #include "irc/support/Files.h"
@@ -78,8 +79,13 @@ constexpr std::array<ElementType, 27> kElementTypes = {{
 template <typename Proto>
 class Message {
  public:
-  Message(std::string_view bytes, std::initializer_list<int> viewed, const SourceLoc& loc) {
-    if (!parse(bytes, viewed)) {
+  Message(std::string_view bytes, std::initializer_list<int> viewed, const SourceLoc& loc)
+      : Message(std::span(&bytes, 1), viewed, loc) {}
+
+  /// A message that is stored in several parts is their merge.
+  Message(std::span<const std::string_view> parts, std::initializer_list<int> viewed, const SourceLoc& loc) {
+    for (const std::string_view bytes : parts) {
+      if (parse(bytes, viewed)) continue;
       throw error(loc, "cannot read an ONNX {}: the file is damaged, cut short or of another kind",
                   Proto::descriptor()->name());
     }
@@ -121,7 +127,7 @@ class Message {
         others += bytes.substr(start, payload + length - start);
       }
     }
-    return proto_.ParseFromString(others);
+    return proto_.MergeFromString(others);
   }
 
   Proto proto_;
@@ -202,10 +208,10 @@ class FileReader {
   Model model() {
     const Message<ModelProto> proto(file_.bytes, {ModelProto::kGraphFieldNumber, ModelProto::kFunctionsFieldNumber},
                                     loc_);
-    const auto main = proto.one(ModelProto::kGraphFieldNumber);
-    if (!main) throw error(loc_, "this is not an ONNX model: it has no graph");
+    const std::vector<std::string_view> main = proto.all(ModelProto::kGraphFieldNumber);
+    if (main.empty()) throw error(loc_, "this is not an ONNX model: it has no graph");
     // Only files from before IR version 3 may leave their operator set out.
-    Model model{.loc = loc_, .opset = standardOpset(*proto, proto->ir_version() < 3 ? 1 : 0), .graph = graph(*main, 0)};
+    Model model{.loc = loc_, .opset = standardOpset(*proto, proto->ir_version() < 3 ? 1 : 0), .graph = graph(main, 0)};
     for (const std::string_view bytes : proto.all(ModelProto::kFunctionsFieldNumber)) addFunction(model, bytes);
     return model;
   }
@@ -232,9 +238,9 @@ class FileReader {
     }
   }
 
-  Graph graph(std::string_view bytes, int depth) {
+  Graph graph(std::span<const std::string_view> parts, int depth) {
     if (depth > kMaxGraphNesting) throw error(loc_, "graphs are nested more than {} deep", kMaxGraphNesting);
-    const Message<GraphProto> proto(bytes, {GraphProto::kNodeFieldNumber, GraphProto::kInitializerFieldNumber}, loc_);
+    const Message<GraphProto> proto(parts, {GraphProto::kNodeFieldNumber, GraphProto::kInitializerFieldNumber}, loc_);
     if (proto->sparse_initializer_size() > 0) throw error(loc_, "sparse initializers are not supported");
     Graph graph;
     for (const auto& info : proto->input()) graph.inputs.push_back(portOf(info));
@@ -271,8 +277,8 @@ class FileReader {
       Attribute attribute{.reference = proto->ref_attr_name()};
       if (const auto data = proto.one(AttributeProto::kTFieldNumber)) {
         attribute.tensor = tensor(*data, loc).second;
-      } else if (const auto body = proto.one(AttributeProto::kGFieldNumber)) {
-        attribute.graph = std::make_shared<Graph>(graph(*body, depth + 1));
+      } else if (const auto body = proto.all(AttributeProto::kGFieldNumber); !body.empty()) {
+        attribute.graph = std::make_shared<Graph>(graph(body, depth + 1));
       } else {
         attribute.value = plainValue(*proto);
       }

@@ -126,7 +126,7 @@ Outputs unroll(Site& site, const CellKind& kind) {
                      hidden);
   }
   if (x.dim(0) == 0) throw site.error("the input {} has no steps", x.type());
-  site.spend(site.tableSize(x.dim(0)) * directions * kNodesPerStep);
+  site.spend(x.dim(0) * directions * kNodesPerStep);
 
   std::vector<Terms> results(1 + kind.stateCount);
   for (int64_t direction = 0; direction < directions; ++direction) {

@@ -71,7 +71,7 @@ Term resample(const Site& site, const Term& x, int along, const Method& method, 
   const bool filters = method.mode != "nearest";
   const double stretch = method.antialias ? std::max(1 / axis.scale(), 1.0) : 1;
   const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) * stretch);
-  const int64_t taps = filters ? site.tableSize(2 * reach) : 1;
+  const int64_t taps = filters ? site.extent(2 * reach) : 1;
   const auto last = static_cast<double>(axis.in - 1);
   Shape indices(site.tableSize(static_cast<double>(axis.out) * static_cast<double>(taps)));
   std::vector<double> weights(indices.size());
@@ -135,7 +135,7 @@ Term resize(const Site& site, const Term& input, const Method& method, const std
 std::vector<double> realsOf(Site& site, size_t input) {
   if (!site.has(input) || site[input].size() == 0) return {};
   const Tensor data = site.valueOf(input);
-  std::vector<double> reals(data.size());
+  std::vector<double> reals(site.tableSize(data.size()));
   for (int64_t i = 0; i < std::ssize(reals); ++i) reals[i] = data.real(i);
   return reals;
 }
@@ -154,7 +154,7 @@ void setScales(const Site& site, std::vector<Axis>& axes, const Shape& resized, 
     Axis& axis = axes[resized[i]];
     axis.numerator = scales[i];
     // In float32, as the runtimes do: 5 elements at a scale of 1.4f are 7, though 1.4f is a little under 1.4.
-    axis.out = site.tableSize(std::floor(static_cast<float>(axis.width())));
+    axis.out = site.extent(std::floor(static_cast<float>(axis.width())));
   }
 }
 
@@ -163,7 +163,7 @@ void setSizes(Site& site, std::vector<Axis>& axes, const Shape& resized, const S
   std::vector<Axis> stretched;
   for (size_t i = 0; i < sizes.size(); ++i) {
     Axis& axis = axes[resized[i]];
-    axis.out = site.tableSize(static_cast<double>(sizes[i]));
+    axis.out = site.extent(static_cast<double>(sizes[i]));
     if (axis.out != axis.in) {
       axis.numerator = static_cast<double>(axis.out);
       axis.denominator = static_cast<double>(axis.in);
@@ -176,7 +176,7 @@ void setSizes(Site& site, std::vector<Axis>& axes, const Shape& resized, const S
   for (const int64_t i : resized) {
     axes[i].numerator = (policy == "not_larger" ? least : most).numerator;
     axes[i].denominator = (policy == "not_larger" ? least : most).denominator;
-    axes[i].out = site.tableSize(std::round(axes[i].width()));
+    axes[i].out = site.extent(std::round(axes[i].width()));
   }
 }
 

@@ -7,15 +7,10 @@
 #include <type_traits>
 
 #include "GraphImporter.h"
+#include "irc/support/Allowance.h"
+#include "irc/support/Limits.h"
 
 namespace irc::onnx {
-
-namespace {
-
-/// How many items of a sequence cost about as much to handle as one node.
-constexpr int64_t kItemsPerNode = 32;
-
-}  // namespace
 
 const Converters& converters() {
   static const Converters kTable = [] {
@@ -68,8 +63,6 @@ Terms Site::tensors() {
 Terms Site::sequence(size_t input) {
   const Term term = read(input);
   if (term.type().isTensor()) throw error("input {} ('{}') is a tensor, not a sequence", input, node_.inputs[input]);
-  // A loop that grows a sequence copies it each time.
-  spend(std::ssize(term.type().fields()) / kItemsPerNode);
   return term.fields();
 }
 
@@ -90,7 +83,7 @@ Shape Site::integersOf(size_t input) {
     throw error("input {} ('{}') must be a list of integers, but is {}", input, node_.inputs[input], term.type());
   }
   const Tensor data = valueOf(input);
-  Shape integers(data.size());
+  Shape integers(tableSize(data.size()));
   for (int64_t i = 0; i < std::ssize(integers); ++i) integers[i] = data.integer(i);
   return integers;
 }
@@ -206,11 +199,19 @@ Shape Site::distinctAxes(Shape axes, int64_t rank) const {
 
 void Site::spend(int64_t nodes) const { importer_.shared().spend(nodes, node_.loc); }
 
-int64_t Site::tableSize(double count) const {
-  if (!(count >= 0 && count <= kMaxTableSize)) {
-    throw error("needs a table of {} entries, and the limit is {}", count, kMaxTableSize);
+int64_t Site::extent(double count) const {
+  if (!(count >= 0 && count <= kMaxTensorBytes)) {
+    throw error("it needs an extent of {}, which is not from 0 to the limit of {}", count, kMaxTensorBytes);
   }
   return static_cast<int64_t>(count);
+}
+
+int64_t Site::tableSize(double count) const {
+  // A table of 64-bit numbers is filled, and then copied into a tensor.
+  constexpr int64_t kBytesPerEntry = 16;
+  const int64_t size = extent(count);
+  Allowance::spendBytes(size * kBytesPerEntry, node_.loc);
+  return size;
 }
 
 Term Site::constant(const Shape& shape, const Shape& integers) const {

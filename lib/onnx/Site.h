@@ -14,9 +14,6 @@ namespace irc::onnx {
 
 class GraphImporter;
 
-/// The most entries that a converter may put in a table of its own, such as the result of `Range`.
-constexpr int64_t kMaxTableSize = int64_t{1} << 26;
-
 /// One node, as its converter sees it. Every accessor throws `Error` at the node if the node does not fit.
 class Site {
  public:
@@ -74,7 +71,9 @@ class Site {
   Shape distinctAxes(Shape axes, int64_t rank) const;
   /// Counts the nodes that unrolling is about to add against the model's limit.
   void spend(int64_t nodes) const;
-  /// `count`, if a table may be that long.
+  /// `count`, if an axis may be that long.
+  int64_t extent(double count) const;
+  /// `count`, once a table of so many entries has been counted against the model's limit.
   int64_t tableSize(double count) const;
 
   Term constant(const Tensor& data) const { return {builder(), builder().constant(data)}; }

@@ -20,7 +20,7 @@ using passes::Structure;
 
 constexpr const char* kTopic = "fold-constants";
 
-/// How many elements one node may add to those of its operands, and all the nodes of a function together.
+/// How many elements one node may add to those of its operands, and all the nodes of a module together.
 constexpr double kMaxGrowth = 1 << 22;
 constexpr double kMaxTotalGrowth = 1 << 26;
 /// A broadcast or transpose of more elements stays a formula where its reader can look through it.
@@ -60,7 +60,6 @@ class Folder {
   Folder(const Module& module, const PassContext& context) : context_(context), structures_(module.registry) {}
 
   FunctionRef run(FunctionRef fn) {
-    growthLeft_ = kMaxTotalGrowth;
     fn = foldWithoutWork(fn);
     for (int round = 1;; ++round) {
       const FunctionRef before = fn;
@@ -261,7 +260,7 @@ class Folder {
   const PassContext& context_;
   passes::StructureCache structures_;
   std::unordered_map<FunctionRef, Effort> calls_;
-  double growthLeft_ = 0;
+  double growthLeft_ = kMaxTotalGrowth;
 };
 
 }  // namespace

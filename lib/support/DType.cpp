@@ -1,9 +1,18 @@
 #include "irc/support/DType.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
+
+// The public headers format dtypes and types with only the light fmt/core.h, which declares this but does not define
+// it.
+#if FMT_VERSION < 100000
+template auto fmt::formatter<fmt::string_view>::format(const fmt::string_view&, fmt::format_context& out) const
+    -> decltype(out.out());
+#endif
 
 namespace irc {
 namespace {

@@ -72,6 +72,13 @@ std::string excerpt(const SourceLoc& loc, bool colour) {
                      paint("^" + std::string(width - 1, '~'), kGreen, colour));
 }
 
+/// `message` without its middle, if that is a huge type or list.
+std::string shortened(const std::string& message) {
+  constexpr size_t kEnds = 1000;
+  if (message.size() <= 3 * kEnds) return message;
+  return message.substr(0, kEnds) + " ... " + message.substr(message.size() - kEnds);
+}
+
 std::string report(const SourceLoc& loc, const std::string& label, std::string_view message, bool colour) {
   const std::string place = loc ? paint(printable(loc.str()) + ":", kBold, colour) + " " : "";
   return fmt::format("{}{} {}\n{}", place, label, printable(message), excerpt(loc, colour));
@@ -132,10 +139,12 @@ std::string SourceLoc::str() const {
   return hasText(*this) ? fmt::format("{}:{}:{}", source->name, line(), column()) : source->name;
 }
 
-std::string Note::render(bool colour) const { return report(loc, paint("note:", kCyan, colour), message, colour); }
+std::string Note::render(bool colour) const {
+  return report(loc, paint("note:", kCyan, colour), shortened(message), colour);
+}
 
 std::string Diagnostic::render(bool colour) const {
-  std::string text = report(loc, paint("error:", kRed, colour), message, colour);
+  std::string text = report(loc, paint("error:", kRed, colour), shortened(message), colour);
   if (!hint.empty()) text += report({}, paint("hint:", kGreen, colour), hint, colour);
   for (const Note& note : notes) text += note.render(colour);
   return text;

@@ -1,6 +1,9 @@
 #include "irc/support/Files.h"
 
 #include <fcntl.h>
+#include <llvm/ADT/ArrayRef.h>
+#include <llvm/ADT/StringRef.h>
+#include <llvm/Support/ConvertUTF.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -136,11 +139,20 @@ FileBytes readFile(const std::string& path) {
 std::shared_ptr<const Source> readSource(const std::string& path) {
   const FileBytes file = readFile(path);
   std::string_view text = file.bytes;
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw error(SourceLoc::named(path), "the file is UTF-16 text").hint("save it as UTF-8");
+  std::string converted;
+  // This is what `>` writes in Windows PowerShell.
+  if (const llvm::ArrayRef bytes(text.data(), text.size()); llvm::hasUTF16ByteOrderMark(bytes)) {
+    if (!llvm::convertUTF16ToUTF8String(bytes, converted)) {
+      throw error(SourceLoc::named(path), "the file starts as UTF-16 text, but is cut short or damaged");
+    }
+    text = converted;
   }
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   return std::make_shared<const Source>(Source{path, std::string(text)});
+}
+
+bool hasExtension(std::string_view path, std::string_view extension) {
+  return llvm::StringRef(path).ends_with_insensitive(extension);
 }
 
 void writeFile(const std::string& path, std::string_view bytes) {

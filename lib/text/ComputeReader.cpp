@@ -13,24 +13,24 @@
 namespace irc::text {
 namespace {
 
-/// The definitions being read on this thread, outermost first.
-thread_local std::vector<const OpSyntax*> openDefinitions;
+/// The computes being read on this thread, outermost first.
+thread_local std::vector<const OpSyntax*> openComputes;
 
 class ComputeReader {
  public:
   ComputeReader(const Definition& definition, Statics& statics, std::span<const te::Tensor> inputs)
       : op_(*definition.syntax), scope_(*definition.scope), tree_(*definition.tree), statics_(statics) {
-    if (std::find(openDefinitions.begin(), openDefinitions.end(), &op_) != openDefinitions.end()) {
+    if (std::find(openComputes.begin(), openComputes.end(), &op_) != openComputes.end()) {
       throw error(tree_.loc(op_.range), "{} expands to itself", op_.name);
     }
-    if (openDefinitions.size() == kMaxNestedComputes) {
+    if (openComputes.size() == kMaxNestedComputes) {
       throw error(tree_.loc(op_.range), "computes call each other more than {} levels deep", kMaxNestedComputes);
     }
     for (size_t i = 0; i < inputs.size(); ++i) tensors_[op_.operands[i]] = inputs[i];
-    openDefinitions.push_back(&op_);
+    openComputes.push_back(&op_);
   }
   ComputeReader(const ComputeReader&) = delete;
-  ~ComputeReader() { openDefinitions.pop_back(); }
+  ~ComputeReader() { openComputes.pop_back(); }
 
   te::Expr read(te::Exprs& index, std::optional<DType> dtype) {
     if (dtype == DType::F64) real_ = DType::F64;
@@ -47,9 +47,10 @@ class ComputeReader {
   /// As many as the largest tensor has elements.
   static constexpr int64_t kMaxTerms = kMaxTensorBytes;
 
+  using Read = std::pair<te::Expr, const Syntax*>;
+
   /// A scalar, or the indices that `b...` stands for.
   struct Named {
-    std::string_view name;
     Scalar scalar;
     std::optional<te::Exprs> group;
   };
@@ -68,26 +69,36 @@ class ComputeReader {
     }
   }
 
-  /// Finds which read is out of range, by checking the body with each read alone left as it is.
+  /// Finds which read is out of range: the first that makes the check fail when the later ones are left out.
   void checkReads(const te::Expr& element) const {
-    try {
-      te::checkReads(element);
-    } catch (const Error&) {
-      for (const auto& read : reads_) {
-        const te::Expr alone = te::transform(element, [&](const te::Expr& e) {
-          const bool other = e.op() == te::Op::Load && !e.same(read.first) && e.tensor().rank() > 0;
-          return other ? te::Tensor("", e.dtype(), {})({}) : e;
-        });
-        located(*read.second, [&] { return te::checkReads(te::substitute(alone, namedAxes_)); });
+    const auto upTo = [&](const Read& last) {
+      te::ExprSet kept;
+      for (const Read& read : std::span(reads_.data(), &last + 1)) kept.insert(read.first);
+      return te::transform(element, [&](const te::Expr& e) {
+        const bool later = e.op() == te::Op::Load && !kept.contains(e) && e.tensor().rank() > 0;
+        return later ? te::Tensor("", e.dtype(), {})({}) : e;
+      });
+    };
+    const auto passes = [](const te::Expr& body) {
+      try {
+        te::checkReads(body);
+        return true;
+      } catch (const Error&) {
+        return false;
       }
-      throw;
-    }
+    };
+    if (passes(element)) return;
+    const auto guilty =
+        std::partition_point(reads_.begin(), reads_.end(), [&](const Read& read) { return passes(upTo(read)); });
+    if (guilty != reads_.end())
+      located(*guilty->second, [&] { return te::checkReads(te::substitute(upTo(*guilty), namedAxes_)); });
+    te::checkReads(element);
   }
 
   void define(std::string_view name, Scalar scalar, std::optional<te::Exprs> group = std::nullopt) {
     // A name with no value yet must still hide an extent of that name from attributes.
     statics_.bind(name, scalar.known.value_or(Attr()));
-    names_.push_back({name, std::move(scalar), std::move(group)});
+    names_.push(name, {std::move(scalar), std::move(group)});
   }
 
   void defineIndex(const Syntax& name, te::Exprs axes) {
@@ -97,12 +108,7 @@ class ComputeReader {
 
   void forget(size_t namesToKeep) {
     statics_.truncate(statics_.size() - (names_.size() - namesToKeep));
-    names_.resize(namesToKeep);
-  }
-
-  const Named* find(std::string_view name) const {
-    const auto found = std::find_if(names_.rbegin(), names_.rend(), [&](const Named& n) { return n.name == name; });
-    return found == names_.rend() ? nullptr : &*found;
+    names_.truncate(namesToKeep);
   }
 
   static const Syntax& nameOf(const Syntax& index) { return index.form == Form::Infix ? index[0] : index; }
@@ -205,7 +211,7 @@ class ComputeReader {
   }
 
   Scalar evaluateName(const Syntax& name) const {
-    const Named* named = find(name.text);
+    const Named* named = names_.find(name.text);
     if (name.form == Form::Spread) throw error({}, "{}... belongs in a subscript", name.text);
     if (named == nullptr) return {.known = statics_.evaluate(name)};
     if (!named->group) return named->scalar;
@@ -242,7 +248,7 @@ class ComputeReader {
         indices.push_back(subscript(item));
         continue;
       }
-      const Named* named = find(item.text);
+      const Named* named = names_.find(item.text);
       if (named == nullptr || !named->group) {
         throw error(tree_.loc(item), "{0}: {1} was not declared as {1}...", op_.name, item.text);
       }
@@ -256,7 +262,8 @@ class ComputeReader {
   Scalar entryOfList(const Syntax& syntax) {
     if (syntax.items.size() != 2) throw error({}, "a list takes one index");
     std::vector<Scalar> entries;
-    if (const Named* named = syntax[0].form == Form::Name ? find(syntax[0].text) : nullptr; named && named->group) {
+    if (const Named* named = syntax[0].form == Form::Name ? names_.find(syntax[0].text) : nullptr;
+        named && named->group) {
       for (const te::Expr& axis : *named->group) entries.push_back({axis});
     } else if (const Scalar list = evaluate(syntax[0]); list.known && list.known->is<Attr::List>()) {
       for (const Attr& entry : list.known->list()) entries.push_back({.known = entry});
@@ -371,7 +378,7 @@ class ComputeReader {
   Scalar evaluateCall(const Syntax& call) {
     const std::vector<OpRef> overloads = scope_.find(call.text);
     const bool builtin = overloads.empty() || overloads.front()->builtin;
-    if (builtin && call.text == "where") return choose(call);
+    if (builtin && withoutBuiltinPrefix(call.text) == "where") return choose(call);
     if (call.text == "const") throw error({}, "const(...) is a tensor; bind it before the compute");
 
     std::vector<Scalar> operands;
@@ -446,16 +453,17 @@ class ComputeReader {
   bool inSubscript_ = false;
   std::unordered_map<const Binding*, te::Tensor> tensors_;
   std::unordered_map<const Binding*, Scalar> scalars_;
-  std::vector<Named> names_;
+  NameStack<Named> names_;
   /// The result's axes under the names that the text gives them, for messages.
   te::ExprMap<te::Expr> namedAxes_;
-  std::vector<std::pair<te::Expr, const Syntax*>> reads_;
+  std::vector<Read> reads_;
 };
 
 }  // namespace
 
 te::Expr readCompute(const Definition& definition, Statics& statics, std::span<const te::Tensor> inputs,
                      te::Exprs& index, std::optional<DType> dtype) {
+  const OpenDefinition open(definition.tree->loc(definition.syntax->range));
   return ComputeReader(definition, statics, inputs).read(index, dtype);
 }
 

@@ -3,14 +3,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
+#include "CarriedDefinitions.h"
 #include "Parser.h"
 #include "Spellings.h"
 
 namespace irc::text {
 namespace {
+
+/// A call tries each in turn.
+constexpr size_t kMaxOverloads = 256;
+constexpr int64_t kMaxCopiedOperations = 1'000'000;
+
+thread_local int openDefinitions = 0;
+thread_local int64_t copiedOperations = 0;
 
 /// `message` with each `{K}` replaced by the value of K.
 std::string interpolate(std::string_view message, const Statics& statics) {
@@ -146,6 +153,10 @@ class OpLoader {
                          fmt::format("this definition shadows the built-in {0}, which stays available as {1}{0}", name,
                                      kBuiltinPrefix)});
     }
+    if (earlier.size() == kMaxOverloads) {
+      throw error(tree_->loc(definition.syntax->range), "{} has more definitions than the limit of {}", name,
+                  kMaxOverloads);
+    }
     OpRef op = registry_->add(makeOpDef(definition, std::move(text)));
     scope_->define(name, registry_->find(name));
     return op;
@@ -159,9 +170,13 @@ class OpLoader {
 
   /// Whether a library has brought this very definition already. Throws `Error` if it clashes with another.
   bool isKnown(const OpSyntax& op, const std::string& text) {
+    const auto isShadowedHere = [&](std::string_view name) {
+      const std::span<const OpRef> before = scope_->outer()->find(name);
+      return !before.empty() && before.front()->builtin && writtenTexts_.contains(std::string(name));
+    };
     for (const OpRef& earlier : scope_->outer()->find(op.name)) {
-      if (earlier->text == text) return true;
       if (earlier->text.empty()) continue;
+      if (earlier->text == text || withBuiltinPrefixes(earlier->text, isShadowedHere) == text) return true;
       const auto library = parseFile(std::make_shared<const Source>(Source{"", earlier->text}));
       signatures_.emplace(std::pair(op.name, acceptedCalls(library->ops.at(0), *library)), earlier->loc);
     }
@@ -252,6 +267,20 @@ std::optional<std::string> unmetRequirement(const Syntax& requirement, const Sta
   return (requirement.text.empty() ? fmt::format("it requires {}", tree.text(requirement))
                                    : interpolate(requirement.text, statics)) +
          (values.empty() ? "" : " (" + values + ")");
+}
+
+OpenDefinition::OpenDefinition(const SourceLoc& loc) {
+  Allowance::spendCall(openDefinitions > 0, loc);
+  if (openDefinitions++ == 0) copiedOperations = 0;
+}
+
+OpenDefinition::~OpenDefinition() { --openDefinitions; }
+
+void OpenDefinition::spendOperations(int64_t operations, const SourceLoc& loc) {
+  copiedOperations += operations;
+  if (copiedOperations > kMaxCopiedOperations) {
+    throw error(loc, "the calls in computes expand to more operations than the limit of {}", kMaxCopiedOperations);
+  }
 }
 
 void OpScope::define(const std::string& name, std::span<const OpRef> overloads) {

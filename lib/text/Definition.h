@@ -10,6 +10,7 @@
 
 #include "GraphReader.h"
 #include "irc/ir/ReadOptions.h"
+#include "irc/support/Allowance.h"
 
 /// Operators that are defined in text.
 namespace irc::text {
@@ -24,6 +25,23 @@ struct ScalarFormula {
   te::Exprs operands;
   te::Expr value;
   bool flexible = false;
+  /// How many operations `value` has.
+  int64_t size = 0;
+};
+
+/// Counts one call of a definition against the limits, for as long as its body is being read on this thread.
+class OpenDefinition {
+ public:
+  explicit OpenDefinition(const SourceLoc& loc);
+  OpenDefinition(const OpenDefinition&) = delete;
+  ~OpenDefinition();
+
+  /// Counts operations that are copied into a `compute`, against the limit of the outermost open definition.
+  static void spendOperations(int64_t operations, const SourceLoc& loc);
+
+ private:
+  /// Passes read bodies too, when no reader's allowance is left.
+  Allowance allowance_;
 };
 
 /// What the operators' names in one file's definitions mean.

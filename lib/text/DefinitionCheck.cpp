@@ -16,6 +16,14 @@ std::string_view roleOf(Form form) {
   return form == Form::TensorType ? "a dtype" : form == Form::Spread ? "a shape" : "an extent";
 }
 
+/// As a variable, such a name would match any dtype without a word.
+bool looksLikeDType(std::string_view name) {
+  constexpr std::string_view kStems[] = {"float", "int", "uint", "bfloat", "double", "half",
+                                         "long",  "fp",  "bf",   "f",      "i",      "u"};
+  const std::string_view stem = name.substr(0, name.find_first_of("0123456789"));
+  return name.size() > 2 && std::find(std::begin(kStems), std::end(kStems), stem) != std::end(kStems);
+}
+
 /// Calls `each(name, role)` for the names in a type; the role is as in `signatureVariables`.
 template <typename Each>
 void forEachVariable(const Syntax& type, const Each& each) {
@@ -52,8 +60,8 @@ class DefinitionChecker {
 
   std::vector<SureCall> check() && {
     const Variables variables = signatureVariables(tree_, op_);
-    for (const auto& variable : variables) names_.push_back(variable.first);
-    for (const AttrSyntax& attr : op_.attrs) names_.push_back(attr.name);
+    for (const auto& variable : variables) names_.push(variable.first);
+    for (const AttrSyntax& attr : op_.attrs) names_.push(attr.name);
     if (op_.raisable && op_.body.form == Form::Compute) {
       throw error(tree_.loc(op_.range), "{} cannot be raisable: its body is not a graph", op_.name);
     }
@@ -98,18 +106,18 @@ class DefinitionChecker {
       case Form::Bind:
         if (node.binding->type) visit(node.binding->type);
         return visit(node.binding->value);
-      case Form::Define: visit(node[0]); return names_.push_back(node.text);
+      case Form::Define: visit(node[0]); return names_.push(node.text);
       case Form::Subscript: checkSubscript(node); break;
       case Form::OpCall: checkCall(node); break;
       default: break;
     }
     const size_t outer = names_.size();
     for (const Syntax& item : node.items) visit(item);
-    names_.resize(outer);
+    names_.truncate(outer);
   }
 
   void checkName(const Syntax& name) const {
-    if (std::find(names_.begin(), names_.end(), name.text) != names_.end()) return;
+    if (names_.find(name.text)) return;
     if (parseDType(name.text) || name.text == "inf") return;
     Error failure = error(tree_.loc(name), "{}: {} is unbound: no operand's type, attribute, index or let defines it",
                           op_.name, name.text);
@@ -117,7 +125,9 @@ class DefinitionChecker {
     if (std::any_of(op_.operands.begin(), op_.operands.end(), sameName)) {
       throw std::move(failure).hint(fmt::format("the operand is written %{}", name.text));
     }
-    const auto nearest = nearestName(name.text, std::vector<std::string>(names_.begin(), names_.end()));
+    std::vector<std::string> visible;
+    for (size_t i = 0; i < names_.size(); ++i) visible.emplace_back(names_.name(i));
+    const auto nearest = nearestName(name.text, visible);
     throw nearest && name.text.size() > 1 ? std::move(failure).hint(fmt::format("did you mean {}?", *nearest))
                                           : failure;
   }
@@ -140,16 +150,16 @@ class DefinitionChecker {
         throw error(tree_.loc(item), "{}: the index {} needs an extent", op_.name, index.text)
             .hint(fmt::format("write {} < {}", tree_.text(index), index.form == Form::Spread ? "S" : "N"));
       }
-      if (std::find(names_.begin() + outer, names_.end(), index.text) != names_.end()) {
+      if (names_.find(index.text, outer)) {
         throw error(tree_.loc(index), "{}: two indices are called {}", op_.name, index.text);
       }
       if (bounded) visit(item[1]);
-      names_.push_back(index.text);
+      names_.push(index.text);
     }
     const bool wasInCompute = std::exchange(inCompute_, true);
     visit(loop[0]);
     inCompute_ = wasInCompute;
-    names_.resize(outer);
+    names_.truncate(outer);
   }
 
   void checkSubscript(const Syntax& node) const {
@@ -195,7 +205,7 @@ class DefinitionChecker {
   const SyntaxTree& tree_;
   const OpSyntax& op_;
   const Registry& registry_;
-  std::vector<std::string_view> names_;
+  NameStack<> names_;
   bool inCompute_ = false;
   std::vector<SureCall> calls_;
 };
@@ -222,6 +232,10 @@ Variables signatureVariables(const SyntaxTree& tree, const OpSyntax& op) {
         throw error(tree.loc(name), "{}: {} is {}, not {}", op.name, name.text, roleOf(known->second), roleOf(role));
       }
       if (known != variables.end()) return;
+      if (role == Form::TensorType && looksLikeDType(name.text)) {
+        throw error(tree.loc(name), "{}: {} is not a dtype", op.name, name.text)
+            .hint("write a dtype in full, as float32 or int64, or a variable such as T for any");
+      }
       if (role == Form::Spread && spread != nullptr && operand->type.form == Form::TensorType) {
         throw error(tree.loc(name), "{}: nothing says where {}... ends and {}... starts", op.name, spread->text,
                     name.text);

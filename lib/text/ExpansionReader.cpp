@@ -60,7 +60,7 @@ class ExpansionReader final : public GraphReader {
       if (operand.known) known.push_back(*operand.known);
     }
     if (known.size() == operands.size() && (overloads.empty() || overloads.front()->builtin)) {
-      if (where.text == "where" && known[0].is<bool>()) return operands[known[0].flag() ? 1 : 2];
+      if (withoutBuiltinPrefix(where.text) == "where" && known[0].is<bool>()) return operands[known[0].flag() ? 1 : 2];
       if (auto folded = statics_.fold(where.text, known, where.range)) return {.known = std::move(folded)};
     }
     if (overloads.empty()) throw error(tree_.loc(where), "{} takes a list", where.text);
@@ -80,6 +80,7 @@ class ExpansionReader final : public GraphReader {
 }  // namespace
 
 Value readExpansion(const Definition& definition, Builder& builder, const Call& call) {
+  const OpenDefinition open(call.loc());
   Statics statics = definition.bind(call);
   return readGraphBody(definition, builder, statics, call.operands(), call.result());
 }

@@ -52,13 +52,6 @@ std::vector<Syntax> itemsOf(Items... items) {
 
 }  // namespace
 
-Syntax Parser::parseValue() {
-  const bool wasInOp = std::exchange(inOp_, true);
-  Syntax value = parseExpr();
-  inOp_ = wasInOp;
-  return value;
-}
-
 Syntax Parser::parseExpr(int minPrecedence) {
   const size_t start = in_.peek().offset;
   Syntax first = parsePrefixed();
@@ -296,18 +289,26 @@ Syntax Parser::parseOpCall(std::string_view name, Range range) {
   return call;
 }
 
+bool Parser::atAttribute() const {
+  return (in_.at(TokenKind::Word) || in_.at(TokenKind::String)) && in_.assignsAt(in_.peek().range().end());
+}
+
+Syntax Parser::parseAttribute() {
+  const Token key = in_.take();
+  in_.take();
+  Syntax attr = make(Form::Attribute, key.offset, itemsOf(inOp_ ? parseExpr() : parseLooseValue()));
+  attr.range = key.range();
+  attr.text = key.kind == TokenKind::Word ? key.text : keep(in_.contents(key));
+  return attr;
+}
+
 void Parser::parseArguments(Syntax& call) {
   in_.expect("(");
+  size_t attrs = 0;
   parseList(")", [&] {
-    const Token key = in_.peek();
-    if ((in_.at(TokenKind::Word) || in_.at(TokenKind::String)) && in_.assignsAt(key.range().end())) {
-      in_.take();
-      in_.take();
-      Syntax attr = make(Form::Attribute, key.offset, itemsOf(inOp_ ? parseExpr() : parseLooseValue()));
-      attr.range = key.range();
-      attr.text = key.kind == TokenKind::Word ? key.text : keep(in_.contents(key));
-      call.items.push_back(std::move(attr));
-      return;
+    if (atAttribute()) {
+      checkCount(attrs++, "attributes");
+      return call.items.push_back(parseAttribute());
     }
     Syntax item = parseExpr();
     // Some dumps repeat the operands' types after them.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <span>
+#include <unordered_set>
 
 #include "../ir/Signature.h"
 #include "FunctionTable.h"
@@ -44,7 +45,7 @@ class FunctionReader final : public GraphReader {
     }
     const Value result = settle(evaluate(function_.body), resultOf(function_.body), nullptr);
     checkType(function_.resultType, builder_[result].type, "the result");
-    for (const Binding* param : untyped_) {
+    for (const Binding* param : function_.params) {
       if (!bound_.contains(param)) throw untypedError(*param, param->range);
     }
     const FunctionRef made = builder_.finish(result);
@@ -118,7 +119,7 @@ class FunctionReader final : public GraphReader {
       if (given[i]) {
         declare(param, *given[i]);
       } else if (!param.type) {
-        untyped_.push_back(&param);
+        untyped_.insert(&param);
       } else if (statics_.decides(param.type)) {
         declare(param, statics_.evaluateType(param.type));
       } else {
@@ -196,7 +197,9 @@ class FunctionReader final : public GraphReader {
       case Form::Name:
         throw error(tree_.loc(syntax), "{} is not a value", syntax.text)
             .hint(fmt::format("a variable is written %{0}, and a call {0}(...)", syntax.text));
-      case Form::List: throw error(tree_.loc(syntax), "a list is not a value").hint("a tensor is const([1f, 2f])");
+      case Form::List:
+        throw error(tree_.loc(syntax), "a list is not a value")
+            .hint("a tensor is const([1f, 2f]), and an attribute has a name, as in axis=[1]");
       default: throw error(tree_.loc(syntax), "{} is not a value", tree_.text(syntax));
     }
   }
@@ -204,9 +207,7 @@ class FunctionReader final : public GraphReader {
   /// A name that this function has not bound: an untyped parameter, or a node that was printed in another function.
   Term evaluateOutsider(const Syntax& local) {
     const Binding& binding = *local.binding;
-    if (!binding.value && std::find(untyped_.begin(), untyped_.end(), &binding) != untyped_.end()) {
-      return {.deferred = &local};
-    }
+    if (untyped_.contains(&binding)) return {.deferred = &local};
     const Syntax* first = outsider_ != nullptr ? outsider_ : &local;
     if (!binding.value) {
       throw error(tree_.loc(*first), "%{} belongs to another function: closures are not supported",
@@ -376,7 +377,7 @@ class FunctionReader final : public GraphReader {
 
   FunctionTable& table_;
   const FunctionSyntax& function_;
-  std::vector<const Binding*> untyped_;
+  std::unordered_set<const Binding*> untyped_;
   /// The parameters, in the order in which they got their nodes.
   std::vector<const Binding*> declared_;
   std::unordered_map<std::string, Value> constants_;

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "Statics.h"
-
 #include "irc/support/Limits.h"
 
 namespace irc::text {

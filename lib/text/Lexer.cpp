@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "irc/support/DType.h"
+#include "irc/support/Terminal.h"
 
 namespace irc::text {
 namespace {
@@ -17,7 +18,7 @@ bool isOneOf(char c, std::string_view set) { return set.find(c) != std::string_v
 }  // namespace
 
 Lexer::Lexer(std::shared_ptr<const Source> source, size_t offset) : source_(std::move(source)), text_(source_->text) {
-  seek(offset == 0 && text_.starts_with("\xEF\xBB\xBF") ? 3 : offset);
+  seek(offset);
 }
 
 Token Lexer::take() {
@@ -34,6 +35,10 @@ void Lexer::seek(size_t offset) {
     token_.offset = offset;  // An error about the end belongs on the last line that has something on it.
     return;
   }
+  if (const Lookalike* odd = lookalike(start)) {
+    throw error(loc(Range{start, odd->written.size()}), "the character {} only looks like {}", odd->written, odd->meant)
+        .hint(fmt::format("type {} in its place; a name that holds it is written in quotes", odd->meant));
+  }
   const char first = text_[start];
   const char second = charAt(start + 1);
   size_t end = 0;
@@ -46,7 +51,7 @@ void Lexer::seek(size_t offset) {
   } else if (isWordChar(first)) {
     token_.kind = TokenKind::Word;
     end = endOfWord(start);
-    while (charAt(end) == '.' && isWordChar(charAt(end + 1)) && !isDigit(charAt(end + 1))) end = endOfWord(end + 1);
+    while (charAt(end) == '.' && endOfWord(end + 1) > end + 1 && !isDigit(charAt(end + 1))) end = endOfWord(end + 1);
   } else if (first == '"') {
     token_.kind = TokenKind::String;
     end = endOfString(start);
@@ -69,8 +74,8 @@ size_t Lexer::skipBlanks(size_t offset, Token& notes) const {
     if (isSpace(first)) {
       notes.startsLine |= first == '\n' || first == '\r';
       ++offset;
-    } else if (isNoBreakSpace(offset)) {
-      offset += kNoBreakSpace.size();
+    } else if (const Lookalike* odd = lookalike(offset); odd != nullptr && odd->isBlank()) {
+      offset += odd->written.size();
     } else if (first == '/' && second == '*') {
       if (startsWith(offset, "/* ty=")) notes.typeComment = offset + 6;
       offset = endOfComment(offset);
@@ -121,10 +126,7 @@ size_t Lexer::endOfDigits(size_t offset) const {
   return offset;
 }
 
-size_t Lexer::endOfWord(size_t offset) const {
-  while (isWordChar(charAt(offset)) && !isNoBreakSpace(offset)) ++offset;
-  return offset;
-}
+size_t Lexer::endOfWord(size_t offset) const { return offset + wordLength(text_.substr(offset)); }
 
 size_t Lexer::endOfNumber(size_t offset) const {
   offset = endOfDigits(offset);
@@ -142,7 +144,7 @@ size_t Lexer::endOfSymbol(size_t offset) const {
   if (first < ' ' || first > '~') {
     throw error(loc(Range{offset, 1}), "unexpected byte 0x{:02x}", static_cast<unsigned char>(first))
         .hint(first == '\x1b' ? "this is a terminal's colour code; save the text without colour"
-                              : "Relay text is UTF-8; this looks like a binary or UTF-16 file");
+                              : "this looks like a binary file, or UTF-16 with no byte-order mark; save it as UTF-8");
   }
   return offset + 1;
 }
@@ -166,7 +168,13 @@ Token Lexer::expect(TokenKind kind, std::string_view what) {
 Error Lexer::expected(std::string_view what) const {
   if (at(TokenKind::End)) return error(loc(token_), "expected {}, but the file ends here", what);
   Error failure = error(loc(token_), "expected {}, found '{}'", what, token_.text.substr(0, kMaxShownToken));
+  if (printable(token_.text) != token_.text)
+    return std::move(failure).hint("this is not UTF-8; save the file as UTF-8");
   if (at("%")) return std::move(failure).hint("a remainder is written floor_mod(a, b)");
+  if (at("?")) return std::move(failure).hint("a choice is written where(c, a, b)");
+  if (at("^") || text_.substr(0, token_.range().end()).ends_with("**"))
+    return std::move(failure).hint("a power is written power(a, b)");
+  if (at("in")) return std::move(failure).hint("an index and its extent are written k < K");
   if (at("'")) return std::move(failure).hint("a string is written in double quotes");
   return failure;
 }
@@ -201,7 +209,7 @@ std::string_view Lexer::looseName() const {
   size_t end = token_.range().end();
   for (; end < text_.size() && end - start < kMaxLooseName; ++end) {
     const char c = text_[end];
-    if (isNoBreakSpace(end)) break;
+    if (const Lookalike* odd = lookalike(end); odd != nullptr && odd->isBlank()) break;
     if (isWordChar(c)) continue;
     if (isSpace(c) || isOneOf(c, ",(){};=%\"") || startsWith(end, "/*")) break;
     if (c != ':' || text_[end - 1] == ':') continue;

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "Characters.h"
 #include "irc/support/Diagnostic.h"
 
 namespace irc::text {
@@ -44,16 +45,6 @@ struct Token {
   /// Of a Local or a Global.
   bool quoted() const { return text.size() > 1 && text[1] == '"'; }
 };
-
-/// Text that was copied from a web page has these for its spaces.
-constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
-
-constexpr bool isDigit(char c) { return c >= '0' && c <= '9'; }
-constexpr bool isSpace(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
-/// Bytes of UTF-8 sequences count as letters.
-constexpr bool isWordChar(char c) {
-  return isDigit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || (c & 0x80) != 0;
-}
 
 /// A stream of tokens with one token of lookahead. Every failure throws a located `Error`.
 class Lexer {
@@ -99,9 +90,7 @@ class Lexer {
  private:
   char charAt(size_t offset) const { return offset < text_.size() ? text_[offset] : '\0'; }
   bool startsWith(size_t offset, std::string_view prefix) const { return text_.substr(offset).starts_with(prefix); }
-  bool isNoBreakSpace(size_t offset) const {
-    return charAt(offset) == kNoBreakSpace[0] && charAt(offset + 1) == kNoBreakSpace[1];
-  }
+  const Lookalike* lookalike(size_t offset) const { return lookalikeAt(text_.substr(offset)); }
   size_t skipBlanks(size_t offset, Token& notes) const;
   size_t endOfComment(size_t offset) const;
   size_t endOfString(size_t offset) const;

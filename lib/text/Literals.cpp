@@ -7,12 +7,11 @@
 #include <limits>
 #include <vector>
 
+#include "irc/support/Allowance.h"
 #include "irc/support/Limits.h"
 
 namespace irc::text {
 namespace {
-
-constexpr int64_t kMaxFilledElements = int64_t{1} << 26;
 
 /// Appends the numbers of a nested list, which must have `shape` from `axis` on.
 void flatten(const Attr& value, const Shape& shape, size_t axis, Attr::List& numbers, const SourceLoc& loc) {
@@ -118,8 +117,8 @@ Tensor inlineConstant(const Syntax& call, const Statics& statics) {
   if (call.items.size() == 2 && call[1].form == Form::TensorType) {
     const Type type = statics.evaluateType(call[1]);
     checkShape(type.dtype(), type.shape(), loc);
-    if (shape.empty() ? type.size() > kMaxFilledElements : type.size() != static_cast<int64_t>(numbers.size())) {
-      throw error(loc, "const: {} values cannot fill {}", numbers.size(), type).hint("full(...) has no such limit");
+    if (!shape.empty() && type.size() != std::ssize(numbers)) {
+      throw error(loc, "const: {} values cannot fill {}", numbers.size(), type);
     }
     dtype = type.dtype();
     shape = type.shape();
@@ -128,11 +127,15 @@ Tensor inlineConstant(const Syntax& call, const Statics& statics) {
   }
 
   checkShape(dtype, shape, loc);
+  Allowance::spendBytes(elementCount(shape) * byteSize(dtype), loc);
   Tensor tensor(dtype, shape);
-  Tensor element;
-  for (int64_t i = 0, size = tensor.size(); i < size; ++i) {
-    if (i < static_cast<int64_t>(numbers.size())) element = scalarOf(numbers[i], dtype, loc);
-    std::memcpy(elementAt(tensor, i), element.data(), byteSize(dtype));
+  const int64_t size = tensor.size();
+  int64_t filled = 0;
+  for (; filled < std::min(size, std::ssize(numbers)); ++filled) {
+    std::memcpy(elementAt(tensor, filled), scalarOf(numbers[filled], dtype, loc).data(), byteSize(dtype));
+  }
+  for (; filled < size; filled *= 2) {
+    std::memcpy(elementAt(tensor, filled), tensor.data(), std::min(filled, size - filled) * byteSize(dtype));
   }
   return tensor;
 }

@@ -22,6 +22,11 @@ Parser::Nested::Nested(Parser& parser) : parser_(parser) {
   ++parser.depth_;
 }
 
+void Parser::checkCount(size_t earlier, std::string_view what) const {
+  if (earlier == kMaxNamed)
+    throw error(in_.loc(in_.peek()), "there are more {} here than the limit of {}", what, kMaxNamed);
+}
+
 Syntax Parser::make(Form form, size_t start, std::vector<Syntax> items) const {
   Syntax syntax;
   syntax.form = form;
@@ -161,7 +166,10 @@ void Parser::parseOp() {
   inOp_ = true;
   openScope();
   in_.expect("(");
-  parseList(")", [&] { parseOpParam(op); });
+  parseList(")", [&] {
+    checkCount(op.operands.size() + op.attrs.size(), "parameters");
+    parseOpParam(op);
+  });
   if (!in_.accept("->")) {
     throw error(in_.loc(op.range), "{} has no result type", op.name)
         .hint("the signature is the type rule: write -> Tensor[S, T] after the parameters");
@@ -244,8 +252,13 @@ void Parser::parseFunction(FunctionSyntax& function) {
   parseList(")", [&] {
     if (in_.at(TokenKind::Local)) {
       function.params.push_back(parseParam());
+    } else if (atAttribute()) {
+      checkCount(function.attrs.size(), "attributes");
+      function.attrs.push_back(parseAttribute());
     } else {
-      function.attrs.push_back(parseFunctionAttr());
+      Error failure = in_.expected("a parameter such as %x, or an attribute such as Primitive=1");
+      throw in_.at(TokenKind::Word) ? std::move(failure).hint(fmt::format("did you mean %{}?", in_.peek().text))
+                                    : failure;
     }
   });
   if (in_.accept("->")) function.resultType = parseType();
@@ -268,20 +281,6 @@ Binding* Parser::parseParam() {
   }
   declare(param);
   return param;
-}
-
-Syntax Parser::parseFunctionAttr() {
-  const Token key = in_.peek();
-  if ((!in_.at(TokenKind::Word) && !in_.at(TokenKind::String)) || !in_.assignsAt(key.range().end())) {
-    Error failure = in_.expected("a parameter such as %x, or an attribute such as Primitive=1");
-    throw in_.at(TokenKind::Word) ? std::move(failure).hint(fmt::format("did you mean %{}?", key.text)) : failure;
-  }
-  in_.take();
-  in_.take();
-  Syntax attr = make(Form::Attribute, key.offset, {parseLooseValue()});
-  attr.range = key.range();
-  attr.text = key.kind == TokenKind::Word ? key.text : keep(in_.contents(key));
-  return attr;
 }
 
 /// An attribute's value in a dump, where objects such as `VirtualDevice(...)` appear as free text.
@@ -352,6 +351,10 @@ bool Parser::parseStatement(std::vector<Syntax>& statements) {
     statements.back().text = name.text;
     return true;
   }
+  if (!isLet && in_.at(TokenKind::Word) && atAttribute()) {
+    throw in_.expected("a statement or the block's result")
+        .hint(fmt::format("name a tensor with %{0} = ...;{1}", in_.peek().text, inOp_ ? " and a scalar with let" : ""));
+  }
   if (!isLet && !atBinding()) return false;
 
   Binding* binding = parseDeclaredName();
@@ -405,7 +408,7 @@ Syntax Parser::parseLocal() {
   const Names& names = !token.quoted() && isDigit(written[0]) ? numbered_ : named_;
   // TVM does not quote names, so in `%a.b.0` the name is the longest one that is in scope.
   for (size_t length = written.size();; --length) {
-    if (length == written.size() || !isWordChar(written[length])) {
+    if (length == written.size() || !isWordChar(written[length]) || lookalikeAt(written.substr(length))) {
       if (const auto found = names.find(written.substr(0, length)); found != names.end() && !found->second.empty()) {
         if (length < written.size()) in_.seek(token.offset + 1 + length);
         Syntax local = make(Form::Local, token.offset);

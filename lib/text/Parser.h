@@ -12,6 +12,8 @@ namespace irc::text {
 
 /// How deep brackets, blocks and functions may nest.
 constexpr int kMaxNesting = 200;
+/// The attributes of a call or a function, and the parameters of a definition. They are searched for by name.
+constexpr size_t kMaxNamed = 1024;
 
 std::shared_ptr<SyntaxTree> parseFile(const std::shared_ptr<const Source>& source);
 
@@ -23,10 +25,6 @@ class Parser {
 
   void parseFile();
   Syntax parseType();
-  /// Literals, names, lists and arithmetic on them: the value of an attribute.
-  Syntax parseValue();
-  /// `int`, `float`, `bool`, `string`, `dtype`, `[int]`, `[float]` or `any`.
-  AttrKind parseAttrKind();
 
  private:
   /// Counts one level of nesting for as long as it lives.
@@ -56,13 +54,13 @@ class Parser {
   void parseBareBody();
   void parseOp();
   void parseOpParam(OpSyntax& op);
+  AttrKind parseAttrKind();
   void skipTypeDefinition();
   void parseRule();
   void parseRuleParam(RuleSyntax& rule);
   void parseRequirements(OpSyntax& op);
   void parseFunction(FunctionSyntax& function);
   Binding* parseParam();
-  Syntax parseFunctionAttr();
   Syntax parseLooseValue();
   Syntax parseBraced();
   Syntax parseBlock();
@@ -90,6 +88,8 @@ class Parser {
   Syntax parseIf();
   Syntax parseCompute();
   Syntax parseOpCall(std::string_view name, Range range);
+  bool atAttribute() const;
+  Syntax parseAttribute();
   void parseArguments(Syntax& call);
   Syntax parseShape();
   int64_t parseIndex(const Token& token, std::string_view digits) const;
@@ -105,6 +105,8 @@ class Parser {
     in_.take();
   }
 
+  /// Throws `Error` if the next item, after `earlier` others, is past `kMaxNamed`.
+  void checkCount(size_t earlier, std::string_view what) const;
   Syntax make(Form form, size_t start, std::vector<Syntax> items = {}) const;
   std::string_view keep(std::string text) { return tree_.strings.emplace_back(std::move(text)); }
 

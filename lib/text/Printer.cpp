@@ -1,19 +1,17 @@
 #include "irc/text/Printer.h"
 
-#include <algorithm>
 #include <map>
-#include <set>
 #include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "CarriedDefinitions.h"
 #include "Literals.h"
 #include "Metadata.h"
 #include "Names.h"
 #include "Spellings.h"
-#include "irc/ir/Rule.h"
 
 namespace irc {
 namespace text {
@@ -102,7 +100,8 @@ class Printer {
   std::string print() && {
     out_ = "#[version = \"0.0.5\"]\n";
     const size_t header = out_.size();
-    for (const std::string& definition : definitions()) out_ += (out_.size() > header ? "\n" : "") + definition + '\n';
+    for (const std::string& definition : carriedDefinitions(module_, functions_))
+      out_ += (out_.size() > header ? "\n" : "") + definition + '\n';
     for (const FunctionRef& fn : module_.functions) {
       out_ += fmt::format("{}def @{}", out_.size() > header ? "\n" : "", nameText(fn->name()));
       printFunction(*fn, "");
@@ -115,49 +114,6 @@ class Printer {
  private:
   /// One function's values as they are spelled; empty for a constant, which is written where it is used.
   using Spellings = std::vector<std::string>;
-
-  /// The text of the user's operators that the module calls, and of those that these mention.
-  std::vector<std::string> definitions() const {
-    std::vector<std::string> texts;
-    if (!module_.registry) return texts;
-    std::set<std::string> needed;
-    std::vector<std::string> unread;
-    const auto need = [&](const std::string& name) {
-      const std::span<const OpRef> overloads = module_.registry->find(name);
-      if (overloads.empty() || overloads.front()->builtin || !needed.insert(name).second) return;
-      for (const OpRef& op : overloads) unread.push_back(op->text);
-    };
-    for (const Function* fn : functions_) {
-      for (const Node& node : fn->nodes()) {
-        if (node.op && !node.op->builtin) need(node.op->name);
-      }
-    }
-    for (const OpRef& op : module_.registry->userOps()) {
-      if (op->raisable || module_.functions.empty()) need(op->name);
-    }
-    std::vector<std::string> rules;
-    std::set<std::string_view> carried;
-    for (const RuleRef& rule : module_.rules) {
-      // A library may repeat the rules that a printed module carries.
-      if (!rule->text.empty() && carried.insert(rule->text).second) rules.push_back(rule->text);
-    }
-    unread.insert(unread.end(), rules.begin(), rules.end());
-    while (!unread.empty()) {
-      Lexer lexer(std::make_shared<const Source>(Source{"", std::move(unread.back())}));
-      unread.pop_back();
-      while (!lexer.at(TokenKind::End)) {
-        const Token token = lexer.take();
-        const bool isName = token.kind == TokenKind::Word || token.kind == TokenKind::String;
-        if (isName && (lexer.at("(") || lexer.at("?"))) need(lexer.contents(token));
-      }
-    }
-
-    for (const OpRef& op : module_.registry->userOps()) {
-      if (!op->text.empty() && needed.contains(op->name)) texts.push_back(op->text);
-    }
-    texts.insert(texts.end(), rules.begin(), rules.end());
-    return texts;
-  }
 
   /// From the parameters to the closing brace.
   void printFunction(const Function& fn, const std::string& indent) {

@@ -3,10 +3,12 @@
 #include "Definition.h"
 #include "FunctionTable.h"
 #include "Parser.h"
+#include "irc/support/Allowance.h"
 
 namespace irc {
 
 Module readRelay(const std::shared_ptr<const Source>& source, const ReadOptions& options) {
+  const Allowance allowance;
   const std::shared_ptr<text::SyntaxTree> tree = text::parseFile(source);
   Module module;
   module.registry = text::defineOps(tree, options);

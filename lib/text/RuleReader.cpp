@@ -25,7 +25,10 @@ void Parser::parseRule() {
   inOp_ = true;
   openScope();
   in_.expect("(");
-  parseList(")", [&] { parseRuleParam(rule); });
+  parseList(")", [&] {
+    checkCount(pattern.operands.size() + pattern.attrs.size(), "parameters");
+    parseRuleParam(rule);
+  });
   rule.replacement = pattern;
   in_.expect("{");
   parseRequirements(pattern);
@@ -347,6 +350,7 @@ RuleRef readRule(const std::shared_ptr<const SyntaxTree>& tree, const RuleSyntax
             part.pattern->where([text](const Match& match, Value) { return text->guard(match); })};
   if (isRewrite) rule.replace = [text](Builder& builder, const Match& match) { return text->replace(builder, match); };
   rule.loc = loc;
+  rule.knownOps = registry->userOps().size();
   rule.text = withoutCarriageReturns(tree->text(left.whole));
   return std::make_shared<const Rule>(std::move(rule));
 }

@@ -2,12 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <map>
 #include <string>
 #include <vector>
 
 #include "Literals.h"
-#include "irc/support/Limits.h"
 #include "irc/te/Simplify.h"
 #include "irc/te/Walk.h"
 
@@ -76,11 +74,7 @@ ScalarFormula formulaOf(const Function& fn, const std::string& name, const Sourc
     }
   }
   formula.value = tensors[fn.result().id].front().body;
-  int64_t size = 0;
-  te::visit(formula.value, [&](const te::Expr&) { ++size; });
-  if (size > kMaxExpansionNodes) {
-    throw error(loc, "{} expands to {} operations, past the limit of {}", name, size, kMaxExpansionNodes);
-  }
+  te::visit(formula.value, [&](const te::Expr&) { ++formula.size; });
   return formula;
 }
 
@@ -134,6 +128,7 @@ Scalar callOnScalars(const OpScope& scope, std::span<const OpRef> overloads, std
     // Each use of a reduction needs axes of its own.
     if (!formula->value.hasReduce()) scope.remember(key, *formula);
   }
+  OpenDefinition::spendOperations(formula->size, loc);
   return {.expr = te::substitute(formula->value, formula->operands, arguments), .flexible = formula->flexible};
 }
 

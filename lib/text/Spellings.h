@@ -10,6 +10,10 @@ namespace irc::text {
 /// Before a built-in operator's name, reaches it even where a user's definition shadows it.
 constexpr std::string_view kBuiltinPrefix = "builtin.";
 
+constexpr std::string_view withoutBuiltinPrefix(std::string_view name) {
+  return name.substr(name.starts_with(kBuiltinPrefix) ? kBuiltinPrefix.size() : 0);
+}
+
 /// The definitions that a name in text means; none if it is unknown.
 std::span<const OpRef> lookUp(const Registry& registry, std::string_view name);
 

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -23,8 +22,8 @@ class StageExtractor {
   using IsFree = std::function<bool(const std::string&, const std::string&)>;
 
   StageExtractor(SyntaxTree& tree, OpSyntax& op, const IsFree& isFree) : tree_(tree), op_(op), isFree_(isFree) {
-    for (const auto& variable : signatureVariables(tree, op)) statics_.push_back(variable.first);
-    for (const AttrSyntax& attr : op.attrs) statics_.push_back(attr.name);
+    for (const auto& variable : signatureVariables(tree, op)) statics_.push(variable.first);
+    for (const AttrSyntax& attr : op.attrs) statics_.push(attr.name);
   }
 
   std::vector<Stage> extract() && {
@@ -38,7 +37,7 @@ class StageExtractor {
     const size_t outer = statics_.size();
     switch (node.form) {
       case Form::Compute: node = resultOf(node[0]).form == Form::Tuple ? split(node, type) : callOf(node, type); return;
-      case Form::Define: statics_.push_back(node.text); return;
+      case Form::Define: statics_.push(node.text); return;
       case Form::Bind: visit(node.binding->value, node.binding->type ? &node.binding->type : nullptr); return;
       default: break;
     }
@@ -47,7 +46,7 @@ class StageExtractor {
           (node.form == Form::Block && i + 1 == node.items.size()) || (node.form == Form::If && i > 0);
       visit(node.items[i], isResult ? type : node.form == Form::Tuple ? fieldType(type, node, i) : nullptr);
     }
-    statics_.resize(outer);
+    statics_.truncate(outer);
   }
 
   const Syntax* fieldType(const Syntax* type, const Syntax& tuple, size_t field) const {
@@ -63,10 +62,11 @@ class StageExtractor {
   Syntax split(const Syntax& compute, const Syntax* type) {
     const Syntax& tuple = resultOf(compute[0]);
     Syntax calls = leaf(Form::Tuple, tuple.range);
+    Syntax single = compute;
+    Syntax& element = single[0].form == Form::Block ? single.items[0].items.back() : single.items[0];
     for (size_t i = 0; i < tuple.items.size(); ++i) {
-      Syntax& field = calls.items.emplace_back(compute);
-      (field[0].form == Form::Block ? field.items[0].items.back() : field.items[0]) = tuple[i];
-      visit(field, fieldType(type, tuple, i));
+      element = tuple[i];
+      visit(calls.items.emplace_back(single), fieldType(type, tuple, i));
     }
     return calls;
   }
@@ -91,8 +91,7 @@ class StageExtractor {
         call.items.push_back(node);
       }
       if (node.form != Form::Name && node.form != Form::Spread) return;
-      if (std::find(statics_.begin(), statics_.end(), node.text) == statics_.end()) return;
-      if (!seenNames.insert(node.text).second) return;
+      if (!statics_.find(node.text) || !seenNames.insert(node.text).second) return;
       stage.attrs.push_back({node.text, node.range, AttrKind::Any, {}});
       attrs.push_back(leaf(Form::Attribute, node.range, node.text));
       attrs.back().items.push_back(leaf(Form::Name, node.range, node.text));
@@ -136,7 +135,7 @@ class StageExtractor {
   OpSyntax& op_;
   const IsFree& isFree_;
   /// The names in scope that have a value while compiling.
-  std::vector<std::string_view> statics_;
+  NameStack<> statics_;
   std::vector<Stage> stages_;
   int count_ = 0;
 };

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "Spellings.h"
+
 namespace irc::text {
 namespace {
 
@@ -61,12 +63,7 @@ std::string_view operatorOf(std::string_view symbol, size_t arity) {
   for (const auto& [written, name] : kOperators) {
     if (symbol == written) return name;
   }
-  return symbol;
-}
-
-const Attr* Statics::find(std::string_view name) const {
-  const auto found = std::find_if(values_.rbegin(), values_.rend(), [&](auto& entry) { return entry.first == name; });
-  return found == values_.rend() ? nullptr : &found->second;
+  return withoutBuiltinPrefix(symbol);
 }
 
 std::optional<Attr> Statics::fold(std::string_view name, std::span<const Attr> operands, Range where) const {
@@ -196,7 +193,7 @@ Attr Statics::evaluateInfix(const Syntax& infix) const {
 }
 
 Attr Statics::evaluateCall(const Syntax& call) const {
-  if (call.text == "where" && call.items.size() == 3) {
+  if (withoutBuiltinPrefix(call.text) == "where" && call.items.size() == 3) {
     const Attr condition = evaluate(call[0]);
     if (!condition.is<bool>()) throw error(tree_->loc(call[0]), "the condition is {}, not a bool", condition.str());
     return evaluate(call[condition.flag() ? 1 : 2]);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "NameStack.h"
 #include "Syntax.h"
 
 namespace irc::text {
@@ -19,12 +20,12 @@ class Statics {
 
   const SyntaxTree& tree() const { return *tree_; }
   /// Hides an earlier value of that name.
-  void bind(std::string_view name, Attr value) { values_.emplace_back(name, std::move(value)); }
+  void bind(std::string_view name, Attr value) { values_.push(name, std::move(value)); }
   /// Null if unbound.
-  const Attr* find(std::string_view name) const;
+  const Attr* find(std::string_view name) const { return values_.find(name); }
   size_t size() const { return values_.size(); }
   /// Forgets all but the first `count` bindings.
-  void truncate(size_t count) { values_.resize(count); }
+  void truncate(size_t count) { values_.truncate(count); }
 
   Attr evaluate(const Syntax& value) const;
   /// The `name=value` items of a call.
@@ -52,10 +53,10 @@ class Statics {
 
   const SyntaxTree* tree_;
   const Call* call_;
-  std::vector<std::pair<std::string_view, Attr>> values_;
+  NameStack<Attr> values_;
 };
 
-/// The operator that an infix or prefix symbol stands for; any other name as it is.
+/// The operator that an infix or prefix symbol stands for; any other name without `builtin.`.
 std::string_view operatorOf(std::string_view symbol, size_t arity);
 
 /// Calls `each` on `root` and all below it, parents first, through the values of bindings but not into functions.

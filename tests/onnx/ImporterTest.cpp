@@ -335,6 +335,17 @@ TEST_F(Onnx, ExternalDataStaysInsideTheFolder) {
   }
 }
 
+TEST_F(Onnx, AGraphInTwoPartsIsMerged) {
+  parse("g (float[2] x, float[2] w) => (float[2] y) { y = Add(x, w) }");
+  ::onnx::ModelProto rest;
+  ::onnx::TensorProto& weight = *rest.mutable_graph()->add_initializer();
+  weight.set_name("w");
+  weight.set_data_type(::onnx::TensorProto::FLOAT);
+  weight.add_float_data(10);
+  writeFile(path, proto.SerializeAsString() + rest.SerializeAsString());
+  EXPECT_PRED_FORMAT2(IsSubstring, "add(%x, 10f)", printRelay(readOnnx(path, options)));
+}
+
 TEST_F(Onnx, DataMustFitItsShape) {
   parse("g () => (float[2] y) { y = Constant<value = float[1000000000000] {1.0, 2.0}>() }");
   EXPECT_PRED_FORMAT2(IsSubstring, "has 2 values", refusal());

@@ -63,7 +63,10 @@ TEST_F(Files, WritesThroughLinksAndToDevices) {
 
 TEST_F(Files, ReadsTextWithoutItsByteOrderMark) {
   EXPECT_EQ(readSource(holding("\xef\xbb\xbfop"))->text, "op");
-  EXPECT_REFUSED(readSource(holding("\xff\xfeo\0p\0"s)), "UTF-16");
+  EXPECT_EQ(readSource(holding("\xff\xfeo\0\xe9\0"s))->text, "oé");
+  EXPECT_EQ(readSource(holding("\xfe\xff\0o\0\xe9"s))->text, "oé");
+  EXPECT_EQ(readSource(holding("\xff\xfe"))->text, "");
+  EXPECT_REFUSED(readSource(holding("\xff\xfeo\0p"s)), "UTF-16 text, but is cut short");
 }
 
 TEST_F(Files, EveryDTypeComesBackFromEveryFormat) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "Errors.h"
+#include "irc/support/Allowance.h"
 #include "irc/support/Compare.h"
 #include "irc/support/Diagnostic.h"
 #include "irc/support/Random.h"
@@ -45,6 +46,12 @@ TEST(Diagnostic, ClipsALongLineAndMasksUnprintableBytes) {
   EXPECT_NE(text.find("xbad??x"), std::string::npos);
 }
 
+TEST(Diagnostic, KeepsTheEndsOfAHugeMessage) {
+  const std::string text = error({}, "first {} last", std::string(100'000, 'x')).what();
+  EXPECT_LT(text.size(), 3000U);
+  EXPECT_TRUE(text.starts_with("error: first x") && text.ends_with("x last\n")) << text;
+}
+
 TEST(Diagnostic, FindsTheNearestName) {
   const std::vector<std::string> names = {"add", "nn.dense", "qnn.dense", "nn.multihead_q", "transpose"};
   EXPECT_EQ(nearestName("multihead_q", names), "nn.multihead_q");
@@ -52,6 +59,30 @@ TEST(Diagnostic, FindsTheNearestName) {
   EXPECT_EQ(nearestName("Transpose", names), "transpose");
   EXPECT_EQ(nearestName("trans", names), "transpose");
   EXPECT_EQ(nearestName("softmax", names), std::nullopt);
+}
+
+TEST(Allowance, GrowsWithTheModelsOwnCalls) {
+  const Allowance allowance;
+  const auto spend = [](int inner) {
+    for (int i = 0; i < inner; ++i) Allowance::spendCall(true, {});
+  };
+  for (int i = 0; i < 1000; ++i) {
+    Allowance::spendCall(false, {});
+    spend(100);
+  }
+  spend(20'000);
+  EXPECT_THROW(spend(1), Error);
+}
+
+TEST(Allowance, CountsOnlyWhileTheOutermostLives) {
+  const auto spendHalf = [] {
+    const Allowance inner;
+    Allowance::spendBytes((256 << 20) + 1, {});
+  };
+  spendHalf();
+  const Allowance outer;
+  spendHalf();
+  EXPECT_REFUSED(spendHalf(), "past the limit");
 }
 
 TEST(Tensor, IsZeroedAndAligned) {

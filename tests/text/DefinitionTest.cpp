@@ -109,10 +109,15 @@ TEST(Compute, CallsElementwiseOperatorsOfTheUser) {
 
 TEST(Compute, FaultsAreShownInTheDefinitionWithTheCall) {
   EXPECT_TRUE(refused(computing("%x[i] +\n %x[i + 1]"), 3, {"i + 1 of %x", "1 to 3", "in this call"}));
+  EXPECT_TRUE(refused(computing("%x[0] + %x[1] + %x[2] +\n %x[i - 1] +\n %x[i + 1]"), 3, {"-1 to 1"}));
   EXPECT_TRUE(refused(computing("%x[i / 2]"), 2, {"floor_divide"}));
   EXPECT_TRUE(refused(computing("%x[N / 2]"), 3, {"3 is not a multiple of 2"}));
   EXPECT_TRUE(refused(computing("%x[i] + i"), 2, {"float32 and int64", "cast("}));
   EXPECT_TRUE(refused(computing("%x[%x[i]]"), 2, {"not an integer"}));
+  EXPECT_TRUE(refused(computing("i > 0 ? 1 : 2"), 2, {"where(c, a, b)"}));
+  EXPECT_TRUE(refused(computing("%x[i] ** 2"), 2, {"power(a, b)"}));
+  EXPECT_TRUE(refused(computing("sum(k in N) { %x[k] }"), 2, {"k < K"}));
+  EXPECT_TRUE(refused(computing("y = %x[i]; y"), 2, {"%y = ", "let"}));
   EXPECT_TRUE(refused(computing("%x[i % 2]"), 2, {"floor_mod"}));
   EXPECT_TRUE(refused(computing("mean(k < N) { %x[k] }"), 2, {"not a reduction"}));
   EXPECT_TRUE(refused(computing("sum(j < 1000000000, k < 1000000000) { %x[i] }"), 2, {"1e+18 terms"}));
@@ -153,6 +158,7 @@ TEST(Definition, IsCheckedWhenItIsLoaded) {
   const std::string head = "op f(%x: Tensor[(N), float32]) -> Tensor[(N), float32]";
   EXPECT_TRUE(refused(head + "\ndef @main() { 1 }", 1, {"no body"}));
   EXPECT_TRUE(refused("op f(%x: T) { %x }", 1, {"no result type"}));
+  EXPECT_TRUE(refused("op f(%x: Tensor[S, float]) -> Tensor[S, float] { %x }", 1, {"float is not a dtype"}));
   EXPECT_TRUE(refused("op f(%x) -> int8 { %x }", 1, {"%x has no type"}));
   EXPECT_TRUE(refused("op f(%x: Tensor[(N), T]) ->\n Tensor[(M), T] { %x }", 2, {"M is unbound"}));
   EXPECT_TRUE(refused("op f(%x: Tensor[S, T]) ->\n Tensor[(S), T] { %x }", 2, {"S is a shape, not an extent"}));
@@ -206,6 +212,30 @@ TEST(Definition, ShadowsABuiltInWithANote) {
   read(text, {.notes = &notes});
   ASSERT_EQ(notes.size(), 1U);
   EXPECT_TRUE(has(notes[0].message, "shadows the built-in add"));
+}
+
+TEST(Definition, ALibraryKeepsTheBuiltInsThatTheModelShadows) {
+  const Module library = read(
+      "op twice(%x: T) -> T { %x * 2 }\n"
+      "op f(%x: Tensor[(N), T]) -> Tensor[(maximum(N, 1)), T] {\n"
+      "  %y = compute [i < maximum(N, 1)] { where(N > 9, %x[i + 9], sum(k < 1) { abs(%x[i]) }) };\n"
+      "  \"abs\"(%y) + twice(sum(%x)) }\n"
+      "rewrite r(%x) { abs(abs(%x)) } => { abs(%x) }");
+  std::string model;
+  for (const char* name : {"abs", "sum", "where", "maximum"})
+    model += fmt::format("op {}(%x: T) -> T {{ 100 }}\n", name);
+  Module module =
+      read(model + "(f(const([-1, 5])), abs(1), sum(1), where(1), maximum(1))", {.registry = library.registry});
+  module.rules = library.rules;
+  const Reals want{9, 13, 100, 100, 100, 100};
+  EXPECT_EQ(valuesOf(module), want);
+
+  const std::string text = printed(module);
+  EXPECT_EQ(run(text), want);
+  EXPECT_EQ(valuesOf(read(text, {.registry = library.registry})), want);
+  EXPECT_TRUE(has(text, "{ builtin.abs(builtin.abs(%x)) } => { builtin.abs(%x) }"));
+  module.functions = {primitiveForm(*module.entry())};
+  EXPECT_EQ(run(printRelay(module)), want);
 }
 
 TEST(Definition, APrintedModuleCarriesWhatItNeedsFromALibrary) {

@@ -26,8 +26,18 @@ const char* const kPair = "P6G0lvBAXt0AAAAAAAAAAAEAAAAAAAAAAQAAAAAIAQACAAAAAAAAA
 TEST(Reader, InfixBindsAsInRelay) {
   EXPECT_EQ(run("1 + 2 * 3 - 8 / 2 / 2"), Reals{5});
   EXPECT_EQ(run("(1 < 2 == True, 3 -1, 3 - -1, -(2f))"), (Reals{1, 2, 4, -2}));
-  EXPECT_EQ(run("let\u00a0%a\u00a0=\u00a01\u00a0+\u00a02;\u00a0%a\u00a0"), Reals{3});
   EXPECT_EQ(run("let %a = 5; let %b = 2; %a-%b*%b"), Reals{1});
+}
+
+TEST(Reader, TextCopiedFromElsewhere) {
+  for (const char* blank : {"\u00a0", "\u202f", "\u200b", "\u3000", "\ufeff"}) {
+    EXPECT_EQ(run(fmt::format("{0}let{0}%größe{0}={0}1{0}+{0}2;{0}%größe{0}", blank)), Reals{3});
+  }
+  EXPECT_EQ(run("1 // caf\xe9, “quoted” – 你好"), Reals{1});
+  EXPECT_TRUE(refused("cast(1, dtype=“int8”)", 1, {"“ only looks like \""}));
+  EXPECT_TRUE(refused("let %a = 1; %a−1", 1, {"− only looks like -"}));
+  EXPECT_TRUE(refused("1 \xa0+ 2", 1, {"save the file as UTF-8"}));
+  EXPECT_TRUE(has(printed("fn (%\"a–b\": int8, %\"c\u202f\": int8) { %\"a–b\" }"), "%\"a–b\": int8"));
 }
 
 TEST(Reader, LiteralsHaveTheirDTypes) {
@@ -49,6 +59,7 @@ TEST(Reader, TuplesLetAndIf) {
 TEST(Reader, InlineConstants) {
   EXPECT_EQ(read("const([[1, 2], [3, 4]], int8)").entry()->resultType().str(), "Tensor[(2, 2), int8]");
   EXPECT_EQ(run("(const([0.5f, 1]), const(7, Tensor[(2), uint8]))"), (Reals{0.5, 1, 7, 7}));
+  EXPECT_EQ(run("(const(3, Tensor[(7), int16]), const(4, Tensor[(0), int8]))"), Reals(7, 3));
   EXPECT_TRUE(refused("const([[1, 2], [3]])", 1, {"one length"}));
   EXPECT_TRUE(refused("const([1, 2], Tensor[(3), int8])", 1, {"2 values"}));
   EXPECT_TRUE(refused("const([-1], uint8)", 1, {"-1", "uint8"}));

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "Workbench.h"
+#include "irc/support/Files.h"
 #include "irc/support/TensorFile.h"
 
 namespace irc::cli {
@@ -51,7 +52,7 @@ Outputs::Outputs(const Settings& settings) : settings_(settings) {
     for (auto& [file, tensor] : readTensorFolder(path, "output")) {
       expected_.emplace(outputName(expected_.size()), std::move(tensor));
     }
-  } else if (path.ends_with(".npy") || path.ends_with(".pb")) {
+  } else if (hasExtension(path, ".npy") || hasExtension(path, ".pb")) {
     expected_[outputName(0)] = readTensor(path);
   } else {
     expected_ = readTensors(path);

@@ -150,7 +150,7 @@ void Workbench::save(const std::string& name, const std::string& text) const {
 Inputs Workbench::readInputs() const {
   // Files without names go by position, so the names are needed before the model is read with its inputs.
   const auto inputNames = [this] {
-    if (settings_.file.ends_with(".onnx")) return onnxInputNames(settings_.file);
+    if (hasExtension(settings_.file, ".onnx")) return onnxInputNames(settings_.file);
     std::vector<std::string> names;
     for (TensorSpec& spec : Signature::of(*compiler_.entry(load({}))).inputs) names.push_back(std::move(spec.name));
     return names;
@@ -161,7 +161,7 @@ Inputs Workbench::readInputs() const {
     std::vector<std::pair<std::string, Tensor>> files;
     if (std::filesystem::is_directory(path, ignored)) {
       files = readTensorFolder(path, "input");
-    } else if (path.ends_with(".npy")) {
+    } else if (hasExtension(path, ".npy")) {
       files.emplace_back(path, readTensor(path));
     } else {
       inputs.addArchive(path);

@@ -138,6 +138,8 @@ struct Rule {
   /// For a definition in text: where it stands, and the text that a printed module carries.
   SourceLoc loc;
   std::string text;
+  /// How many of the registry's `userOps` there were when the text was read. It cannot mean a later one.
+  size_t knownOps = 0;
 };
 using RuleRef = std::shared_ptr<const Rule>;
 

@@ -18,8 +18,10 @@ struct FileBytes {
 FileBytes readFile(const std::string& path);
 /// If `bytes` lie in a file that `readFile` has mapped, takes them out of memory until they are read again.
 void dropFilePages(std::string_view bytes);
-/// A text file as a source for diagnostics, without its byte-order mark.
+/// A text file as a source for diagnostics: in UTF-8, without a byte-order mark. With one, the file may be UTF-16.
 std::shared_ptr<const Source> readSource(const std::string& path);
+/// Whether `path` ends in `extension`, such as ".onnx", in any letter case.
+bool hasExtension(std::string_view path, std::string_view extension);
 /// Replaces `path` in one step, or leaves it as it was.
 void writeFile(const std::string& path, std::string_view bytes);
 

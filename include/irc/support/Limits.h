@@ -21,8 +21,8 @@ inline constexpr int kMaxCallDepth = 512;
 inline constexpr int kMaxExpansionDepth = 128;
 /// What one call of a user's operator expands to, all the way down.
 inline constexpr int64_t kMaxExpansionNodes = 200'000;
-/// The nodes of a function, with its calls inlined.
-inline constexpr int64_t kMaxGraphNodes = 4'000'000;
+/// The nodes of a file, and those of a function with its calls inlined. So many fit in 2 GB of memory.
+inline constexpr int64_t kMaxGraphNodes = int64_t{1} << 21;
 
 /// Throws `Error` at `loc` if an extent is negative, or the rank or size is past its limit.
 void checkShape(DType dtype, const Shape& shape, const SourceLoc& loc);
