@@ -28,6 +28,11 @@ add_library(irc::irc ALIAS irc)
 if(NOT PROJECT_IS_TOP_LEVEL)
   target_compile_options(irc PRIVATE $<$<CONFIG:>:-O2>)
 endif()
+# Without optimisation, most of the compile time goes to these headers.
+if(CMAKE_BUILD_TYPE STREQUAL Debug)
+  target_precompile_headers(irc PRIVATE <algorithm> <cmath> <functional> <map> <memory> <numeric> <optional> <set>
+    <span> <unordered_map> <unordered_set> <variant> <fmt/format.h> <fmt/ranges.h>)
+endif()
 target_compile_features(irc PUBLIC cxx_std_20)
 target_include_directories(irc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(irc SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -1,10 +1,10 @@
 // libFuzzer targets for the readers. Any input may end in `irc::Error`; every other way to fail is a finding.
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "irc/interp/Interpreter.h"
+#include "irc/interp/Operations.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/Op.h"
 #include "irc/ir/Signature.h"
@@ -25,7 +26,6 @@
 #include "irc/passes/Raise.h"
 #include "irc/passes/Rewrite.h"
 #include "irc/passes/Simplify.h"
-#include "irc/support/Files.h"
 #include "irc/support/Random.h"
 #include "irc/support/TensorFile.h"
 #include "irc/text/Printer.h"
@@ -34,33 +34,13 @@
 namespace irc {
 namespace {
 
-/// A file for the readers that take a path. It is alone in its folder, where ONNX looks for external data.
-class ScratchFile {
- public:
-  ScratchFile() {
-    if (!mkdtemp(folder_.data())) throw std::runtime_error("cannot make a scratch folder");
-    path_ = folder_ + "/input";
+/// A path for the readers that take one. The file is only in memory, so nothing is left of it however the process ends.
+std::string fileOf(const char* data, size_t size) {
+  static const int kFile = memfd_create("input", 0);
+  if (ftruncate(kFile, 0) != 0 || pwrite(kFile, data, size, 0) != static_cast<ssize_t>(size)) {
+    throw std::runtime_error("cannot write the input");
   }
-  ScratchFile(const ScratchFile&) = delete;
-  ScratchFile& operator=(const ScratchFile&) = delete;
-  ~ScratchFile() {
-    unlink(path_.c_str());
-    rmdir(folder_.c_str());
-  }
-
-  const std::string& holding(const char* data, size_t size) const {
-    writeFile(path_, {data, size});
-    return path_;
-  }
-
- private:
-  std::string folder_ = "/tmp/irc-fuzz-XXXXXX";
-  std::string path_;
-};
-
-const std::string& fileOf(const char* data, size_t size) {
-  static const ScratchFile file;
-  return file.holding(data, size);
+  return "/proc/self/fd/" + std::to_string(kFile);
 }
 
 const ReadOptions& readOptions() {
@@ -86,18 +66,24 @@ bool accepts(const Step& step) {
 /// Whether the interpreter gets through `fn` in a moment.
 bool isSmall(const Function& fn) {
   constexpr int64_t kMaxElements = 4096;
+  constexpr double kMaxOperations = 100'000;
   int64_t elements = 0;
   for (const Node& node : fn.nodes()) {
     for (const Type& leaf : node.type.leaves()) elements += std::min(leaf.size(), kMaxElements);
   }
-  return elements < kMaxElements;
+  return elements < kMaxElements && interpretedOperations(fn) < kMaxOperations;
 }
 
 /// Takes a module that a reader has accepted through the rest of the front end.
 void exercise(Module module) {
   parse(printRelay(module));
   FunctionRef entry;
-  if (!accepts([&] { entry = primitiveForm(*module.entry()); }) || !isSmall(*entry)) return;
+  bool small = false;
+  accepts([&] {
+    entry = primitiveForm(*module.entry());
+    small = isSmall(*entry);
+  });
+  if (!small) return;
 
   accepts([&] {
     std::vector<Tensor> inputs;
@@ -130,7 +116,7 @@ extern "C" int fuzzOnnx(const char* data, size_t size) {
 }
 
 extern "C" int fuzzTensors(const char* data, size_t size) {
-  const std::string& path = fileOf(data, size);
+  const std::string path = fileOf(data, size);
   // Writing a record reads all of a tensor's bytes.
   accepts([&] { tensorRecord(readNpy(path)); });
   accepts([&] { tensorRecord(readOnnxTensor(path)); });
