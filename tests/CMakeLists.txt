@@ -1,5 +1,10 @@
 find_package(GTest REQUIRED)
 
+# Unoptimised and instrumented, a stack frame is many times its usual size.
+if(IRC_FUZZ)
+  set(launcher prlimit --stack=67108864:)
+endif()
+
 # One test program per layer, from the sources in the folder of that name.
 foreach(layer support te ir ops interp text onnx pattern passes plan loop schedule runtime codegen driver inspect)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
@@ -9,7 +14,12 @@ foreach(layer support te ir ops interp text onnx pattern passes plan loop schedu
     target_link_libraries(${layer}_test PRIVATE irc GTest::gmock GTest::gtest_main)
     # The work is done in the library; optimising the tests themselves would only triple their compile time.
     target_compile_options(${layer}_test PRIVATE -O0)
-    add_test(NAME ${layer} COMMAND ${layer}_test)
+    if(CMAKE_BUILD_TYPE STREQUAL Debug AND layer STREQUAL support)
+      target_precompile_headers(support_test PRIVATE <gmock/gmock.h> <fmt/format.h>)
+    elseif(CMAKE_BUILD_TYPE STREQUAL Debug)
+      target_precompile_headers(${layer}_test REUSE_FROM support_test)
+    endif()
+    add_test(NAME ${layer} COMMAND ${launcher} $<TARGET_FILE:${layer}_test>)
   endif()
 endforeach()
 
@@ -31,6 +41,12 @@ add_test(NAME cases COMMAND Python3::Interpreter ${IRC_LIT} --succinct --verbose
 
 add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}
   -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS})
+
+# This caps the address space, of which AddressSanitizer needs terabytes.
+if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize=address")
+  add_test(NAME limits
+    COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/limits/measure.py refusals $<TARGET_FILE:irc_cli>)
+endif()
 
 add_subdirectory(differential)
 add_subdirectory(fuzz)
