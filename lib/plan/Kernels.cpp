@@ -94,6 +94,12 @@ class KernelFormer {
     return accesses;
   }
 
+  bool readsWords(size_t position) const {
+    const Exprs intrinsics = te::collect(stages_[position].expressions(), te::Op::Intrinsic);
+    return std::any_of(intrinsics.begin(), intrinsics.end(),
+                       [](const Expr& e) { return isIntrinsic(e, Intrinsic::Word); });
+  }
+
   /// `kernel` with the stage at `position` in front, if that is possible and not far slower.
   std::optional<Grouping> extend(const Grouping& kernel, size_t position) const {
     std::optional<Grouping> linked = link(kernel, position);
@@ -197,6 +203,8 @@ class KernelFormer {
     Window window{0, {INT64_MAX, INT64_MIN}, kernel.members[0].shared[slot].extent(), 0};
     for (const Member* reader : readersOf(kernel, tensor)) {
       const Expr& axis = reader->shared[slot];
+      // A word holds the elements after its index too, so the indices do not show how far it reaches.
+      if (denseStrides(tensor.shape())[d] == 1 && readsWords(reader->position)) return std::nullopt;
       for (const Expr& access : accessesOf(reader->position, tensor)) {
         te::Linear rest = te::Linear::of(access.arg(d));
         const int64_t stride = rest.stride(axis).value_or(0);

@@ -78,6 +78,13 @@ TEST(Kernels, AProducerUnderAWindowIsComputedBlockByBlock) {
   }
 }
 
+TEST(Kernels, AWindowOverGroupsOfChannelsCoversTheirLastWords) {
+  Model model({R"(qnn.conv2d(%x, %w, 120, 0, 0.125f, 0.03125f, groups=2, channels=16, kernel_size=[1, 1]))",
+               {{"x", random({1, 46, 18, 2}, DType::U8)}},
+               {{"w", random({16, 23, 1, 1}, DType::I8)}}});
+  model.check(kAllCpus);
+}
+
 TEST(Kernels, APoolsBorderInScratchHoldsItsOwnFill) {
   Model model({"nn.max_pool2d(nn.conv2d(%x, %w) - 100f, pool_size=[3, 3], strides=[2, 2], padding=[1, 1])",
                {{"x", random({1, 4, 131, 23})}},
