@@ -16,8 +16,6 @@ namespace {
 using te::Expr;
 using te::Op;
 
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
 /// A few units in the last place, and the smallest normal value, below which precision falls off.
 struct Precision {
   double relative;
@@ -57,6 +55,12 @@ bool isWindow3x3(const Expr& sum) {
          std::count_if(axes.begin(), axes.end(), [](const Expr& axis) { return axis.extent() == 3; }) >= 2;
 }
 
+/// In float64, where a product that a fused multiply-add would not round does not overflow either.
+Expr sizeOf(const Expr& term) {
+  const auto wide = [](const Expr& e) { return te::cast(DType::F64, e); };
+  return te::apply(Op::Abs, term.op() == Op::Mul ? wide(term.arg(0)) * wide(term.arg(1)) : wide(term));
+}
+
 bool contains(const Expr& root, bool (*test)(const Expr&)) {
   bool found = false;
   te::visit(root, [&](const Expr& e) { found = found || test(e); });
@@ -78,10 +82,15 @@ Tensor mapped(const Tensor& tensor, const Change& change) {
   return Tensor::fromReals(tensor.dtype(), tensor.shape(), values);
 }
 
+/// NaN, unless `value` is.
+double unlike(double value) { return std::isnan(value) ? 0 : std::numeric_limits<double>::quiet_NaN(); }
+
 /// NaN wherever a float has changed, so that an operator that hides NaN passes the doubt on.
 Tensor tainted(const Tensor& changed, const Tensor& exact) {
   if (!isFloat(exact.dtype()) || changed.identical(exact)) return changed;
-  return mapped(changed, [&](int64_t i, double value) { return distance(changed, exact, i) > 0 ? kNaN : value; });
+  return mapped(changed, [&](int64_t i, double value) {
+    return distance(changed, exact, i) > 0 ? unlike(exact.real(i)) : value;
+  });
 }
 
 class NoisyRun {
@@ -160,15 +169,17 @@ class NoisyRun {
     if (isWindow && noise_.quick) return disturbed(exact, [&](int64_t) { return sumError * largest; });
 
     const te::Exprs axes(sum.body.reducedAxes().begin(), sum.body.reducedAxes().end());
-    sum.body = te::reduce(sum.body.combiner(), axes, te::cast(DType::F64, te::apply(Op::Abs, sum.body.arg(0))));
+    sum.body = te::reduce(sum.body.combiner(), axes, sizeOf(sum.body.arg(0)));
     const Tensor sizes = interpreter_.evaluatePart(node, "terms of the first sum", sum, operands, remember);
-    const auto sizeOf = [&](int64_t i) { return std::isfinite(sizes.real(i)) ? sizes.real(i) : 0; };
+    const auto finiteSize = [&](int64_t i) { return std::isfinite(sizes.real(i)) ? sizes.real(i) : 0; };
     const double termError = latitude_.bfloat16 ? 0x1p-8 : sumError;
     if (!noise_.taints) {
-      return disturbed(exact, [&](int64_t i) { return std::max(sumError * largest, termError * sizeOf(i)); });
+      return disturbed(exact, [&](int64_t i) { return std::max(sumError * largest, termError * finiteSize(i)); });
     }
     const double highest = te::highest(exact.dtype()).real();
-    return mapped(exact, [&](int64_t i, double value) { return spreadsNaN || sizeOf(i) > highest ? kNaN : value; });
+    return mapped(exact, [&](int64_t i, double value) {
+      return finiteSize(i) > highest || (spreadsNaN && !std::isnan(value)) ? unlike(value) : value;
+    });
   }
 
   /// Moves each finite element by its own rounding and `moreError`, or by at least half of that.

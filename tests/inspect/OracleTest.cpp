@@ -53,6 +53,10 @@ TEST(Oracle, AllowsAnOverflowOnlyWhereSomeOrderGivesOne) {
   EXPECT_TRUE(accepts("%s", rows, {HUGE_VAL, 1e38}));
   EXPECT_FALSE(accepts("%s", rows, {3e38, HUGE_VAL}));
   EXPECT_FALSE(accepts("%s", {{1, HUGE_VAL}}, {NAN}));
+  // Rounded, the products are infinities that give NaN. Fused into the sum, the second one does not overflow.
+  const std::string dense = "reshape(nn.dense(%x, const([[2f, -2f]])), newshape=[-1])";
+  EXPECT_TRUE(accepts(dense, {{3e38, 3e38}}, {HUGE_VAL}));
+  EXPECT_FALSE(accepts(dense, {{3e37, 3e37}}, {HUGE_VAL}));
 }
 
 TEST(Oracle, LetsANaNReachAnyOfAWindowsNeighbours) {
