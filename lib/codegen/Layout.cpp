@@ -84,7 +84,9 @@ Layout layOut(const loop::Program& program) {
 
   for (const loop::Launch& launch : program.launches) {
     const int step = static_cast<int>(layout.launches.size());
-    for (const int id : launch.buffers) layout.arguments.push_back(argumentFor(id, step));
+    for (size_t i = 0; i < launch.buffers.size(); ++i) {
+      layout.arguments.emplace_back(argumentFor(launch.buffers[i], step)).offset = launch.offsetOf(i);
+    }
     Layout::Launch& placed = layout.launches.emplace_back();
     placed.argumentCount = std::ssize(launch.buffers);
     if (launch.kernel < 0) continue;

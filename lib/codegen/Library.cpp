@@ -140,8 +140,9 @@ class LibraryWriter {
 
   llvm::Constant* arguments(const Layout& layout, const WeightBlock& weights) {
     std::vector<int64_t> fields;
-    for (const auto& [space, position] : layout.arguments) {
-      fields.insert(fields.end(), {space, space == runtime::Argument::Weights ? weights.offsets[position] : position});
+    for (const auto& [space, position, offset] : layout.arguments) {
+      fields.insert(fields.end(),
+                    {space, space == runtime::Argument::Weights ? weights.offsets[position] : position, offset});
     }
     return words(fields);
   }

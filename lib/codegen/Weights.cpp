@@ -81,7 +81,7 @@ std::vector<Tensor> prepareWeights(loop::Program& program, std::span<const int> 
     std::vector<void*> buffers;
     for (const int id : launch.buffers) {
       if (!memory[id].defined()) memory[id] = Tensor(DType::U8, {program.buffers[id].bytes});
-      buffers.push_back(memory[id].data());
+      buffers.push_back(static_cast<char*>(memory[id].data()) + launch.offsetOf(buffers.size()));
     }
     runSetupLaunch(program, launch, buffers, setupCode, threads);
     for (const int id : launch.buffers) {

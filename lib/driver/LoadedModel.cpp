@@ -80,7 +80,7 @@ LoadedModel::LoadedModel(CompiledModel compiled)
     launches_.push_back({symbol.empty() ? nullptr : code_.kernel(symbol), tasks, argumentCount});
   }
   // Weights are not in one block, so their positions are addresses, from a base of zero.
-  for (auto& [space, position] : arguments_) {
+  for (auto& [space, position, offset] : arguments_) {
     if (space == runtime::Argument::Weights) position = reinterpret_cast<intptr_t>(compiled_.weights[position].data());
   }
   tensorBytes_ = compiled_.signature.tensorBytes();

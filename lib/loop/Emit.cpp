@@ -19,6 +19,7 @@ class KernelEmitter {
 
   EmittedKernel run(const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
                     std::span<const StageSchedule> fills) {
+    for (const StageSchedule& schedule : stages) findStarts(schedule.stage());
     const bool ownTasks = taskAxes.empty() && stages.size() == 1;
     const Shape shape = ownTasks ? StageEmitter(ir_, values_, stages[0]).taskShape() : plan::extents(taskAxes);
     result_.kernel.tasks = elementCount(shape);
@@ -47,6 +48,15 @@ class KernelEmitter {
   }
 
  private:
+  void findStarts(const plan::Stage& stage) {
+    for (const te::Expr& access : te::collect(stage.expressions(), te::Op::Load)) {
+      const te::Tensor& tensor = graph_.storage(access.tensor());
+      const int64_t first = plan::isInside(access) ? std::max<int64_t>(plan::offsetOf(access).bounds().min, 0) : 0;
+      int64_t& start = starts_.try_emplace(tensor.id(), INT64_MAX).first->second;
+      start = std::min(start, first * byteSize(tensor.dtype()));
+    }
+  }
+
   /// A thread fills the part of a border that lies beside the part of the tensor that it computes.
   void emitShare(const StageSchedule& fill, Id begin, Id end) {
     StageEmitter stage(ir_, values_, fill);
@@ -73,7 +83,8 @@ class KernelEmitter {
       place = {kScratch, kernel.scratchBytes, 0};
       kernel.scratchBytes += plan::ceilDiv(allocatedBytes(tensor), 64) * 64;
     } else if (isNew) {
-      place = {static_cast<int>(kernel.params.size()), 0, 0};
+      place = {static_cast<int>(kernel.params.size()), -starts_[tensor.id()], 0};
+      result_.offsets.push_back(-place.offset);
       kernel.params.push_back({tensor.name()});
       result_.tensors.push_back(tensor);
     }
@@ -87,6 +98,8 @@ class KernelEmitter {
   IrBuilder ir_;
   Values values_;
   std::unordered_map<uint64_t, Place> places_;
+  /// The first byte of each tensor that the stages touch.
+  std::unordered_map<uint64_t, int64_t> starts_;
   int taskDepth_ = 0;
   /// What the current stage both writes and reads. Its loads stay where they are, even at a fixed index.
   te::Tensor carried_;

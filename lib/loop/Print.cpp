@@ -161,7 +161,10 @@ std::string launchesText(const char* title, const std::vector<Launch>& launches,
   std::string text = fmt::format("{} {{\n", title);
   for (const Launch& launch : launches) {
     std::vector<std::string> buffers;
-    for (const int buffer : launch.buffers) buffers.push_back(program.buffers[buffer].name);
+    for (const int buffer : launch.buffers) {
+      const int64_t offset = launch.offsetOf(buffers.size());
+      buffers.push_back(program.buffers[buffer].name + (offset != 0 ? fmt::format(" + {}", offset) : ""));
+    }
     const std::string& name = launch.kernel < 0 ? launch.name : program.kernels[launch.kernel].name;
     text += fmt::format("  {}({})  // {}\n", name, fmt::join(buffers, ", "), launch.schedule);
   }

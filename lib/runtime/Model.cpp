@@ -68,7 +68,8 @@ Status walk(const Model& model, const Call& call, char* workspace, bool reused) 
   };
   void** buffers = reinterpret_cast<void**>(workspace);
   for (int64_t i = 0; i < model.argumentCount; ++i) {
-    void* buffer = reinterpret_cast<void*>(address(model.arguments[i]));  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    void* buffer = reinterpret_cast<void*>(address(model.arguments[i]) + model.arguments[i].offset);
     if (!reused || buffers[i] != buffer) buffers[i] = buffer;
   }
 

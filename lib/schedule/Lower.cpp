@@ -137,6 +137,7 @@ class ProgramBuilder {
 
     loop::EmittedKernel emitted = loop::emitKernel(graph_, kernel.axes, stages, fills);
     for (const te::Tensor& tensor : emitted.tensors) launch.buffers.push_back(bufferOf(tensor));
+    launch.offsets = std::move(emitted.offsets);
     launch.kernel = share(std::move(emitted.kernel), launch.name);
     (graph_.isKnown(kernel.stages[0]) ? program_.setup : program_.launches).push_back(std::move(launch));
   }

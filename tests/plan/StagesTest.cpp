@@ -104,6 +104,15 @@ TEST(Kernels, EqualLayersShareTheirCode) {
   for (const loop::Launch& launch : program.launches) EXPECT_EQ(launch.kernel, program.launches[0].kernel);
 }
 
+TEST(Kernels, StepsOverSlicesShareTheirCode) {
+  std::string body = "%h = %start;";
+  for (int step = 0; step < 6; ++step) body += fmt::format("%h = tanh(nn.dense(%h, %w) + take(%x, {}, axis=0));", step);
+  Model model({body + "%h", {{"start", random({3, 40})}, {"x", random({7, 3, 40})}}, {{"w", random({40, 40})}}});
+  const loop::Program program = model.check(kAvx2).program;
+  ASSERT_EQ(program.launches.size(), 6);
+  for (const loop::Launch& launch : program.launches) EXPECT_EQ(launch.kernel, program.launches[0].kernel);
+}
+
 TEST(Kernels, LayersThatShareWeightsPackThemOnce) {
   const auto packedBytes = [](const std::string& layer, const Shape& data, const Shape& weights, int layers) {
     std::string body = "%x";

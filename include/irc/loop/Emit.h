@@ -12,6 +12,8 @@ struct EmittedKernel {
   Kernel kernel;
   /// The tensor for each of its parameters.
   std::vector<te::Tensor> tensors;
+  /// Where each parameter points, in bytes. Kernels that work on different slices of their tensors then come out equal.
+  std::vector<int64_t> offsets;
 };
 
 /// The loops of `stages`, run in order for each point of `taskAxes`. With no such axes, a lone stage's parallel loops

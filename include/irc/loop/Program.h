@@ -34,6 +34,8 @@ struct Launch {
   int kernel = -1;
   /// Positions in `Program::buffers`, one per kernel parameter. For `external`: its inputs, then its outputs.
   std::vector<int> buffers;
+  /// The kernel gets each buffer from this many bytes in; empty for zeros.
+  std::vector<int64_t> offsets;
   ExternalKernel external;
   int externalInputs = 0;
 
@@ -48,9 +50,11 @@ struct Launch {
   DType operandType = DType::F32;
   /// Whether `operations` are mostly the terms of reductions. Elementwise ones are only an estimate.
   bool reduces = false;
+
+  int64_t offsetOf(size_t parameter) const { return offsets.empty() ? 0 : offsets[parameter]; }
 };
 
-/// A whole model. Launches that are the same but for their buffers share a kernel.
+/// A whole model. Launches that are the same but for their buffers and offsets share a kernel.
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;

@@ -16,6 +16,8 @@ struct Argument {
   Space space;
   /// The number of an input or output; otherwise an offset in bytes.
   int64_t position;
+  /// The bytes from the buffer's start to the address that the kernel gets.
+  int64_t offset = 0;
 };
 
 struct Launch {
