@@ -137,6 +137,7 @@ class KernelFormer {
         link.dimensions.push_back(matchAxis(members, slot, tensor, joining));
       }
       kernel.cyclesApart += costs_.trafficCycles(tensor) * (link.isPrivate ? 1 : kReadingShare);
+      if (members.size() > 1) kernel.rereadBytes -= static_cast<double>(byteCount(tensor));
       readers += members.size();
       feeding += std::count_if(members.begin(), members.end(), std::mem_fn(&Member::feedsWindow));
       kernel.links.push_back(std::move(link));
@@ -222,7 +223,6 @@ class KernelFormer {
   bool mayCrossGroups(const Grouping& kernel, size_t position, const Link& link) const {
     const Stage& stage = stages_[position];
     const Stage& reader = stages_[kernel.members.back().position];
-    if ((stage.group == Stage::kClosedGroup) != (reader.group == Stage::kClosedGroup)) return false;
     if (stage.group == reader.group || reader.group == Stage::kAnyGroup) return true;
     const bool reduces = reader.stores[0].value.hasReduce() || stage.stores[0].value.hasReduce();
     // Every block would load the weights again, which costs more than the tensor between them unless they are small.

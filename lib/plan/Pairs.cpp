@@ -1,12 +1,12 @@
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <tuple>
 
-#include "Balance.h"
+#include "MatrixProduct.h"
 #include "Steps.h"
-#include "irc/plan/Analysis.h"
+#include "irc/plan/Axes.h"
 #include "irc/te/Walk.h"
 
 // Winograd's inner product of 1968: a0 * b0 + a1 * b1 = (a0 + b1) * (a1 + b0) - a0 * a1 - b0 * b1, where the last two
@@ -21,135 +21,81 @@ using te::Expr;
 using te::Exprs;
 using te::Op;
 
-/// The terms in one round of crossed and plain pairs.
-constexpr int64_t kPeriod = 4;
 /// A row's largest value is scaled to below 2 to this power, and a typical weight to 1.
 constexpr int kHeadroomBits = 3;
-/// Scales stay within 2 to this power either way, so that applying two of them cannot overflow.
-constexpr int kScaleBits = 48;
 /// Rows that are a power of two apart would fall into the same cache sets.
 constexpr int64_t kRowPadding = 16;
 
-/// A contraction whose weights are a matrix within a constant, times a `factor` for each column.
-struct MatrixProduct {
-  Contraction contraction;
-  Exprs rows;
-  /// These two are listed from the outside of the weights to the inside.
-  Exprs terms;
-  Exprs columns;
-  te::Tensor weights;
-  Expr factor;
-  int64_t offset;
-  int64_t termStride;
-  int64_t columnStride;
-
-  int64_t termCount() const { return elementCount(extents(terms)); }
-  const char* firstWeight(const Graph& graph) const {
-    return static_cast<const char*>(graph[weights].data.data()) + offset * sizeof(float);
-  }
-  int64_t columnCount() const { return elementCount(extents(columns)); }
+/// Tasks take one step of each row axis before number `axis`, `size` steps of that one, and all of the later ones. Each
+/// takes one of `columnParts` parts of the columns, and scales its rows for itself.
+struct Tasks {
+  size_t axis = 0;
+  int64_t size = 1;
+  int64_t columnParts = 1;
 };
 
-/// Sorts `axes` by their strides, and gives the last one if together they walk like one axis.
-std::optional<int64_t> commonStride(Exprs& axes, const te::Linear& offset) {
-  const auto stride = [&](const Expr& axis) { return offset.stride(axis).value_or(0); };
-  std::sort(axes.begin(), axes.end(), [&](const Expr& a, const Expr& b) { return stride(a) > stride(b); });
-  const auto leavesGap = [&](const Expr& a, const Expr& b) { return stride(a) != stride(b) * b.extent(); };
-  if (stride(axes.back()) <= 0 || std::adjacent_find(axes.begin(), axes.end(), leavesGap) != axes.end()) {
-    return std::nullopt;
-  }
-  return stride(axes.back());
+/// Of a product of `rows` rows with `columns` columns, at `stepCycles` for each term of each vector of results.
+double productCycles(const Target& target, double rows, double terms, double columns, double stepCycles) {
+  // In rows' worth of arithmetic.
+  constexpr double kLoadingWeights = 3;
+  return (rows + kLoadingWeights) * columns / target.lanes(DType::F32) * terms * stepCycles;
 }
 
-std::optional<MatrixProduct> asMatrixProduct(const Graph& graph, const Stage& stage, const Contraction& contraction) {
-  const Reduction& sum = contraction.sum;
-  const Expr& data = contraction.data;
-  if (sum.body.op() != Op::Mul || sum.body.dtype() != DType::F32 || !graph.isKnown(contraction.weights)) {
-    return std::nullopt;
-  }
-  Expr load = contraction.weights;
-  Expr factor = te::constant(DType::F32, 1);
-  while (load.op() == Op::Mul && axesUsed(load.arg(1), sum.axes).empty()) {
-    factor = factor * load.arg(1);
-    load = Expr(load.arg(0));
-  }
-  if (load.op() != Op::Load || graph[load.tensor()].role != Role::Constant || !isInside(load)) return std::nullopt;
-  // A sliding window would be copied once for each position.
-  if (data.hasReduce() || points(data.freeAxes()) > largestSource(data)) return std::nullopt;
-
-  const Exprs rows = axesUsed(data, stage.axes);
-  Exprs terms = sum.axes;
-  Exprs columns = axesUsed(contraction.weights, stage.axes);
-  const te::Linear offset = offsetOf(load);
-  const std::optional<int64_t> termStride = commonStride(terms, offset);
-  const std::optional<int64_t> columnStride = commonStride(columns, offset);
-  if (!termStride || !columnStride || std::min(*termStride, *columnStride) != 1) return std::nullopt;
-  if (!axesUsed(contraction.weights, rows).empty() || offset.terms.size() != terms.size() + columns.size()) {
-    return std::nullopt;
-  }
-  return MatrixProduct{contraction,     rows,        terms,        columns, load.tensor(), factor,
-                       offset.constant, *termStride, *columnStride};
+double crossedCycles(const Target& target, double rows, double terms, double columns) {
+  constexpr double kStepCycles = 0.44;
+  constexpr double kEpilogueTerms = 6;
+  constexpr double kCyclesPerScaledVector = 7;
+  constexpr double kCyclesPerRow = 40;
+  constexpr double kSpillPenalty = 1.03;
+  const bool spills = rows * terms * sizeof(float) > kUsableCacheShare * static_cast<double>(target.l2Bytes);
+  return rows * (kCyclesPerRow + kCyclesPerScaledVector * terms / target.lanes(DType::F32)) +
+         productCycles(target, rows, terms + kEpilogueTerms, columns, kStepCycles) * (spills ? kSpillPenalty : 1);
 }
 
-/// Whether the vectors of a tile can be told apart by their parity, and the pairs save more than the scaling costs.
-bool isWorthCrossing(const Target& target, const MatrixProduct& product) {
+/// Nothing if the scaling would cost more than the pairs save, or if a tile's vectors could not be told apart by their
+/// parity. Without `mayDivide` the product is part of a task already.
+std::optional<Tasks> chooseTasks(const Target& target, const MatrixProduct& product, bool mayDivide) {
   const Expr& column = product.contraction.column;
-  const int lanes = target.lanes(DType::F32);
-  if (product.termCount() % kPeriod != 0 || !product.columns.back().same(column)) return false;
-  if (product.columns.size() > 1 && column.extent() % (int64_t{2} * lanes) != 0) return false;
+  const int64_t width = int64_t{2} * target.lanes(DType::F32);
+  const bool isWhole = column.extent() % width == 0;
+  if (product.termCount() % kPeriod != 0 || product.rows.empty() || !product.columns.back().same(column))
+    return std::nullopt;
+  if (product.columns.size() > 1 && !isWhole) return std::nullopt;
+  const int64_t divisible = product.columns.size() > 1 ? product.columns[0].extent()
+                            : isWhole                  ? column.extent() / width
+                                                       : 1;
 
-  constexpr double kSavedShare = 0.1;
+  constexpr double kDirectStepCycles = 0.5;
+  constexpr double kLeastGain = 0.025;
   // With fewer, loading the weights takes longer than the arithmetic.
   constexpr double kFewestRows = 24;
-  constexpr double kCyclesPerScaledVector = 9;
-  constexpr double kCyclesPerRow = 40;
-  constexpr double kCyclesPerResultVector = 2.5;
-  // The scaling is one more kernel, and its rows may have to cross between the cores.
-  constexpr double kLaunchesAdded = 4;
-  const double rows = points(product.rows);
+  // Rows that stay with one thread are found in its cache by the next kernel.
+  constexpr double kSharedRowsPenalty = 1.015;
+  const int threads = mayDivide ? target.threads : 1;
   const double terms = points(product.terms);
-  const double columnVectors = points(product.columns) / lanes;
-  const double saved = kSavedShare * terms * columnVectors / 2;
-  const double added = kCyclesPerRow + kCyclesPerScaledVector * terms / lanes + kCyclesPerResultVector * columnVectors;
-  return rows >= kFewestRows && rows * (saved - added) > kLaunchesAdded * kLaunchCycles * target.threads;
-}
-
-/// The data is multiplied by `terms`, and the weights are divided by both.
-struct Scales {
-  std::vector<double> terms;
-  std::vector<double> columns;
-};
-
-/// The nearest powers of two, and zeros for zeros. False if one is too large, or most are too small.
-bool roundScales(const std::vector<float>& magnitudes, double unit, std::vector<double>& scales) {
-  size_t raised = 0;
-  for (const float magnitude : magnitudes) {
-    const double exponent = std::round(std::log2(magnitude / unit));
-    if (exponent > kScaleBits) return false;
-    raised += exponent < -kScaleBits ? 1 : 0;
-    scales.push_back(magnitude == 0 ? 0 : std::exp2(std::max<double>(exponent, -kScaleBits)));
+  const double columns = points(product.columns);
+  const double mostRows = 2 * static_cast<double>(target.l2Bytes) / (terms * sizeof(float));
+  double least =
+      (1 - kLeastGain) * productCycles(target, points(product.rows), terms, columns, kDirectStepCycles) / threads -
+      kLaunchCycles;
+  std::optional<Tasks> best;
+  for (size_t axis = 0; axis < (mayDivide ? product.rows.size() : 1); ++axis) {
+    const int64_t extent = product.rows[axis].extent();
+    const double inner = points(std::span(product.rows).subspan(axis + 1));
+    const double outer = points(std::span(product.rows).first(axis));
+    for (int64_t size = std::min(extent, static_cast<int64_t>(mostRows / inner)); size >= (mayDivide ? 1 : extent);
+         --size) {
+      const double rows = static_cast<double>(size) * inner;
+      for (int parts = 1; parts <= threads && rows >= kFewestRows; ++parts) {
+        if (divisible % parts != 0) continue;
+        const double turns = std::ceil(outer * static_cast<double>(ceilDiv(extent, size)) * parts / threads);
+        const double cycles =
+            turns * crossedCycles(target, rows, terms, columns / parts) * (parts > 1 ? kSharedRowsPenalty : 1);
+        if (cycles < least) std::tie(best, least) = std::pair(Tasks{axis, size, parts}, cycles);
+      }
+    }
   }
-  return 2 * raised < scales.size();
-}
-
-std::optional<Scales> chooseScales(const Graph& graph, const MatrixProduct& product) {
-  const char* data = product.firstWeight(graph);
-  const bool rowsAreTerms = product.columnStride == 1;
-  const std::optional<Magnitudes> found =
-      findMagnitudes(rowsAreTerms ? MatrixView{data, product.termCount(), product.columnCount(), product.termStride}
-                                  : MatrixView{data, product.columnCount(), product.termCount(), product.columnStride});
-  if (!found) return std::nullopt;
-  const std::vector<float>& terms = rowsAreTerms ? found->rows : found->columns;
-  // No term is scaled up, which could overflow.
-  const double largest = *std::max_element(terms.begin(), terms.end());
-  Scales scales;
-  if (!roundScales(terms, largest, scales.terms)) return std::nullopt;
-  if (!roundScales(rowsAreTerms ? found->columns : found->rows, 1 / largest, scales.columns)) return std::nullopt;
-  // Irregular signs keep the products of positive values from adding up to far more than the result.
-  for (size_t k = 0; k < scales.terms.size(); k += 2) {
-    if (std::popcount(k / kPeriod) % 2 != 0) scales.terms[k] = -scales.terms[k];
-  }
-  return scales;
+  return best;
 }
 
 double inverse(double scale) { return scale == 0 ? 0 : 1 / scale; }
@@ -212,9 +158,7 @@ class Rewriter {
     const Expr scaled = sum - te::select(te::eq(table("crossed_pair", crossed, column_), 0), ofData[0], ofData[1]) -
                         table("weight_products", sumWeightProducts(graph_, product_, scales_), column_);
     const Expr columnScale = table("column_scales", scales_.columns, column_) * product_.factor;
-    stage_.substitute(
-        {product_.contraction.sum.whole},
-        {scaled * graph_.materialise("column_scales", product_.columns, columnScale, stage_, before_) * rowScale_});
+    stage_.substitute({product_.contraction.sum.whole}, {scaled * columnScale * rowScale_});
   }
 
  private:
@@ -227,15 +171,11 @@ class Rewriter {
   /// The load of a new tensor that holds a value for each row, or a line of them.
   Expr perRow(const std::string& name, const Exprs& moreAxes = {}) {
     const Exprs axes = joined(product_.rows, moreAxes);
-    return graph_.add(name, DType::F32, extents(axes), {.pinned = true})(axes);
+    return graph_.add(name, DType::F32, extents(axes), {.role = Role::Scratch})(axes);
   }
 
   void addStage(const Exprs& moreAxes, std::vector<Store> stores) {
-    // In one kernel with the product, each block of rows would load all the weights again.
-    const bool isLarge =
-        product_.termCount() * product_.columnCount() * byteSize(DType::F32) > graph_.target.l2Bytes / 2;
-    Stage stage{joined(product_.rows, moreAxes), std::move(stores), stage_.origins,
-                isLarge ? Stage::kClosedGroup : stage_.group};
+    Stage stage{joined(product_.rows, moreAxes), std::move(stores), stage_.origins};
     stage.update([](const Expr& e) { return e; });
     before_.push_back(std::move(stage));
   }
@@ -306,21 +246,42 @@ class Rewriter {
   Expr rowScale_;
 };
 
+void divide(Kernel& kernel, Stage& stage, const Expr& axis, int64_t size) {
+  if (size == axis.extent()) return;
+  kernel.axes.push_back(te::axis(axis.name() + "_block", ceilDiv(axis.extent(), size)));
+  restrictAxis(stage, axis, blockStart(axis, kernel.axes.back(), size), size);
+}
+
+/// Appends the stages that scale the data to `before`, and may give the kernel its axes.
+void crossStage(Graph& graph, Kernel& kernel, Stage& stage, std::vector<Stage>& before) {
+  std::optional<MatrixProduct> product = asMatrixProduct(graph, stage);
+  const bool isAlone = kernel.stages.size() == 1 && kernel.axes.empty();
+  const std::optional<Tasks> tasks = product ? chooseTasks(graph.target, *product, isAlone) : std::nullopt;
+  if (!tasks) return;
+  const std::optional<Scales> scales = chooseScales(graph, *product);
+  if (!scales) {
+    return graph.remark(stage, "plan",
+                        "the matrix product is direct: its weights are too uneven for crossed pairs to be accurate");
+  }
+  graph.remark(stage, "plan",
+               "the matrix product crosses pairs of terms, which saves a quarter of its multiplications");
+  for (size_t axis = 0; axis <= tasks->axis; ++axis)
+    divide(kernel, stage, product->rows[axis], axis < tasks->axis ? 1 : tasks->size);
+  product = asMatrixProduct(graph, stage);
+  if (!product) return;
+  Rewriter(graph, stage, before, *product, *scales).run();
+  divide(kernel, stage, product->columns[0], product->columns[0].extent() / tasks->columnParts);
+}
+
 }  // namespace
 
-void crossPairs(Graph& graph) {
-  graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
-    if (stage.isRigid() || graph.isKnown(stage)) return;
-    const std::vector<Reduction> sums = reductionsOf(graph, stage);
-    const auto contraction = sums.size() == 1 ? asContraction(graph, stage, sums[0]) : std::nullopt;
-    const auto product = contraction ? asMatrixProduct(graph, stage, *contraction) : std::nullopt;
-    if (!product || !isWorthCrossing(graph.target, *product)) return;
-    const std::optional<Scales> scales = chooseScales(graph, *product);
-    graph.remark(stage, "plan",
-                 scales ? "the matrix product crosses pairs of terms, which saves a quarter of its multiplications"
-                        : "the matrix product is direct: its weights are too uneven for crossed pairs to be accurate");
-    if (scales) Rewriter(graph, stage, before, *product, *scales).run();
-  });
+void crossPairs(Graph& graph, Kernel& kernel) {
+  std::vector<Stage> stages;
+  for (Stage& stage : kernel.stages) {
+    crossStage(graph, kernel, stage, stages);
+    stages.push_back(std::move(stage));
+  }
+  kernel.stages = std::move(stages);
 }
 
 }  // namespace irc::plan

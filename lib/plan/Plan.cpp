@@ -28,7 +28,6 @@ std::vector<Step> steps(const Options& options) {
       {"byte-tables", tabulateBytes},
       {"hoist", hoistInvariants},
       {"winograd", useWinograd},
-      {"crossed-pairs", crossPairs, options.target.separateAdders},
       {"layouts", chooseLayouts},
       {"split-reductions", splitLongReductions},
   };
@@ -66,6 +65,9 @@ Plan makePlan(const Function& fn, const Options& options) {
   }
   plan.graph.forgetStoredValues();
   plan.kernels = formKernels(plan.graph);
+  if (options.target.separateAdders) {
+    for (Kernel& kernel : plan.kernels) crossPairs(plan.graph, kernel);
+  }
   if (options.dump) options.dump("kernels", printAll(plan.kernels));
   return plan;
 }

@@ -39,9 +39,6 @@ void hoistInvariants(Graph& graph);
 /// Replaces 3x3 convolutions by Winograd's transforms around smaller contractions, where that is faster.
 void useWinograd(Graph& graph);
 
-/// Rewrites float32 products with constant matrices so that additions take over a quarter of the multiplications.
-void crossPairs(Graph& graph);
-
 /// Picks each temporary's contiguous axis, and gives it a border in place of its readers' bounds checks.
 void chooseLayouts(Graph& graph);
 
@@ -50,5 +47,8 @@ void splitLongReductions(Graph& graph);
 
 /// Groups the stages into kernels. Stages of one kernel pass blocks of rows to each other through scratch memory.
 std::vector<Kernel> formKernels(Graph& graph);
+
+/// Rewrites float32 products with constant matrices so that additions take over a quarter of the multiplications.
+void crossPairs(Graph& graph, Kernel& kernel);
 
 }  // namespace irc::plan

@@ -7,7 +7,7 @@ namespace irc::testing {
 namespace {
 
 constexpr const char* kCrosses = "crosses pairs";
-constexpr int64_t kRows = 37;
+constexpr int64_t kRows = 101;
 constexpr int64_t kTerms = 396;
 constexpr int64_t kColumns = 1003;
 
@@ -38,6 +38,8 @@ TEST(CrossedPairs, RunOnlyWhereAddersAreSeparateAndFillTheRegisters) {
   Model model = product(random({kRows, kTerms}), random({kTerms, kColumns}));
   const Lowered zen3 = model.check(kZen3);
   EXPECT_TRUE(zen3.says(kCrosses));
+  EXPECT_EQ(zen3.launches(), 1);
+  EXPECT_EQ(zen3.temporaries(), 0);
   EXPECT_EQ(zen3.accumulators(8, "packed"), 10);
   EXPECT_FALSE(model.lower(kAvx2).says(kCrosses));
   EXPECT_FALSE(product(random({3, kTerms}), random({kTerms, kColumns})).lower(kZen3).says(kCrosses));
@@ -48,7 +50,7 @@ TEST(CrossedPairs, ServeHeadsAndPointwiseConvolutions) {
                {{"x", random({2, 31, 256})}},
                {{"w", random({256, 1024})}, {"b", random({1024})}}});
   Model pointwise({"nn.relu(nn.conv2d(%x, %w * %gain, strides=[2, 2]))",
-                   {{"x", random({1, 320, 17, 15})}},
+                   {{"x", random({1, 320, 27, 23})}},
                    {{"w", random({1000, 320, 1, 1})}, {"gain", random({1000, 1, 1, 1})}}});
   for (const char* cpu : {kZen3, kAvx512}) {
     EXPECT_TRUE(heads.check(cpu).says(kCrosses)) << cpu;
@@ -58,8 +60,9 @@ TEST(CrossedPairs, ServeHeadsAndPointwiseConvolutions) {
 
 TEST(CrossedPairs, KeepTheirAccuracyWhateverTheScalesOfRowsTermsAndColumns) {
   const auto ofTerm = [](int64_t k) { return std::pow(10.0, k % 9 - 4); };
-  const Tensor x = scaled(random({kRows, kTerms}),
-                          [&](int64_t row, int64_t k) { return row == 5 ? 0 : std::pow(10.0, row - 18) * ofTerm(k); });
+  const Tensor x = scaled(random({kRows, kTerms}), [&](int64_t row, int64_t k) {
+    return row == 5 ? 0 : std::pow(10.0, row % 37 - 18) * ofTerm(k);
+  });
   const Tensor w = scaled(random({kTerms, kColumns}), [&](int64_t k, int64_t column) {
     return k == 7 || column == 9 ? 0 : std::pow(10.0, column % 11 - 5) / ofTerm(k);
   });

@@ -46,8 +46,6 @@ struct OwnSchedule {
 struct Stage {
   /// Of a stage that may join any other.
   static constexpr int kAnyGroup = -1;
-  /// Of stages that may join only each other.
-  static constexpr int kClosedGroup = -2;
 
   te::Exprs axes;
   std::vector<Store> stores;
