@@ -195,13 +195,15 @@ class NoisyRun {
     });
   }
 
-  /// For each element, a number from 1/2 to 1 with either sign; 0 in a run that only taints.
+  /// For each element, a number from 1/2 to 1 with either sign; 0 in a run that only taints. A random run that
+  /// stops at zero gives 0 to half of them, so that one value can reach zero while another stays there.
   Tensor rolls(const Shape& shape) {
     if (noise_.taints || noise_.direction != 0) {
       return mapped(Tensor(DType::F64, shape), [&](int64_t, double) { return noise_.direction; });
     }
-    return mapped(randomTensor(DType::F64, shape, (noise_.seed << 32) + rolled_++),
-                  [](int64_t, double roll) { return (roll + std::copysign(1.0, roll)) / 2; });
+    return mapped(randomTensor(DType::F64, shape, (noise_.seed << 32) + rolled_++), [&](int64_t, double roll) {
+      return noise_.stopsAtZero && std::abs(roll) < 0.5 ? 0 : (roll + std::copysign(1.0, roll)) / 2;
+    });
   }
 
   Tensor stopped(const Tensor& noisy, const Tensor& exact) const {

@@ -119,6 +119,12 @@ TEST(Oracle, FindsAZeroThatLaterArithmeticMakes) {
   EXPECT_FALSE(accepts("1f / (%s - 4f)", {{1, 1, 2.5}}, {HUGE_VAL}));
 }
 
+TEST(Oracle, LetsOneZeroStayWhileAnotherSumReachesIt) {
+  const std::string noneAbove = R"(cast(max(abs(%s), keepdims=True) > 0f, dtype="float32"))";
+  EXPECT_TRUE(accepts(noneAbove, {{1, 1e-8, -1}, {1, 0, -1}}, {0}));
+  EXPECT_FALSE(accepts(noneAbove, {{1, 0.01, -1}, {1, 0, -1}}, {0}));
+}
+
 TEST(Oracle, BoundsWhatASmallDivisorAmplifies) {
   const std::vector<Reals> rows = {{1, 0x1p-9, -1}};
   EXPECT_TRUE(accepts("1f / %s", rows, {512.5}));
