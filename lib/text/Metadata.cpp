@@ -134,7 +134,14 @@ class Metadata::Impl {
   }
 
   const Json& node(size_t index) const { return json_.at("nodes").at(index); }
-  const Json& node(const Json& index) const { return node(index.get<size_t>()); }
+  const Json& node(const Json& index) const {
+    // The library would cast any other number, also one that is out of range.
+    if (index.is_number() && !index.is_number_unsigned()) {
+      throw error(tree_.loc(Range{tree_.metadata, 1}), "the metadata is malformed: {} is not a node's number",
+                  index.dump());
+    }
+    return node(index.get<size_t>());
+  }
 
   const Json& entry(const Syntax& meta) const {
     const Json& root = node(json_.at("root"));

@@ -157,6 +157,10 @@ TEST(Reader, Metadata) {
 }
 
 TEST(Reader, DamagedMetadata) {
+  for (const std::string number : {"1e+41", "2.5", "-1"}) {
+    const std::string keys = R"("keys": ["relay.Constant"], "data": [)" + number + "]";
+    EXPECT_TRUE(refused(withMetadata("meta[relay.Constant][0]", keys, "{}"), 3, {number + " is not a node's number"}));
+  }
   EXPECT_TRUE(
       refused(withConstant("meta[relay.Constant][1] /* ty=int8 */", kPair), 1, {"relay.Constant][1]", "lists 1"}));
   EXPECT_TRUE(refused(withConstant("meta[relay.Constant][0]", "P6G0lvB*"), 4, {"base64"}));
