@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <unordered_map>
 
 #include "irc/interp/FixedInputs.h"
 #include "irc/ir/Builder.h"
@@ -28,6 +29,17 @@ Tensors callExternal(const Node& node, const std::vector<Node>& graph, std::span
   }
   node.op->external(Call(node, graph))(inputs.data(), outputs.data());
   return results;
+}
+
+/// Where each field of a tuple starts among its tensors.
+std::vector<size_t> fieldStarts(const Type& tuple) {
+  std::vector<size_t> starts{0};
+  for (const Type& field : tuple.fields()) starts.push_back(starts.back() + tensorCount(field));
+  return starts;
+}
+
+Tensors fieldOf(const Node& node, std::span<const Tensor> tuple, const std::vector<size_t>& starts) {
+  return toVector(tuple.subspan(starts[node.field], tensorCount(node.type)));
 }
 
 /// A slot for the value of each node, with those of the parameters filled in.
@@ -61,12 +73,7 @@ Tensors evaluate(const Node& node, const std::vector<Node>& graph, const Registr
       if (!node.constant.defined()) throw error(node.loc, "cannot run without the data of {}", node.name);
       return {node.constant};
     case NodeKind::Tuple: return toVector(operands);
-    case NodeKind::Field: {
-      const std::vector<Type>& fields = graph[node.operands[0].id].type.fields();
-      size_t before = 0;
-      for (int i = 0; i < node.field; ++i) before += tensorCount(fields[i]);
-      return toVector(operands.subspan(before, tensorCount(node.type)));
-    }
+    case NodeKind::Field: return fieldOf(node, operands, fieldStarts(graph[node.operands[0].id].type));
     case NodeKind::If: {
       const size_t count = tensorCount(node.type);
       return toVector(operands.subspan(operands[0].integer(0) != 0 ? 1 : 1 + count, count));
@@ -91,8 +98,16 @@ Tensors interpret(const Function& fn, std::span<const Tensor> inputs, const Valu
   }
   ++usesLeft[fn.result().id];
 
+  std::unordered_map<uint32_t, std::vector<size_t>> startsOfTuple;
   for (uint32_t id = 0; id < nodes.size(); ++id) {
-    if (nodes[id].kind != NodeKind::Param) {
+    if (nodes[id].kind == NodeKind::Field) {
+      // Without a pass over the whole tuple, which would make reading all its fields quadratic.
+      const uint32_t tuple = nodes[id].operands[0].id;
+      std::vector<size_t>& starts = startsOfTuple[tuple];
+      if (starts.empty()) starts = fieldStarts(nodes[tuple].type);
+      values[id] = fieldOf(nodes[id], values[tuple], starts);
+      if (--usesLeft[tuple] == 0) values[tuple].clear();
+    } else if (nodes[id].kind != NodeKind::Param) {
       Tensors operands;
       for (const Value operand : nodes[id].operands) {
         Tensors& value = values[operand.id];

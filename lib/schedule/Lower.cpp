@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cctype>
 #include <deque>
-#include <map>
+#include <string_view>
 #include <tuple>
+#include <unordered_map>
 
 #include "irc/loop/Emit.h"
 #include "irc/plan/Analysis.h"
@@ -25,6 +26,16 @@ bool sameCode(const loop::Kernel& a, const loop::Kernel& b) {
   return a.tasks == b.tasks && a.scratchBytes == b.scratchBytes && a.body == b.body &&
          std::equal(a.instrs.begin(), a.instrs.end(), b.instrs.begin(), b.instrs.end(),
                     [&](const loop::Instr& x, const loop::Instr& y) { return fields(x) == fields(y); });
+}
+
+/// Equal for kernels of the same code.
+uint64_t hashOf(const loop::Kernel& kernel) {
+  std::vector<int64_t> words{kernel.tasks};
+  for (const loop::Instr& instr : kernel.instrs) {
+    words.insert(words.end(), {static_cast<int64_t>(instr.opcode), static_cast<int64_t>(instr.op), instr.bits});
+    words.insert(words.end(), instr.args.begin(), instr.args.end());
+  }
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});
 }
 
 std::string nameFor(const std::vector<loop::Origin>& origins) {
@@ -143,7 +154,7 @@ class ProgramBuilder {
   }
 
   int share(loop::Kernel kernel, const std::string& name) {
-    std::vector<int>& alike = kernelsBySize_[kernel.instrs.size()];
+    std::vector<int>& alike = kernelsByHash_[hashOf(kernel)];
     const auto found =
         std::find_if(alike.begin(), alike.end(), [&](int each) { return sameCode(program_.kernels[each], kernel); });
     if (found != alike.end()) return *found;
@@ -156,7 +167,7 @@ class ProgramBuilder {
   const LowerOptions& options_;
   loop::Program program_;
   std::unordered_map<uint64_t, int> buffers_;
-  std::map<size_t, std::vector<int>> kernelsBySize_;
+  std::unordered_map<uint64_t, std::vector<int>> kernelsByHash_;
   /// Schedules refer to their stages, so these must not move.
   std::deque<plan::Stage> packs_;
 };
