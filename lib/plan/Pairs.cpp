@@ -213,18 +213,16 @@ class Rewriter {
   /// Of the first pairs of all rounds, and of the second.
   Exprs sumDataProducts() {
     // Whole vectors of neighbours' products, of which half count, cost less than picking the factors out.
-    const Expr lane = te::axis("lane", std::gcd<int64_t>(term_.extent(), kPeriod * graph_.target.lanes(DType::F32)));
+    const Expr lane = te::axis("lane", std::gcd<int64_t>(term_.extent(), graph_.target.lanes(DType::F32)));
     const Expr group = te::axis("group", term_.extent() / lane.extent());
     const Expr term = group * lane.extent() + lane;
-    const Expr partial = perRow("neighbour_products", {lane});
-    addStage({lane}, {{partial, te::sum({group}, at(data_, term) * at(data_, term + 1))}});
-
-    const Expr round = te::axis("round", lane.extent() / kPeriod);
+    const Expr products = at(data_, term) * at(data_, term + 1);
+    const Expr place = te::binary(Op::And, te::cast(DType::I32, lane), kPeriod - 1);
     const Expr zero = te::constant(DType::F32, 0);
     Exprs sums;
     std::vector<Store> stores;
     for (const int first : {0, 2}) {
-      const Expr sum = te::sum({round}, te::substitute(partial, {{lane, round * kPeriod + first}}));
+      const Expr sum = te::sum({group, lane}, te::select(te::eq(place, first), products, zero));
       // A row with an infinity has infinite results already, and they must not turn into NaN.
       stores.push_back({perRow("data_products"), te::select(te::eq(sum * 0, 0), sum, zero)});
       sums.push_back(stores.back().target);
