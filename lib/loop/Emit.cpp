@@ -1,6 +1,7 @@
 #include "irc/loop/Emit.h"
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 
 #include "StageEmitter.h"
@@ -8,6 +9,8 @@
 
 namespace irc::loop {
 namespace {
+
+constexpr int64_t kScratchAlignment = 64;
 
 class KernelEmitter {
  public:
@@ -23,6 +26,8 @@ class KernelEmitter {
     const bool ownTasks = taskAxes.empty() && stages.size() == 1;
     const Shape shape = ownTasks ? StageEmitter(ir_, values_, stages[0]).taskShape() : plan::extents(taskAxes);
     result_.kernel.tasks = elementCount(shape);
+    const size_t kept = taskAxes.empty() ? 0 : countKeptStages(stages, taskAxes.back());
+    if (kept > 0) result_.kernel.scratchBytes = kScratchAlignment;
     const Id begin = ir_.pure({.opcode = Opcode::TaskBegin});
     const Id end = ir_.pure({.opcode = Opcode::TaskEnd});
     for (const StageSchedule& fill : fills) emitShare(fill, begin, end);
@@ -37,17 +42,57 @@ class KernelEmitter {
         indices[i] = ownTasks ? te::axis("task", shape[i]) : taskAxes[i];
         values_.bind(indices[i], digit);
       }
-      for (const StageSchedule& schedule : stages) {
-        const plan::Stage& stage = schedule.stage();
-        carried_ = stage.sequential.defined() ? graph_.storage(stage.stores[0].tensor()) : te::Tensor();
-        StageEmitter(ir_, values_, schedule).emit(indices);
+      if (kept > 0) {
+        unlessKept(te::simplify(te::floorDiv(task, shape.back()) + 1),
+                   [&] { emitStages(stages.first(kept), indices); });
       }
+      emitStages(stages.subspan(kept), indices);
     });
     ir_.finish();
     return std::move(result_);
   }
 
  private:
+  /// The first stages, if they fill scratch memory alike for every step of `axis`, and nothing later writes it.
+  size_t countKeptStages(std::span<const StageSchedule> stages, const te::Expr& axis) const {
+    if (axis.extent() == 1) return 0;
+    std::vector<te::Tensor> filled;
+    size_t count = 0;
+    for (const StageSchedule& schedule : stages) {
+      const te::Exprs parts = schedule.stage().expressions();
+      bool isKept = &schedule == &stages[count] &&
+                    std::none_of(parts.begin(), parts.end(), [&](const te::Expr& e) { return e.dependsOn(axis); });
+      for (const te::Tensor& view : schedule.stage().writes()) isKept &= graph_[view].role == plan::Role::Scratch;
+      for (const te::Tensor& view : schedule.stage().writes()) {
+        const te::Tensor& tensor = graph_.storage(view);
+        if (isKept) filled.push_back(tensor);
+        if (!isKept && std::find(filled.begin(), filled.end(), tensor) != filled.end()) return 0;
+      }
+      count += isKept ? 1 : 0;
+    }
+    return count;
+  }
+
+  /// Runs `fill` unless this thread's last task had the same `key`, which is above 0.
+  void unlessKept(const te::Expr& key, const std::function<void()>& fill) {
+    const Id wanted = values_.emit(key);
+    const Id start = ir_.constant(0);
+    const Id held =
+        ir_.append({.opcode = Opcode::Load, .args = {start}, .buffer = kScratch, .active = 1, .name = "kept"});
+    ir_.branch(ir_.apply(te::Op::Ne, DType::Bool, {held, wanted}), [&] {
+      fill();
+      ir_.append({.opcode = Opcode::Store, .args = {start, wanted}, .buffer = kScratch, .active = 1, .name = "kept"});
+    });
+  }
+
+  void emitStages(std::span<const StageSchedule> stages, const te::Exprs& taskIndices) {
+    for (const StageSchedule& schedule : stages) {
+      const plan::Stage& stage = schedule.stage();
+      carried_ = stage.sequential.defined() ? graph_.storage(stage.stores[0].tensor()) : te::Tensor();
+      StageEmitter(ir_, values_, schedule).emit(taskIndices);
+    }
+  }
+
   void findStarts(const plan::Stage& stage) {
     for (const te::Expr& access : te::collect(stage.expressions(), te::Op::Load)) {
       const te::Tensor& tensor = graph_.storage(access.tensor());
@@ -81,7 +126,7 @@ class KernelEmitter {
     Place& place = entry->second;
     if (isNew && graph_[tensor].role == plan::Role::Scratch) {
       place = {kScratch, kernel.scratchBytes, 0};
-      kernel.scratchBytes += plan::ceilDiv(allocatedBytes(tensor), 64) * 64;
+      kernel.scratchBytes += plan::ceilDiv(allocatedBytes(tensor), kScratchAlignment) * kScratchAlignment;
     } else if (isNew) {
       place = {static_cast<int>(kernel.params.size()), -starts_[tensor.id()], 0};
       result_.offsets.push_back(-place.offset);

@@ -27,7 +27,8 @@ constexpr int kHeadroomBits = 3;
 constexpr int64_t kRowPadding = 16;
 
 /// Tasks take one step of each row axis before number `axis`, `size` steps of that one, and all of the later ones. Each
-/// takes one of `columnParts` parts of the columns, and scales its rows for itself.
+/// takes one of `columnParts` parts of the columns. A thread scales a block of rows once for all the parts that it
+/// takes.
 struct Tasks {
   size_t axis = 0;
   int64_t size = 1;
@@ -78,6 +79,11 @@ std::optional<Tasks> chooseTasks(const Target& target, const MatrixProduct& prod
   double least =
       (1 - kLeastGain) * productCycles(target, points(product.rows), terms, columns, kDirectStepCycles) / threads -
       kLaunchCycles;
+  // With only a few large tasks, a thread could not take over from one that is slowed down.
+  constexpr double kFewestTasksPerThread = 4;
+  constexpr int64_t kMostParts = 32;
+  int64_t finest = mayDivide && threads > 1 ? std::min(divisible, kMostParts) : 1;
+  while (divisible % finest != 0) --finest;
   std::optional<Tasks> best;
   for (size_t axis = 0; axis < (mayDivide ? product.rows.size() : 1); ++axis) {
     const int64_t extent = product.rows[axis].extent();
@@ -86,12 +92,16 @@ std::optional<Tasks> chooseTasks(const Target& target, const MatrixProduct& prod
     for (int64_t size = std::min(extent, static_cast<int64_t>(mostRows / inner)); size >= (mayDivide ? 1 : extent);
          --size) {
       const double rows = static_cast<double>(size) * inner;
-      for (int parts = 1; parts <= threads && rows >= kFewestRows; ++parts) {
-        if (divisible % parts != 0) continue;
-        const double turns = std::ceil(outer * static_cast<double>(ceilDiv(extent, size)) * parts / threads);
+      const double blocks = outer * static_cast<double>(ceilDiv(extent, size));
+      if (rows < kFewestRows || (threads > 1 && blocks * static_cast<double>(finest) < kFewestTasksPerThread * threads))
+        continue;
+      // The threads that share a block of rows.
+      for (int parts = 1; parts <= std::min<int64_t>(threads, finest); ++parts) {
+        const double turns = std::ceil(blocks * parts / threads);
+        const double share = static_cast<double>(ceilDiv(finest, parts)) / static_cast<double>(finest);
         const double cycles =
-            turns * crossedCycles(target, rows, terms, columns / parts) * (parts > 1 ? kSharedRowsPenalty : 1);
-        if (cycles < least) std::tie(best, least) = std::pair(Tasks{axis, size, parts}, cycles);
+            turns * crossedCycles(target, rows, terms, columns * share) * (parts > 1 ? kSharedRowsPenalty : 1);
+        if (cycles < least) std::tie(best, least) = std::pair(Tasks{axis, size, finest}, cycles);
       }
     }
   }

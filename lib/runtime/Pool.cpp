@@ -105,8 +105,21 @@ class Spinner {
   int64_t since_ = 0;
 };
 
-void runChunk(const Share& share, int chunk, int self) {
+/// The last job that each thread has had a part in.
+struct alignas(kApart) Participant {
+  uint64_t job;
+};
+Participant participants[kMaxThreads];
+
+/// Tells the kernel that this scratch memory holds nothing that it has left there.
+void resetScratch(const Job& job, int self) {
+  if (job.scratchStride > 0) __builtin_memset(job.scratch + self * job.scratchStride, 0, sizeof(int64_t));
+}
+
+void runChunk(Ticket ticket, const Share& share, int chunk, int self) {
   const Job& job = pool.job;
+  if (participants[self].job != ticket.job()) resetScratch(job, self);
+  participants[self].job = ticket.job();
   job.kernel(job.buffers, share.start(chunk), share.start(chunk + 1), job.scratch + self * job.scratchStride);
 }
 
@@ -126,7 +139,7 @@ void drain(Ticket ticket, int owner, int self, uint64_t finished = 0) {
     const int filler = front + back + 1 >= share.chunks() ? kMaxChunks - 1 - front - back : 0;
     const uint64_t next = state + finished + (owner == self ? TakenByOwner : TakenByOthers) + filler * TakenByOthers;
     if (!__atomic_compare_exchange_n(word, &seen, next, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) continue;
-    runChunk(share, owner == self ? front : share.chunks() - 1 - back, self);
+    runChunk(ticket, share, owner == self ? front : share.chunks() - 1 - back, self);
     finished = Done;
     seen = next;
   }
@@ -262,6 +275,7 @@ void runJob(const Job& job, int threads) {
   if (threads > kMaxThreads) threads = kMaxThreads;
   if (threads > job.tasks) threads = static_cast<int>(job.tasks);
   if (threads <= 1 || !tryAcquirePool()) {
+    resetScratch(job, 0);
     if (job.tasks > 0) job.kernel(job.buffers, 0, job.tasks, job.scratch);
     return;
   }
@@ -285,7 +299,7 @@ void runJob(const Job& job, int threads) {
     if (__atomic_load_n(&pool.asleep[worker], __ATOMIC_RELAXED)) wake(worker);
   }
 
-  job.kernel(job.buffers, 0, own.start(1), job.scratch);
+  runChunk(ticket, own, 0, 0);
   drain(ticket, 0, 0, Done);
   finishJob(job.tasks, ticket);
   __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE);

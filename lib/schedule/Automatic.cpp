@@ -287,7 +287,7 @@ class Scheduler {
     // Panels that all fit the second cache can pass over one tile of rows after another.
     constexpr double kFewestPassingRows = 96;
     rowsOutside_ = panelBytes * (splitsRows ? points(batch) : 1) <= plan::kUsableCacheShare * cache &&
-                   points(rows_) >= kFewestPassingRows;
+                   points(rows_) >= kFewestPassingRows && !reductions_[0].crossesPairs();
     if (!splitsRows) append(batch);
     if (rowsOutside_) {
       append(rows_);

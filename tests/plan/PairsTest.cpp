@@ -9,7 +9,7 @@ namespace {
 constexpr const char* kCrosses = "crosses pairs";
 constexpr int64_t kRows = 101;
 constexpr int64_t kTerms = 396;
-constexpr int64_t kColumns = 1003;
+constexpr int64_t kColumns = 1008;
 
 /// `data` with each element of row i and column j multiplied by `factor(i, j)`.
 Tensor scaled(const Tensor& data, const std::function<double(int64_t, int64_t)>& factor) {
@@ -45,13 +45,27 @@ TEST(CrossedPairs, RunOnlyWhereAddersAreSeparateAndFillTheRegisters) {
   EXPECT_FALSE(product(random({3, kTerms}), random({kTerms, kColumns})).lower(kZen3).says(kCrosses));
 }
 
+TEST(CrossedPairs, ScaleNewRowsOnEachCallAndForEachBlock) {
+  Model model({"nn.dense(nn.relu(nn.dense(%x, %w)), %w)", {{"x", random({6, 61, 512})}}, {{"w", random({512, 512})}}});
+  Model ragged = product(random({kRows, kTerms}), random({kTerms, 1003}));
+  for (const int threads : {1, 2, 3}) {
+    model.threads = threads;
+    EXPECT_TRUE(model.check(kZen3).says(kCrosses)) << threads;
+  }
+  Model oneBlock(
+      {"nn.matmul(nn.relu(nn.matmul(%x, %w)), %w)", {{"x", random({41, 1536})}}, {{"w", random({1536, 1536})}}});
+  EXPECT_TRUE(oneBlock.check(kZen3).says(kCrosses));
+  ragged.threads = 1;
+  EXPECT_TRUE(ragged.check(kZen3).says(kCrosses));
+}
+
 TEST(CrossedPairs, ServeHeadsAndPointwiseConvolutions) {
   Model heads({"nn.multihead_q(%x, %w, %b, heads=16)",
                {{"x", random({2, 31, 256})}},
                {{"w", random({256, 1024})}, {"b", random({1024})}}});
   Model pointwise({"nn.relu(nn.conv2d(%x, %w * %gain, strides=[2, 2]))",
                    {{"x", random({1, 320, 27, 23})}},
-                   {{"w", random({1000, 320, 1, 1})}, {"gain", random({1000, 1, 1, 1})}}});
+                   {{"w", random({1024, 320, 1, 1})}, {"gain", random({1024, 1, 1, 1})}}});
   for (const char* cpu : {kZen3, kAvx512}) {
     EXPECT_TRUE(heads.check(cpu).says(kCrosses)) << cpu;
     EXPECT_TRUE(pointwise.check(cpu).says(kCrosses)) << cpu;

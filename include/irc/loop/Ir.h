@@ -69,7 +69,8 @@ struct Instr {
   std::string name;
 };
 
-/// The calling thread's own memory: `Kernel::scratchBytes`, 64-byte aligned.
+/// The calling thread's own memory: `Kernel::scratchBytes`, 64-byte aligned. It keeps its contents from one task of
+/// a launch to the next, and its first int64 is 0 before the first.
 inline constexpr int kScratch = -1;
 
 /// A function over buffers that do not overlap where they are written. Its tasks may run in any order, and at once.

@@ -13,7 +13,7 @@ struct Job {
   KernelFunction kernel;
   void* const* buffers;
   int64_t tasks;
-  /// Thread number i gets `scratch + i * scratchStride`.
+  /// Thread number i gets `scratch + i * scratchStride`, whose first int64 is zeroed before its first task.
   char* scratch;
   int64_t scratchStride;
 };
