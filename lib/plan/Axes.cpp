@@ -131,6 +131,11 @@ void restrictAxis(Stage& stage, const Expr& axis, const Expr& start, int64_t siz
   replaceAxes(stage, {axis}, {local}, {start + local});
 }
 
+void divideIntoBlocks(Kernel& kernel, Stage& stage, const Expr& axis, int64_t size) {
+  kernel.axes.push_back(te::axis(axis.name() + "_block", ceilDiv(axis.extent(), size)));
+  restrictAxis(stage, axis, blockStart(axis, kernel.axes.back(), size), size);
+}
+
 void splitAxes(Stage& stage) {
   if (stage.isRigid()) return;
   while (const auto divided = findDividedAxis(stage)) {

@@ -255,9 +255,7 @@ class Rewriter {
 };
 
 void divide(Kernel& kernel, Stage& stage, const Expr& axis, int64_t size) {
-  if (size == axis.extent()) return;
-  kernel.axes.push_back(te::axis(axis.name() + "_block", ceilDiv(axis.extent(), size)));
-  restrictAxis(stage, axis, blockStart(axis, kernel.axes.back(), size), size);
+  if (size < axis.extent()) divideIntoBlocks(kernel, stage, axis, size);
 }
 
 /// Appends the stages that scale the data to `before`, and may give the kernel its axes.

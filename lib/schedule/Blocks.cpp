@@ -44,10 +44,7 @@ void blockForPacking(plan::Graph& graph, plan::Kernel& kernel) {
   const auto operand = std::find_if_not(tiling.packed.begin(), tiling.packed.end(), isKnown);
   if (operand == tiling.packed.end()) return;
 
-  const auto block = [&](const Expr& axis, int64_t size) {
-    kernel.axes.push_back(te::axis(axis.name() + "_block", ceilDiv(axis.extent(), size)));
-    plan::restrictAxis(stage, axis, plan::blockStart(axis, kernel.axes.back(), size), size);
-  };
+  const auto block = [&](const Expr& axis, int64_t size) { plan::divideIntoBlocks(kernel, stage, axis, size); };
   // Even one task needs an axis, which tells the schedule that this kernel packs for itself.
   kernel.axes = {te::axis("block", 1)};
   const int threads = tiling.cycles >= kParallelCycles ? graph.target.threads : 1;

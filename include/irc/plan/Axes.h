@@ -18,6 +18,9 @@ te::Expr blockStart(const te::Expr& axis, const te::Expr& block, int64_t size);
 /// Limits `axis` to `size` steps from `start`.
 void restrictAxis(Stage& stage, const te::Expr& axis, const te::Expr& start, int64_t size);
 
+/// Gives `kernel` an axis over the blocks of `size` steps of `axis`, and limits `stage` to one such block.
+void divideIntoBlocks(Kernel& kernel, Stage& stage, const te::Expr& axis, int64_t size);
+
 /// Splits axes where they are divided, so that indices become affine, and drops axes of one step.
 void splitAxes(Stage& stage);
 
