@@ -7,6 +7,7 @@
 #include "Lanes.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/support/Compare.h"
+#include "irc/te/Summation.h"
 #include "irc/te/Walk.h"
 
 namespace irc {
@@ -38,8 +39,11 @@ struct Step {
   std::vector<Step*> dependents;
 };
 
-/// A sum over one axis of a select, such as `cumsum`, has to round after each term.
-bool isRunningSum(const Expr& sum) { return sum.reducedAxes().size() == 1 && sum.arg(0).op() == Op::Select; }
+/// A short `cumsum`, which is a sum over one axis of a select, rounds after each term: thresholds are defined so.
+bool addsInOrder(const Expr& sum) {
+  return sum.reducedAxes().size() == 1 && sum.arg(0).op() == Op::Select && sum.arg(1).op() == Op::Axis &&
+         sum.arg(1).extent() <= te::kSumBlock;
+}
 
 /// Evaluates a compute over rows of consecutive output elements. Reductions are loops around whole rows, and a step
 /// is computed again only when it is needed and an axis on which it depends has moved.
@@ -163,7 +167,7 @@ class Evaluator {
       built_.emplace(axis, loop);
     }
     // Added in order in float32, a long sum would be less accurate than the vector code that it is meant to check.
-    const bool wide = e.dtype() == DType::F32 && e.combiner() == Op::Add && !isRunningSum(e);
+    const bool wide = e.dtype() == DType::F32 && e.combiner() == Op::Add && !addsInOrder(e);
     const DType dtype = wide ? DType::F64 : e.dtype();
     std::vector<Step*> args{cast(dtype, build(body)), build(te::identity(e.combiner(), dtype))};
     args.insert(args.end(), axes.begin(), axes.end());

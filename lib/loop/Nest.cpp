@@ -65,6 +65,20 @@ std::vector<Nest::Segment> Nest::segments(size_t axis) const {
   return all;
 }
 
+double Nest::divideIntoBlocks(int64_t length, std::function<void()> endBlock) {
+  endBlock_ = std::move(endBlock);
+  int64_t steps = 1;
+  for (const Axis& plan : plans_) steps *= plan.vectorSize > 1 ? 1 : plan.tileSize;
+  auto outer = outer_.rbegin();
+  for (; outer != outer_.rend() && outer->level->extent <= length / steps; ++outer) steps *= outer->level->extent;
+  if (outer == outer_.rend()) return 1;
+  const int64_t parts = plan::ceilDiv(outer->level->extent, std::max<int64_t>(length / steps, 1));
+  outer->blockTurns = plan::ceilDiv(outer->level->extent, parts);
+  auto blocks = static_cast<double>(parts);
+  while (++outer != outer_.rend()) blocks *= static_cast<double>(outer->level->extent);
+  return std::max(blocks, 2.0);
+}
+
 void Nest::run(const Exprs& taskIndices, const std::function<void(const Tile&)>& body) {
   taskIndices_ = taskIndices;
   body_ = body;
@@ -73,8 +87,25 @@ void Nest::run(const Exprs& taskIndices, const std::function<void(const Tile&)>&
   descend(0, Exprs(axes_.size(), 0), tile);
 }
 
-void Nest::forEach(const std::string& name, const Expr& begin, const Expr& end,
+void Nest::forEach(const Outer& outer, const Expr& begin, const Expr& end,
                    const std::function<void(const Expr&)>& body) {
+  const std::string& name = outer.level->name;
+  const int64_t turns = outer.blockTurns;
+  if (turns == 0) return loop(name, begin, end, body);
+  const int64_t most = std::min(end.bounds().max - begin.bounds().min, outer.level->extent);
+  loop(name + ".block", 0, plan::ceilDiv(most, turns), [&](const Expr& block) {
+    const Expr first = te::simplify(begin + block * turns);
+    if (te::simplify(first + turns <= end).same(te::integer(DType::Bool, 1))) {
+      loop(name, 0, turns, [&](const Expr& turn) { body(te::simplify(first + turn)); });
+    } else {
+      loop(name, first, te::simplify(te::minimum(first + turns, end)), body);
+    }
+    endBlock_();
+  });
+}
+
+void Nest::loop(const std::string& name, const Expr& begin, const Expr& end,
+                const std::function<void(const Expr&)>& body) {
   if (end.bounds().max <= begin.bounds().min) return;
   const bool once = begin.op() == te::Op::Const && end.same(begin.integer() + 1);
   if (once) return body(begin);
@@ -99,7 +130,7 @@ void Nest::descend(size_t depth, const Exprs& tileNumbers, const Tile& tile) {
     descend(depth + 1, further, tile);
   };
   if (outer.level->kind == Kind::Parallel) return enter(taskIndices_[depth]);
-  forEach(outer.level->name, 0, outer.level->extent, enter);
+  forEach(outer, 0, outer.level->extent, enter);
 }
 
 void Nest::walkSegment(size_t depth, const Exprs& tileNumbers, Tile tile, const Segment& segment) {
@@ -110,7 +141,7 @@ void Nest::walkSegment(size_t depth, const Exprs& tileNumbers, Tile tile, const 
   };
   const Expr first = tileNumbers[outer.axis] - segment.first;
   if (outer.level->kind == Kind::Serial) {
-    return forEach(outer.level->name, te::simplify(te::maximum(first, 0)),
+    return forEach(outer, te::simplify(te::maximum(first, 0)),
                    te::simplify(te::minimum(first + outer.level->extent, segment.count)), enter);
   }
   const Expr index = te::simplify(first + taskIndices_[depth]);

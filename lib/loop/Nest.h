@@ -38,6 +38,9 @@ class Nest {
   int vectors() const;
   bool isVector(size_t axis) const { return plans_[axis].vectorSize > 1; }
 
+  /// Makes `run` call `endBlock` before an element's lane has been visited more than `length` times since the last
+  /// call, and at the end. Gives the number of blocks; if that is 1, there is no call.
+  double divideIntoBlocks(int64_t length, std::function<void()> endBlock);
   /// Emits the loops around `body`. `taskIndices` are the values of the parallel loops.
   void run(const te::Exprs& taskIndices, const std::function<void(const Tile&)>& body);
   std::vector<Element> elements(const Tile& tile) const;
@@ -59,13 +62,17 @@ class Nest {
     size_t axis;
     const StageSchedule::Level* level;
     bool isLast = true;
+    /// Above 0, a block ends after this many turns.
+    int64_t blockTurns = 0;
   };
 
   std::vector<Segment> segments(size_t axis) const;
   void descend(size_t depth, const te::Exprs& tileNumbers, const Tile& tile);
   void walkSegment(size_t depth, const te::Exprs& tileNumbers, Tile tile, const Segment& segment);
-  void forEach(const std::string& name, const te::Expr& begin, const te::Expr& end,
+  void forEach(const Outer& outer, const te::Expr& begin, const te::Expr& end,
                const std::function<void(const te::Expr&)>& body);
+  void loop(const std::string& name, const te::Expr& begin, const te::Expr& end,
+            const std::function<void(const te::Expr&)>& body);
 
   IrBuilder& ir_;
   Values& values_;
@@ -76,6 +83,7 @@ class Nest {
   std::vector<size_t> inner_;
   te::Exprs taskIndices_;
   std::function<void(const Tile&)> body_;
+  std::function<void()> endBlock_;
 };
 
 }  // namespace irc::loop

@@ -1,6 +1,7 @@
 #include "Grid.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <span>
@@ -8,7 +9,10 @@
 namespace irc::plan {
 namespace {
 
+/// A weight may be off the grid by this share of itself or of a typical weight, which is the noise of computing it.
 constexpr float kTolerance = 1e-5F;
+/// But never by more than this share of itself, since even the typical weight may be a veto that dwarfs it.
+constexpr float kMostChange = 1e-3F;
 /// Rounding may leave all of a channel's weights a little to one side of the grid. Unlike noise, that adds up over
 /// inputs that are all positive, so past this share of the largest weight it is kept as an offset.
 constexpr double kHarmlessBias = 8e-9;
@@ -37,7 +41,7 @@ struct Line {
 
 class Channel {
  public:
-  explicit Channel(size_t size) : values(size), steps(size) {}
+  explicit Channel(size_t size) : values(size), steps(size), tolerances_(size) {}
 
   std::vector<float> values;
   std::vector<float> steps;
@@ -51,12 +55,13 @@ class Channel {
       high = std::max(high, value);
     }
     const float largest = largest_ = std::max(-low, high);
-    tolerance_ = kTolerance * largest;
+    setTolerances();
     if (largest == 0) return fitNear({1, 0});
     for (int count = 1; count <= (high < largest ? 128 : 127); ++count) {
       if (const std::optional<Line> line = fitNear({largest / static_cast<float>(count), 0})) return line;
     }
-    for (int count = 1; count <= 255 && high > low; ++count) {
+    // An offset would cancel against the steps, and round a sum of whole numbers.
+    for (int count = 1; count <= 255 && high > low && !isWhole_; ++count) {
       const float scale = (high - low) / static_cast<float>(count);
       const int middle = (count + 1) / 2;
       if (const std::optional<Line> line = fitNear({scale, low + scale * static_cast<float>(middle)})) return line;
@@ -67,30 +72,51 @@ class Channel {
   /// These two are for after `fit`.
   float largest() const { return largest_; }
   double meanResidual(Line line) const {
+    if (hasZeros_ || isWhole_) return 0;  // An offset would make them count.
     double sum = 0;
     for (size_t i = 0; i < values.size(); ++i) sum += values[i] - double{steps[i]} * line.scale;
     return sum / static_cast<double>(values.size()) - line.offset;
   }
 
  private:
+  void setTolerances() {
+    // The mean of the bits is about the geometric mean, which a few vetoes hardly move.
+    uint64_t bits = 0;
+    uint64_t count = 0;
+    for (const float value : values) {
+      bits += std::bit_cast<uint32_t>(std::abs(value));
+      count += value != 0 ? 1 : 0;
+    }
+    isWhole_ = std::all_of(values.begin(), values.end(), [](float value) { return value == std::trunc(value); });
+    if (isWhole_) return std::fill(tolerances_.begin(), tolerances_.end(), 0.0F);
+    hasZeros_ = count < values.size();
+    const auto typical = std::bit_cast<float>(static_cast<uint32_t>(bits / std::max<uint64_t>(count, 1)));
+    for (size_t i = 0; i < values.size(); ++i) {
+      const float size = std::abs(values[i]);
+      tolerances_[i] =
+          size == 0 ? kTolerance * typical : std::min(kTolerance * std::max(size, typical), kMostChange * size);
+    }
+  }
+
   /// The guess rests on the extreme weights, which carry noise too, so a near miss is refined.
   std::optional<Line> fitNear(Line line) {
     constexpr size_t kProbe = 8;
-    if (!assign(line, std::min(kProbe, values.size()), 3 * tolerance_)) return std::nullopt;
-    if (assign(line, values.size(), tolerance_)) return line;
-    if (!assign(line, values.size(), 3 * tolerance_)) return std::nullopt;
+    constexpr float kNearMiss = 4;
+    if (!assign(line, std::min(kProbe, values.size()), kNearMiss)) return std::nullopt;
+    if (assign(line, values.size(), 1)) return line;
+    if (!assign(line, values.size(), kNearMiss)) return std::nullopt;
     line = leastSquares(line.offset != 0);
-    return assign(line, values.size(), tolerance_) ? std::optional(line) : std::nullopt;
+    return assign(line, values.size(), 1) ? std::optional(line) : std::nullopt;
   }
 
-  bool assign(Line line, size_t count, float tolerance) {
+  bool assign(Line line, size_t count, float slack) {
     constexpr float kRounder = 0x1.8p23F;
     const float inverse = 1 / line.scale;
     int misses = 0;
     for (size_t i = 0; i < count; ++i) {
       const float step = (values[i] - line.offset) * inverse + kRounder - kRounder;
       steps[i] = step;
-      const bool near = std::abs(step * line.scale + line.offset - values[i]) <= tolerance;
+      const bool near = std::abs(step * line.scale + line.offset - values[i]) <= slack * tolerances_[i];
       misses += static_cast<int>(!near) + static_cast<int>(std::abs(step + 0.5F) > 128);
     }
     return misses == 0;
@@ -114,7 +140,9 @@ class Channel {
   }
 
   float largest_ = 0;
-  float tolerance_ = 0;
+  std::vector<float> tolerances_;
+  bool hasZeros_ = false;
+  bool isWhole_ = false;
 };
 
 }  // namespace

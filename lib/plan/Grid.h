@@ -17,8 +17,8 @@ struct Grid {
   Tensor offset;
 };
 
-/// Finds the even grid of at most 256 steps on which each channel of float32 `weights` lies, to within 1e-5 of the
-/// channel's largest weight. `isChannel` tells which axes pick the channel.
+/// Finds the even grid of at most 256 steps on which each channel of float32 `weights` lies, each weight to within
+/// 1e-5 of itself or of a typical one. `isChannel` tells which axes pick the channel.
 std::optional<Grid> findGrid(const Tensor& weights, const std::vector<bool>& isChannel);
 
 /// The largest sum of the sizes of one channel's int8 `steps`.

@@ -1,5 +1,6 @@
 #include "Steps.h"
 #include "irc/plan/Analysis.h"
+#include "irc/te/Summation.h"
 #include "irc/te/Walk.h"
 
 namespace irc::plan {
@@ -42,19 +43,22 @@ void findScans(Graph& graph) {
       if (!scan) continue;
       const te::Exprs axes = axesUsed(whole, stage.axes);
       const Role role = graph.isKnown(whole) ? Role::Prepared : Role::Temporary;
-      const Expr running = graph.add("running", whole.dtype(), extents(axes), {.role = role})(axes);
+      // A running sum cannot add in blocks, so a long one is carried in float64.
+      const bool isLongSum = whole.combiner() == te::Op::Add && scan->axis.extent() > te::kSumBlock;
+      const DType dtype = isLongSum && isFloat(whole.dtype()) ? DType::F64 : whole.dtype();
+      const Expr running = graph.add("running", dtype, extents(axes), {.role = role})(axes);
       const Expr previous = te::substitute(running, {{scan->axis, scan->axis - 1}});
       const auto afterFirst = [&](const Expr& value) {
-        return te::select(scan->axis > 0, value, te::identity(whole.combiner(), whole.dtype()));
+        return te::select(scan->axis > 0, value, te::identity(whole.combiner(), dtype));
       };
       // Later steps are free to rearrange a stage that has a reduction, so a sequential one has none.
-      const Expr term = scan->term.hasReduce()
-                            ? graph.materialise("terms", axesUsed(scan->term, axes), scan->term, stage, before)
-                            : scan->term;
+      const Expr term = te::cast(dtype, scan->term.hasReduce() ? graph.materialise("terms", axesUsed(scan->term, axes),
+                                                                                   scan->term, stage, before)
+                                                               : scan->term);
       const Expr value = scan->inclusive ? te::apply(whole.combiner(), afterFirst(previous), term)
                                          : afterFirst(te::apply(whole.combiner(), previous, term));
       before.push_back({axes, {{running, te::simplify(value)}}, stage.origins, stage.group, scan->axis});
-      stage.substitute({whole}, {running});
+      stage.substitute({whole}, {te::cast(whole.dtype(), running)});
     }
   });
 }

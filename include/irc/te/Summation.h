@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+
+namespace irc::te {
+
+/// The most terms that are added to one float accumulator. At worst each addition rounds the same way, which puts a
+/// float32 sum of this length off by about 1e-5 of its terms' magnitudes.
+inline constexpr int64_t kSumBlock = 512;
+
+}  // namespace irc::te
