@@ -139,7 +139,8 @@ LlvmValue emitIntrinsic(VectorBuilder& b, Intrinsic intrinsic, DType dtype, Llvm
                            {b.integer(args[0], 0), args[0], b.integer(args[0], 0x10001)});
     case Intrinsic::MulAdd: return mulAdd(b, dtype, args);
     case Intrinsic::Word:
-    case Intrinsic::CrossedPair: break;
+    case Intrinsic::CrossedPair:
+    case Intrinsic::AnyInTile: break;
   }
   throw std::logic_error("unknown intrinsic");
 }

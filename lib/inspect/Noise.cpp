@@ -48,13 +48,6 @@ bool reorders(const Expr& e) {
   return isComputedFloat(e) && e.op() == Op::Reduce && (e.combiner() == Op::Add || e.combiner() == Op::Mul);
 }
 
-/// Whether Winograd's method may compute `sum`.
-bool isWindow3x3(const Expr& sum) {
-  const auto axes = sum.reducedAxes();
-  return axes.size() > 2 && te::collect(sum, Op::Load).size() > 1 &&
-         std::count_if(axes.begin(), axes.end(), [](const Expr& axis) { return axis.extent() == 3; }) >= 2;
-}
-
 /// In float64, where a product that a fused multiply-add would not round does not overflow either.
 Expr sizeOf(const Expr& term) {
   const auto wide = [](const Expr& e) { return te::cast(DType::F64, e); };
@@ -155,30 +148,32 @@ class NoisyRun {
     return interpreter_.evaluatePart(node, "", compute, operands, false);
   }
 
-  /// The error of a sum goes by the size of its terms, however much of them cancels.
+  /// The error of a sum goes by the size of its terms, however much of them cancels. A sum of whole numbers is
+  /// exact below 2^24.
   Tensor reordered(const Node& node, te::Compute sum, const Tensors& operands, const Tensor& exact, bool remember) {
-    const bool isWindow = isWindow3x3(sum.body);
-    double largest = 0;
-    bool spreadsNaN = false;
-    for (int64_t i = 0, size = isWindow ? exact.size() : 0; i < size; ++i) {
-      const double value = exact.real(i);
-      if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-      spreadsNaN = spreadsNaN || !std::isfinite(value);
-    }
-    const double sumError = exact.dtype() == DType::F64 ? 1e-13 : 1e-5;
-    if (isWindow && noise_.quick) return disturbed(exact, [&](int64_t) { return sumError * largest; });
-
     const te::Exprs axes(sum.body.reducedAxes().begin(), sum.body.reducedAxes().end());
-    sum.body = te::reduce(sum.body.combiner(), axes, sizeOf(sum.body.arg(0)));
-    const Tensor sizes = interpreter_.evaluatePart(node, "terms of the first sum", sum, operands, remember);
+    const Op combiner = sum.body.combiner();
+    const Expr size = sizeOf(sum.body.arg(0));
+    const auto combined = [&](const char* part, const Expr& term) {
+      sum.body = te::reduce(combiner, axes, term);
+      return interpreter_.evaluatePart(node, part, sum, operands, remember);
+    };
+    const Tensor sizes = combined("terms of the first sum", size);
     const auto finiteSize = [&](int64_t i) { return std::isfinite(sizes.real(i)) ? sizes.real(i) : 0; };
-    const double termError = latitude_.bfloat16 ? 0x1p-8 : sumError;
-    if (!noise_.taints) {
-      return disturbed(exact, [&](int64_t i) { return std::max(sumError * largest, termError * finiteSize(i)); });
+    if (noise_.taints) {
+      const double highest = te::highest(exact.dtype()).real();
+      return mapped(exact, [&](int64_t i, double value) { return finiteSize(i) > highest ? unlike(value) : value; });
     }
-    const double highest = te::highest(exact.dtype()).real();
-    return mapped(exact, [&](int64_t i, double value) {
-      return finiteSize(i) > highest || (spreadsNaN && !std::isnan(value)) ? unlike(value) : value;
+    // The oracle allows four times this.
+    const double termError = latitude_.bfloat16 ? 0x1p-8 : exact.dtype() == DType::F64 ? 1e-13 : 5e-6;
+    Tensor noisy = disturbed(exact, [&](int64_t i) { return termError * finiteSize(i); });
+    if (latitude_.anyRounding || latitude_.bfloat16 || combiner != Op::Add ||
+        !std::all_of(operands.begin(), operands.end(), isWhole)) {
+      return noisy;
+    }
+    const Tensor fractions = combined("fractions of the first sum", size - te::apply(Op::Floor, size));
+    return mapped(noisy, [&](int64_t i, double value) {
+      return fractions.real(i) == 0 && sizes.real(i) < 0x1p24 ? exact.real(i) : value;
     });
   }
 

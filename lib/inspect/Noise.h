@@ -13,13 +13,10 @@ struct Noise {
   /// 1 pushes every value up and -1 down. With 0, `seed` picks a way for each.
   int direction = 0;
   uint64_t seed = 0;
-  /// Spares 3x3 windows the second evaluation that finds the size of their terms.
-  bool quick = false;
   /// A value stops at zero rather than change its sign. The ends of an error's range show the worst case of a smooth
   /// function, but not that of a quotient or a logarithm, which lies within the range, at zero.
   bool stopsAtZero = false;
-  /// No rounding. Instead a sum becomes NaN if it overflows in some order, or is a 3x3 window of a layer in which any
-  /// is not finite. Whatever that changes may have any value.
+  /// No rounding. Instead a sum becomes NaN if it overflows in some order. Whatever that changes may have any value.
   bool taints = false;
 };
 

@@ -11,7 +11,7 @@
 namespace irc::inspect {
 namespace {
 
-constexpr int kUniformRuns = 6;
+constexpr int kUniformRuns = 4;
 /// A tie between two noisy values survives a random run by an even chance.
 constexpr int kRuns = 30;
 /// A few last elements may each need several ties to fall one way.
@@ -20,7 +20,7 @@ constexpr double kSlackFactor = 4;
 
 /// Runs go from cheap to thorough. The first ones push every value up, then down; later ones push each its own way.
 Noise noiseOfRun(int run) {
-  if (run < kUniformRuns) return {.direction = run % 2 == 0 ? 1 : -1, .quick = run < 2, .stopsAtZero = run >= 4};
+  if (run < kUniformRuns) return {.direction = run % 2 == 0 ? 1 : -1, .stopsAtZero = run >= 2};
   if (run == kUniformRuns) return {.taints = true};
   return {.seed = static_cast<uint64_t>(run), .stopsAtZero = run % 2 != 0};
 }

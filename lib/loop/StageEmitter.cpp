@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "irc/plan/Analysis.h"
+#include "irc/te/Summation.h"
 
 namespace irc::loop {
 namespace {
@@ -16,6 +17,14 @@ using te::Op;
 
 Expr at(const Expr& e, const Exprs& axes, const Exprs& indices) {
   return te::simplify(te::substitute(e, axes, indices));
+}
+
+Expr truth(bool value) { return te::integer(DType::Bool, value ? 1 : 0); }
+
+Exprs testsIn(const Exprs& roots) {
+  Exprs tests = te::collect(roots, Op::Intrinsic);
+  std::erase_if(tests, [](const Expr& e) { return !plan::isIntrinsic(e, plan::Intrinsic::AnyInTile); });
+  return tests;
 }
 
 /// Whether one instruction takes the accumulator and the term's last two operands.
@@ -52,6 +61,7 @@ void keepDecided(const Linear& slack, const Exprs& axes, std::vector<te::Interva
 std::vector<te::Interval> findInterior(const plan::Stage& stage) {
   std::vector<te::Interval> interior;
   for (const Expr& axis : stage.axes) interior.push_back({0, axis.extent() - 1});
+  if (stage.isFallback()) return interior;  // It runs too seldom to be worth more code.
   const Exprs loads = stage.loads();
   const bool checks = !std::all_of(loads.begin(), loads.end(), plan::isInside);
   te::visit(stage.values(), [&](const Expr& e) {
@@ -68,6 +78,7 @@ std::vector<te::Interval> findInterior(const plan::Stage& stage) {
 void StageEmitter::emit(const Exprs& taskIndices) {
   const std::vector<te::Interval> interior = findInterior(schedule_.stage());
   hints_ = schedule_.prefetches();
+  branches_ = !testsIn(schedule_.stage().expressions()).empty();
   nest_.run(taskIndices, [&](const Nest::Tile& tile) { emitVersions(tile, interior); });
 }
 
@@ -75,7 +86,7 @@ void StageEmitter::emit(const Exprs& taskIndices) {
 /// So do the first and last tile along the vectors, which leaves a check only in the vector that meets the edge.
 void StageEmitter::emitVersions(const Nest::Tile& tile, const std::vector<te::Interval>& interior) {
   std::vector<Versions> versions;
-  Expr special = te::integer(DType::Bool, 1);
+  Expr special = truth(true);
   for (size_t a = 0; a < tile.size(); ++a) {
     const Linear start = Linear::of(tile[a].start);
     if (start.terms.size() != 1 || start.terms[0].atom.op() != Op::Axis) continue;
@@ -130,18 +141,53 @@ Exprs StageEmitter::advanceHints(const Nest& nest, const Nest::Tile& tile) {
 }
 
 void StageEmitter::emitTile(const Nest::Tile& tile) {
+  Exprs stores;
+  for (const plan::Store& store : schedule_.stage().stores)
+    stores.insert(stores.end(), {store.target, store.value, store.guard.defined() ? store.guard : truth(true)});
+  Exprs parts;
+  for (const Nest::Element& element : nest_.elements(tile))
+    parts = plan::joined(std::move(parts), te::substituteAndSimplify(stores, nest_.axes(), element.indices));
+  emitBranches(tile, parts);
+}
+
+void StageEmitter::emitBranches(const Nest::Tile& tile, const Exprs& parts) {
+  Exprs tests = branches_ ? testsIn(parts) : Exprs();
+  if (tests.empty()) return emitStores(tile, parts);
+  Id any = ir_.constant(truth(false));
+  for (const Expr& test : tests) {
+    Id holds = values_.emit(test.arg(0));
+    if (ir_.type(holds).lanes > 1)
+      holds = ir_.pure({.opcode = Opcode::Fold, .type = {DType::Bool, 1}, .args = {holds}, .op = Op::Or});
+    any = &test == tests.data() ? holds : ir_.apply(Op::Or, DType::Bool, {any, holds});
+  }
+  // Where the reductions differ, only their loops are worth a second copy.
+  if (!testsIn(te::collect(parts, Op::Reduce)).empty()) {
+    for (const Expr& test : tests) values_.bind(test, any);
+    return emitStores(tile, parts);
+  }
+  // The branch also decides a lone condition that all elements share.
+  if (tests.size() == 1 && values_.lanesOf(tests[0]).count == 1) tests.push_back(Expr(tests[0].arg(0)));
+  branch(any, tests, parts, [&](const Exprs& decided) { emitStores(tile, decided); });
+}
+
+void StageEmitter::branch(Id condition, const Exprs& tests, const Exprs& roots,
+                          const std::function<void(const Exprs&)>& emitSide) {
+  const auto decided = [&](bool holds) {
+    return te::substituteAndSimplify(roots, tests, Exprs(tests.size(), truth(holds)));
+  };
+  ir_.branch(condition, [&] { emitSide(decided(true)); }, [&] { emitSide(decided(false)); });
+}
+
+void StageEmitter::emitStores(const Nest::Tile& tile, const Exprs& parts) {
   std::vector<Assignment> assignments;
   Exprs roots;
-  for (const Nest::Element& element : nest_.elements(tile)) {
-    Exprs parts;
-    for (const plan::Store& store : schedule_.stage().stores)
-      parts.insert(parts.end(), {store.target, store.value, store.guard});
-    parts = te::substituteAndSimplify(parts, nest_.axes(), element.indices);
-    for (size_t i = 0; i < parts.size(); i += 3) {
-      assignments.push_back({parts[i], parts[i + 1], parts[i + 2]});
-      roots.push_back(parts[i + 1]);
-    }
+  bool stores = false;
+  for (size_t i = 0; i < parts.size(); i += 3) {
+    assignments.push_back({parts[i], parts[i + 1], parts[i + 2].same(truth(true)) ? Expr() : parts[i + 2]});
+    roots.push_back(parts[i + 1]);
+    stores |= !parts[i + 2].same(truth(false));
   }
+  if (!stores) return;
   const Exprs hints = advanceHints(nest_, tile);
   emitReductions(roots);
   hints_ = hints;
@@ -207,8 +253,8 @@ void StageEmitter::expandPairs(std::vector<Update>& updates) const {
     };
     const auto factor = [&](size_t which, int side) { return at(args[0].arg(0).arg(which), {args[0].arg(1)}, {side}); };
     const Expr a0 = factor(0, 0), a1 = factor(0, 1), b0 = factor(1, 0), b1 = factor(1, 1);
-    const Expr crosses =
-        te::simplify(te::eq(te::floorMod(te::floorDiv(args[1], schedule_.target().lanes(DType::F32)), 2), 0));
+    const Expr crosses = te::simplify(
+        te::eq(te::floorMod(te::floorDiv(args[1], schedule_.target().lanes(DType::F32)), 2), 0) && !args[2]);
     if (crosses.op() != Op::Const) {
       add(expanded, te::select(crosses, (a0 + b1) * (a1 + b0), a0 * b0 + a1 * b1));
     } else if (crosses.integer() != 0) {
@@ -224,17 +270,63 @@ void StageEmitter::expandPairs(std::vector<Update>& updates) const {
   updates = std::move(expanded);
 }
 
+/// A long float sum is added up in blocks, each of which goes into a total:
+///   sum(k < 1000000) x[k]   becomes   sum(b < 1954) sum(i < 512) x[b * 512 + i]
 void StageEmitter::emitReductionGroup(const Exprs& group) {
+  // With more blocks than this, the total's own rounding would show in float32.
+  constexpr double kMostNarrowBlocks = 32;
   Nest nest(ir_, values_, schedule_, group[0].reducedAxes());
   const size_t ways = nest.vectors();
+  const auto variable = [&](const Expr& each, DType dtype, const char* name) {
+    const Type type{dtype, std::max(nest.lanes(), values_.lanesOf(each).count)};
+    const Id initial = ir_.constant(te::identity(each.combiner(), dtype), type.lanes);
+    return ir_.append({.opcode = Opcode::Variable, .type = type, .args = {initial}, .name = name});
+  };
   std::vector<Id> accumulators;
   for (const Expr& each : group) {
-    const Type type{each.dtype(), std::max(nest.lanes(), values_.lanesOf(each).count)};
-    const Id initial = ir_.constant(te::identity(each.combiner(), each.dtype()), type.lanes);
-    for (size_t way = 0; way < ways; ++way) {
-      accumulators.push_back(ir_.append({.opcode = Opcode::Variable, .type = type, .args = {initial}, .name = "acc"}));
-    }
+    for (size_t way = 0; way < ways; ++way) accumulators.push_back(variable(each, each.dtype(), "acc"));
   }
+  const auto joinWays = [&](size_t i) {
+    Id result = read(accumulators[i * ways]);
+    for (size_t way = 1; way < ways; ++way)
+      result = ir_.apply(group[i].combiner(), group[i].dtype(), {result, read(accumulators[i * ways + way])});
+    return result;
+  };
+
+  std::map<size_t, Id> totals;
+  const auto endBlock = [&] {
+    for (const auto& [i, total] : totals) {
+      const Type type = ir_.type(total);
+      write(total, ir_.apply(Op::Add, type.dtype, {read(total), ir_.convert(joinWays(i), type.dtype)}));
+      for (size_t way = 0; way < ways; ++way)
+        write(accumulators[i * ways + way], ir_.constant(te::identity(Op::Add, group[i].dtype()), type.lanes));
+    }
+  };
+  const auto isFloatSum = [](const Expr& e) { return e.combiner() == Op::Add && isFloat(e.dtype()); };
+  const int64_t steps = te::kSumBlock / (plan::isIntrinsic(group[0].arg(0), plan::Intrinsic::CrossedPair) ? 2 : 1);
+  const double blocks =
+      std::any_of(group.begin(), group.end(), isFloatSum) ? nest.divideIntoBlocks(steps, endBlock) : 1;
+  for (size_t i = 0; i < group.size() && blocks > 1; ++i) {
+    if (isFloatSum(group[i]))
+      totals[i] = variable(group[i], blocks > kMostNarrowBlocks ? DType::F64 : group[i].dtype(), "total");
+  }
+
+  if (const Exprs tests = branches_ ? testsIn(group) : Exprs(); tests.empty()) {
+    emitTerms(nest, group, accumulators);
+  } else {
+    branch(values_.emit(tests[0]), tests, group, [&](const Exprs& decided) { emitTerms(nest, decided, accumulators); });
+  }
+  for (size_t i = 0; i < group.size(); ++i) {
+    const DType dtype = group[i].dtype();
+    Id result = totals.contains(i) ? ir_.convert(read(totals[i]), dtype) : joinWays(i);
+    if (nest.lanes() > 1)
+      result = ir_.pure({.opcode = Opcode::Fold, .type = {dtype, 1}, .args = {result}, .op = group[i].combiner()});
+    values_.bind(group[i], result);
+  }
+}
+
+void StageEmitter::emitTerms(Nest& nest, const Exprs& group, const std::vector<Id>& accumulators) {
+  const size_t ways = nest.vectors();
   Exprs bodies;
   for (const Expr& each : group) bodies.push_back(each.arg(0));
   nest.run({}, [&](const Nest::Tile& tile) {
@@ -261,25 +353,9 @@ void StageEmitter::emitReductionGroup(const Exprs& group) {
       emitUpdates(std::span(updates).subspan(i, std::min(together, updates.size() - i)));
     }
   });
-
-  for (size_t i = 0; i < group.size(); ++i) {
-    const Type type = ir_.type(accumulators[i * ways]);
-    Id result = 0;
-    for (size_t way = 0; way < ways; ++way) {
-      const Id part = ir_.append({.opcode = Opcode::Read, .type = type, .args = {accumulators[i * ways + way]}});
-      result = way == 0 ? part : ir_.apply(group[i].combiner(), type.dtype, {result, part});
-    }
-    if (nest.lanes() > 1) {
-      result = ir_.pure({.opcode = Opcode::Fold, .type = {type.dtype, 1}, .args = {result}, .op = group[i].combiner()});
-    }
-    values_.bind(group[i], result);
-  }
 }
 
 void StageEmitter::emitUpdates(std::span<const Update> updates) {
-  const auto read = [&](Id variable) {
-    return ir_.append({.opcode = Opcode::Read, .type = ir_.type(variable), .args = {variable}});
-  };
   if (updates.size() > 1 && updates[0].accumulator == updates[1].accumulator) {
     for (const Update& update : updates) emitUpdates({&update, 1});
     return;
@@ -300,9 +376,15 @@ void StageEmitter::emitUpdates(std::span<const Update> updates) {
     results.push_back(combined(updates[i], operands[i]));
   }
   ir_.setStrand(0);
-  for (size_t i = 0; i < updates.size(); ++i) {
-    ir_.append({.opcode = Opcode::Write, .type = ir_.type(results[i]), .args = {updates[i].accumulator, results[i]}});
-  }
+  for (size_t i = 0; i < updates.size(); ++i) write(updates[i].accumulator, results[i]);
+}
+
+Id StageEmitter::read(Id variable) {
+  return ir_.append({.opcode = Opcode::Read, .type = ir_.type(variable), .args = {variable}});
+}
+
+void StageEmitter::write(Id variable, Id value) {
+  ir_.append({.opcode = Opcode::Write, .type = ir_.type(value), .args = {variable, value}});
 }
 
 Id StageEmitter::combined(const Update& update, const std::vector<Id>& operands) {

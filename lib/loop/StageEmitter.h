@@ -34,13 +34,23 @@ class StageEmitter {
   /// Branches to code for range number `choice` of the first axis, or a later one, and so on for the other axes.
   void emitNarrowed(const Nest::Tile& tile, std::span<const Versions> versions, size_t choice);
   void emitTile(const Nest::Tile& tile);
+  /// Branches on each `AnyInTile` in `parts`, which are the target, value and guard of each store of each element.
+  void emitBranches(const Nest::Tile& tile, const te::Exprs& parts);
+  /// Emits both sides, with `roots` in which the `tests` are all true, and all false.
+  void branch(Id condition, const te::Exprs& tests, const te::Exprs& roots,
+              const std::function<void(const te::Exprs&)>& emitSide);
+  void emitStores(const Nest::Tile& tile, const te::Exprs& parts);
   void emitReductions(const te::Exprs& roots);
   void emitReductionGroup(const te::Exprs& group);
+  /// Emits the loops of `nest`. Each reduction has `nest.vectors()` accumulators in a row.
+  void emitTerms(Nest& nest, const te::Exprs& group, const std::vector<Id>& accumulators);
   void expandPairs(std::vector<Update>& updates) const;
   /// One, or two whose instructions take turns.
   void emitUpdates(std::span<const Update> updates);
   /// `operands` are the accumulator's value, then the term or its two factors.
   Id combined(const Update& update, const std::vector<Id>& operands);
+  Id read(Id variable);
+  void write(Id variable, Id value);
   /// Binds the hints to a tile, and emits those that no later loop moves. Gives the hints as they were.
   te::Exprs advanceHints(const Nest& nest, const Nest::Tile& tile);
 
@@ -49,6 +59,7 @@ class StageEmitter {
   const StageSchedule& schedule_;
   Nest nest_;
   te::Exprs hints_;
+  bool branches_ = false;
 };
 
 }  // namespace irc::loop

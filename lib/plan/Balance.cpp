@@ -10,98 +10,96 @@
 namespace irc::plan {
 namespace {
 
-/// The first round leaves the columns right only on average, if a few of them dwarf the others.
-constexpr int kRounds = 2;
-/// One normally distributed weight in 25 is this far below the mean.
-constexpr float kFaint = 1.0F / 16;
-constexpr float kMostFaintShare = 0.3F;
 /// Rows are summed in this many interleaved parts, which the C++ compiler can keep in vectors.
 constexpr size_t kParts = 16;
 
 float inverse(float magnitude) { return std::isnormal(magnitude) ? 1 / magnitude : 0; }
 
-/// Sinkhorn's iteration: scales the rows and the columns in turn, until each has a mean absolute value of 1.
-class Balancer {
- public:
-  explicit Balancer(const MatrixView& matrix)
-      : matrix_(matrix), row_(ceilDiv(matrix.columns, kParts) * kParts), columnInverses_(row_.size(), 1) {
-    found_.rows.resize(matrix.rows);
-    found_.columns.assign(matrix.columns, 1);
-  }
+/// Room for a row, and zeros up to a multiple of `kParts`.
+std::vector<float> paddedRow(const MatrixView& matrix) {
+  return std::vector<float>(ceilDiv(matrix.columns, kParts) * kParts);
+}
 
-  std::optional<Magnitudes> run() {
-    for (int round = 0; round < kRounds; ++round) {
-      if (!rescale()) return std::nullopt;
-    }
-    return isEven() ? std::optional(std::move(found_)) : std::nullopt;
+float sumOf(const std::vector<float>& row) {
+  std::array<float, kParts> parts{};
+  for (size_t j = 0; j < row.size(); j += kParts) {
+    for (size_t part = 0; part < kParts; ++part) parts[part] += row[j + part];
   }
-
- private:
-  void loadRow(int64_t i) {
-    std::memcpy(row_.data(), static_cast<const char*>(matrix_.data) + i * matrix_.rowStride * sizeof(float),
-                matrix_.columns * sizeof(float));
-    for (size_t j = 0; j < row_.size(); ++j) row_[j] = std::abs(row_[j]) * columnInverses_[j];
-  }
-
-  float rowSum() const {
-    std::array<float, kParts> parts{};
-    for (size_t j = 0; j < row_.size(); j += kParts) {
-      for (size_t part = 0; part < kParts; ++part) parts[part] += row_[j + part];
-    }
-    float sum = 0;
-    for (const float part : parts) sum += part;
-    return sum;
-  }
-
-  bool rescale() {
-    std::vector<float> columnSums(row_.size());
-    for (int64_t i = 0; i < matrix_.rows; ++i) {
-      loadRow(i);
-      found_.rows[i] = rowSum() / static_cast<float>(matrix_.columns);
-      if (!std::isfinite(found_.rows[i])) return false;
-      const float scale = inverse(found_.rows[i]);
-      for (size_t j = 0; j < row_.size(); ++j) columnSums[j] += row_[j] * scale;
-    }
-    for (int64_t j = 0; j < matrix_.columns; ++j) {
-      found_.columns[j] *= columnSums[j] / static_cast<float>(matrix_.rows);
-      columnInverses_[j] = inverse(found_.columns[j]);
-    }
-    return true;
-  }
-
-  /// Lines of zeros, which training leaves behind, do not count against the lines that cross them.
-  bool isEven() {
-    const auto countLive = [](const std::vector<float>& lines) {
-      return static_cast<float>(std::count_if(lines.begin(), lines.end(), [](float x) { return std::isnormal(x); }));
-    };
-    const float liveRows = countLive(found_.rows);
-    const float liveColumns = countLive(found_.columns);
-    std::vector<float> strongInColumn(row_.size());
-    for (int64_t i = 0; i < matrix_.rows; ++i) {
-      if (!std::isnormal(found_.rows[i])) continue;
-      loadRow(i);
-      const float least = found_.rows[i] * kFaint;
-      for (size_t j = 0; j < row_.size(); ++j) {
-        row_[j] = row_[j] >= least ? 1 : 0;
-        strongInColumn[j] += row_[j];
-      }
-      if (rowSum() < (1 - kMostFaintShare) * liveColumns) return false;
-    }
-    for (int64_t j = 0; j < matrix_.columns; ++j) {
-      if (std::isnormal(found_.columns[j]) && strongInColumn[j] < (1 - kMostFaintShare) * liveRows) return false;
-    }
-    return 2 * liveRows > static_cast<float>(matrix_.rows) && 2 * liveColumns > static_cast<float>(matrix_.columns);
-  }
-
-  const MatrixView& matrix_;
-  /// The absolute values of one row, over their columns' magnitudes, and zeros up to a multiple of `kParts`.
-  std::vector<float> row_;
-  std::vector<float> columnInverses_;
-  Magnitudes found_;
-};
+  float sum = 0;
+  for (const float part : parts) sum += part;
+  return sum;
+}
 
 }  // namespace
 
-std::optional<Magnitudes> findMagnitudes(const MatrixView& matrix) { return Balancer(matrix).run(); }
+void loadRow(const MatrixView& matrix, int64_t i, std::vector<float>& row) {
+  std::memcpy(row.data(), static_cast<const char*>(matrix.data) + i * matrix.rowStride * sizeof(float),
+              matrix.columns * sizeof(float));
+}
+
+/// Sinkhorn's iteration: scales the rows and the columns in turn, until each has a mean absolute value of 1.
+std::optional<Magnitudes> findMagnitudes(const MatrixView& matrix) {
+  // The first round leaves the columns right only on average, if a few of them dwarf the others.
+  constexpr int kRounds = 2;
+  Magnitudes found{std::vector<float>(matrix.rows), std::vector<float>(matrix.columns, 1)};
+  std::vector<float> row = paddedRow(matrix);
+  std::vector<float> columnInverses(row.size(), 1);
+  for (int round = 0; round < kRounds; ++round) {
+    std::vector<float> columnSums(row.size());
+    for (int64_t i = 0; i < matrix.rows; ++i) {
+      loadRow(matrix, i, row);
+      for (size_t j = 0; j < row.size(); ++j) row[j] = std::abs(row[j]) * columnInverses[j];
+      found.rows[i] = sumOf(row) / static_cast<float>(matrix.columns);
+      if (!std::isfinite(found.rows[i])) return std::nullopt;
+      const float scale = inverse(found.rows[i]);
+      for (size_t j = 0; j < row.size(); ++j) columnSums[j] += row[j] * scale;
+    }
+    for (int64_t j = 0; j < matrix.columns; ++j) {
+      found.columns[j] *= columnSums[j] / static_cast<float>(matrix.rows);
+      columnInverses[j] = inverse(found.columns[j]);
+    }
+  }
+  return found;
+}
+
+Unevenness measureUnevenness(const MatrixView& matrix, const Magnitudes& magnitudes, float faint) {
+  // Adding this rounds to a whole number, and whatever is larger is one. From twice this on, no sum is exact.
+  constexpr float kRounder = 0x1p23F;
+  std::vector<float> row = paddedRow(matrix);
+  std::vector<float> columnInverses(row.size());
+  std::transform(magnitudes.columns.begin(), magnitudes.columns.end(), columnInverses.begin(), inverse);
+  Unevenness found{std::vector<float>(matrix.rows), paddedRow(matrix), paddedRow(matrix)};
+  const float perFaint = 1 / faint;
+  for (int64_t i = 0; i < matrix.rows; ++i) {
+    const float rowInverse = inverse(magnitudes.rows[i]);
+    if (rowInverse == 0) continue;
+    loadRow(matrix, i, row);
+    for (size_t j = 0; j < row.size(); ++j) {
+      const float size = std::abs(row[j]);
+      const float share = size * columnInverses[j] * rowInverse;
+      found.peakInColumn[j] = std::max(found.peakInColumn[j], share);
+      const float limited = std::min(size, kRounder);
+      const float ifWhole = size < 2 * kRounder ? 0 : share;
+      row[j] = limited + kRounder - kRounder == limited ? ifWhole : share;
+    }
+    for (size_t j = 0; j < row.size(); ++j) {
+      const float shortfall = std::max((columnInverses[j] != 0 ? 1.0F : 0.0F) - row[j] * perFaint, 0.0F);
+      row[j] = shortfall * shortfall;
+      found.faintInColumn[j] += row[j];
+    }
+    found.faintInRow[i] = sumOf(row);
+  }
+  found.faintInColumn.resize(matrix.columns);
+  found.peakInColumn.resize(matrix.columns);
+  return found;
+}
+
+te::Expr figureOfWeights(Graph& graph, const std::string& name, double value) {
+  return graph.addConstant(name, Tensor::scalar(DType::F32, value))({});
+}
+
+te::Expr massOnStrongWeights(const te::Expr& mass, const te::Expr& energy, const te::Expr& faintCount) {
+  return mass - te::apply(te::Op::Sqrt, energy * faintCount);
+}
 
 }  // namespace irc::plan

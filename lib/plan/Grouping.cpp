@@ -68,6 +68,7 @@ GroupingCosts::Estimate GroupingCosts::estimate(const Stage& stage) const {
   constexpr double kOperationsPerCycle = 3;
   constexpr double kEpilogueSteps = 8;
   const auto lanes = static_cast<double>(graph_.target.lanes(DType::F32));
+  if (stage.isFallback()) return {.axes = stage.axes};
   const std::vector<Reduction> sums = reductionsOf(graph_, stage);
   if (const auto contraction = sums.empty() ? std::nullopt : asContraction(graph_, stage, sums[0])) {
     const double cycles = points(stage.axes) * (points(sums[0].axes) + kEpilogueSteps) / lanes / kMultiplyAddsPerCycle;
@@ -124,6 +125,7 @@ double GroupingCosts::blockCycles(const Grouping& kernel, const Shape& block) co
   double scratch = kernel.rereadBytes * shareOf(kernel.members[0], block);
   for (const Link& link : kernel.links) {
     const Member& writer = kernel.members[link.writer];
+    if (estimates_[writer.position].cycles == 0) continue;  // What a fallback writes seldom reaches the cache.
     scratch += static_cast<double>(byteCount(link.tensor)) * shareOf(writer, kernel.blockOf(writer, block));
   }
   double cycles = kWithinTask.cycles(scratch, graph_.target);

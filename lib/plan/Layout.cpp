@@ -44,7 +44,7 @@ class LayoutChooser {
 
   void run() {
     graph_.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
-      if (graph_.isKnown(stage) || stage.own) return;
+      if (graph_.isKnown(stage) || stage.own || stage.isFallback()) return;
       const std::vector<Reduction> reductions = reductionsOf(graph_, stage);
       const Expr axis = contiguousAxis(stage, reductions);
       for (const Store& store : stage.stores) {

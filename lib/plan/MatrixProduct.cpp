@@ -42,7 +42,7 @@ bool roundScales(const std::vector<float>& magnitudes, double unit, std::vector<
 }  // namespace
 
 std::optional<MatrixProduct> asMatrixProduct(const Graph& graph, const Stage& stage) {
-  if (stage.external || stage.isRigid() || graph.isKnown(stage)) return std::nullopt;
+  if (stage.external || stage.isRigid() || stage.isFallback() || graph.isKnown(stage)) return std::nullopt;
   const std::vector<Reduction> sums = reductionsOf(graph, stage);
   const std::optional<Contraction> found = sums.size() == 1 ? asContraction(graph, stage, sums[0]) : std::nullopt;
   if (!found) return std::nullopt;
@@ -80,9 +80,10 @@ std::optional<MatrixProduct> asMatrixProduct(const Graph& graph, const Stage& st
 std::optional<Scales> chooseScales(const Graph& graph, const MatrixProduct& product) {
   const char* data = product.firstWeight(graph);
   const bool rowsAreTerms = product.columnStride == 1;
-  const std::optional<Magnitudes> found =
-      findMagnitudes(rowsAreTerms ? MatrixView{data, product.termCount(), product.columnCount(), product.termStride}
-                                  : MatrixView{data, product.columnCount(), product.termCount(), product.columnStride});
+  const MatrixView matrix = rowsAreTerms
+                                ? MatrixView{data, product.termCount(), product.columnCount(), product.termStride}
+                                : MatrixView{data, product.columnCount(), product.termCount(), product.columnStride};
+  const std::optional<Magnitudes> found = findMagnitudes(matrix);
   if (!found) return std::nullopt;
   const std::vector<float>& terms = rowsAreTerms ? found->rows : found->columns;
   // No term is scaled up, which could overflow.
@@ -90,6 +91,16 @@ std::optional<Scales> chooseScales(const Graph& graph, const MatrixProduct& prod
   Scales scales;
   if (!roundScales(terms, largest, scales.terms)) return std::nullopt;
   if (!roundScales(rowsAreTerms ? found->columns : found->rows, 1 / largest, scales.columns)) return std::nullopt;
+
+  Magnitudes rounded{{scales.terms.begin(), scales.terms.end()}, {scales.columns.begin(), scales.columns.end()}};
+  if (!rowsAreTerms) std::swap(rounded.rows, rounded.columns);
+  const Unevenness uneven = measureUnevenness(matrix, rounded, kFaintWeight);
+  scales.faintCount = std::ranges::max(rowsAreTerms ? uneven.faintInColumn : uneven.faintInRow);
+  // With more, the guard would pass hardly any data.
+  constexpr double kMostFaintShare = 0.3;
+  const auto liveTerms = static_cast<double>(product.termCount() - std::ranges::count(scales.terms, 0.0));
+  if (scales.faintCount > kMostFaintShare * liveTerms) return std::nullopt;
+
   // Irregular signs keep the products of positive values from adding up to far more than the result.
   for (size_t k = 0; k < scales.terms.size(); k += 2) {
     if (std::popcount(k / kPeriod) % 2 != 0) scales.terms[k] = -scales.terms[k];

@@ -33,10 +33,15 @@ struct MatrixProduct {
 /// If that is the stage's only reduction, and in float32.
 std::optional<MatrixProduct> asMatrixProduct(const Graph& graph, const Stage& stage);
 
+/// A scaled weight below this is faint. A tenth of normally distributed ones are.
+inline constexpr float kFaintWeight = 1.0F / 8;
+
 /// The data is multiplied by `terms`, and the weights are divided by both.
 struct Scales {
   std::vector<double> terms;
   std::vector<double> columns;
+  /// In the column that has the most.
+  double faintCount = 0;
 };
 
 /// Signed powers of two that bring all weights to about 1; nothing if the weights are too uneven for that.

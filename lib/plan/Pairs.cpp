@@ -1,19 +1,24 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 #include <numeric>
 #include <tuple>
 
+#include "Balance.h"
 #include "MatrixProduct.h"
 #include "Steps.h"
 #include "irc/plan/Axes.h"
+#include "irc/te/Summation.h"
 #include "irc/te/Walk.h"
 
 // Winograd's inner product of 1968: a0 * b0 + a1 * b1 = (a0 + b1) * (a1 + b0) - a0 * a1 - b0 * b1, where the last two
 // products are summed once for a row of data and once for a column of weights. It trades a multiplication for two
 // additions, which some CPUs do beside their multiply-adds. Crossing every other pair keeps both kinds of unit busy.
 //
-// Adding data to weights loses whichever is smaller, so both are first scaled to one size, by powers of two.
+// Adding data to weights loses whichever is smaller, so both are first scaled to one size, by powers of two. Even
+// so, the rounding of a0 * a1 and b0 * b1 stays in the result. A row whose own terms might be too small to hide it is
+// doubtful, and its register tile multiplies the same scaled operands directly.
 namespace irc::plan {
 namespace {
 
@@ -21,8 +26,10 @@ using te::Expr;
 using te::Exprs;
 using te::Op;
 
-/// A row's largest value is scaled to below 2 to this power, and a typical weight to 1.
-constexpr int kHeadroomBits = 3;
+/// Typical data and weights are scaled to 2 to this power, far enough above 1 that a row's ordinary values do not
+/// underflow beside a fill value near the largest float.
+constexpr int kUnitBits = 24;
+constexpr double kUnit = 1 << kUnitBits;
 /// Rows that are a power of two apart would fall into the same cache sets.
 constexpr int64_t kRowPadding = 16;
 
@@ -45,8 +52,8 @@ double productCycles(const Target& target, double rows, double terms, double col
 double crossedCycles(const Target& target, double rows, double terms, double columns) {
   constexpr double kStepCycles = 0.44;
   constexpr double kEpilogueTerms = 6;
-  constexpr double kCyclesPerScaledVector = 7;
-  constexpr double kCyclesPerRow = 40;
+  constexpr double kCyclesPerScaledVector = 8;
+  constexpr double kCyclesPerRow = 60;
   constexpr double kSpillPenalty = 1.03;
   const bool spills = rows * terms * sizeof(float) > kUsableCacheShare * static_cast<double>(target.l2Bytes);
   return rows * (kCyclesPerRow + kCyclesPerScaledVector * terms / target.lanes(DType::F32)) +
@@ -110,11 +117,23 @@ std::optional<Tasks> chooseTasks(const Target& target, const MatrixProduct& prod
 
 double inverse(double scale) { return scale == 0 ? 0 : 1 / scale; }
 
+std::vector<double> mapped(std::vector<double> values, double (*change)(double)) {
+  std::ranges::transform(values, values.begin(), change);
+  return values;
+}
+
 /// Of the two pairs of a round, the one that a column crosses.
 int64_t crossedPair(int64_t column, int lanes) { return (column & lanes) != 0 ? 1 : 0; }
 
-/// For each column, the sum of `b0 * b1` over the pairs that it crosses, in scaled weights.
-std::vector<double> sumWeightProducts(const Graph& graph, const MatrixProduct& product, const Scales& scales) {
+/// Of `b0 * b1` over the pairs that a column crosses, in scaled weights.
+struct WeightProducts {
+  /// For each column.
+  std::vector<double> sums;
+  /// The largest root of a column's sum of squares.
+  double norm = 0;
+};
+
+WeightProducts sumWeightProducts(const Graph& graph, const MatrixProduct& product, const Scales& scales) {
   const int lanes = graph.target.lanes(DType::F32);
   const int64_t terms = product.termCount();
   const int64_t columns = product.columnCount();
@@ -128,18 +147,27 @@ std::vector<double> sumWeightProducts(const Graph& graph, const MatrixProduct& p
   };
   // A few rounds at a time, which reads either layout in long runs.
   const int64_t run = product.columnStride == 1 ? 4 * kPeriod : terms;
-  std::vector<double> sums(columns);
+  WeightProducts result{std::vector<double>(columns)};
+  std::vector<double> energies(columns);
   for (int64_t start = 0; start < terms; start += run) {
     for (int64_t n = 0; n < columns; ++n) {
       double sum = 0;
+      double energy = 0;
       for (int64_t k = start + 2 * crossedPair(n, lanes); k < std::min(start + run, terms); k += kPeriod) {
-        sum += weight(k, n) * weight(k + 1, n) * pairInverses[k / 2];
+        const double both = weight(k, n) * weight(k + 1, n) * pairInverses[k / 2];
+        sum += both;
+        energy += both * both;
       }
-      sums[n] += sum;
+      result.sums[n] += sum;
+      energies[n] += energy;
     }
   }
-  for (int64_t n = 0; n < columns; ++n) sums[n] *= inverse(scales.columns[n] * scales.columns[n]);
-  return sums;
+  for (int64_t n = 0; n < columns; ++n) {
+    const double scale = kUnit * kUnit * inverse(scales.columns[n] * scales.columns[n]);
+    result.sums[n] *= scale;
+    result.norm = std::max(result.norm, std::sqrt(energies[n]) * scale);
+  }
+  return result;
 }
 
 class Rewriter {
@@ -156,22 +184,37 @@ class Rewriter {
   void run() {
     scaleWeights();
     scaleData();
+    const WeightProducts ofWeights = sumWeightProducts(graph_, product_, scales_);
+    const DataProducts ofData = sumDataProducts();
+    const Expr direct = intrinsic(Intrinsic::AnyInTile, DType::Bool, {findDoubtfulRows(ofData, ofWeights)});
+
     const int lanes = graph_.target.lanes(DType::F32);
     const Expr pair = te::axis("pair", term_.extent() / 2);
     const Expr side = te::axis("side", 2);
     const Expr products = te::sum({side}, at(data_ * weights_, pair * 2 + side));
-    const Expr sum = te::sum({pair}, intrinsic(Intrinsic::CrossedPair, DType::F32, {products, column_ + pair * lanes}));
+    const Expr sum =
+        te::sum({pair}, intrinsic(Intrinsic::CrossedPair, DType::F32, {products, column_ + pair * lanes, direct}));
     std::vector<double> crossed(product_.columnCount());
     for (size_t n = 0; n < crossed.size(); ++n)
       crossed[n] = static_cast<double>(crossedPair(static_cast<int64_t>(n), lanes));
-    const Exprs ofData = sumDataProducts();
-    const Expr scaled = sum - te::select(te::eq(table("crossed_pair", crossed, column_), 0), ofData[0], ofData[1]) -
-                        table("weight_products", sumWeightProducts(graph_, product_, scales_), column_);
-    const Expr columnScale = table("column_scales", scales_.columns, column_) * product_.factor;
-    stage_.substitute({product_.contraction.sum.whole}, {scaled * columnScale * rowScale_});
+    const Expr excess = te::select(te::eq(table("crossed_pair", crossed, column_), 0), ofData.sums[0], ofData.sums[1]) +
+                        table("weight_products", ofWeights.sums, column_);
+    const Expr scaled = sum - te::select(direct, te::constant(DType::F32, 0), excess);
+    const Expr columnScale =
+        table("column_scales", mapped(scales_.columns, [](double x) { return x / kUnit; }), column_);
+    stage_.substitute({product_.contraction.sum.whole}, {scaled * columnScale * rowScale_ * product_.factor});
   }
 
  private:
+  /// Loads of one value for each scaled row.
+  struct DataProducts {
+    /// Of `a0 * a1` over the first pairs of all rounds, and over the second.
+    Exprs sums;
+    /// The sums of the squares of those products, and of the data.
+    Expr productEnergy;
+    Expr energy;
+  };
+
   Expr at(const Expr& e, const Expr& term) const { return te::substitute(e, {{term_, term}}); }
 
   Expr table(const std::string& name, const std::vector<double>& values, const Expr& index) {
@@ -179,25 +222,20 @@ class Rewriter {
   }
 
   /// The load of a new tensor that holds a value for each row, or a line of them.
-  Expr perRow(const std::string& name, const Exprs& moreAxes = {}) {
+  Expr perRow(const std::string& name, const Exprs& moreAxes = {}, DType dtype = DType::F32) {
     const Exprs axes = joined(product_.rows, moreAxes);
-    return graph_.add(name, DType::F32, extents(axes), {.role = Role::Scratch})(axes);
+    return graph_.add(name, dtype, extents(axes), {.role = Role::Scratch})(axes);
   }
 
-  void addStage(const Exprs& moreAxes, std::vector<Store> stores) {
-    Stage stage{joined(product_.rows, moreAxes), std::move(stores), stage_.origins};
-    stage.update([](const Expr& e) { return e; });
-    before_.push_back(std::move(stage));
+  void addRowStage(const Exprs& moreAxes, std::vector<Store> stores) {
+    addStage(before_, stage_, joined(product_.rows, moreAxes), std::move(stores));
   }
 
   void scaleWeights() {
-    const auto inverses = [](std::vector<double> values) {
-      std::transform(values.begin(), values.end(), values.begin(), inverse);
-      return values;
-    };
     const Expr offset = term_ * product_.termStride + column_ * product_.columnStride + product_.offset;
-    weights_ = graph_.flatView(product_.weights)({offset}) * table("term_inverses", inverses(scales_.terms), term_) *
-               table("column_inverses", inverses(scales_.columns), column_);
+    weights_ = graph_.flatView(product_.weights)({offset}) *
+               table("term_inverses", mapped(scales_.terms, inverse), term_) *
+               table("column_inverses", mapped(scales_.columns, [](double x) { return kUnit * inverse(x); }), column_);
   }
 
   void scaleData() {
@@ -205,40 +243,61 @@ class Rewriter {
     constexpr int kLargestExponent = 254;
     const Expr term = te::flatten(product_.terms, extents(product_.terms));
     const Expr balanced = product_.contraction.data * table("term_scales", scales_.terms, term);
-    // Magnitudes order like their bits, with infinities and NaN last.
-    const Expr largest =
-        te::reduce(Op::Max, product_.terms, te::binary(Op::And, te::reinterpret(DType::I32, balanced), INT32_MAX));
-    const Expr exponent = te::clamp((largest >> kMantissaBits) - (kHeadroomBits - 1), 1, kLargestExponent - 1);
+    const Expr mass = te::sum(product_.terms, te::apply(Op::Abs, balanced));
+    // The nearest power of two to the mean. An infinity or NaN counts as the largest float.
+    const Expr mean = mass * (std::numbers::sqrt2 / static_cast<double>(term_.extent()));
+    const Expr bits = te::binary(Op::And, te::reinterpret(DType::I32, mean), INT32_MAX);
+    const Expr exponent = te::maximum((bits >> kMantissaBits) - kUnitBits, 1);
+    const Expr inverse = te::reinterpret(DType::F32, te::binary(Op::Sub, kLargestExponent, exponent) << kMantissaBits);
     const Expr shrink = perRow("row_inverses");
     rowScale_ = perRow("row_scales");
-    const Expr scale = te::select(te::eq(largest, 0), largest, exponent << kMantissaBits);
-    const Expr inverse = te::binary(Op::Sub, kLargestExponent, exponent) << kMantissaBits;
-    addStage({}, {{shrink, te::reinterpret(DType::F32, inverse)}, {rowScale_, te::reinterpret(DType::F32, scale)}});
+    mass_ = perRow("row_masses");
+    addRowStage({}, {{shrink, inverse},
+                     {rowScale_, te::reinterpret(DType::F32, exponent << kMantissaBits)},
+                     {mass_, mass * inverse}});
 
     const Expr padded = te::axis("k", term_.extent() + kRowPadding);
     data_ = te::substitute(perRow("scaled_rows", {padded}), {{padded, term_}});
-    addStage(product_.terms, {{at(data_, term), balanced * shrink}});
+    addRowStage(product_.terms, {{at(data_, term), balanced * shrink}});
   }
 
-  /// Of the first pairs of all rounds, and of the second.
-  Exprs sumDataProducts() {
+  DataProducts sumDataProducts() {
     // Whole vectors of neighbours' products, of which half count, cost less than picking the factors out.
     const Expr lane = te::axis("lane", std::gcd<int64_t>(term_.extent(), graph_.target.lanes(DType::F32)));
     const Expr group = te::axis("group", term_.extent() / lane.extent());
     const Expr term = group * lane.extent() + lane;
-    const Expr products = at(data_, term) * at(data_, term + 1);
     const Expr place = te::binary(Op::And, te::cast(DType::I32, lane), kPeriod - 1);
     const Expr zero = te::constant(DType::F32, 0);
-    Exprs sums;
+    const Expr value = at(data_, term);
+    const Expr products = te::select(te::eq(te::binary(Op::And, place, 1), 0), value * at(data_, term + 1), zero);
     std::vector<Store> stores;
-    for (const int first : {0, 2}) {
-      const Expr sum = te::sum({group, lane}, te::select(te::eq(place, first), products, zero));
-      // A row with an infinity has infinite results already, and they must not turn into NaN.
-      stores.push_back({perRow("data_products"), te::select(te::eq(sum * 0, 0), sum, zero)});
-      sums.push_back(stores.back().target);
-    }
-    addStage({}, std::move(stores));
-    return sums;
+    const auto store = [&](const char* name, const Expr& body) {
+      return stores.emplace_back(Store{perRow(name), te::sum({group, lane}, body)}).target;
+    };
+    DataProducts result;
+    for (const int first : {0, 2})
+      result.sums.push_back(store("data_products", te::select(te::eq(place, first), products, zero)));
+    result.productEnergy = store("product_energies", products * products);
+    result.energy = store("row_energies", value * value);
+    addRowStage({}, std::move(stores));
+    return result;
+  }
+
+  /// A row is doubtful unless the error that the pairs add is within `kAllowedError` of a lower bound on its terms.
+  Expr findDoubtfulRows(const DataProducts& ofData, const WeightProducts& ofWeights) {
+    // Each step of a block rounds a sum that holds the extra products, and those roundings add up like a random walk.
+    // This is four standard deviations of one.
+    constexpr double kRounding = 0x1p-24;
+    const double perProduct = kRounding * std::sqrt(static_cast<double>(std::min(term_.extent(), te::kSumBlock)));
+    const Expr error =
+        (te::apply(Op::Sqrt, ofData.productEnergy) + figureOfWeights(graph_, "weight_product_norm", ofWeights.norm)) *
+        perProduct;
+    const Expr terms =
+        massOnStrongWeights(mass_, ofData.energy, figureOfWeights(graph_, "faint_weights", scales_.faintCount)) *
+        (kFaintWeight * kUnit);
+    Expr doubtful = perRow("doubtful", {}, DType::Bool);
+    addRowStage({}, {{doubtful, !(error < terms * kAllowedError)}});
+    return doubtful;
   }
 
   Graph& graph_;
@@ -252,6 +311,8 @@ class Rewriter {
   Expr data_;
   Expr weights_;
   Expr rowScale_;
+  /// The sum of a scaled row's absolute values.
+  Expr mass_;
 };
 
 void divide(Kernel& kernel, Stage& stage, const Expr& axis, int64_t size) {
@@ -266,8 +327,9 @@ void crossStage(Graph& graph, Kernel& kernel, Stage& stage, std::vector<Stage>& 
   if (!tasks) return;
   const std::optional<Scales> scales = chooseScales(graph, *product);
   if (!scales) {
-    return graph.remark(stage, "plan",
-                        "the matrix product is direct: its weights are too uneven for crossed pairs to be accurate");
+    return graph.remark(
+        stage, "plan",
+        "the matrix product is direct: its weights are too uneven for crossed pairs, or are whole numbers");
   }
   graph.remark(stage, "plan",
                "the matrix product crosses pairs of terms, which saves a quarter of its multiplications");

@@ -37,6 +37,10 @@ std::string ranges(const te::Exprs& axes) {
 
 }  // namespace
 
+bool Stage::isFallback() const {
+  return !stores.empty() && stores[0].guard.defined() && isIntrinsic(stores[0].guard, Intrinsic::AnyInTile);
+}
+
 te::Exprs Stage::values() const {
   te::Exprs all;
   for (const Store& store : stores) all.push_back(store.value);
@@ -52,7 +56,13 @@ te::Exprs Stage::expressions() const {
   return all;
 }
 
-te::Exprs Stage::loads() const { return te::collect(values(), te::Op::Load); }
+te::Exprs Stage::loads() const {
+  te::Exprs roots = values();
+  for (const Store& store : stores) {
+    if (store.guard.defined()) roots.push_back(store.guard);
+  }
+  return te::collect(roots, te::Op::Load);
+}
 
 std::vector<te::Tensor> Stage::reads() const { return external ? external->inputs : distinctTensors(loads()); }
 
@@ -83,6 +93,12 @@ void Stage::addOrigins(const std::vector<Origin>& more) {
   for (const Origin& origin : more) {
     if (listed.insert(origin).second) origins.push_back(origin);
   }
+}
+
+void addStage(std::vector<Stage>& into, const Stage& user, te::Exprs axes, std::vector<Store> stores) {
+  Stage stage{std::move(axes), std::move(stores), user.origins, user.group};
+  stage.update([](const te::Expr& e) { return e; });
+  into.push_back(std::move(stage));
 }
 
 te::Tensor Graph::add(std::string name, DType dtype, Shape shape, TensorInfo info) {
@@ -129,6 +145,27 @@ bool Graph::isKnown(const te::Expr& e) const {
 }
 
 bool Graph::isKnown(const Stage& stage) const { return !stage.external && isKnown(stage.stores.front().tensor()); }
+
+Tensor Graph::valueOf(const te::Exprs& axes, const te::Expr& value, std::span<const Stage> earlier) const {
+  const auto isWhole = [](const te::Expr& access, const te::Exprs& order) {
+    return access.op() == te::Op::Load && elementCount(access.tensor().shape()) == elementCount(extents(order)) &&
+           offsetOf(access).expr().same(te::simplify(te::flatten(order, extents(order))));
+  };
+  te::Compute compute{distinctTensors(te::collect(value, te::Op::Load)), axes, value};
+  std::vector<Tensor> data;
+  for (const te::Tensor& input : compute.inputs) {
+    Tensor& each = data.emplace_back((*this)[input].data);
+    for (size_t i = 0; i < earlier.size() && !each.defined(); ++i) {
+      for (const Store& store : earlier[i].stores) {
+        if (store.tensor() == input && !earlier[i].sequential.defined() && isWhole(store.target, earlier[i].axes))
+          each = valueOf(earlier[i].axes, store.value, earlier.first(i));
+      }
+    }
+    if (!each.defined()) return {};
+    each = each.reshaped(input.shape());
+  }
+  return isWhole(value, axes) ? data[0].reshaped(extents(axes)) : evaluate(compute, data, target.threads);
+}
 
 te::Fingerprint Graph::keyOf(const te::Exprs& axes, const te::Expr& value) {
   te::Exprs all = axes;
@@ -202,7 +239,8 @@ std::string print(const Stage& stage, const std::string& indent) {
   text += values.lets;
   for (size_t i = 0; i < stage.stores.size(); ++i) {
     const Store& store = stage.stores[i];
-    const std::string guard = store.guard.defined() ? fmt::format("if ({}) ", te::print(store.guard)) : "";
+    const std::string guard =
+        store.guard.defined() ? fmt::format("if ({}) ", te::print({store.guard}, inner, kIntrinsicNames).roots[0]) : "";
     text += fmt::format("{}{}{} = {};\n", inner, guard, te::print(store.target), values.roots[i]);
   }
   return text + indent + "}\n";

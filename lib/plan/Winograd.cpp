@@ -5,8 +5,10 @@
 #include <tuple>
 #include <utility>
 
+#include "Convolution.h"
 #include "CookToom.h"
 #include "Steps.h"
+#include "WinogradGuard.h"
 #include "Words.h"
 #include "irc/te/Walk.h"
 
@@ -21,76 +23,6 @@ constexpr int kWindow = CookToom::kWindow;
 constexpr int64_t kRowPaddingBytes = 64;
 /// The epilogue is copied for each result of a tile.
 constexpr size_t kMostStores = 4;
-
-/// A contraction of constant weights with a 3x3 window that moves one step at a time.
-struct Convolution {
-  Contraction contraction;
-  Expr load;
-  Exprs positions;
-  Exprs taps;
-  Expr channel;
-  /// The other spatial axes, without the column.
-  Exprs others;
-  /// What is summed after the transforms: the channel, and before it the taps of a third dimension, if there is one.
-  Exprs summed = {};
-  /// Of `load`: that dimension, each of whose planes is transformed once.
-  std::optional<size_t> depth = {};
-};
-
-/// Finds the third dimension of a window. False if the sum has some other axis.
-bool findDepth(const Stage& stage, Convolution& conv) {
-  if (conv.summed.size() == 1) return true;
-  const Exprs& indices = conv.load.args();
-  for (size_t d = 0; d < indices.size() && !conv.depth; ++d) {
-    const Exprs taps = axesUsed(indices[d], conv.summed);
-    if (taps.size() != 1 || contains(conv.summed, indices[d])) continue;
-    const Exprs own = joined(taps, axesUsed(indices[d], stage.axes));
-    const auto usesOwn = [&](const Expr& index) { return !axesUsed(index, own).empty(); };
-    const te::Interval planes = indices[d].bounds();
-    if (indices[d].hasLoad() || std::count_if(indices.begin(), indices.end(), usesOwn) != 1) continue;
-    if (!axesUsed(indices[d], joined(conv.positions, conv.taps)).empty() ||
-        static_cast<double>(planes.max - planes.min) >= points(own))
-      continue;
-    conv.depth = d;
-    if (!conv.summed[0].same(taps[0])) std::swap(conv.summed[0], conv.summed[1]);
-  }
-  return conv.depth.has_value();
-}
-
-std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage, const Contraction& contraction,
-                                         const PaddedLoad& read) {
-  const Exprs& reduced = contraction.sum.axes;
-  if (reduced.size() < 3 || reduced.size() > 4 || contraction.sum.body.op() != te::Op::Mul ||
-      !graph.isKnown(contraction.weights))
-    return std::nullopt;
-  if (stage.isRigid() || (read.fill.defined() && read.fill.real() != 0)) return std::nullopt;
-
-  Convolution conv{contraction, read.load, {}, {}, {}, {}};
-  for (const Expr& index : read.load.args()) {
-    const Exprs taps = axesUsed(index, reduced);
-    const Exprs moving = axesUsed(index, stage.axes);
-    if (taps.size() != 1 || moving.size() != 1 || taps[0].extent() != kWindow) continue;
-    const te::Linear sum = te::Linear::of(index);
-    if (sum.stride(taps[0]) != 1 || sum.stride(moving[0]) != 1 || contraction.weights.dependsOn(moving[0])) continue;
-    conv.taps.push_back(taps[0]);
-    conv.positions.push_back(moving[0]);
-  }
-  if (conv.taps.size() < 2) return std::nullopt;
-  for (Exprs* axes : {&conv.taps, &conv.positions}) axes->erase(axes->begin(), axes->end() - 2);
-  for (const Expr& axis : joined(conv.taps, conv.positions)) {
-    const auto moves = [&](const Expr& index) { return index.dependsOn(axis); };
-    if (std::count_if(read.load.args().begin(), read.load.args().end(), moves) != 1) return std::nullopt;
-  }
-  for (const Expr& axis : reduced) {
-    if (!contains(conv.taps, axis)) conv.summed.push_back(axis);
-  }
-  if (!findDepth(stage, conv)) return std::nullopt;
-  conv.channel = conv.summed.back();
-  for (const Expr& axis : stage.axes) {
-    if (!contains(conv.positions, axis) && !axis.same(contraction.column)) conv.others.push_back(axis);
-  }
-  return conv;
-}
 
 /// How fast one core gets the model's weights, in bytes a cycle: from the shared cache if they fit, else from memory.
 double weightBandwidth(const Graph& graph) { return graph.constantBytes <= 8 << 20 ? 8 : 4.5; }
@@ -140,14 +72,16 @@ class Rewriter {
       tiles_.push_back(te::axis(position.name(), ceilDiv(position.extent(), outputs)));
   }
 
-  void run() {
+  /// Floats need a guard, and integers are exact.
+  void run(const std::optional<WinogradGuard>& guard) {
+    if (guard) addFallback(guard->findDoubtfulTiles(graph_, stage_, before_, tiles_, transforms_.outputs()));
     const Expr data = transformInput();
     const Expr weights = transformWeights();
     const Exprs rows = joined(conv_.others, tiles_);
     const Expr products = pointsTensor("winograd_products", dtype_, rows, conv_.contraction.column);
     const Expr sum = isExact() ? dotProducts({Intrinsic::DotShorts, 2}, conv_.summed, conv_.channel, data, weights)
                                : te::sum(conv_.summed, data * weights);
-    addStage(joined(rows, {point_, conv_.contraction.column}), {{products, sum}});
+    addStage(before_, stage_, joined(rows, {point_, conv_.contraction.column}), {{products, sum}});
     transformOutput(products);
   }
 
@@ -164,13 +98,27 @@ class Rewriter {
 
   Expr atPoint(const Expr& load, int64_t point) const { return te::substitute(load, {{point_, point}}); }
 
-  void addStage(Exprs axes, std::vector<Store> stores) {
-    Stage stage{std::move(axes), std::move(stores), stage_.origins, stage_.group};
-    stage.update([](const Expr& e) { return e; });
-    before_.push_back(std::move(stage));
+  /// Computes the doubtful tiles directly, each from a copy of its data that needs no bounds checks.
+  void addFallback(const Expr& doubtful) {
+    const Expr isNeeded = intrinsic(Intrinsic::AnyInTile, DType::Bool, {doubtful});
+    const auto addGuarded = [&](const char* name, const Exprs& inner, const Expr& value) {
+      const Exprs axes = joined(joined(axesUsed(value, conv_.others), tiles_), inner);
+      Expr target = graph_.add(name, dtype_, extents(axes), {.innermost = static_cast<int>(axes.size()) - 1})(axes);
+      addStage(before_, stage_, axes, {{target, value, isNeeded}});
+      return target;
+    };
+    const Exprs cell = te::axes("cell", {transforms_.size(), transforms_.size()});
+    const Exprs depth(conv_.summed.begin(), conv_.summed.end() - 1);
+    const Expr patch = addGuarded("patch", joined(depth, joined(cell, {conv_.channel})),
+                                  readCell(conv_.load, origin(cell[0], cell[1])));
+    within_ = te::axes("within", {transforms_.outputs(), transforms_.outputs()});
+    const Expr data = te::substitute(patch, cell, Exprs{within_[0] + conv_.taps[0], within_[1] + conv_.taps[1]});
+    direct_ = addGuarded("direct", joined(within_, {conv_.contraction.column}),
+                         te::sum(joined(depth, joined(conv_.taps, {conv_.channel})), data * conv_.contraction.weights));
+    isDirect_ = isNeeded && doubtful;
   }
 
-  Exprs origin(int row, int column) const {
+  Exprs origin(const Expr& row, const Expr& column) const {
     return {tiles_[0] * transforms_.outputs() + row, tiles_[1] * transforms_.outputs() + column};
   }
 
@@ -187,6 +135,13 @@ class Rewriter {
     return used;
   }
 
+  /// The element of `source` at a cell of the image, or zero.
+  Expr readCell(const Expr& source, const Exprs& cell) const {
+    const Expr load = te::simplify(te::substitute(source, joined(conv_.positions, conv_.taps), joined(cell, {0, 0})));
+    const Expr zero = te::constant(load.dtype(), 0);
+    return te::select(isUsed(cell), te::padded(load.tensor(), load.args(), zero), zero);
+  }
+
   Expr transformInput() {
     const int size = transforms_.size();
     Exprs indices = conv_.load.args();
@@ -201,18 +156,13 @@ class Rewriter {
     }
     const Expr source = conv_.load.with(indices);
     Exprs square;
-    for (int i = 0; i < size * size; ++i) {
-      const Exprs cell = origin(i / size, i % size);
-      const Expr load = te::simplify(te::substitute(source, joined(conv_.positions, conv_.taps), joined(cell, {0, 0})));
-      const Expr zero = te::constant(load.dtype(), 0);
-      square.push_back(te::select(isUsed(cell), te::padded(load.tensor(), load.args(), zero), zero));
-    }
+    for (int i = 0; i < size * size; ++i) square.push_back(readCell(source, origin(i / size, i % size)));
     square = transforms_.transformInput(square);
     const Exprs rows = joined(axesUsed(source, joined(conv_.others, plane)), tiles_);
     const Expr data = pointsTensor("winograd_input", conv_.load.dtype(), rows, conv_.channel);
     std::vector<Store> stores;
     for (int i = 0; i < size * size; ++i) stores.push_back({atPoint(data, i), square[i]});
-    addStage(joined(rows, {conv_.channel}), std::move(stores));
+    addStage(before_, stage_, joined(rows, {conv_.channel}), std::move(stores));
     return te::substitute(data, plane, planeIndex);
   }
 
@@ -239,6 +189,8 @@ class Rewriter {
         stage_, {joined(joined(conv_.others, tiles_), {conv_.contraction.column}), {}, stage_.origins, stage_.group});
     for (int i = 0; i < outputs * outputs; ++i) {
       const Exprs at = origin(i / outputs, i % outputs);
+      if (direct_.defined())
+        square[i] = te::select(isDirect_, te::substitute(direct_, within_, Exprs{i / outputs, i % outputs}), square[i]);
       Stage one = original;
       one.substitute(joined(conv_.positions, {conv_.contraction.sum.whole}), joined(at, {square[i]}));
       const Expr inside = te::simplify(at[0] < conv_.positions[0].extent() && at[1] < conv_.positions[1].extent());
@@ -257,6 +209,10 @@ class Rewriter {
   CookToom transforms_;
   Expr point_;
   Exprs tiles_;
+  /// The fallback's result at the position `within_` a tile, and where it counts.
+  Expr direct_;
+  Exprs within_;
+  Expr isDirect_;
 };
 
 }  // namespace
@@ -282,11 +238,14 @@ void useWinograd(Graph& graph) {
     const std::optional<Convolution> conv = read ? asConvolution(graph, stage, *contraction, *read) : std::nullopt;
     if (!conv) return;
     const int outputs = exact ? stage.exactTile : chooseTile(graph, *conv, 1, [](int) { return true; });
-    graph.remark(stage, "plan",
-                 outputs == 1
-                     ? "the 3x3 convolution is direct: Winograd's transforms and larger weights would cost more"
-                     : fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", outputs));
-    if (outputs > 1) Rewriter(graph, stage, before, *conv, outputs).run();
+    const auto refuse = [&](const char* reason) {
+      graph.remark(stage, "plan", fmt::format("the 3x3 convolution is direct: {}", reason));
+    };
+    if (outputs == 1) return refuse("Winograd's transforms and larger weights would cost more");
+    const std::optional<WinogradGuard> guard = exact ? std::nullopt : WinogradGuard::of(graph, *conv, before);
+    if (!exact && !guard) return refuse("its weights are too uneven for Winograd's algorithm, or are whole numbers");
+    graph.remark(stage, "plan", fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", outputs));
+    Rewriter(graph, stage, before, *conv, outputs).run(guard);
   });
 }
 

@@ -128,6 +128,8 @@ class Chooser {
     double operations;
     int spareRegisters;
     bool crossesPairs;
+    /// Reductions over the same axes run in one loop. This many do, with this one.
+    int inLoop;
   };
 
   bool isSequential(const Expr& axis) const { return stage_.sequential.defined() && stage_.sequential.same(axis); }
@@ -231,7 +233,9 @@ class Chooser {
       return gains && size <= std::max(kMostGrowth * source, kSmallCopy) ? std::optional(0.0) : std::nullopt;
     }
     constexpr double kLeastReuse = 4;
-    if (!operand.dependsOn(axis) || size > 2 * source || reuse < kLeastReuse) return std::nullopt;
+    // The copy would be made whether or not a fallback runs.
+    if (stage_.isFallback() || !operand.dependsOn(axis) || size > 2 * source || reuse < kLeastReuse)
+      return std::nullopt;
     // Rows that lie far apart miss the cache and its prefetcher even when each is contiguous.
     constexpr int64_t kFarBytes = 1024;
     constexpr int64_t kManyRows = 64;
@@ -274,7 +278,10 @@ class Chooser {
             points(reduction.axes),
             plan::cost(body) - plan::cost(reduction.operands) + (fuses ? 0 : 1),
             isOneInstruction ? 1 : 2,
-            reduction.crossesPairs()};
+            reduction.crossesPairs(),
+            static_cast<int>(std::ranges::count_if(reductions_, [&](const plan::Reduction& other) {
+              return std::ranges::equal(other.axes, reduction.axes, te::ExprSame());
+            }))};
     sum.operations = sum.crossesPairs ? kCrossedMultiplications : std::max(sum.operations, 1.0);
     // Widening each product at once takes another multiplication, by a register of ones.
     if (const Expr& term = reduction.whole.arg(0);
@@ -360,7 +367,8 @@ class Chooser {
       int held = heldForA + std::max(heldForB - 1, 0);
       // Both sides of a pair are held. A row's last crossed pair overwrites its operands, and the others need room.
       if (sum.crossesPairs) held = 2 * a.count + (a.count > 2 ? 3 : 1);
-      if (accumulators + held + sum.spareRegisters > target_.vectorRegisters) return INFINITY;
+      const int registers = accumulators * (accumulators > 1 ? sum.inLoop : 1) + held + sum.spareRegisters;
+      if (registers > target_.vectorRegisters) return INFINITY;
       cycles += sum.steps / ways * stepCycles(sum, ways, {operations, loads, vectorLoads, broadcasts});
     }
     return cycles;

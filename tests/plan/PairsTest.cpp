@@ -88,7 +88,27 @@ TEST(CrossedPairs, KeepTheirAccuracyOnPositiveAndSparseData) {
     const int64_t row = i / kTerms;
     return row % 2 == 0 ? 1 + i % 7 * 0.1 : i % kTerms / 8 == row ? 1000 : 0;
   });
-  EXPECT_LT(worstError(x, random({kTerms, kColumns})), 2e-5);
+  EXPECT_LT(worstError(x, random({kTerms, kColumns})), 2e-6);
+}
+
+TEST(CrossedPairs, GiveOneHotRowsTheTablesOwnRows) {
+  const Tensor x = tabulate(DType::F32, {kRows, kTerms}, [](int64_t i) { return i % kTerms == i / kTerms * 3; });
+  EXPECT_EQ(worstError(x, random({kTerms, kColumns})), 0);
+}
+
+TEST(CrossedPairs, LetNoLargeFeatureSpoilAResultThatIgnoresIt) {
+  const auto isIgnored = [](int64_t k, int64_t column) { return k < 3 && column % 4 == 0; };
+  const Tensor w = scaled(random({kTerms, kColumns}), [&](int64_t k, int64_t n) { return isIgnored(k, n) ? 0 : 0.03; });
+  const Tensor x = scaled(random({kRows, kTerms}), [](int64_t row, int64_t k) {
+    return k < 3 && row % 2 == 0 ? std::pow(10.0, row / 2 % 39) : 1;
+  });
+  EXPECT_LT(worstError(x, w), 5e-6);
+}
+
+TEST(CrossedPairs, LeaveAColumnOfWholeNumbersDirect) {
+  const Tensor w = random({kTerms, kColumns});
+  for (int64_t k = 0; k < kTerms; ++k) w.elements<float>()[k * kColumns + 17] = static_cast<float>(1 + k % 3);
+  EXPECT_FALSE(product(random({kRows, kTerms}), w).lower(kZen3).says(kCrosses));
 }
 
 TEST(CrossedPairs, KeepInfinitiesAndNaNToTheirRows) {

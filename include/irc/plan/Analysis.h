@@ -33,8 +33,9 @@ inline double cost(const te::Expr& e) { return cost({&e, 1}); }
 double work(const Stage& stage);
 
 /// For dumps, in the order of `Intrinsic`.
-inline constexpr std::string_view kIntrinsicNames[] = {"dot_bytes",  "dot_shorts", "dot_bfloats", "pair_bytes",
-                                                       "add_halves", "mul_add",    "word",        "crossed_pair"};
+inline constexpr std::string_view kIntrinsicNames[] = {"dot_bytes",  "dot_shorts",   "dot_bfloats",
+                                                       "pair_bytes", "add_halves",   "mul_add",
+                                                       "word",       "crossed_pair", "any_in_tile"};
 bool isIntrinsic(const te::Expr& e, Intrinsic which);
 te::Expr intrinsic(Intrinsic which, DType dtype, te::Exprs args);
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 #include <unordered_map>
@@ -62,6 +63,8 @@ struct Stage {
 
   /// Whether its axes must stay as they are.
   bool isRigid() const { return own || sequential.defined(); }
+  /// Whether it runs only for the blocks of data that a fast algorithm's guard has found doubtful.
+  bool isFallback() const;
   te::Exprs values() const;
   /// The targets, values and guards.
   te::Exprs expressions() const;
@@ -76,6 +79,9 @@ struct Stage {
   void substitute(const te::Exprs& from, const te::Exprs& to);
   void addOrigins(const std::vector<Origin>& more);
 };
+
+/// Appends a stage that does part of the work of `user`.
+void addStage(std::vector<Stage>& into, const Stage& user, te::Exprs axes, std::vector<Store> stores);
 
 /// Stages that run one after another for each point of `axes`, which their expressions may use. The points are the
 /// kernel's tasks; a kernel of one stage has no such axes and takes its tasks from that stage's schedule.
@@ -143,10 +149,13 @@ class Graph {
   bool isKnown(const te::Expr& e) const;
   bool isKnown(const Stage& stage) const;
 
+  /// Computes a known `value` over `axes` now; `earlier` has the stages that prepare its operands. Undefined if one of
+  /// those is more than a plain formula.
+  Tensor valueOf(const te::Exprs& axes, const te::Expr& value, std::span<const Stage> earlier) const;
+
   /// Stores `value` over `axes` in a new tensor, and gives the load of it. A small constant is computed at once;
   /// anything else becomes a stage at the end of `into`, which does work for `user`. Equal constants, such as the
-  /// packed
-  /// weights that several layers share, are stored once.
+  /// packed weights that several layers share, are stored once.
   te::Expr materialise(const std::string& name, const te::Exprs& axes, const te::Expr& value, const Stage& user,
                        std::vector<Stage>& into);
 
