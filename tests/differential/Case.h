@@ -17,5 +17,8 @@ struct Case {
 
 /// The same well-typed graph for a seed on every run of one build.
 Case generateCase(uint64_t seed);
+/// One contraction or long sum, large enough for a fast algorithm, on values that would make that go wrong. Every
+/// eighth seed of `generateCase` gives such a case.
+Case generateHostileCase(uint64_t seed);
 
 }  // namespace irc::differential

@@ -128,7 +128,10 @@ class Checker {
   /// Each step is judged against its own input, so that the first one to go wrong gets the blame.
   void checkPass(const Module& before, const Module& after) {
     verify(after);
-    require(oracleOf(before).judge(oracleOf(after).expected()));
+    // A scale that is folded into whole weights makes an exact sum inexact.
+    Oracle oracle = oracleOf(before);
+    oracle.allowRoundingOf(mainOf(after), test_.inputs);
+    require(oracle.judge(oracleOf(after).expected()));
   }
 
   /// For a pass that may move a quantizer's result, and so whatever follows it by any amount. Values are paired by
@@ -261,7 +264,7 @@ std::optional<Failure> check(const Case& test, uint64_t seed, const CheckOptions
 }
 
 std::optional<Failure> checkSeeds(uint64_t first, uint64_t count, const CheckOptions& options) {
-  return checkEach(first, count, generateCase, options);
+  return checkEach(first, count, options.generate, options);
 }
 
 }  // namespace irc::differential

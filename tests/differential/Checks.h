@@ -15,10 +15,12 @@ struct CheckOptions {
   /// Whether to also check that `irc run --verify` finds no fault.
   bool verifier = false;
   /// LLVM's names. One that this machine cannot run is planned for, and built from this machine's instructions.
-  std::vector<std::string> cpus = {"host", "x86-64", "x86-64-v2", "x86-64-v3", "znver4", "neoverse-v1"};
+  std::vector<std::string> cpus = {"host", "x86-64", "x86-64-v2", "x86-64-v3", "znver3", "znver4", "neoverse-v1"};
   std::vector<int> threads = {1, 2, 3};
   /// Compile for each CPU with each thread count. Otherwise for the host and one other, as the seed picks.
   bool everyTarget = false;
+  /// Where `checkSeeds` gets its cases.
+  Case (*generate)(uint64_t seed) = generateCase;
   /// Runs only the check of this name, if one is given, and what leads up to it.
   std::string only;
   int timeoutSeconds = 60;

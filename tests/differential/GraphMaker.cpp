@@ -11,6 +11,7 @@ namespace {
 
 /// Keeps the interpreter quick.
 constexpr int64_t kMaxElements = 40'000;
+constexpr uint64_t kHostileSeedPeriod = 8;
 
 }  // namespace
 
@@ -225,6 +226,8 @@ std::vector<Recipe> allRecipes() {
 }
 
 Case generateCase(uint64_t seed) {
+  // These are too large to share a graph.
+  if (seed % kHostileSeedPeriod == kHostileSeedPeriod - 1) return generateHostileCase(seed);
   static const std::vector<Recipe> kRecipes = [] {
     std::vector<Recipe> weighted;
     for (const Recipe& recipe : allRecipes()) weighted.insert(weighted.end(), recipe.weight, recipe);

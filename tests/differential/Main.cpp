@@ -47,7 +47,7 @@ void save(const Case& test, const Failure& failure, const std::string& stem) {
 
 void report(Failure failure, const Options& options) {
   fmt::print("seed {}: {}: {}\n", failure.seed, failure.check, failure.message);
-  Case test = generateCase(failure.seed);
+  Case test = options.checks.generate(failure.seed);
   // Shrinking runs the interpreter in this process.
   if (options.shrinks && failure.check != "interpreter") {
     CheckOptions checks = options.checks;
@@ -80,6 +80,8 @@ int run(int argc, char** argv) {
   app.add_flag("!--no-compile", checks.compiled, "Do not check compiled code");
   app.add_flag("!--no-shrink", options.shrinks, "Save failing cases as they are");
   app.add_flag("!--no-fork", checks.isolated, "Stay in one process, for a debugger");
+  app.add_flag_callback(
+      "--hostile", [&] { checks.generate = generateHostileCase; }, "Only large sums of hostile values");
   app.add_flag("--print", options.prints, "Print each graph");
   CLI11_PARSE(app, argc, argv);
 
@@ -88,7 +90,8 @@ int run(int argc, char** argv) {
     const uint64_t first = options.first + done;
     const uint64_t count = options.prints ? 1 : std::min(kBatch - done % kBatch, options.count - done);
     if (options.prints) {
-      fmt::print("// seed {}\n{}\n", first, printRelay(generateCase(first).module, {.types = true, .summarise = true}));
+      fmt::print("// seed {}\n{}\n", first,
+                 printRelay(checks.generate(first).module, {.types = true, .summarise = true}));
     }
     const std::optional<Failure> failure = checkSeeds(first, count, checks);
     done += failure ? failure->seed + 1 - first : count;
