@@ -70,7 +70,8 @@ Outputs convertAttention(Site& site) {
   site.ignore({"softmax_precision"});
 
   const double scale = site.real("scale", 1 / std::sqrt(q.dim(3)));
-  const Term products = matmul(widened(q), transpose(widened(perQueryHead(k)), {0, 1, 3, 2})) * scale;
+  const DType working = widestFloat({q, k, v, site.optional(3)});
+  const Term products = matmul(q.cast(working), transpose(perQueryHead(k).cast(working), {0, 1, 3, 2})) * scale;
   const double cap = site.real("softcap", 0);
   const Term capped = cap > 0 ? call("tanh", {products / cap}) * cap : products;
   const Term bias = scoreBias(site, products, site.has(4) ? site[4].dim(2) : 0);
@@ -81,7 +82,7 @@ Outputs convertAttention(Site& site) {
     const Term blind = call("equal", {reduce("max", bias, {bias.rank() - 1}, true), bias.scalar(kMasked)});
     weights = call("where", {blind, weights.scalar(0), weights});
   }
-  const Term y = matmul(weights, perQueryHead(v).cast(weights.dtype())).cast(q.dtype());
+  const Term y = matmul(weights, perQueryHead(v).cast(working)).cast(q.dtype());
 
   const Terms steps{products, capped, biased, weights};
   const int64_t shown = site.integer("qk_matmul_output_mode", 0);
@@ -98,7 +99,7 @@ Term convertRotaryEmbedding(Site& site) {
   const int64_t pairs = rotated / 2;
   const auto perToken = [&](size_t input) {
     const Term table = site.has(3) ? call("take", {site[input], site[3]}, {{"axis", 0}}) : site[input];
-    return call("expand_dims", {table.slice(2, 0, pairs)}, {{"axis", 1}});
+    return call("expand_dims", {widened(table.slice(2, 0, pairs))}, {{"axis", 1}});
   };
   const Term cos = perToken(1);
   const Term sin = perToken(2);
@@ -106,10 +107,10 @@ Term convertRotaryEmbedding(Site& site) {
   const bool interleaved = site.flag("interleaved");
   const int side = interleaved ? 4 : 3;
   const Term front = x.slice(3, 0, rotated);
-  const Term paired = front.reshape(joined(x.dims(0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
+  const Term paired = widened(front).reshape(joined(x.dims(0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
   const Term a = pick(paired, side, 0);
   const Term b = pick(paired, side, 1);
-  const Term turned = stack({cos * a - sin * b, sin * a + cos * b}, side).reshape(front.shape());
+  const Term turned = stack({cos * a - sin * b, sin * a + cos * b}, side).reshape(front.shape()).cast(x.dtype());
   return asInput(rotated == x.dim(3) ? turned : concatenate({turned, x.slice(3, rotated, x.dim(3))}, 3),
                  site[0].rank());
 }

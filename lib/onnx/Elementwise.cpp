@@ -26,14 +26,30 @@ Term combineAll(std::string_view op, const Terms& terms) {
   return result;
 }
 
+Term sumOfInputs(Site& site) { return combineAll("add", site.tensors()); }
+
+/// Whether a cast to `dtype` is known to keep every value of `x`.
+bool keepsValues(const Site& site, const Term& x, DType dtype) {
+  if (x.dtype() == dtype || (dtype == DType::F32 && byteSize(x.dtype()) <= 2)) return true;
+  const Tensor data = x.constant();
+  if (!data.defined()) return false;
+  const Tensor converted = site.folded(x.cast(dtype)).constant();
+  for (int64_t i = 0, size = data.size(); i < size; ++i) {
+    if (converted.real(i) != data.real(i)) return false;
+  }
+  return true;
+}
+
+/// The exponent has a dtype of its own. The power is taken in the narrowest one that holds both operands.
 Term convertPow(Site& site) {
   const Term base = site[0];
   const Term exponent = site.folded(secondOperand(site));
-  if (isFloat(base.dtype())) return call("power", {base, site.folded(exponent.cast(base.dtype()))});
-  if (isFloat(exponent.dtype())) {
-    return call("power", {base.cast(DType::F64), exponent.cast(DType::F64)}).cast(base.dtype());
-  }
-  return call("integer_power", {base, site.folded(exponent.cast(base.dtype()))});
+  const bool inIntegers = !isFloat(base.dtype()) && !isFloat(exponent.dtype());
+  DType dtype = inIntegers ? DType::I64 : DType::F64;
+  if (isHalf(base.dtype()) && keepsValues(site, exponent, DType::F32)) dtype = DType::F32;
+  if ((inIntegers || isFloat(base.dtype())) && keepsValues(site, exponent, base.dtype())) dtype = base.dtype();
+  const Terms operands{base.cast(dtype), site.folded(exponent.cast(dtype))};
+  return call(inIntegers ? "integer_power" : "power", operands).cast(base.dtype());
 }
 
 Term convertMod(Site& site) {
@@ -163,7 +179,7 @@ void addDirectCalls(Converters& table) {
                                  {"Xor", "logical_xor"}}) {
     table[names.first] = [op = names.second](Site& site) { return call(op, {site[0], secondOperand(site)}); };
   }
-  for (const auto& names : Names{{"Max", "maximum"}, {"Min", "minimum"}, {"Sum", "add"}}) {
+  for (const auto& names : Names{{"Max", "maximum"}, {"Min", "minimum"}}) {
     table[names.first] = [op = names.second](Site& site) { return combineAll(op, site.tensors()); };
   }
 }
@@ -203,6 +219,10 @@ void addActivations(Converters& table) {
     const Term x = site[0];
     return call("where", {x > site.real("alpha", 1), x, x.scalar(0)});
   };
+  // The others are one operator each, which rounds once by itself.
+  for (const char* type : {"Celu", "GeGLU", "LeakyRelu", "Selu", "Shrink", "SwiGLU", "Swish", "ThresholdedRelu"}) {
+    table[type] = roundedOnce(table[type]);
+  }
 }
 
 }  // namespace
@@ -222,11 +242,12 @@ void addElementwise(Converters& table) {
   table["Dropout"] = convertDropout;
   table["Identity"] = [](Site& site) { return site.inputCount() == 1 ? site.inputsFrom(0).front() : site[0]; };
   table["IsInf"] = convertIsInf;
-  table["Mean"] = [](Site& site) { return combineAll("add", site.tensors()) / static_cast<double>(site.inputCount()); };
+  table["Mean"] = roundedOnce([](Site& site) { return sumOfInputs(site) / static_cast<double>(site.inputCount()); });
   table["Mod"] = convertMod;
   table["Pow"] = convertPow;
   table["Reciprocal"] = [](Site& site) { return 1 / site[0]; };
   table["Round"] = [](Site& site) { return call("round", {site[0]}, {{"rounding", "TOEVEN"}}); };
+  table["Sum"] = roundedOnce(sumOfInputs);
   table["Where"] = [](Site& site) { return call("where", {site[0], site[1], site[2]}); };
 }
 

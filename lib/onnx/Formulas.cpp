@@ -47,6 +47,16 @@ Term pick(const Term& x, int64_t axis, int64_t index) {
   return x.slice(axis, index, index + 1).reshape(rest);
 }
 
+DType widestFloat(const Terms& terms) {
+  const auto isDouble = [](const Term& x) { return x && x.dtype() == DType::F64; };
+  return std::ranges::any_of(terms, isDouble) ? DType::F64 : DType::F32;
+}
+
+Term unroundedProduct(std::string_view op, const Term& a, const Term& b, Attrs attrs) {
+  if (isHalf(a.dtype()) && b.dtype() == a.dtype()) attrs.set("out_dtype", DType::F32);
+  return call(op, {a, b}, attrs);
+}
+
 Term widened(const Term& x) { return isHalf(x.dtype()) ? x.cast(DType::F32) : x; }
 
 Term transpose(const Term& x, const Shape& axes) {

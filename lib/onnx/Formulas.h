@@ -26,8 +26,13 @@ Term stack(const Terms& parts, int64_t axis);
 /// The `index`th slice along `axis`, without that axis.
 Term pick(const Term& x, int64_t axis, int64_t index);
 
+/// float64 if any of `terms` is, else float32. Absent terms do not count.
+DType widestFloat(const Terms& terms);
+/// A contraction such as "nn.dense". Its sums of 16-bit floats stay float32, so that a bias or a scale can follow.
+Term unroundedProduct(std::string_view op, const Term& a, const Term& b, Attrs attrs);
+
 // These add no node where it would change nothing.
-/// 16-bit floats as float32, in which ONNX takes statistics.
+/// 16-bit floats as float32.
 Term widened(const Term& x);
 Term transpose(const Term& x, const Shape& axes);
 Term broadcast(const Term& x, const Shape& shape);

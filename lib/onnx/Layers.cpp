@@ -15,15 +15,16 @@ Term convertGemm(Site& site) {
   Shape order = iota(a.rank());
   if (site.flag("transA") && a.rank() > 1) std::swap(order[a.rank() - 2], order.back());
   const Term left = transpose(a, order);
-  const Term product = site.flag("transB") ? call("nn.dense", {left, b}, {{"units", b.dim(0)}}) : matmul(left, b);
-  Term y = scaled(product, site.real("alpha", 1));
+  const Term product = site.flag("transB") ? unroundedProduct("nn.dense", left, b, {{"units", b.dim(0)}})
+                                           : unroundedProduct("nn.matmul", left, b, {{"units", b.dim(1)}});
+  const Term y = scaled(product, site.real("alpha", 1));
   const double beta = site.real("beta", 1);
   const Term c = site.optional(2);
-  if (!c || beta == 0) return y;
-  if (c.shape() == Shape{y.dim(-1)}) return call("nn.bias_add", {y, scaled(c, beta)}, {{"axis", y.rank() - 1}});
-  Term sum = y + scaled(c, beta);
+  if (!c || beta == 0) return y.cast(a.dtype());
+  const Term bias = scaled(widened(c), beta);
+  const Term sum = c.shape() == Shape{y.dim(-1)} ? call("nn.bias_add", {y, bias}, {{"axis", y.rank() - 1}}) : y + bias;
   if (sum.type() != y.type()) throw site.error("{} does not broadcast to the product, {}", c.type(), y.type());
-  return sum;
+  return sum.cast(a.dtype());
 }
 
 Shape axesFrom(int first, const Term& x) {
@@ -34,11 +35,19 @@ Shape axesFrom(int first, const Term& x) {
 
 Term meanSquare(const Term& x, const Shape& axes) { return reduce("mean", x * x, axes, true); }
 
+/// Input 0, in a dtype that is as wide as every input's and as `stash_type`, and no narrower than float32.
+Term normalizationInput(Site& site, int leastRank) {
+  const Term x = site.withRank(0, leastRank);
+  if (!isFloat(x.dtype())) throw site.error("the data must be floats, but is {}", x.type());
+  return x.cast(site.dtype("stash_type", DType::F32) == DType::F64 ? DType::F64 : widestFloat(site.inputsFrom(0)));
+}
+
 Outputs convertBatchNormalization(Site& site) {
-  const Term x = site.withRank(0, 2);
+  const Term x = normalizationInput(site, 2);
   const auto vector = [&](size_t input) { return site[input].cast(x.dtype()); };
   const auto normalised = [&, epsilon = site.real("epsilon", 1e-5)](const Term& mean, const Term& variance) {
-    return call("nn.batch_norm", {x, vector(1), vector(2), mean, variance}, {{"epsilon", epsilon}}).field(0);
+    const Term y = call("nn.batch_norm", {x, vector(1), vector(2), mean, variance}, {{"epsilon", epsilon}}).field(0);
+    return y.cast(site[0].dtype());
   };
   site.ignore({"is_test", "momentum"});
   if (!site.flag("spatial", true)) throw site.error("spatial=0 is not supported");
@@ -48,19 +57,19 @@ Outputs convertBatchNormalization(Site& site) {
   const Term centre = reduce("mean", x, axes, true);
   const Term mean = centre.reshape({x.dim(1)});
   const Term variance = meanSquare(x - centre, axes).reshape({x.dim(1)});
-  const auto running = [&, momentum = site.real("momentum", 0.9)](const Term& old, const Term& now) {
-    return old * momentum + now.cast(old.dtype()) * (1 - momentum);
+  const auto running = [&, momentum = site.real("momentum", 0.9)](size_t input, const Term& now) {
+    return (vector(input) * momentum + now * (1 - momentum)).cast(site[input].dtype());
   };
-  return Terms{normalised(mean, variance), running(site[3], mean), running(site[4], variance)};
+  return Terms{normalised(mean, variance), running(3, mean), running(4, variance)};
 }
 
 Outputs convertLayerNormalization(Site& site) {
-  const Term x = widened(site[0]);
+  const Term x = normalizationInput(site, 0);
   const int axis = x.axis(site.integer("axis", -1));
   const double epsilon = site.real("epsilon", 1e-5);
   const DType statisticsType = site.dtype("stash_type", DType::F32);
-  const Term gamma = widened(site[1]);
-  const Term beta = site.has(2) ? widened(site[2]) : Term();
+  const Term gamma = site[1].cast(x.dtype());
+  const Term beta = site.has(2) ? site[2].cast(x.dtype()) : Term();
 
   // Relay normalises along one axis, and its gamma and beta are vectors.
   const Shape row = x.dims(axis, x.rank());
@@ -81,28 +90,27 @@ Outputs convertLayerNormalization(Site& site) {
 }
 
 Term convertRmsNormalization(Site& site) {
-  const Term x = widened(site[0]);
-  site.ignore({"stash_type"});
+  const Term x = normalizationInput(site, 0);
   const Term square = meanSquare(x, axesFrom(x.axis(site.integer("axis", -1)), x));
-  return (x * call("rsqrt", {square + site.real("epsilon", 1e-5)})).cast(site[1].dtype()) * site[1];
+  const Term normalised = x * call("rsqrt", {square + site.real("epsilon", 1e-5)});
+  return (normalised * site[1].cast(x.dtype())).cast(site[1].dtype());
 }
 
 Term convertGroupNormalization(Site& site) {
-  const Term x = widened(site.withRank(0, 2));
+  const Term x = normalizationInput(site, 2);
   const int64_t groups = site.integer("num_groups");
-  site.ignore({"stash_type"});
   // Until opset 21 there was one scale and one bias per group.
-  const auto perChannel = [&](const Term& vector) {
-    if (groups < 1 || groups >= x.dim(1) || vector.shape() != Shape{groups}) return widened(vector);
-    return call("repeat", {widened(vector)}, {{"repeats", x.dim(1) / groups}, {"axis", 0}});
+  const auto perChannel = [&](size_t input) {
+    Term vector = site[input].cast(x.dtype());
+    if (groups < 1 || groups >= x.dim(1) || vector.shape() != Shape{groups}) return vector;
+    return call("repeat", {vector}, {{"repeats", x.dim(1) / groups}, {"axis", 0}});
   };
   const Attrs attrs{{"num_groups", groups}, {"epsilon", site.real("epsilon", 1e-5)}};
-  return call("nn.group_norm", {x, perChannel(site[1]), perChannel(site[2])}, attrs).cast(site[0].dtype());
+  return call("nn.group_norm", {x, perChannel(1), perChannel(2)}, attrs).cast(site[0].dtype());
 }
 
 Term convertInstanceNormalization(Site& site) {
-  const Terms operands{widened(site[0]), widened(site[1]), widened(site[2])};
-  return call("nn.instance_norm", operands, {{"epsilon", site.real("epsilon", 1e-5)}}).cast(site[0].dtype());
+  return call("nn.instance_norm", {site[0], site[1], site[2]}, {{"epsilon", site.real("epsilon", 1e-5)}});
 }
 
 Term convertLrn(Site& site) {
@@ -127,11 +135,11 @@ Term convertLpNormalization(Site& site) {
 }
 
 Term convertMeanVarianceNormalization(Site& site) {
-  const Term x = widened(site[0]);
+  const Term x = site[0];
   Shape axes = site.distinctAxes(site.integers("axes", Shape{0, 2, 3}), x.rank());
   if (axes.empty()) axes = iota(x.rank());
   const Term centred = x - reduce("mean", x, axes, true);
-  return (centred / (call("sqrt", {meanSquare(centred, axes)}) + site.real("epsilon", 1e-9))).cast(site[0].dtype());
+  return centred / (call("sqrt", {meanSquare(centred, axes)}) + site.real("epsilon", 1e-9));
 }
 
 }  // namespace
@@ -145,11 +153,11 @@ void addLayers(Converters& table) {
 
   table["BatchNormalization"] = convertBatchNormalization;
   table["GroupNormalization"] = convertGroupNormalization;
-  table["InstanceNormalization"] = convertInstanceNormalization;
+  table["InstanceNormalization"] = roundedOnce(convertInstanceNormalization);
   table["LRN"] = convertLrn;
   table["LayerNormalization"] = convertLayerNormalization;
-  table["LpNormalization"] = convertLpNormalization;
-  table["MeanVarianceNormalization"] = convertMeanVarianceNormalization;
+  table["LpNormalization"] = roundedOnce(convertLpNormalization);
+  table["MeanVarianceNormalization"] = roundedOnce(convertMeanVarianceNormalization);
   table["RMSNormalization"] = convertRmsNormalization;
 }
 

@@ -146,9 +146,9 @@ Outputs unroll(Site& site, const CellKind& kind) {
 }  // namespace
 
 void addRecurrent(Converters& table) {
-  table["GRU"] = [](Site& site) { return unroll(site, {3, 1, {"sigmoid", "tanh"}, gruStep}); };
-  table["LSTM"] = [](Site& site) { return unroll(site, {4, 2, {"sigmoid", "tanh", "tanh"}, lstmStep}); };
-  table["RNN"] = [](Site& site) { return unroll(site, {1, 1, {"tanh"}, rnnStep}); };
+  table["GRU"] = roundedOnce([](Site& site) { return unroll(site, {3, 1, {"sigmoid", "tanh"}, gruStep}); });
+  table["LSTM"] = roundedOnce([](Site& site) { return unroll(site, {4, 2, {"sigmoid", "tanh", "tanh"}, lstmStep}); });
+  table["RNN"] = roundedOnce([](Site& site) { return unroll(site, {1, 1, {"tanh"}, rnnStep}); });
 }
 
 }  // namespace irc::onnx

@@ -22,11 +22,10 @@ Reduction plain(const char* op, const char* onFlags = nullptr) {
   };
 }
 
-/// For a reduction that takes roots or logarithms, which integers lack and 16-bit floats overflow in.
+/// For a reduction that takes roots or logarithms, which integers lack.
 Reduction inFloats(Reduction reduction) {
   return [reduction = std::move(reduction)](const Term& x, const Shape& axes, bool keepDims) {
-    const DType dtype = isHalf(x.dtype()) ? DType::F32 : isFloat(x.dtype()) ? x.dtype() : DType::F64;
-    return reduction(x.cast(dtype), axes, keepDims).cast(x.dtype());
+    return reduction(isFloat(x.dtype()) ? x : x.cast(DType::F64), axes, keepDims).cast(x.dtype());
   };
 }
 
@@ -113,15 +112,15 @@ Term likelihoodLoss(Site& site, const Term& logProbabilities) {
 
 void addReductions(Converters& table) {
   table["ReduceL1"] = reducing(sumOfMagnitudes);
-  table["ReduceL2"] = reducing(inFloats(length));
-  table["ReduceLogSum"] = reducing(inFloats(logSum));
-  table["ReduceLogSumExp"] = reducing(inFloats(logSumExp));
+  table["ReduceL2"] = roundedOnce(reducing(inFloats(length)));
+  table["ReduceLogSum"] = roundedOnce(reducing(inFloats(logSum)));
+  table["ReduceLogSumExp"] = roundedOnce(reducing(inFloats(logSumExp)));
   table["ReduceMax"] = reducing(plain("max", "any"));
   table["ReduceMean"] = reducing(plain("mean"));
   table["ReduceMin"] = reducing(plain("min", "all"));
   table["ReduceProd"] = reducing(plain("prod"));
   table["ReduceSum"] = reducing(plain("sum"));
-  table["ReduceSumSquare"] = reducing(sumOfSquares);
+  table["ReduceSumSquare"] = roundedOnce(reducing(sumOfSquares));
   table["ArgMax"] = [](Site& site) { return argExtreme(site, "argmax"); };
   table["ArgMin"] = [](Site& site) { return argExtreme(site, "argmin"); };
   table["CumSum"] = convertCumSum;
@@ -131,11 +130,12 @@ void addReductions(Converters& table) {
   table["LogSoftmax"] =
       alongRows([](const Term& x, int axis) { return call("nn.log_softmax", {x}, {{"axis", axis}}); });
   table["Softmax"] = alongRows([](const Term& x, int axis) { return call("nn.softmax", {x}, {{"axis", axis}}); });
-  table["NegativeLogLikelihoodLoss"] = [](Site& site) { return likelihoodLoss(site, site.withRank(0, 2)); };
-  table["SoftmaxCrossEntropyLoss"] = [](Site& site) {
+  table["NegativeLogLikelihoodLoss"] =
+      roundedOnce([](Site& site) { return likelihoodLoss(site, site.withRank(0, 2)); });
+  table["SoftmaxCrossEntropyLoss"] = roundedOnce([](Site& site) {
     const Term logProbabilities = call("nn.log_softmax", {site.withRank(0, 2)}, {{"axis", 1}});
     return Terms{likelihoodLoss(site, logProbabilities), logProbabilities};
-  };
+  });
 }
 
 }  // namespace irc::onnx

@@ -24,6 +24,16 @@ const Converters& converters() {
   return kTable;
 }
 
+Converter roundedOnce(Converter convert) {
+  return [convert = std::move(convert)](Site& site) {
+    const DType dtype = site[0].dtype();
+    site.widenInputs();
+    Outputs outputs = convert(site);
+    for (Term& output : outputs.terms) output = output.cast(dtype);
+    return outputs;
+  };
+}
+
 Site::Site(GraphImporter& importer, const Node& node, Terms inputs, Attributes attributes)
     : importer_(importer),
       node_(node),
@@ -70,6 +80,12 @@ Terms Site::inputsFrom(size_t first) {
   Terms terms;
   for (size_t i = first; i < inputCount(); ++i) terms.push_back(has(i) ? read(i) : Term());
   return terms;
+}
+
+void Site::widenInputs() {
+  for (Term& input : inputs_) {
+    if (input && input.type().isTensor()) input = widened(input);
+  }
 }
 
 Tensor Site::valueOf(size_t input) {

@@ -39,6 +39,8 @@ class Site {
   Terms sequence(size_t input);
   /// The inputs from `first` on, whatever they are.
   Terms inputsFrom(size_t first);
+  /// From here on, the inputs that are 16-bit floats are seen as float32.
+  void widenInputs();
 
   /// The data of an input that decides a shape. If it depends on the model's inputs, the model is specialised on them.
   Tensor valueOf(size_t input);
@@ -116,6 +118,10 @@ using Converter = std::function<Outputs(Site&)>;
 using Converters = std::map<std::string, Converter, std::less<>>;
 
 const Converters& converters();
+
+/// For a node that takes several steps or has real attributes. On 16-bit floats it then computes in float32, and rounds
+/// each output once, to the dtype of input 0. Otherwise a step could overflow, or an attribute lose its digits.
+Converter roundedOnce(Converter convert);
 
 void addAttention(Converters& table);
 void addControlFlow(Converters& table);

@@ -72,11 +72,15 @@ Window slidingWindow(Site& site, const Term& x, const Term& w) {
   return window;
 }
 
-Term withBias(Site& site, const Term& y) { return site.has(2) ? call("nn.bias_add", {y, site[2]}) : y; }
+/// The convolution `op` of the first two inputs, plus the third.
+Term convolveWithBias(Site& site, std::string_view op, const Attrs& attrs) {
+  if (!site.has(2)) return call(op, {site[0], site[1]}, attrs);
+  return call("nn.bias_add", {unroundedProduct(op, site[0], site[1], attrs), widened(site[2])}).cast(site[0].dtype());
+}
 
 Term convertConv(Site& site) {
   const std::string op = spatialOp(site, "nn.conv", site[0]);
-  return withBias(site, call(op, {site[0], site[1]}, convolutionAttrs(site, site[0], site[1])));
+  return convolveWithBias(site, op, convolutionAttrs(site, site[0], site[1]));
 }
 
 Term convertConvTranspose(Site& site) {
@@ -100,7 +104,7 @@ Term convertConvTranspose(Site& site) {
   const Attrs attrs{{"kernel_size", window.kernel},    {"strides", window.strides},
                     {"output_padding", outputPadding}, {"padding", window.pads},
                     {"dilation", window.dilations},    {"groups", site.integer("group", 1)}};
-  return withBias(site, call(op, {x, site[1]}, attrs));
+  return convolveWithBias(site, op, attrs);
 }
 
 Term pool(Site& site, std::string_view stem, const Term& x, Attrs attrs) {
