@@ -7,6 +7,8 @@ namespace {
 struct Tap {
   Term position;
   Term weight;
+  /// With padding by zeros, whether the element is part of the image; else absent.
+  Term exists;
 };
 
 struct Sampling {
@@ -47,8 +49,7 @@ struct Sampling {
     std::vector<Tap> taps = tapsAround(padding == "zeros" || isCubic() ? at : inside(at, extent));
     for (Tap& tap : taps) {
       const Term read = inside(tap.position, extent);
-      if (padding == "zeros")
-        tap.weight = call("where", {call("equal", {read, tap.position}), tap.weight, at.scalar(0)});
+      if (padding == "zeros") tap.exists = call("equal", {read, tap.position});
       tap.position = read.cast(DType::I64);
     }
     return taps;
@@ -58,7 +59,7 @@ struct Sampling {
 };
 
 Term convertGridSample(Site& site) {
-  const DType dtype = site[0].dtype() == DType::F64 ? DType::F64 : DType::F32;
+  const DType dtype = widestFloat({site[0], site[1]});
   const Term x = site.withRank(0, 3).cast(dtype);
   const Term grid = site[1].cast(dtype);
   const int rank = x.rank() - 2;
@@ -74,18 +75,20 @@ Term convertGridSample(Site& site) {
     std::vector<Tap> combined;
     for (const Tap& inner : sampling.tapsAlong(pick(grid, -1, rank - 1 - axis), extent)) {
       for (const Tap& outer : taps) {
-        combined.push_back(
-            {outer.position * static_cast<double>(extent) + inner.position, outer.weight * inner.weight});
+        combined.push_back({outer.position * static_cast<double>(extent) + inner.position, outer.weight * inner.weight,
+                            outer.exists ? call("logical_and", {outer.exists, inner.exists}) : Term()});
       }
     }
     taps = std::move(combined);
   }
 
   const Term images = x.reshape({x.dim(0), x.dim(1), elementCount(x.dims(2, x.rank()))});
+  const auto forAllChannels = [](const Term& y) { return y.rank() == 0 ? y : call("expand_dims", {y}, {{"axis", 1}}); };
   Term sum;
   for (const Tap& tap : taps) {
-    const Term weight = tap.weight.rank() == 0 ? tap.weight : call("expand_dims", {tap.weight}, {{"axis", 1}});
-    const Term part = call("take", {images, tap.position}, {{"batch_dims", 1}, {"axis", 2}}) * weight;
+    Term part = call("take", {images, tap.position}, {{"batch_dims", 1}, {"axis", 2}}) * forAllChannels(tap.weight);
+    // A weight of zero would not do: the edge that is read instead may be infinite.
+    if (tap.exists) part = call("where", {forAllChannels(tap.exists), part, part.scalar(0)});
     sum = sum ? sum + part : part;
   }
   return sum.cast(site[0].dtype());

@@ -15,7 +15,12 @@ struct Method {
   bool excludeOutside = false;
   bool antialias = false;
   double extrapolation = 0;
+  /// The node gives sizes, so its scales are exact fractions, not float32 numbers.
+  bool bySizes = false;
+  /// In opset 10, ONNX Runtime rounds up on an axis that shrinks.
+  bool shrinksByCeil = false;
 
+  bool filters() const { return mode != "nearest"; }
   bool crops() const { return coordinates == "tf_crop_and_resize"; }
 };
 
@@ -31,31 +36,67 @@ struct Axis {
   double scale() const { return numerator / denominator; }
   /// The extent before it is rounded.
   double width() const { return static_cast<double>(in) * numerator / denominator; }
-  double unscaled(double position) const { return position * denominator / numerator; }
 };
 
-/// Where in the input the output element `index` lies.
-double sourceOf(const Method& method, const Axis& axis, int64_t index) {
-  const auto at = static_cast<double>(index);
-  const auto in = static_cast<double>(axis.in);
+bool isUnchanged(const Axis& axis) { return axis.scale() == 1 && axis.cropStart == 0 && axis.cropEnd == 1; }
+
+/// Where in the input the output element `index` lies, at the scale `numerator / denominator`. Each step is rounded to
+/// `Real`, in ONNX Runtime's order.
+template <typename Real>
+Real sourceOf(const Method& method, const Axis& axis, int64_t index, Real numerator, Real denominator) {
+  constexpr Real kHalf = 0.5;
+  const auto at = static_cast<Real>(index);
+  const auto in = static_cast<Real>(axis.in);
+  const auto out = static_cast<Real>(axis.out);
+  const auto unscaled = [&](auto position) { return position * denominator / numerator; };
   const std::string& mode = method.coordinates;
-  if (mode == "asymmetric") return axis.unscaled(at);
-  if (mode == "tf_half_pixel_for_nn") return axis.unscaled(at + 0.5);
-  if (mode == "align_corners") return axis.out == 1 ? 0 : at * (in - 1) / static_cast<double>(axis.out - 1);
+  if (mode == "asymmetric") return unscaled(at);
+  if (mode == "tf_half_pixel_for_nn") return unscaled(at + kHalf);
+  if (mode == "align_corners") return axis.out == 1 ? 0 : at * (in - 1) / (out - 1);
   if (method.crops()) {
-    const double part = axis.out == 1 ? 0.5 : at / static_cast<double>(axis.out - 1);
-    return (axis.cropStart + part * (axis.cropEnd - axis.cropStart)) * (in - 1);
+    const auto start = static_cast<Real>(axis.cropStart);
+    const auto end = static_cast<Real>(axis.cropEnd);
+    if (axis.out == 1) return kHalf * (start + end) * (in - 1);
+    return start * (in - 1) + at * (end - start) * (in - 1) / (out - 1);
   }
-  if (mode == "pytorch_half_pixel" && axis.out == 1) return 0;
-  const double offset =
-      mode == "half_pixel_symmetric" ? in / 2 * (1 - static_cast<double>(axis.out) / axis.width()) : 0;
-  return offset + axis.unscaled(at + 0.5) - 0.5;
+  if (mode == "half_pixel_symmetric") {
+    const Real offset = in / 2 * (1 - out / (in * numerator / denominator));
+    return static_cast<Real>(offset + unscaled(at + 0.5) - 0.5);
+  }
+  return mode == "pytorch_half_pixel" && axis.out == 1 ? 0 : unscaled(at + kHalf) - kHalf;
 }
 
-double nearest(const std::string& rounding, double source) {
+/// A coordinate within `tieWidth` of a half counts as a tie.
+double nearest(std::string_view rounding, double source, double tieWidth = 0) {
   if (rounding == "floor") return std::floor(source);
   if (rounding == "ceil") return std::ceil(source);
-  return rounding == "round_prefer_floor" ? std::ceil(source - 0.5) : std::floor(source + 0.5);
+  return rounding == "round_prefer_floor" ? std::ceil(source - 0.5 - tieWidth) : std::floor(source + 0.5 + tieWidth);
+}
+
+/// The nearest element if the scale is exactly `numerator / denominator`. It may lie outside the input.
+double exactPick(const Method& method, const Axis& axis, int64_t index, double numerator, double denominator) {
+  return nearest(method.rounding, sourceOf(method, axis, index, numerator, denominator));
+}
+
+/// The nearest element, which may lie outside the input. Many coordinates fall on the border between two elements, so
+/// the arithmetic decides: 1 / 0.2f is 5 in float32, but exactly it is a little less.
+double nearestPick(const Method& method, const Axis& axis, int64_t index) {
+  constexpr double kRuntimeTieWidth = 1e-6;
+  if (isUnchanged(axis)) return static_cast<double>(index);
+  const auto numerator = static_cast<float>(axis.numerator);
+  const auto denominator = static_cast<float>(axis.denominator);
+  const std::string_view rounding = method.shrinksByCeil && axis.scale() < 1 ? "ceil" : method.rounding.c_str();
+  // ONNX Runtime divides by the scale, and PyTorch multiplies by its inverse.
+  const double divided =
+      nearest(rounding, sourceOf(method, axis, index, numerator / denominator, 1.0F), kRuntimeTieWidth);
+  // Scales and crops come as float32 numbers, so only sizes have an exact answer to settle a disagreement.
+  if (!method.bySizes || method.crops()) return divided;
+  const double multiplied = nearest(rounding, sourceOf(method, axis, index, 1.0F, denominator / numerator));
+  return divided == multiplied ? divided : exactPick(method, axis, index, axis.numerator, axis.denominator);
+}
+
+int64_t clampedTo(const Axis& axis, double position) {
+  return static_cast<int64_t>(std::clamp(position, 0.0, static_cast<double>(axis.in - 1)));
 }
 
 /// The triangle filter, or Keys' cubic one.
@@ -68,7 +109,7 @@ double filterWeight(const Method& method, double distance) {
 
 /// Resamples one axis by tables: each output element is a weighted sum of a few input elements.
 Term resample(const Site& site, const Term& x, int along, const Method& method, const Axis& axis) {
-  const bool filters = method.mode != "nearest";
+  const bool filters = method.filters();
   const double stretch = method.antialias ? std::max(1 / axis.scale(), 1.0) : 1;
   const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) * stretch);
   const int64_t taps = filters ? site.extent(2 * reach) : 1;
@@ -77,18 +118,16 @@ Term resample(const Site& site, const Term& x, int along, const Method& method, 
   std::vector<double> weights(indices.size());
   Shape inside(axis.out);
   for (int64_t i = 0; i < axis.out; ++i) {
-    const double source = sourceOf(method, axis, i);
-    if (!std::isfinite(source)) throw site.error("element {} of axis {} would be read from {}", i, along, source);
+    const double source = sourceOf(method, axis, i, axis.numerator, axis.denominator);
+    const double first = filters ? std::floor(source) - reach + 1 : nearestPick(method, axis, i);
+    if (!std::isfinite(first)) throw site.error("element {} of axis {} would be read from {}", i, along, first);
     inside[i] = source >= 0 && source <= last ? 1 : 0;
     const std::span<double> row(&weights[i * taps], taps);
-    const double first = filters ? std::floor(source) - reach + 1 : nearest(method.rounding, source);
     for (int64_t tap = 0; tap < taps; ++tap) {
       const double position = first + static_cast<double>(tap);
-      const double clamped = std::clamp(position, 0.0, last);
-      indices[i * taps + tap] = static_cast<int64_t>(clamped);
-      row[tap] = method.excludeOutside && clamped != position
-                     ? 0
-                     : filterWeight(method, std::abs(position - source) / stretch);
+      indices[i * taps + tap] = clampedTo(axis, position);
+      const bool excluded = method.excludeOutside && (position < 0 || position > last);
+      row[tap] = excluded ? 0 : filterWeight(method, std::abs(position - source) / stretch);
     }
     const double total = std::accumulate(row.begin(), row.end(), 0.0);
     for (double& weight : row) weight /= total == 0 ? 1 : total;
@@ -98,33 +137,53 @@ Term resample(const Site& site, const Term& x, int along, const Method& method, 
       call("take", {x, site.constant(filters ? Shape{axis.out, taps} : Shape{axis.out}, indices)}, {{"axis", along}});
   if (filters) {
     const Shape table = joined({axis.out, taps}, Shape(x.rank() - along - 1, 1));
-    y = reduce("sum", y * site.constant(Tensor::fromReals(x.dtype(), table, weights)), {along + 1}, false);
+    const Term factors = site.constant(Tensor::fromReals(x.dtype(), table, weights));
+    // These two leave taps that are no part of the filter. An infinity there would still turn their zero into NaN.
+    if (method.antialias || method.excludeOutside) y = call("where", {factors, y, y.scalar(0)});
+    y = reduce("sum", y * factors, {along + 1}, false);
   }
   if (!method.crops()) return y;
   const Term keep = site.constant(Tensor::fromIntegers(DType::Bool, {axis.out}, inside)).along(along, y.rank());
   return call("where", {keep, y, y.scalar(method.extrapolation)});
 }
 
-bool isUnchanged(const Axis& axis) { return axis.scale() == 1 && axis.cropStart == 0 && axis.cropEnd == 1; }
+/// Whether the scale may be taken to be exactly the ratio of the two extents.
+bool scalesByExtents(const Site& site, const Method& method, const Axis& axis) {
+  const auto in = static_cast<double>(axis.in);
+  const auto out = static_cast<double>(axis.out);
+  if (method.filters()) return axis.width() == out;
+  for (int64_t i = 0, count = site.tableSize(out); i < count; ++i) {
+    if (clampedTo(axis, nearestPick(method, axis, i)) != clampedTo(axis, exactPick(method, axis, i, out, in))) {
+      return false;
+    }
+  }
+  return true;
+}
 
 /// Whether `image.resize2d`, which takes its scales from the two shapes, means the same.
-bool fitsRelay(const Method& method, const std::vector<Axis>& axes) {
-  const auto isWhole = [](const Axis& axis) { return axis.out > 1 && axis.width() == static_cast<double>(axis.out); };
-  return axes.size() == 4 && isUnchanged(axes[0]) && isUnchanged(axes[1]) && isWhole(axes[2]) && isWhole(axes[3]) &&
-         method.mode != "cubic" && !method.antialias && !method.crops() && method.coordinates != "half_pixel_symmetric";
+bool fitsRelay(const Site& site, const Method& method, const std::vector<Axis>& axes) {
+  const auto fits = [&](const Axis& axis) { return axis.out > 1 && scalesByExtents(site, method, axis); };
+  return axes.size() == 4 && isUnchanged(axes[0]) && isUnchanged(axes[1]) && method.mode != "cubic" &&
+         !method.antialias && !method.crops() && method.coordinates != "half_pixel_symmetric" && fits(axes[2]) &&
+         fits(axes[3]);
 }
 
 Term resize(const Site& site, const Term& input, const Method& method, const std::vector<Axis>& axes) {
-  if (std::ranges::all_of(axes, isUnchanged)) return input;
-  const bool filters = method.mode != "nearest";
+  // In these modes ONNX Runtime and PyTorch both copy an input that keeps its shape, even if a scale is not quite 1.
+  const bool copiesByShape = method.mode != "cubic" && !method.antialias && !method.crops();
+  const auto staysAsItIs = [&](const Axis& axis) { return copiesByShape ? axis.out == axis.in : isUnchanged(axis); };
+  if (std::ranges::all_of(axes, staysAsItIs)) return input;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (axes[i].in == 0 && axes[i].out > 0) throw site.error("axis {} of {} has no elements", i, input.type());
+  }
+  const bool filters = method.filters();
   Term x = filters && input.dtype() != DType::F64 ? input.cast(DType::F32) : input;
-  if (fitsRelay(method, axes)) {
+  if (fitsRelay(site, method, axes)) {
     Attrs attrs{{"size", Shape{axes[2].out, axes[3].out}}, {"coordinate_transformation_mode", method.coordinates}};
     if (!filters) attrs.set("method", "nearest_neighbor").set("rounding_method", method.rounding);
     x = call("image.resize2d", {x}, attrs);
   } else {
     for (int i = 0; i < x.rank(); ++i) {
-      if (axes[i].in == 0 && axes[i].out > 0) throw site.error("axis {} of {} has no elements", i, input.type());
       if (!isUnchanged(axes[i])) x = resample(site, x, i, method, axes[i]);
     }
   }
@@ -185,13 +244,16 @@ Term convertUpsample(Site& site) {
   const Term x = site[0];
   std::vector<Axis> axes = unchangedAxes(x);
   setScales(site, axes, iota(x.rank()), site.has("scales") ? site.reals("scales") : realsOf(site, 1));
-  const Method method{.mode = site.choice("mode", {"nearest", "linear"})};
+  const Method method{.mode = site.choice("mode", {"nearest", "linear"}),
+                      .shrinksByCeil = site.node().type == "Resize"};
   return resize(site, x, method, axes);
 }
 
 Term convertResize(Site& site) {
   if (site.opset() < 11) return convertUpsample(site);
   const Term x = site[0];
+  const std::vector<double> scales = realsOf(site, 2);
+  const Shape sizes = site.has(3) ? site.integersOf(3) : Shape();
   const Method method{
       .mode = site.choice("mode", {"nearest", "linear", "cubic"}),
       .coordinates = site.choice("coordinate_transformation_mode",
@@ -201,11 +263,10 @@ Term convertResize(Site& site) {
       .cubicCoefficient = site.real("cubic_coeff_a", -0.75),
       .excludeOutside = site.flag("exclude_outside"),
       .antialias = site.flag("antialias"),
-      .extrapolation = site.real("extrapolation_value", 0)};
+      .extrapolation = site.real("extrapolation_value", 0),
+      .bySizes = !sizes.empty()};
   const Shape resized = site.distinctAxes(site.integers("axes", iota(x.rank())), x.rank());
   std::vector<Axis> axes = unchangedAxes(x);
-  const std::vector<double> scales = realsOf(site, 2);
-  const Shape sizes = site.has(3) ? site.integersOf(3) : Shape();
   if (scales.empty() == sizes.empty()) throw site.error("exactly one of the scales and the sizes must be given");
   site.ignore({"keep_aspect_ratio_policy"});
   if (sizes.empty()) {
