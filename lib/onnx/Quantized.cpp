@@ -10,6 +10,18 @@ Term squeezed(const Term& x) { return x.size() == 1 ? x.reshape({}) : x; }
 
 Term scaleAt(Site& site, size_t input) { return site.folded(squeezed(site[input]).cast(DType::F32)); }
 
+/// The scale at `input`, for a converter that divides by it in place of `qnn.quantize`, which has this check itself.
+Term divisorAt(Site& site, size_t input) {
+  Term scale = scaleAt(site, input);
+  const Tensor data = scale.constant();
+  for (int64_t i = 0, size = data.defined() ? data.size() : 0; i < size; ++i) {
+    if (data.real(i) != 0) continue;
+    throw site.error("input {} ('{}') holds a scale of 0, and quantizing divides by it", input,
+                     site.node().inputs[input]);
+  }
+  return scale;
+}
+
 /// As Relay wants it: int32, and a scalar where all channels agree.
 Term zeroPointAt(Site& site, size_t input) {
   if (!site.has(input)) return site.scalar(DType::I32, 0);
@@ -35,9 +47,9 @@ struct Quantization {
   bool blocked = false;
 };
 
-Quantization quantizationOf(Site& site) {
+Quantization quantizationOf(Site& site, const Term& scale) {
   const Term x = site[0];
-  Quantization q{scaleAt(site, 1), zeroPointAt(site, 2)};
+  Quantization q{scale, zeroPointAt(site, 2)};
   const int64_t axis = site.integer("axis", 1);
   const int64_t block = site.integer("block_size", 0);
   if (q.scale.rank() == 0 && q.zero.rank() == 0) return q;
@@ -53,10 +65,11 @@ Quantization quantizationOf(Site& site) {
 }
 
 Term convertQuantizeLinear(Site& site) {
-  const Quantization q = quantizationOf(site);
+  const Quantization q = quantizationOf(site, divisorAt(site, 1));
   const DType dtype = site.dtype("output_dtype", site.has(2) ? site[2].dtype() : DType::U8);
   site.ignore({"saturate"});
-  const DType precision = site.dtype("precision", site[1].dtype());
+  // Since opset 23, ONNX asks for a division in the dtype of the scale, however narrow.
+  const DType precision = site.dtype("precision", site.opset() < 23 ? DType::F32 : site[1].dtype());
   if (!q.blocked && precision == DType::F32) return quantize(site[0].cast(DType::F32), q.scale, q.zero, dtype, q.axis);
   const auto spread = [&](const Term& p) { return q.blocked ? p : p.along(q.axis, site[0].rank()); };
   const Term steps =
@@ -66,7 +79,7 @@ Term convertQuantizeLinear(Site& site) {
 }
 
 Term convertDequantizeLinear(Site& site) {
-  const Quantization q = quantizationOf(site);
+  const Quantization q = quantizationOf(site, scaleAt(site, 1));
   const Term real = q.blocked ? (site[0].cast(DType::I32) - q.zero).cast(DType::F32) * q.scale
                               : call("qnn.dequantize", {site[0], q.scale, q.zero}, {{"axis", q.axis}});
   return real.cast(site.dtype("output_dtype", site[1].dtype()));
@@ -105,7 +118,7 @@ Term integerConv(Site& site, const Term& x, const Term& xZero, const Term& w, co
 /// Takes int32 sums of products to the scale at input `output` and the zero point after it. It rounds as ONNX Runtime
 /// does, in float32 and to even, which `qnn.requantize` cannot.
 Term requantize(Site& site, const Term& sums, const Term& sumScale, size_t output) {
-  const Term steps = sums.cast(DType::F32) * site.folded(sumScale / scaleAt(site, output));
+  const Term steps = sums.cast(DType::F32) * site.folded(sumScale / divisorAt(site, output));
   return quantize(steps, steps.scalar(1), zeroPointAt(site, output + 1), site[output + 1].dtype());
 }
 

@@ -68,9 +68,10 @@ FixedPoint constantRatio(Builder& b, const Tensor& from, double to) {
   Ints exponents;
   for (int64_t k = 0; k < from.size(); ++k) {
     int exponent = 0;
-    const int64_t multiplier = std::llround(std::ldexp(std::frexp(from.real(k) / to, &exponent), kFractionBits));
-    const int64_t carry = multiplier >> kFractionBits;
-    multipliers.push_back(multiplier >> carry);
+    const double fraction = std::frexp(from.real(k) / to, &exponent);
+    const int64_t magnitude = std::llround(std::ldexp(std::abs(fraction), kFractionBits));
+    const int64_t carry = magnitude >> kFractionBits;
+    multipliers.push_back((magnitude >> carry) * (fraction < 0 ? -1 : 1));
     exponents.push_back(exponent + carry);
   }
   return fixedPoint(b, from.shape(), multipliers, exponents);
@@ -79,11 +80,13 @@ FixedPoint constantRatio(Builder& b, const Tensor& from, double to) {
 /// What `constantRatio` gives, read off the bits of the float64 ratio.
 FixedPoint runTimeRatio(const Term& from, const Term& to) {
   const Term numerator = from.cast(DType::F64);
-  const Term bits = (numerator / to.cast(DType::F64)).call("reinterpret", {{"dtype", DType::I64}});
+  const Term ratio = numerator / to.cast(DType::F64);
+  const Term bits = ratio.call("abs").call("reinterpret", {{"dtype", DType::I64}});
   const auto apply = [](const Term& x, const char* op, double number) { return x.with(op, {x.scalar(number)}); };
   // Rounding the 52 fraction bits to 30 carries into the exponent by itself.
   const Term rounded = apply(bits + 0x1p21, "right_shift", 22);
-  const Term multiplier = apply(rounded, "bitwise_and", 0x1p30 - 1) + 0x1p30;
+  const Term magnitude = apply(rounded, "bitwise_and", 0x1p30 - 1) + 0x1p30;
+  const Term multiplier = magnitude * ratio.call("sign").cast(DType::I64);
   const Term exponent = apply(apply(rounded, "right_shift", 30), "subtract", 1022);
   const Term left = apply(exponent, "maximum", 0);
   const Term right = apply(left - exponent + kFractionBits, "minimum", kMaxShift);
@@ -113,7 +116,7 @@ Term shifted(const Term& steps, const Term& zeroPoint, DType dtype) {
 Type inferQuantize(const Call& c) {
   oneOf(c, "rounding", {"TONEAREST", "TOEVEN"});
   const Type& data = requireDType(c, 0, kFloats);
-  checkParameters(c, 1, 0, "axis");
+  checkParameters(c, 1, ScaleUse::Divisor, 0, "axis");
   return {dtypeIn(c, "out_dtype", kQuantized), data.shape()};
 }
 
@@ -127,7 +130,7 @@ Value expandQuantize(Builder& b, const Call& c) {
 
 Type inferDequantize(const Call& c) {
   const Type& data = requireDType(c, 0, kQuantized);
-  checkParameters(c, 1, 0, "axis");
+  checkParameters(c, 1, ScaleUse::Factor, 0, "axis");
   return {dtypeIn(c, "out_dtype", kFloats, DType::F32), data.shape()};
 }
 
@@ -146,8 +149,8 @@ Type inferRequantize(const Call& c) {
     throw c.error("rounding=\"TOEVEN\" needs a float compute_dtype, not {}", c.attr("compute_dtype").str());
   }
   const Type& data = requireDType(c, 0, kQuantized);
-  checkParameters(c, 1, 0, "axis");
-  checkParameters(c, 3);
+  checkParameters(c, 1, ScaleUse::Factor, 0, "axis");
+  checkParameters(c, 3, ScaleUse::Divisor);
   return {dtypeIn(c, "out_dtype", kQuantized, data.dtype()), data.shape()};
 }
 
@@ -180,17 +183,19 @@ Type inferFixedPointMultiply(const Call& c) {
 
 }  // namespace
 
-void checkScale(const Call& call, size_t operand, std::optional<int64_t> channels) {
+void checkScale(const Call& call, size_t operand, ScaleUse use, std::optional<int64_t> channels) {
   checkParameter(call, operand, DType::F32, channels);
-  if (const Tensor* data = call.constant(operand)) checkScaleValues(call, call.op().inputs[operand], *data);
+  if (const Tensor* data = call.constant(operand)) checkScaleValues(call, call.op().inputs[operand], *data, use);
 }
 
-void checkScaleValues(const Call& call, std::string_view name, const Tensor& data) {
+void checkScaleValues(const Call& call, std::string_view name, const Tensor& data, ScaleUse use) {
+  if (use == ScaleUse::Ignored) return;
   for (int64_t k = 0; k < data.size(); ++k) {
     const auto scale = static_cast<float>(data.real(k));
-    if (scale > 0 && std::isfinite(scale)) continue;
-    throw call.error("{}{} must be positive and finite, but is {}", name,
-                     data.size() == 1 ? "" : fmt::format("[{}]", k), scale);
+    if (std::isfinite(scale) && (scale != 0 || use != ScaleUse::Divisor)) continue;
+    const std::string element = data.size() == 1 ? std::string(name) : fmt::format("{}[{}]", name, k);
+    throw scale == 0 ? call.error("{} is 0, and quantizing divides by it", element)
+                     : call.error("{} must be finite, but is {}", element, scale);
   }
 }
 
@@ -198,19 +203,19 @@ void checkZeroPoint(const Call& call, size_t operand, std::optional<int64_t> cha
   checkParameter(call, operand, DType::I32, channels);
 }
 
-int checkParameters(const Call& call, size_t operand, size_t data, std::string_view axisName) {
+int checkParameters(const Call& call, size_t operand, ScaleUse use, size_t data, std::string_view axisName) {
   if (call.type(operand).size() == 1 && call.type(operand + 1).size() == 1) {
-    checkParameters(call, operand);
+    checkParameters(call, operand, use);
     return 0;
   }
   const int axis = checkedAxis(call, call.attr(axisName).integer(), call.type(data).rank());
-  checkScale(call, operand, call.type(data).dim(axis));
+  checkScale(call, operand, use, call.type(data).dim(axis));
   checkZeroPoint(call, operand + 1, call.type(data).dim(axis));
   return axis;
 }
 
-void checkParameters(const Call& call, size_t operand) {
-  checkScale(call, operand);
+void checkParameters(const Call& call, size_t operand, ScaleUse use) {
+  checkScale(call, operand, use);
   checkZeroPoint(call, operand + 1);
 }
 

@@ -11,17 +11,24 @@ inline constexpr DTypes kQuantized{
     "int8, uint8, int16, uint16 or int32",
 };
 
-/// Checks a scale, which is float32 and, if it is a constant, positive and finite; and a zero point, which is int32.
-/// Each has one element or, given `channels`, may be a vector of that many.
-void checkScale(const Call& call, size_t operand, std::optional<int64_t> channels = {});
+/// What an operator does with a scale. That decides which constants would leave its result undefined.
+enum class ScaleUse : uint8_t {
+  Ignored,
+  Factor,   ///< It must be finite. A pruned channel has a scale of 0, and some block formats have negative ones.
+  Divisor,  ///< It must be finite and not 0.
+};
+
+/// Checks a scale, which is float32, and a zero point, which is int32. Each has one element or, given `channels`, may
+/// be a vector of that many.
+void checkScale(const Call& call, size_t operand, ScaleUse use, std::optional<int64_t> channels = {});
 void checkZeroPoint(const Call& call, size_t operand, std::optional<int64_t> channels = {});
 /// The check of the values alone, for a scale that is no operand of its own.
-void checkScaleValues(const Call& call, std::string_view name, const Tensor& data);
+void checkScaleValues(const Call& call, std::string_view name, const Tensor& data, ScaleUse use);
 /// Checks the scale `operand` and the zero point after it, which may run along the attribute `axisName` of the operand
 /// `data`. Returns that axis, or 0 if neither does.
-int checkParameters(const Call& call, size_t operand, size_t data, std::string_view axisName);
+int checkParameters(const Call& call, size_t operand, ScaleUse use, size_t data, std::string_view axisName);
 /// The same for a scale and a zero point of one element.
-void checkParameters(const Call& call, size_t operand);
+void checkParameters(const Call& call, size_t operand, ScaleUse use);
 
 /// The int32 `q - zeroPoint`.
 Term centred(const Term& q, const Term& zeroPoint);

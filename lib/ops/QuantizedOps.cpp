@@ -26,8 +26,8 @@ void defineFunction(Registry& ops, const std::string& name, std::function<Term(c
                .infer =
                    [](const Call& c) {
                      const Type& data = requireDType(c, 0, kBytes);
-                     checkParameters(c, 1);
-                     checkParameters(c, 3);
+                     checkParameters(c, 1, ScaleUse::Factor);
+                     checkParameters(c, 3, ScaleUse::Divisor);
                      return data;
                    },
                .expand = [function = std::move(function)](Builder& b, const Call& c) -> Value {
@@ -43,14 +43,14 @@ size_t scaleOf(size_t side) { return 2 + 2 * side; }
 
 int checkSide(const Call& c, size_t side) {
   requireDType(c, side, kQuantized);
-  return checkParameters(c, scaleOf(side), side, side == 0 ? "lhs_axis" : "rhs_axis");
+  return checkParameters(c, scaleOf(side), ScaleUse::Factor, side, side == 0 ? "lhs_axis" : "rhs_axis");
 }
 
 Type inferBinary(const Call& c) {
   oneOf(c, "rounding", {"None", "TONEAREST", "TOEVEN"});
   checkSide(c, 0);
   checkSide(c, 1);
-  checkParameters(c, kResultScale);
+  checkParameters(c, kResultScale, ScaleUse::Divisor);
   return {c.type(0).dtype(), broadcastShapes(c, c.type(0).shape(), c.type(1).shape())};
 }
 
@@ -160,8 +160,8 @@ void defineContraction(Registry& ops, const std::string& name, const WeightChann
     const Shape shape = plain->infer(c).shape();
     checkZeroPoint(c, 2);
     checkZeroPoint(c, 3, channels.count(c));
-    checkScale(c, 4, c.type(4).size());
-    checkScale(c, 5, channels.count(c));
+    checkScale(c, 4, ScaleUse::Ignored, c.type(4).size());
+    checkScale(c, 5, ScaleUse::Ignored, channels.count(c));
     return Type(dtypeIn(c, "out_dtype", kIntegers, DType::I32), shape);
   };
   def.expand = [=](Builder& b, const Call& c) -> Value {
@@ -203,7 +203,7 @@ Type inferQuantizedConcatenate(const Call& c) {
     throw c.error("{} must be a tuple of {} {} scalars, but is {}", operand == 1 ? "input_scales" : "input_zero_points",
                   count, dtype, c.type(operand));
   }
-  checkParameters(c, 3);
+  checkParameters(c, 3, ScaleUse::Divisor);
   return result;
 }
 
@@ -216,7 +216,7 @@ Value expandQuantizedConcatenate(Builder& b, const Call& c) {
   for (int k = 0; k < static_cast<int>(c.type(0).fields().size()); ++k) {
     const Values own{b.field(c[0], k), b.field(c[1], k), b.field(c[2], k)};
     if (const Tensor& scale = b[own[1]].constant; scale.defined()) {
-      checkScaleValues(c, fmt::format("input_scales[{}]", k), scale);
+      checkScaleValues(c, fmt::format("input_scales[{}]", k), scale, ScaleUse::Factor);
     }
     parts.push_back(same(own[1], c[3]) && same(own[2], c[4]) ? own[0]
                                                              : b.call("qnn.requantize", joined(own, {c[3], c[4]})));
@@ -233,8 +233,8 @@ void defineAveragePool(Registry& ops) {
                .infer =
                    [=](const Call& c) {
                      requireDType(c, 0, kQuantized);
-                     checkParameters(c, 1);
-                     checkParameters(c, 3);
+                     checkParameters(c, 1, ScaleUse::Factor);
+                     checkParameters(c, 3, ScaleUse::Divisor);
                      return plain->infer(c);
                    },
                .expand = [](Builder& b, const Call& c) -> Value {

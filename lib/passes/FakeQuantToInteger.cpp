@@ -142,7 +142,8 @@ class Region {
     return evaluate(Tensor::scalar(DType::F32, real), [&](Builder& b, Value x) { return quantize(b, x); }).real(0);
   }
 
-  /// Quantizing never reverses an order, so it can be done before a clamp or a move as well as after.
+  /// A `Grid` has positive scales, so quantizing keeps the order, and can come before a clamp or a move as well as
+  /// after.
   Value afterRounding(const Node& node, Value integers) {
     if (node.is("nn.pad")) {
       const double fill = quantized(*values_.constants().scalar(node.operands.back()));

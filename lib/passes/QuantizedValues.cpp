@@ -1,6 +1,7 @@
 #include "QuantizedValues.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 namespace irc::passes {
@@ -18,14 +19,20 @@ bool windowsTouchInput(const Node& pool, const Type& input) {
          (overhang == 0 || (most(dilation) == 1 && overhang < *std::min_element(window.begin(), window.end())));
 }
 
+/// Whether each element of the result is the largest or the smallest of some elements of the first operand.
+bool picksByRank(const Node& node) {
+  constexpr std::array kPicks{"max",           "min",           "nn.adaptive_max_pool2d", "nn.global_max_pool2d",
+                              "nn.max_pool1d", "nn.max_pool2d", "nn.max_pool3d"};
+  return std::ranges::any_of(kPicks, [&](const char* name) { return node.is(name); });
+}
+
 }  // namespace
 
 bool movesElements(const Node& node, const Function& fn) {
   // clang-format off
   static const std::set<std::string_view> kMoves = {
-      "broadcast_to", "copy", "expand_dims", "gather", "max", "min", "nn.adaptive_max_pool2d", "nn.batch_flatten",
-      "nn.depth_to_space", "nn.global_max_pool2d", "nn.space_to_depth", "repeat", "reshape", "reverse", "split",
-      "squeeze", "strided_slice", "take", "tile", "transpose"};
+      "broadcast_to", "copy", "expand_dims", "gather", "nn.batch_flatten", "nn.depth_to_space", "nn.space_to_depth",
+      "repeat", "reshape", "reverse", "split", "squeeze", "strided_slice", "take", "tile", "transpose"};
   // clang-format on
   if (node.kind == NodeKind::Field) return fn[node.operands[0]].is("split");
   if (node.kind != NodeKind::Op || !node.op->builtin || node.operands.empty()) return false;
@@ -37,7 +44,7 @@ bool movesElements(const Node& node, const Function& fn) {
   if (node.is("image.resize2d")) return node.attrs["method"] == "nearest_neighbor" && node.attrs["out_dtype"] == "";
   // The zeros that fill up a last block would not be the zero point.
   if (node.is("layout_transform")) return node.type.size() == input.size();
-  return kMoves.contains(node.op->name) && input.size() > 0;
+  return (kMoves.contains(node.op->name) || picksByRank(node)) && input.size() > 0;
 }
 
 std::optional<Dequantized> QuantizedValues::find(Value value) {
@@ -91,6 +98,9 @@ Value QuantizedValues::integers(Builder& b, const Dequantized& value) {
   Value result = source(value);
   for (Value move : value.moves) {
     const Node& node = fn_[move];
+    if (picksByRank(node) && !(constants_.scalar(fn_[value.dequantize].operands[1]) > 0.0)) {
+      throw StaysInFloat{fmt::format("{} needs a scale that is known to be positive", node.op->name)};
+    }
     result = node.is("nn.pad")
                  ? b.call("nn.pad", {result, b.scalar(DType::I32, gridOf(value.dequantize).zero())}, node.attrs)
                  : repeatOn(b, node, result);

@@ -40,7 +40,7 @@ constexpr int highestByte(DType dtype) { return lowestByte(dtype) + 255; }
 constexpr size_t kMaxMoves = 32;
 
 /// Whether each element of the result is an element of the first operand, chosen by its place or by its rank among the
-/// others. Such an operator does the same to integers as to the reals that they stand for.
+/// others. Such an operator does the same to integers as to the reals that they stand for, if the scale is positive.
 bool movesElements(const Node& node, const Function& fn);
 
 /// Finds the integers behind the float values of one function.
@@ -54,9 +54,10 @@ class QuantizedValues {
   Value source(const Dequantized& value) const { return fn_[value.dequantize].operands[0]; }
   DType dtype(const Dequantized& value) const { return fn_[source(value)].type.dtype(); }
   /// Of a `qnn.quantize` or `qnn.dequantize`. Throws `StaysInFloat` unless the parameters are constants with which no
-  /// float overflows.
+  /// float overflows, and the scales are positive.
   Grid gridOf(Value conversion);
-  /// Adds the moves on the integers to `b`, which holds the function under the same values.
+  /// Adds the moves on the integers to `b`, which holds the function under the same values. Throws `StaysInFloat` if
+  /// one compares elements and the scale is not known to be positive.
   Value integers(Builder& b, const Dequantized& value);
 
  private:

@@ -33,15 +33,41 @@ TEST(Quantize, TakesParametersAlongAnAxis) {
 
 TEST(Quantize, RefusesBadParameters) {
   const Tensors q{ramp(I8, {1, 2})};
-  for (const char* scale : {"0f", "-0.5f", "inff", "nanf"}) {
-    for (const char* call :
-         {"qnn.dequantize(%a, {}, 0)", "qnn.requantize(%a, 1f, 0, {}, 0)", "qnn.exp(%a, {}, 0, 1f, 0)",
-          "qnn.add(%a, %a, 1f, 0, {}, 0, 1f, 0)", "qnn.dense(%a, %a, 0, 0, 1f, {})"}) {
-      EXPECT_TRUE(refuses(fmt::format(fmt::runtime(call), scale), q, "must be positive and finite")) << call;
+  const auto with = [](const char* call, const char* scale) { return fmt::format(fmt::runtime(call), scale); };
+  for (const char* call : {"qnn.dequantize(%a, {}, 0)", "qnn.requantize(%a, 1f, 0, {}, 0)", "qnn.exp(%a, {}, 0, 1f, 0)",
+                           "qnn.add(%a, %a, 1f, 0, {}, 0, 1f, 0)"}) {
+    for (const char* scale : {"inff", "nanf"}) EXPECT_TRUE(refuses(with(call, scale), q, "must be finite")) << call;
+  }
+  for (const char* call :
+       {R"(qnn.quantize(1f, {}, 0, out_dtype="int8"))", "qnn.requantize(%a, 1f, 0, {}, 0)", "qnn.exp(%a, 1f, 0, {}, 0)",
+        "qnn.mul(%a, %a, 1f, 0, 1f, 0, {}, 0)", "qnn.concatenate((%a,), (1f,), (0,), {}, 0)"}) {
+    for (const char* scale : {"0f", "-0f"}) {
+      EXPECT_TRUE(refuses(with(call, scale), q, "is 0, and quantizing divides by it")) << call;
     }
   }
   EXPECT_TRUE(refuses("qnn.dense(%a, %a, 1f, 1f, 0, 0)", q, "input_zero_point must be int32"));
   EXPECT_TRUE(refuses("qnn.rsqrt(%a, 1f, 0, 1f, 0)", {ramp(F32, {2})}, "int8 or uint8"));
+}
+
+TEST(Quantize, TakesZeroAndNegativeScales) {
+  const Tensors q{vec(I8, {-3, 5, 9})};
+  EXPECT_TRUE(gives("qnn.dequantize(%a, const([-0.5f, 0f, 2f]), 1)", q, {vec(F32, {2, 0, 16})}));
+  EXPECT_TRUE(
+      gives(R"(qnn.quantize(%a, -0.5f, 3, out_dtype="int8"))", {vec(F32, {1.25, -2, 99})}, {vec(I8, {0, 7, -128})}));
+  EXPECT_TRUE(gives("qnn.requantize(%a, const([-0.75f, 0f, 3f]), 1, 2f, 10)", q, {vec(I8, {12, 10, 22})}));
+  // Here the steps are (1.5, -1.5, -3).
+  EXPECT_TRUE(gives("qnn.requantize(%a, 0.75f, 1, -2f, 10)", q, {vec(I8, {12, 9, 7})}));
+  EXPECT_TRUE(gives(R"(qnn.requantize(%a, 0.75f, 1, -2f, 10, rounding="TONEAREST"))", q, {vec(I8, {12, 8, 7})}));
+  EXPECT_TRUE(gives("qnn.add(%a, %a, -1f, 1, 0f, 2, 0.5f, 3)", q, {vec(I8, {11, -5, -13})}));
+  EXPECT_TRUE(gives("qnn.mul(%a, %a, -1f, 1, 0.5f, 3, -2f, 4)", q, {vec(I8, {10, 6, 16})}));
+  EXPECT_TRUE(gives("qnn.concatenate((%a, %a), (0f, -1f), (7, 1), 2f, 7)", q, {vec(I8, {7, 7, 7, 9, 5, 3})}));
+}
+
+TEST(QuantizedOps, ContractionsIgnoreTheirScales) {
+  for (const char* scale : {"-12f", "0f", "nanf"}) {
+    EXPECT_TRUE(gives(fmt::format("qnn.conv2d(%a, %a, 1, 2, {0}, {0})", scale), {tensor(I8, {1, 1, 1, 1}, {5})},
+                      {tensor(I32, {1, 1, 1, 1}, {12})}));
+  }
 }
 
 TEST(Requantize, RoundsOnce) {
@@ -60,7 +86,8 @@ TEST(Requantize, RoundsOnce) {
 
 TEST(Requantize, RunTimeScalesGiveTheSameBits) {
   const Tensor q = randomTensor(I32, {500}, 1, -3e5, 3e5);
-  for (const float from : {1e-30F, 1e-5F, 0.0123F, 0.0517F, 0.1034F, 0.051699996F, 7.3F}) {
+  for (const float from :
+       {1e-30F, 1e-5F, 0.0123F, 0.0517F, 0.1034F, 0.051699996F, 7.3F, 0.0F, -0.0123F, -0.02585F, -7.3F}) {
     for (const char* rounding : {"UPWARD", "TONEAREST"}) {
       const auto call = [&](const std::string& scale) {
         return fmt::format("qnn.requantize(%a, {}, -3, 0.0517f, 8, rounding=\"{}\")", scale, rounding);
@@ -89,14 +116,16 @@ TEST(QuantizedOps, BinaryOperatorsRoundEachSide) {
   EXPECT_TRUE(gives("qnn.mul" + operands, inputs, {vec(I8, {101, -128})}));
   EXPECT_TRUE(gives("qnn.concatenate((%a, %b), (2f, 0.5f), (7, -3), 2f, 7)", inputs, {vec(I8, {3, 52, 8, -23})}));
   EXPECT_TRUE(
-      refuses("qnn.concatenate((%a, %b), (2f, -1f), (7, -3), 2f, 7)", inputs, "input_scales[1] must be positive"));
+      refuses("qnn.concatenate((%a, %b), (2f, inff), (7, -3), 2f, 7)", inputs, "input_scales[1] must be finite"));
   EXPECT_TRUE(gives("qnn.avg_pool2d(%a, 2f, 1, 4f, 50, pool_size=[1, 2])", {tensor(U8, {1, 1, 1, 2}, {201, 255})},
                     {tensor(U8, {1, 1, 1, 1}, {163})}));
 }
 
 TEST(QuantizedOps, SumsRoundedOnceMatchTheFloatFormulaOnEveryPair) {
   const Tensor scales = randomTensor(F32, {8, 3}, 1, 0.004, 0.1);
-  std::vector<std::array<double, 3>> cases = {{0.25, 0.5, 1}, {0.03, 0.01, 0.02}, {1, 1, 1e-4}, {1e-9, 1, 1}};
+  std::vector<std::array<double, 3>> cases = {
+      {0.25, 0.5, 1},           {0.03, 0.01, 0.02},         {1, 1, 1e-4},      {1e-9, 1, 1}, {-0.0313, 0.0171, 0.043},
+      {0.0313, 0.0171, -0.043}, {-0.0313, -0.0171, -0.043}, {0, 0.0171, 0.043}};
   for (int64_t k = 0; k < scales.size(); k += 3)
     cases.push_back({scales.real(k), scales.real(k + 1), scales.real(k + 2)});
   for (size_t k = 0; k < cases.size(); ++k) {

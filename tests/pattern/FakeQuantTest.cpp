@@ -87,6 +87,23 @@ TEST(FakeQuant, MovesAndClampsAreExact) {
             R"(0.1f, 3, out_dtype="int8")");
 }
 
+TEST(FakeQuant, AScaleThatMayReverseTheOrderKeepsItsResult) {
+  // The last one is negative too, but only at run time.
+  for (const std::string scale : {"-0.031f", "0f", "-0.01f - abs(take(%float, 0)) * 0.02f"}) {
+    const std::string input = "qnn.dequantize(%qa, " + scale + ", 5)";
+    for (const char* form :
+         {"nn.max_pool2d({}, pool_size=[2, 2])", "nn.relu({})", "clip({}, a_min=-1f, a_max=0.5f)",
+          "tanh(nn.max_pool2d({}, pool_size=[2, 2]))", "exp(min({}, axis=[1]))", "nn.relu({} + %b)"}) {
+      for (const std::string& closing : {kClosing, "-" + kClosing}) {
+        converted(fmt::format(fmt::runtime(form), input), kExact, closing);
+      }
+    }
+  }
+  converted("max(nn.relu(%a + %b), axis=[1])", kExact, "-" + kClosing);
+  EXPECT_EQ(converted("tanh(max(%a, axis=[1]))", kExact).outline(), "max qnn.tanh");
+  EXPECT_EQ(converted("tanh(qnn.dequantize(%qa, -0.031f, 5))", kExact).outline(), "qnn.tanh");
+}
+
 TEST(FakeQuant, SumsAndProductsRoundOnce) {
   for (const std::string& closing : {kClosing, kClosing + R"(, rounding="TOEVEN")"}) {
     EXPECT_EQ(converted("nn.relu(%a + %b)", kExact, closing).outline(), "qnn.add clip");
