@@ -47,6 +47,12 @@ bool isDottedName(std::string_view name) {
          std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; });
 }
 
+/// The name under which a user would define the node's operator.
+std::string definitionName(const Node& node) {
+  const std::string qualified = node.domain + "." + node.type;
+  return isDottedName(qualified) ? qualified : node.type;
+}
+
 /// A definition that fits the node, with a body that only copies its first input.
 std::string definitionFor(const Node& node) {
   std::vector<std::string> params;
@@ -56,9 +62,7 @@ std::string definitionFor(const Node& node) {
   for (const auto& [name, attribute] : node.attributes) {
     if (!name.starts_with('_')) params.push_back(fmt::format("{}: {}", name, attributeType(valueOf(attribute))));
   }
-  const std::string qualified = node.domain + "." + node.type;
-  const std::string head =
-      fmt::format("op {}({})", isDottedName(qualified) ? qualified : node.type, fmt::join(params, ", "));
+  const std::string head = fmt::format("op {}({})", definitionName(node), fmt::join(params, ", "));
   if (node.outputs.size() > 1) {
     const auto repeated = [&](std::string_view text) {
       return fmt::format("({})", fmt::join(std::vector(node.outputs.size(), text), ", "));
@@ -108,6 +112,13 @@ std::optional<std::string> registeredName(const Registry& registry, const Node& 
     if (found != names.end()) return *found;
   }
   return std::nullopt;
+}
+
+std::optional<Note> builtinBindingNote(const Registry& registry, const Node& node, const std::string& name) {
+  if (!registry.find(name).front()->builtin) return std::nullopt;
+  return Note{node.loc, fmt::format("{0} is read as the built-in operator {1}, because of its name; if `irc ops {1}` "
+                                    "describes something else, define {2} in a file given with --lib",
+                                    node.qualifiedType(), name, definitionName(node))};
 }
 
 Terms callRegistered(Site& site, const std::string& name) {

@@ -11,6 +11,10 @@ namespace irc::onnx {
 /// A user's definition also stands in for a standard operator that has no converter, and wins over an extension's.
 std::optional<std::string> registeredName(const Registry& registry, const Node& node);
 
+/// What the user should hear if `node` calls `name` and that is a built-in operator: only their names say that the two
+/// mean the same.
+std::optional<Note> builtinBindingNote(const Registry& registry, const Node& node, const std::string& name);
+
 /// One call of the operator `name`, with the node's attributes.
 Terms callRegistered(Site& site, const std::string& name);
 

@@ -31,6 +31,17 @@ void ModelImport::spend(int64_t nodes, const SourceLoc& loc) {
   }
 }
 
+const std::optional<std::string>& ModelImport::operatorOf(const Node& node) {
+  const auto [entry, isNew] = registeredNames.try_emplace({node.domain, node.type});
+  std::optional<std::string>& name = entry->second;
+  if (!isNew) return name;
+  name = registeredName(*options.registry, node);
+  if (name && options.notes != nullptr) {
+    if (const auto note = builtinBindingNote(*options.registry, node, *name)) options.notes->push_back(*note);
+  }
+  return name;
+}
+
 bool isSmallConstant(const Term& x) { return isSmall(x) && x.constant().defined(); }
 
 /// A graph's scope. `If` goes on after an error in a branch, so it must be left on that path too.
@@ -122,9 +133,7 @@ void GraphImporter::importNode(const Node& node) {
 Terms GraphImporter::convert(Site& site) {
   const Node& node = site.node();
   if (const LocalFunction* callee = shared_.model.calleeOf(node)) return callLocalFunction(site, *callee);
-  const auto [registered, isNew] = shared_.registeredNames.try_emplace({node.domain, node.type});
-  if (isNew) registered->second = registeredName(*shared_.options.registry, node);
-  if (registered->second) return callRegistered(site, *registered->second);
+  if (const std::optional<std::string>& name = shared_.operatorOf(node)) return callRegistered(site, *name);
   if (node.domain.empty() && opset_ < 1) throw site.error("the model does not say which opset it uses");
   Outputs outputs = converters().at(node.qualifiedType())(site);
   site.checkAllRead();

@@ -42,6 +42,8 @@ struct ModelImport {
 
   /// Throws `Error` once too many nodes have been imported.
   void spend(int64_t nodes, const SourceLoc& loc);
+  /// The `registeredName` of `node`. The first node of each type that binds to a built-in operator gets a note.
+  const std::optional<std::string>& operatorOf(const Node& node);
 };
 
 /// Builds one function from a graph and the graphs nested in it.

@@ -1,16 +1,5 @@
-#include <gtest/gtest.h>
-#include <onnx/defs/parser.h>
-
-#include <filesystem>
-
 #include "Errors.h"
-#include "irc/interp/Interpreter.h"
-#include "irc/onnx/Importer.h"
-#include "irc/ops/Builtins.h"
-#include "irc/support/Compare.h"
-#include "irc/support/Files.h"
-#include "irc/text/Printer.h"
-#include "irc/text/Reader.h"
+#include "OnnxModelTest.h"
 
 namespace irc {
 namespace {
@@ -19,63 +8,8 @@ namespace fs = std::filesystem;
 using ::testing::IsNotSubstring;
 using ::testing::IsSubstring;
 
-Tensor floats(const Shape& shape, const std::vector<double>& values) {
-  return Tensor::fromReals(DType::F32, shape, values);
-}
-Tensor integers(const Shape& shape, const Shape& values, DType dtype = DType::I64) {
-  return Tensor::fromIntegers(dtype, shape, values);
-}
-
-/// Models are written in ONNX's own text syntax.
-class Onnx : public ::testing::Test {
+class Onnx : public OnnxModelTest {
  protected:
-  void SetUp() override {
-    std::string pattern = ::testing::TempDir() + "irc-onnx-XXXXXX";
-    ASSERT_NE(mkdtemp(pattern.data()), nullptr);
-    root = pattern;
-    fs::create_directory(root / "model");
-    path = root / "model" / "m.onnx";
-    options.registry = std::make_shared<const Registry>(builtinOps());
-  }
-  void TearDown() override { fs::remove_all(root); }
-
-  void parse(const std::string& graph, int opset = 17) {
-    const std::string text = fmt::format(R"(<ir_version: 8, opset_import: ["" : {}]> {})", opset, graph);
-    proto.Clear();
-    const auto status = ::onnx::OnnxParser::Parse(proto, text.c_str());
-    ASSERT_TRUE(status.IsOK()) << status.ErrorMessage();
-  }
-
-  Module import() {
-    writeFile(path, proto.SerializeAsString());
-    Module module = readOnnx(path, options);
-    verify(module);
-    return module;
-  }
-
-  std::string printed() { return printRelay(import()); }
-
-  std::string refusal() {
-    try {
-      import();
-    } catch (const Error& failure) {
-      return failure.what();
-    }
-    return "no error";
-  }
-
-  /// Runs the model on `options.inputs`.
-  void expectResult(const Tensor& want) {
-    const FunctionRef main = import().entry();
-    std::vector<Tensor> inputs;
-    for (const Value param : main->params()) inputs.push_back(options.inputs.at((*main)[param].name));
-    EXPECT_EQ(difference(interpret(*main, inputs).at(0), want), "");
-  }
-
-  void addLibrary(const std::string& text) {
-    options.registry = readRelay(std::make_shared<const Source>(Source{"lib.relay", text}), options).registry;
-  }
-
   /// y = x + w, with the two floats of w at offset 3 of another file.
   void parseWithExternalWeight(const std::string& location, const std::string& offset = "3") {
     parse("g (float[2] x) => (float[2] y) { y = Add(x, w) }");
@@ -94,11 +28,6 @@ class Onnx : public ::testing::Test {
     writeFile(root / "model" / "w.bin", bytes);
     writeFile(root / "secret.bin", bytes);
   }
-
-  fs::path root;
-  std::string path;
-  ::onnx::ModelProto proto;
-  ReadOptions options;
 };
 
 TEST_F(Onnx, ShapeArithmeticFoldsAway) {
@@ -151,6 +80,40 @@ TEST_F(Onnx, ACustomNodeIsOneCall) {
   parse(
       R"(g (float[4] x, float[3] a, float[1] s) => (float[4] y) { y = custom_ops.LTQ<num_bits = 2>(x, a, s, s, s) })");
   EXPECT_PRED_FORMAT2(IsSubstring, "ltq(%x, %a, %s, %s, %s, num_bits=2", printed());
+}
+
+TEST_F(Onnx, AForeignNodeThatBindsToABuiltInIsNotedOnce) {
+  std::vector<Note> notes;
+  options.notes = &notes;
+  parse("g (float[2] x) => (float[2] y) { a = Round(x)  b = mylib.Round(a)  y = mylib.Round(b) }");
+  import();
+  ASSERT_EQ(notes.size(), 1);
+  EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:Round#1: note: mylib::Round is read as the built-in operator round",
+                      notes[0].render());
+
+  notes.clear();
+  addLibrary("op mylib.Round(%x: Tensor[S, T]) -> Tensor[S, T] { floor(%x + 0.5f) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "mylib.Round(", printed());
+  EXPECT_TRUE(notes.empty());
+}
+
+TEST_F(Onnx, OnlyQuantizingRefusesAScaleOfZero) {
+  const Tensor steps = integers({2, 2}, {3, 4, 5, 6}, DType::I8);
+  const auto parseWithScales = [&](const std::string& type, const std::string& scales, const std::string& node) {
+    parse(fmt::format("g ({}[2, 2] x) => (float y) {{ s = Constant<value = {}>()  y = {}(x, s) }}", type, scales, node),
+          21);
+  };
+  options.inputs["x"] = steps;
+  parseWithScales("int8", "float[2] {0.0, -0.5}", "DequantizeLinear");
+  expectResult(floats({2, 2}, {0, -2, 0, -3}));
+
+  options.inputs["x"] = floats({2, 2}, {-1, -2, -3, 4});
+  parseWithScales("float", "float[2] {-0.25, -0.5}", "QuantizeLinear");
+  expectResult(integers({2, 2}, {4, 4, 12, 0}, DType::U8));
+  parseWithScales("float", "float[2] {0.0, 0.5}", "QuantizeLinear");
+  EXPECT_PRED_FORMAT2(IsSubstring, "holds a scale of 0", refusal());
+  parseWithScales("float", "float[2, 1] {0.5, 0.0}", "QuantizeLinear<block_size = 2>");
+  EXPECT_PRED_FORMAT2(IsSubstring, "holds a scale of 0", refusal());
 }
 
 TEST_F(Onnx, TheQualifiedNameWinsAndAttributesAreAdapted) {
