@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 namespace irc {
 namespace {
@@ -12,13 +13,55 @@ double defaultRelative(DType dtype) {
   return isFloat(dtype) ? 1e-4 : 0;
 }
 
-double defaultAbsolute(const Tensor& want) {
-  if (!isFloat(want.dtype())) return 0;
-  double largest = 1;
-  for (int64_t i = 0, size = want.size(); i < size; ++i) {
-    if (const double value = want.real(i); std::isfinite(value)) largest = std::max(largest, std::abs(value));
+/// The largest magnitude that is at most `kSpread` times a small one. In normally distributed values that is the
+/// largest of all, since a twentieth of them lie within 0.06 standard deviations of zero.
+double largestTypicalMagnitude(const Tensor& tensor) {
+  constexpr size_t kSmallShare = 20;
+  constexpr double kSpread = 100;
+  std::vector<double> magnitudes;
+  for (int64_t i = 0, size = tensor.size(); i < size; ++i) {
+    if (const double value = tensor.real(i); std::isfinite(value)) magnitudes.push_back(std::abs(value));
   }
-  return 1e-5 * largest;
+  if (magnitudes.empty()) return 0;
+  // Each counts once, because a mask or the zeros of a ReLU may be most of the tensor.
+  std::ranges::sort(magnitudes);
+  magnitudes.erase(std::unique(magnitudes.begin(), magnitudes.end()), magnitudes.end());
+  return *std::prev(std::ranges::upper_bound(magnitudes, kSpread * magnitudes[magnitudes.size() / kSmallShare]));
+}
+
+/// The elements that are further apart than `absolute + relative * |want|`, and the worst of them.
+std::string elementDifference(const Tensor& got, const Tensor& want, double relative, double absolute) {
+  int64_t wrong = 0;
+  int64_t worst = 0;
+  double largest = 0;
+  for (int64_t i = 0, size = want.size(); i < size; ++i) {
+    const double apart = distance(got, want, i);
+    if (apart == 0 || (std::isfinite(apart) && apart <= absolute + relative * std::abs(want.real(i)))) continue;
+    ++wrong;
+    if (apart <= largest) continue;
+    largest = apart;
+    worst = i;
+  }
+  if (wrong == 0) return {};
+  return fmt::format("{} of {} values differ; the worst, at {}, is {} where {} is expected", wrong, want.size(),
+                     shapeText(positionOf(worst, want.shape())), elementText(got, worst), elementText(want, worst));
+}
+
+std::string normDifference(const Tensor& got, const Tensor& want, double tolerance) {
+  if (std::string notFinite = elementDifference(got, want, 0, HUGE_VAL); !notFinite.empty()) return notFinite;
+  // The square of a large double needs a wider exponent.
+  long double squaredError = 0;
+  long double squaredSize = 0;
+  for (int64_t i = 0, size = want.size(); i < size; ++i) {
+    const long double value = want.real(i);
+    if (!std::isfinite(value)) continue;
+    const long double apart = distance(got, want, i);
+    squaredError += apart * apart;
+    squaredSize += value * value;
+  }
+  const double ratio = squaredError == 0 ? 0 : static_cast<double>(std::sqrt(squaredError / squaredSize));
+  if (ratio <= tolerance) return {};
+  return fmt::format("norm(got - want) / norm(want) is {:.3g}, above the tolerance of {}", ratio, tolerance);
 }
 
 }  // namespace
@@ -56,22 +99,15 @@ std::string difference(const Tensor& got, const Tensor& want, const Tolerance& t
     return fmt::format("it is {} {}, but {} {} is expected", got.dtype(), shapeText(got.shape()), want.dtype(),
                        shapeText(want.shape()));
   }
+  if (tolerance.norm) return normDifference(got, want, *tolerance.norm);
   const double relative = tolerance.relative.value_or(defaultRelative(want.dtype()));
-  const double absolute = tolerance.absolute ? *tolerance.absolute : defaultAbsolute(want);
-  int64_t wrong = 0;
-  int64_t worst = 0;
-  double largest = 0;
-  for (int64_t i = 0, size = want.size(); i < size; ++i) {
-    const double apart = distance(got, want, i);
-    if (apart == 0 || (std::isfinite(apart) && apart <= absolute + relative * std::abs(want.real(i)))) continue;
-    ++wrong;
-    if (apart <= largest) continue;
-    largest = apart;
-    worst = i;
+  if (tolerance.absolute || !isFloat(want.dtype())) {
+    return elementDifference(got, want, relative, tolerance.absolute.value_or(0));
   }
-  if (wrong == 0) return {};
-  return fmt::format("{} of {} values differ; the worst, at {}, is {} where {} is expected", wrong, want.size(),
-                     shapeText(positionOf(worst, want.shape())), elementText(got, worst), elementText(want, worst));
+  constexpr double kAbsolute = 1e-5;
+  // Finding the typical magnitude takes a sort, which most comparisons can do without.
+  if (elementDifference(got, want, relative, kAbsolute).empty()) return {};
+  return elementDifference(got, want, relative, kAbsolute * std::max(largestTypicalMagnitude(want), 1.0));
 }
 
 }  // namespace irc

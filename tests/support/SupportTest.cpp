@@ -110,14 +110,54 @@ TEST(Tensor, ConvertsWithoutUndefinedCases) {
   EXPECT_EQ(Tensor::fromIntegers(DType::I64, {}, odd).integer(0), odd[0]);
 }
 
-TEST(Compare, ScalesItsToleranceByTheLargestValue) {
-  const Tensor want = vectorOf(DType::F32, {1000, 0, NAN, INFINITY});
-  EXPECT_EQ(difference(vectorOf(DType::F32, {1000.1, 0.009, NAN, INFINITY}), want), "");
-  EXPECT_EQ(difference(vectorOf(DType::F32, {1000, 0.02, NAN, INFINITY}), want),
-            "1 of 4 values differ; the worst, at (1), is 0.02 where 0 is expected");
-  EXPECT_NE(difference(vectorOf(DType::F32, {1000, 0, 0, INFINITY}), want), "");
-  EXPECT_NE(difference(vectorOf(DType::F32, {1000, 0, NAN, 3e38}), want), "");
-  EXPECT_NE(difference(vectorOf(DType::F64, {1000, 0, NAN, INFINITY}), want), "");
+TEST(Compare, ScalesItsToleranceByTheLargestTypicalValue) {
+  const Tensor want = vectorOf(DType::F32, {1000, 16, NAN, INFINITY});
+  EXPECT_EQ(difference(vectorOf(DType::F32, {1000.1, 16.009, NAN, INFINITY}), want), "");
+  EXPECT_EQ(difference(vectorOf(DType::F32, {1000, 16.02, NAN, INFINITY}), want),
+            "1 of 4 values differ; the worst, at (1), is 16.02 where 16 is expected");
+  EXPECT_NE(difference(vectorOf(DType::F32, {1000, 16, 0, INFINITY}), want), "");
+  EXPECT_NE(difference(vectorOf(DType::F32, {1000, 16, NAN, 3e38}), want), "");
+  EXPECT_NE(difference(vectorOf(DType::F64, {1000, 16, NAN, INFINITY}), want), "");
+}
+
+/// Whether `values` still agree once the first is off by `error`.
+bool toleratesError(std::vector<double> values, double error) {
+  const Tensor want = Tensor::fromReals(DType::F32, {std::ssize(values)}, values);
+  values[0] += error;
+  return difference(Tensor::fromReals(DType::F32, want.shape(), values), want).empty();
+}
+
+TEST(Compare, IsNotLoosenedByAMask) {
+  const Tensor scores = randomTensor(DType::F32, {1000}, 1);
+  for (const double mask : {-1e4, -1e9, double{std::numeric_limits<float>::lowest()}}) {
+    EXPECT_FALSE(toleratesError({0, mask, mask}, 1e-3)) << mask;
+    for (const int64_t unmasked : {999, 500, 100}) {
+      std::vector<double> values;
+      for (int64_t i = 0; i < scores.size(); ++i) values.push_back(scores.real(i) + (i < unmasked ? 0 : mask));
+      EXPECT_FALSE(toleratesError(values, 1e-3)) << mask << " after " << unmasked;
+    }
+  }
+}
+
+TEST(Compare, IsNotTightenedByZeros) {
+  const Tensor sums = randomTensor(DType::F32, {1000}, 1, -9000, 1000);
+  std::vector<double> rectified{0};
+  for (int64_t i = 0; i < sums.size(); ++i) rectified.push_back(std::max(sums.real(i), 0.0));
+  EXPECT_TRUE(toleratesError(rectified, 0.005));
+  EXPECT_FALSE(toleratesError(rectified, 0.02));
+}
+
+TEST(Compare, JudgesByNormIfAsked) {
+  const Tensor want = vectorOf(DType::F32, {3, 4, 0, -INFINITY, NAN});
+  const Tensor got = vectorOf(DType::F32, {3, 4, 0.5, -INFINITY, NAN});
+  EXPECT_EQ(difference(got, want, {.norm = 0.11}), "");
+  EXPECT_EQ(difference(got, want, {.norm = 0.09}), "norm(got - want) / norm(want) is 0.1, above the tolerance of 0.09");
+  EXPECT_NE(difference(vectorOf(DType::F32, {3, NAN, 0, -INFINITY, NAN}), want, {.norm = 9}), "");
+  EXPECT_NE(difference(vectorOf(DType::F32, {3, 4, 0, 0, NAN}), want, {.norm = 9}), "");
+  EXPECT_EQ(difference(vectorOf(DType::I8, {30, 41}), vectorOf(DType::I8, {30, 40}), {.norm = 0.03}), "");
+  EXPECT_EQ(difference(vectorOf(DType::F64, {1.01e200}), vectorOf(DType::F64, {1e200}), {.norm = 0.02}), "");
+  EXPECT_EQ(difference(vectorOf(DType::F32, {0}), vectorOf(DType::F32, {0}), {.norm = 0}), "");
+  EXPECT_NE(difference(vectorOf(DType::F32, {1e-9}), vectorOf(DType::F32, {0}), {.norm = 9}), "");
 }
 
 TEST(Compare, HoldsIntegersExactUnlessToldOtherwise) {

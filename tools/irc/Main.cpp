@@ -133,8 +133,15 @@ void addRunning(CLI::App& command, Settings& s) {
   CLI::Option* expect =
       command.add_option("--expect", s.expect, "Compares with a .npz file or a folder of output_N.pb")
           ->type_name("FILE");
-  addAmount(command, "--rtol", "The relative tolerance of --expect", s.tolerance.relative)->needs(expect);
-  addAmount(command, "--atol", "The absolute tolerance of --expect", s.tolerance.absolute)->needs(expect);
+  CLI::Option* byNorm =
+      addAmount(command, "--tolerance", "For --expect, the largest norm(got - want) / norm(want)", s.tolerance.norm)
+          ->needs(expect);
+  addAmount(command, "--rtol", "The relative tolerance of --expect", s.tolerance.relative)
+      ->needs(expect)
+      ->excludes(byNorm);
+  addAmount(command, "--atol", "The absolute tolerance of --expect", s.tolerance.absolute)
+      ->needs(expect)
+      ->excludes(byNorm);
 }
 
 /// What may be meant by `word`, which `command` does not take; empty if nothing comes to mind.

@@ -12,8 +12,12 @@ namespace irc {
 struct Tolerance {
   /// By default 1e-4; 2e-3 for float16 and 1.6e-2 for bfloat16.
   std::optional<double> relative;
-  /// By default 1e-5 of the largest finite magnitude that is expected, and at least 1e-5.
+  /// By default 1e-5 of the largest typical magnitude that is expected, and at least 1e-5. A mask value, which lies far
+  /// above the rest, is not typical however often it occurs.
   std::optional<double> absolute;
+  /// If given, it replaces those two: tensors agree where `norm(got - want) <= norm * norm(want)`. NaN and the
+  /// infinities must still agree one by one, and are left out of the norms.
+  std::optional<double> norm;
 };
 
 /// How `got` differs from `want`, with the worst element; empty if they agree.
