@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <cmath>
+#include <algorithm>
 #include <set>
 
 #include "Params.h"
+#include "RandomRanges.h"
 #include "irc/driver/Executable.h"
 #include "irc/onnx/Importer.h"
 #include "irc/support/Files.h"
@@ -21,27 +22,6 @@ Values ownersOfInputs(const Function& fn) {
   Values owners;
   for (const Value param : fn.params()) owners.insert(owners.end(), fn[param].type.leaves().size(), param);
   return owners;
-}
-
-/// The range of random values for the floats whose role asks for one: variances and scales are positive, and weights
-/// are small enough that a deep network's activations do not overflow.
-std::map<Value, std::pair<double, double>> rangesByRole(const Function& fn) {
-  std::map<Value, std::pair<double, double>> ranges;
-  for (const Node& node : fn.nodes()) {
-    for (size_t i = 0; node.op && i < node.operands.size(); ++i) {
-      const Node& operand = fn[node.operands[i]];
-      const Type& type = operand.type;
-      if (operand.kind != NodeKind::Param || !type.isTensor() || !isFloat(type.dtype())) continue;
-      const std::string& role = node.op->inputs[i];
-      if (role.ends_with("var") || role.ends_with("variance") || role.ends_with("scale")) {
-        ranges[node.operands[i]] = {0.5, 1.5};
-      } else if (role == "weight" && type.rank() > 1 && type.size() > 0) {
-        const double bound = std::sqrt(3.0 * static_cast<double>(type.dim(0)) / static_cast<double>(type.size()));
-        ranges[node.operands[i]] = {-bound, bound};
-      }
-    }
-  }
-  return ranges;
 }
 
 }  // namespace
@@ -101,7 +81,8 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
     unusedByFile[given.file].push_back(name);
   }
 
-  const auto ranges = rangesByRole(fn);
+  const bool makesSomeUp = seed && !std::ranges::all_of(names, [&](const auto& name) { return given_.contains(name); });
+  const std::map<Value, RealRange> ranges = makesSomeUp ? randomRanges(fn) : std::map<Value, RealRange>();
   std::vector<Tensor> values;
   for (size_t i = 0; i < specs.size(); ++i) {
     const auto& [name, type] = specs[i];

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
@@ -59,6 +60,49 @@ std::string valueName(const Node& node) {
   return node.name.empty() ? what : fmt::format("{} %{}", what, node.name);
 }
 
+struct NanCount {
+  int64_t nans = 0;
+  int64_t values = 0;
+
+  bool isAll() const { return nans > 0 && nans == values; }
+};
+
+NanCount countNans(const Tensors& tensors) {
+  NanCount count;
+  for (const Tensor& tensor : tensors) {
+    count.values += tensor.size();
+    if (!isFloat(tensor.dtype())) continue;
+    for (int64_t i = 0, size = tensor.size(); i < size; ++i) count.nans += std::isnan(tensor.real(i)) ? 1 : 0;
+  }
+  return count;
+}
+
+/// Follows the NaN in `value` back to a node that has none among its operands.
+Note originOfNan(const Trace& trace, Value value) {
+  const auto hasNan = [&](Value each) { return countNans(trace.values[each.id]).nans > 0; };
+  while (true) {
+    const Node& node = (*trace.fn)[value];
+    const auto operand = std::ranges::find_if(node.operands, hasNan);
+    if (operand == node.operands.end()) return {node.loc, "the NaN starts at " + valueName(node)};
+    value = *operand;
+  }
+}
+
+std::vector<Note> blindSpotsOf(const Trace& trace) {
+  const Function& fn = *trace.fn;
+  if (const NanCount count = countNans(trace.result()); count.nans > 0) {
+    return {{fn.loc(), fmt::format("{} of the {} output values are NaN", count.nans, count.values)},
+            originOfNan(trace, fn.result())};
+  }
+  // An argmax or a quantizer may have made ordinary numbers of it.
+  for (Value value{0}; value.id < trace.values.size(); ++value.id) {
+    if (!computes(fn[value]) || !countNans(trace.values[value.id]).isAll()) continue;
+    return {{fn[value].loc, fmt::format("{} is all NaN, so what follows it is hardly checked", valueName(fn[value]))},
+            originOfNan(trace, value)};
+  }
+  return {};
+}
+
 struct Scope {
   /// Whether to go on to the compiled model after the passes.
   bool code = true;
@@ -77,6 +121,10 @@ class Verifier {
     const Observer& observer = compiler_.observer();
     Trace trace =
         timed(observer, "interpret", [&] { return traceOf(inlined(steps[0].entry, true), inputs_, *interpreter_); });
+    if (scope_.code) {
+      verdict_.blindSpots = blindSpotsOf(trace);
+      verdict_.inconclusive = countNans(trace.result()).isAll();
+    }
     for (size_t i = 1; i < steps.size(); ++i, ++verdict_.passes) {
       if (steps[i].entry == steps[i - 1].entry) continue;
       verdict_.fault =

@@ -64,14 +64,22 @@ std::string saveReproducer(const Settings& settings, const inspect::Fault& fault
   return options.bfloat16 ? command + " --precision bf16" : command;
 }
 
+std::string summaryOf(const inspect::Verdict& verdict) {
+  if (verdict.inconclusive) {
+    return "inconclusive: every output is NaN, in the interpreter too, so wrong code would agree as well; "
+           "give other inputs";
+  }
+  return fmt::format("verified: {} passes, {} kernel{} and the whole model agree with the interpreter", verdict.passes,
+                     verdict.kernels, verdict.kernels == 1 ? "" : "s");
+}
+
 /// The compiled model's outputs, if every pass and kernel is right.
 std::vector<Tensor> runVerified(const Settings& settings, const Compiler& compiler, Module module,
                                 const std::vector<Tensor>& arguments) {
   inspect::Verdict verdict = inspect::verifyModel(compiler, std::move(module), arguments);
   if (!verdict.fault) {
-    printNote({SourceLoc::named(settings.file),
-               fmt::format("verified: {} passes, {} kernel{} and the whole model agree with the interpreter",
-                           verdict.passes, verdict.kernels, verdict.kernels == 1 ? "" : "s")});
+    printNote({SourceLoc::named(settings.file), summaryOf(verdict)});
+    for (const Note& note : verdict.blindSpots) printNote(note);
     return std::move(verdict.outputs);
   }
   Diagnostic diagnostic = verdict.fault->diagnostic;

@@ -25,6 +25,10 @@ struct Verdict {
   std::optional<Fault> fault;
   /// Of the compiled model, if there is no fault.
   std::vector<Tensor> outputs;
+  /// NaN agrees with NaN whatever the code does. These say what NaN has left unchecked, and where it starts.
+  std::vector<Note> blindSpots;
+  /// Every value of every output is NaN, so that agreeing proves nothing.
+  bool inconclusive = false;
 };
 
 /// Checks each pass of the pipeline, each fused function and region of the compiled model, and then the model as a
