@@ -35,15 +35,15 @@ Shape axesFrom(int first, const Term& x) {
 
 Term meanSquare(const Term& x, const Shape& axes) { return reduce("mean", x * x, axes, true); }
 
-/// Input 0, in a dtype that is as wide as every input's and as `stash_type`, and no narrower than float32.
-Term normalizationInput(Site& site, int leastRank) {
-  const Term x = site.withRank(0, leastRank);
+/// `x` in a dtype that is as wide as those of the `parameters` and as `stash_type`, and no narrower than float32.
+Term inStatisticsType(Site& site, const Term& x, Terms parameters) {
   if (!isFloat(x.dtype())) throw site.error("the data must be floats, but is {}", x.type());
-  return x.cast(site.dtype("stash_type", DType::F32) == DType::F64 ? DType::F64 : widestFloat(site.inputsFrom(0)));
+  parameters.push_back(x);
+  return x.cast(site.dtype("stash_type", DType::F32) == DType::F64 ? DType::F64 : widestFloat(parameters));
 }
 
 Outputs convertBatchNormalization(Site& site) {
-  const Term x = normalizationInput(site, 2);
+  const Term x = inStatisticsType(site, site.withRank(0, 2), {site[1], site[2], site[3], site[4]});
   const auto vector = [&](size_t input) { return site[input].cast(x.dtype()); };
   const auto normalised = [&, epsilon = site.real("epsilon", 1e-5)](const Term& mean, const Term& variance) {
     const Term y = call("nn.batch_norm", {x, vector(1), vector(2), mean, variance}, {{"epsilon", epsilon}}).field(0);
@@ -64,7 +64,7 @@ Outputs convertBatchNormalization(Site& site) {
 }
 
 Outputs convertLayerNormalization(Site& site) {
-  const Term x = normalizationInput(site, 0);
+  const Term x = inStatisticsType(site, site[0], {site[1], site.optional(2)});
   const int axis = x.axis(site.integer("axis", -1));
   const double epsilon = site.real("epsilon", 1e-5);
   const DType statisticsType = site.dtype("stash_type", DType::F32);
@@ -90,14 +90,14 @@ Outputs convertLayerNormalization(Site& site) {
 }
 
 Term convertRmsNormalization(Site& site) {
-  const Term x = normalizationInput(site, 0);
+  const Term x = inStatisticsType(site, site[0], {site[1]});
   const Term square = meanSquare(x, axesFrom(x.axis(site.integer("axis", -1)), x));
   const Term normalised = x * call("rsqrt", {square + site.real("epsilon", 1e-5)});
   return (normalised * site[1].cast(x.dtype())).cast(site[1].dtype());
 }
 
 Term convertGroupNormalization(Site& site) {
-  const Term x = normalizationInput(site, 2);
+  const Term x = inStatisticsType(site, site.withRank(0, 2), {site[1], site[2]});
   const int64_t groups = site.integer("num_groups");
   // Until opset 21 there was one scale and one bias per group.
   const auto perChannel = [&](size_t input) {

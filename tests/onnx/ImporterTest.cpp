@@ -148,6 +148,8 @@ TEST_F(Onnx, AnUnknownAttributeOrInputIsRefused) {
   EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:Relu#0: error: Relu: the attribute 'ceiling' is not supported", refusal());
   parse("g (float[2] x) => (float[2] y) { y = Relu(x, x) }");
   EXPECT_PRED_FORMAT2(IsSubstring, "input 1 ('x') is not supported", refusal());
+  parse("g (float[2] x) => (float[2] y) { y = RMSNormalization(x, x, x) }");
+  EXPECT_PRED_FORMAT2(IsSubstring, "input 2 ('x') is not supported", refusal());
 }
 
 TEST_F(Onnx, ALocalFunctionStaysOneCall) {
