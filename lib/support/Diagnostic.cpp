@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <mutex>
 #include <numeric>
 
+#include "irc/support/Process.h"
 #include "irc/support/Terminal.h"
 
 namespace irc {
@@ -35,8 +35,7 @@ struct Line {
 };
 
 Line lineAt(const SourceLoc& loc) {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(forkSafeMutex());
   const std::string_view text = loc.source->text;
   std::vector<size_t>& starts = loc.source->lineStarts;
   if (starts.empty()) {
