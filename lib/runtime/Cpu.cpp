@@ -1,5 +1,6 @@
 #include "irc/runtime/Cpu.h"
 
+#include "Affinity.h"
 #include "System.h"
 
 namespace irc::runtime {
@@ -51,33 +52,6 @@ CpuReport askCpu() {
 CpuReport askCpu() { return {}; }
 #endif
 
-/// The first two numbers in a small file; 0 for what is missing or is no number.
-struct NumberPair {
-  long first = 0;
-  long second = 0;
-};
-
-NumberPair readNumbers(const char* path) {
-  const int file = sys::openFile(path, sys::kOpenReadOnly);
-  if (file < 0) return {};
-  char text[64] = {};
-  sys::readFile(file, text, sizeof(text) - 1);
-  sys::closeFile(file);
-  char* rest = text;
-  const long first = sys::parseLong(rest, &rest, 10);
-  return {first, sys::parseLong(rest, &rest, 10)};
-}
-
-/// The control group's CPU limit, rounded up; 0 without one. Threads beyond it would spin the quota away.
-long cpuQuota() {
-  NumberPair limit = readNumbers("/sys/fs/cgroup/cpu.max");
-  if (limit.first <= 0) {
-    limit = {readNumbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").first,
-             readNumbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us").first};
-  }
-  return limit.first > 0 && limit.second > 0 ? (limit.first + limit.second - 1) / limit.second : 0;
-}
-
 }  // namespace
 
 uint64_t hostFeatures() {
@@ -99,10 +73,9 @@ uint64_t hostFeatures() {
 }
 
 int usableCpus() {
-  sys::BitSet cpus{};
-  if (sys::affinity(0, sizeof(cpus), &cpus) != 0) return 1;
   int count = 0;
-  for (const uint64_t word : cpus.words) count += __builtin_popcountll(word);
+  for (const uint64_t word : processCpus().words) count += __builtin_popcountll(word);
+  if (count == 0) return 1;
   const long quota = cpuQuota();
   return quota > 0 && quota < count ? static_cast<int>(quota) : count;
 }

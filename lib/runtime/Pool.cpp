@@ -1,5 +1,7 @@
 #include "irc/runtime/Pool.h"
 
+#include "Affinity.h"
+#include "FloatMode.h"
 #include "System.h"
 
 // A job is announced by one store to `ticket`. Each thread's share of its tasks is cut into a few chunks, and one word
@@ -46,6 +48,9 @@ struct Pool {
   Job job;
   int callerCpu;
   bool stopping;
+  /// Where workers may run, and how often that has changed.
+  uint64_t cpuChanges;
+  alignas(kApart) sys::BitSet cpus;
 
   ShareState shares[kMaxThreads];
   alignas(kApart) int asleep[kMaxThreads];
@@ -56,6 +61,9 @@ struct Pool {
   int workers;
   int process;
   bool cannotGrow;
+  /// Who last looked at the CPUs, and when.
+  sys::Thread lastCaller;
+  int64_t lastLook;
   sys::Thread threads[kMaxThreads];
 };
 
@@ -209,6 +217,29 @@ Ticket awaitTicket(Ticket last, int self) {
   }
 }
 
+/// A worker starts with the affinity of the thread that made it. So callers keep telling it the process's.
+void publishCpus() {
+  constexpr int64_t kNanosecondsBetweenLooks = 10'000'000;
+  const int64_t now = sys::nanoseconds();
+  if (pool.lastCaller == sys::currentThread() && now - pool.lastLook < kNanosecondsBetweenLooks) return;
+  pool.lastCaller = sys::currentThread();
+  pool.lastLook = now;
+  const sys::BitSet cpus = processCpus();
+  if (__builtin_memcmp(&cpus, &pool.cpus, sizeof(cpus)) == 0) return;
+  for (int i = 0; i < sys::BitSet::kWords; ++i) __atomic_store_n(&pool.cpus.words[i], cpus.words[i], __ATOMIC_RELAXED);
+  __atomic_fetch_add(&pool.cpuChanges, 1, __ATOMIC_RELEASE);
+}
+
+/// A copy that a change tears is taken again with the next job.
+void adoptCpus(uint64_t& changesSeen) {
+  const uint64_t changes = __atomic_load_n(&pool.cpuChanges, __ATOMIC_ACQUIRE);
+  if (changes == changesSeen) return;
+  changesSeen = changes;
+  sys::BitSet cpus{};
+  for (int i = 0; i < sys::BitSet::kWords; ++i) cpus.words[i] = __atomic_load_n(&pool.cpus.words[i], __ATOMIC_RELAXED);
+  sys::setAffinity(0, sizeof(cpus), &cpus);
+}
+
 /// Linux often starts or wakes a worker on its caller's CPU, and can leave the two there for many calls while another
 /// CPU idles. Leaving that CPU out of the affinity mask for a moment moves the worker at once.
 void leaveCallersCpu(int64_t& lastMove) {
@@ -228,10 +259,12 @@ void leaveCallersCpu(int64_t& lastMove) {
 void* work(void* share) {
   const int self = static_cast<int>(static_cast<ShareState*>(share) - pool.shares);
   int64_t lastMove = 0;
+  uint64_t cpuChangesSeen = 0;
   for (Ticket ticket{0};;) {
     ticket = awaitTicket(ticket, self);
     if (__atomic_load_n(&pool.stopping, __ATOMIC_RELAXED)) return nullptr;
     __builtin_prefetch(share, 1);
+    adoptCpus(cpuChangesSeen);
     leaveCallersCpu(lastMove);
     drain(ticket, self, self);
     if (!lingers(ticket)) continue;
@@ -272,6 +305,8 @@ __attribute__((destructor)) void stopWorkers() {
 }  // namespace
 
 void runJob(const Job& job, int threads) {
+  // The workers that start below inherit this.
+  const KernelFloatMode floatMode;
   if (threads > kMaxThreads) threads = kMaxThreads;
   if (threads > job.tasks) threads = static_cast<int>(job.tasks);
   if (threads <= 1 || !tryAcquirePool()) {
@@ -280,6 +315,7 @@ void runJob(const Job& job, int threads) {
     return;
   }
   if (pool.workers < threads - 1 && !pool.cannotGrow) startWorkers(threads - 1);
+  publishCpus();
 
   // Plain stores only, with the first chunk already taken: an atomic step here would wait for other cores' caches.
   const int cpu = sys::currentCpu();

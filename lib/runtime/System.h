@@ -16,7 +16,8 @@ struct Time {
 
 /// The layout of both `cpu_set_t` and `sigset_t`.
 struct BitSet {
-  uint64_t words[16];
+  static constexpr int kWords = 16;
+  uint64_t words[kWords];
 };
 
 /// `Dl_info`.
@@ -34,7 +35,7 @@ inline constexpr int kMonotonicClock = 1;
 inline constexpr int kSetSignalMask = 2;
 inline constexpr int kFutexWaitPrivate = 128;
 inline constexpr int kFutexWakePrivate = 129;
-inline constexpr int kOpenReadOnly = 0x80000;  // With close-on-exec.
+inline constexpr int kOpenReadOnly = 0x80000;      // With close-on-exec.
 #ifdef __x86_64__
 inline constexpr long kFutexCall = 202;
 #else
@@ -47,7 +48,16 @@ int advise(void* at, size_t bytes, int advice) noexcept __asm__("madvise");
 int openFile(const char* path, int flags, ...) noexcept __asm__("open");
 long readFile(int file, void* into, size_t bytes) noexcept __asm__("read");
 int closeFile(int file) noexcept __asm__("close");
+void* openStream(const char* path, const char* mode) noexcept __asm__("fopen");
+long readLine(char** line, size_t* capacity, void* stream) noexcept __asm__("getline");
+int closeStream(void* stream) noexcept __asm__("fclose");
+void release(void* memory) noexcept __asm__("free");
 int objectAt(const void* address, LoadedObject* object) noexcept __asm__("dladdr");
+int format(char* into, size_t capacity, const char* pattern, ...) noexcept __asm__("snprintf");
+size_t length(const char* text) noexcept __asm__("strlen");
+int compare(const char* a, const char* b) noexcept __asm__("strcmp");
+char* findLast(const char* text, int character) noexcept __asm__("strrchr");
+char* takeField(char** rest, const char* separators) noexcept __asm__("strsep");
 long parseLong(const char* text, char** end, int base) noexcept __asm__("strtol");
 int readClock(int clock, Time* time) noexcept __asm__("clock_gettime");
 int sleepFor(const Time* duration, Time* left) noexcept __asm__("nanosleep");
@@ -60,6 +70,7 @@ long call(long number, ...) noexcept __asm__("syscall");
 unsigned long auxiliaryValue(unsigned long key) noexcept __asm__("getauxval");
 int startThread(Thread* thread, const void* attributes, void* (*main)(void*), void* argument) noexcept
     __asm__("pthread_create");
+Thread currentThread() noexcept __asm__("pthread_self");
 int joinThread(Thread thread, void** result) noexcept __asm__("pthread_join");
 int maskSignals(int how, const BitSet* mask, BitSet* old) noexcept __asm__("pthread_sigmask");
 

@@ -1,10 +1,13 @@
 #include <gtest/gtest.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <chrono>
+#include <functional>
 #include <thread>
 #include <vector>
 
@@ -56,6 +59,72 @@ TEST(Pool, WakesSleepingWorkers) {
     void* buffers[] = {&arrived};
     runJob({meet, buffers, 2, nullptr, 0}, 2);
   }
+}
+
+/// Runs `each` on the caller, as task 0, and on a worker.
+void onBothThreads(std::function<void(int64_t task)> each) {
+  std::atomic<int> arrived = 0;
+  void* buffers[] = {&arrived, &each};
+  const auto kernel = [](void* const* shared, int64_t task, int64_t end, void* scratch) {
+    meet(shared, task, end, scratch);
+    (*static_cast<std::function<void(int64_t)>*>(shared[1]))(task);
+  };
+  runJob({kernel, buffers, 2, nullptr, 0}, 2);
+}
+
+/// Runs `test` in a new process, whose pool has no workers yet.
+void expectInNewProcess(void (*test)()) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT((test(), _exit(::testing::Test::HasFailure())), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(Pool, RunsKernelsInTheDefaultFloatMode) {
+  expectInNewProcess([] {
+    std::fesetround(FE_UPWARD);
+#ifdef __x86_64__
+    constexpr unsigned kFlushToZero = 0x8040;
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | kFlushToZero);
+#endif
+    const volatile float tiny = 0x1p-140F;
+    onBothThreads([&](int64_t) {
+      EXPECT_TRUE(tiny * 0x1p100F == 0x1p-40F);
+      EXPECT_TRUE(tiny * 0x1p100F + 1 == 1);
+    });
+    const volatile float small = 0x1p-40F;
+    EXPECT_TRUE(small + 1 > 1);
+  });
+}
+
+cpu_set_t ownCpus() {
+  cpu_set_t cpus;
+  sched_getaffinity(0, sizeof(cpus), &cpus);
+  return cpus;
+}
+
+void pinToCurrentCpu() {
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(sched_getcpu(), &one);
+  sched_setaffinity(0, sizeof(one), &one);
+}
+
+void expectWorkerOn(const cpu_set_t& wanted) {
+  onBothThreads([&](int64_t task) {
+    const cpu_set_t cpus = ownCpus();
+    EXPECT_TRUE(task == 0 || CPU_EQUAL(&cpus, &wanted));
+  });
+}
+
+TEST(Pool, WorkersTakeTheProcessCpusWhoeverCalledFirst) {
+  expectInNewProcess([] {
+    const cpu_set_t all = ownCpus();
+    std::jthread([&] {
+      pinToCurrentCpu();
+      expectWorkerOn(all);
+    }).join();
+    pinToCurrentCpu();
+    expectWorkerOn(ownCpus());
+  });
 }
 
 TEST(Pool, WorksInAForkedChild) {

@@ -50,7 +50,11 @@ inline constexpr int kCpuFeatureCount = sizeof(kCpuFeatures) / sizeof(kCpuFeatur
 /// Bit i is set if this machine can run `kCpuFeatures[i]`.
 uint64_t hostFeatures();
 
-/// How many CPUs this process may use, by its affinity mask and its container's quota.
+/// The tightest CPU limit of the process's control groups and their ancestors, rounded up; 0 without one. Threads
+/// beyond it would spin the quota away. `root` is the folder that holds proc and sys.
+long cpuQuota(const char* root = "");
+
+/// How many CPUs this process may use, by its affinity mask and its quota.
 int usableCpus();
 
 }  // namespace irc::runtime

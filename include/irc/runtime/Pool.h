@@ -20,7 +20,8 @@ struct Job {
 
 /// Does every task of `job` once, on the caller and at most `threads - 1` workers of the process's pool. Thread i
 /// starts on the i-th contiguous share of the tasks, so it meets the same data from one job to the next. The caller
-/// does whatever no worker has begun: all of it if the pool is busy, or in a forked child.
+/// does whatever no worker has begun: all of it if the pool is busy, or in a forked child. Kernels run in the
+/// default floating-point mode, whatever the caller's is.
 void runJob(const Job& job, int threads);
 
 }  // namespace irc::runtime
