@@ -8,7 +8,9 @@
 
 #include "irc/interp/FixedInputs.h"
 #include "irc/ir/Builder.h"
+#include "irc/ir/IndexCheck.h"
 #include "irc/ir/MissingConstants.h"
+#include "irc/support/Process.h"
 
 namespace irc {
 namespace {
@@ -18,6 +20,14 @@ using Tensors = std::vector<Tensor>;
 size_t tensorCount(const Type& type) { return type.isTensor() ? 1 : type.leaves().size(); }
 
 Tensors toVector(std::span<const Tensor> tensors) { return {tensors.begin(), tensors.end()}; }
+
+Tensor checkAndCompute(const Node& node, const std::vector<Node>& graph, std::span<const Tensor> operands) {
+  const te::Compute compute = computeOf(node, graph);
+  for (const IndexCheck& check : checksOf(node, graph, compute.inputs)) {
+    check.range.require(evaluate({compute.inputs, {}, check.largestOffset()}, operands).elements<uint64_t>()[0]);
+  }
+  return evaluate(compute, operands);
+}
 
 Tensors callExternal(const Node& node, const std::vector<Node>& graph, std::span<const Tensor> operands) {
   std::vector<const void*> inputs;
@@ -79,7 +89,7 @@ Tensors evaluate(const Node& node, const std::vector<Node>& graph, const Registr
       return toVector(operands.subspan(operands[0].integer(0) != 0 ? 1 : 1 + count, count));
     }
     case NodeKind::Op:
-      if (node.op->compute) return {evaluate(computeOf(node, graph), operands)};
+      if (node.op->compute) return {checkAndCompute(node, graph, operands)};
       if (node.op->external) return callExternal(node, graph, operands);
       break;
     case NodeKind::Call: break;
@@ -88,6 +98,7 @@ Tensors evaluate(const Node& node, const std::vector<Node>& graph, const Registr
 }
 
 Tensors interpret(const Function& fn, std::span<const Tensor> inputs, const ValueObserver& observe) {
+  const DefaultFloatMode floatMode;
   requireConstants(fn);
   std::vector<Tensors> values = bindInputs(fn, inputs);
   FixedInputs(fn).check(inputs);

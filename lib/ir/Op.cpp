@@ -20,6 +20,7 @@ void checkComplete(OpDef& def) {
         .hint("set exactly one of `compute`, `expand` and `external`");
   }
   if (def.schedule && !def.compute) throw error(def.loc, "the operator {} has a schedule but no `compute`", def.name);
+  if (def.checks && !def.compute) throw error(def.loc, "the operator {} has checks but no `compute`", def.name);
   if (def.commutative && def.inputs.size() < 2) {
     throw error(def.loc, "the operator {} is commutative but has fewer than two operands", def.name);
   }

@@ -171,9 +171,14 @@ class StageBuilder {
     const Leaves operands = operandsOf(node);
     std::unordered_map<uint64_t, te::Tensor> actual;
     for (size_t i = 0; i < operands.size(); ++i) actual.emplace(compute.inputs[i].id(), operands[i]);
-    const Expr body = te::transform(compute.body, [&](const Expr& e) {
-      return e.op() == te::Op::Load ? read(actual.at(e.tensor().id()), e.args()) : e;
-    });
+    const auto onOperands = [&](const Expr& root) {
+      return te::transform(
+          root, [&](const Expr& e) { return e.op() == te::Op::Load ? read(actual.at(e.tensor().id()), e.args()) : e; });
+    };
+    for (const IndexCheck& check : checksOf(node, nodes_.nodes(), compute.inputs)) {
+      addCheck(onOperands(check.largestOffset()), check.range);
+    }
+    const Expr body = onOperands(compute.body);
     const size_t before = graph().stages.size();
     te::Tensor result = define(identifier(hasTellingName(node) ? node.name : node.op->name), compute.axes, body);
     if (node.op->schedule && graph().stages.size() > before) {
@@ -200,6 +205,13 @@ class StageBuilder {
   te::Tensor define(const std::string& name, const te::Exprs& axes, const Expr& body) {
     if (points(axes) == 0) return graph().addConstant(name, Tensor(body.dtype(), extents(axes)));
     return graph().materialise(name, axes, body, context_, graph().stages).tensor();
+  }
+
+  void addCheck(const Expr& largestOffset, const IndexRange& range) {
+    const te::Tensor result = graph().add(fmt::format("check{}", plan_.checks.size()), DType::U64, {},
+                                          {.role = Role::Output, .pinned = true});
+    plan_.checks.push_back({result, range});
+    graph().stages.emplace_back(context_).stores = {{result({}), te::simplify(largestOffset)}};
   }
 
   void addOutput(const te::Tensor& value) {

@@ -73,6 +73,11 @@ class ProgramBuilder {
   ProgramBuilder(plan::Plan& plan, const LowerOptions& options) : graph_(plan.graph), options_(options) {
     for (const te::Tensor& tensor : plan.inputs) bufferOf(tensor);
     for (const te::Tensor& tensor : plan.outputs) bufferOf(tensor);
+    for (const auto& [tensor, range] : plan.checks) {
+      const int buffer = bufferOf(tensor);
+      program_.buffers[buffer].kind = loop::Buffer::Kind::Temporary;
+      program_.checks.push_back({buffer, range});
+    }
     for (plan::Kernel& kernel : plan.kernels) add(kernel);
   }
 

@@ -35,7 +35,7 @@ enum class NodeKind : uint8_t {
   Call,      ///< `callee` on `operands`.
   Tuple,     ///< Of `operands`.
   Field,     ///< Number `field` of `operands[0]`.
-  If,        ///< `operands` are the condition and the two results. Nothing traps, so both may be computed.
+  If,        ///< `operands` are the condition and the two results. Both may be computed, with their checks.
 };
 
 struct Node {

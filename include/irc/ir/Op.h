@@ -14,6 +14,7 @@
 namespace irc {
 
 class Builder;
+struct IndexCheck;
 namespace loop {
 class StageSchedule;
 }
@@ -96,6 +97,8 @@ struct OpDef {
 
   /// Optional, with `compute`: replaces the automatic schedule.
   std::function<void(loop::StageSchedule&)> schedule;
+  /// Optional, with `compute`: indices that must lie inside an axis, or running the model fails. See IndexCheck.h.
+  std::function<std::vector<IndexCheck>(const Call&)> checks;
   /// Optional: the type of a parameter that was declared without one, given the types of the operands before it.
   std::function<std::optional<Type>(std::span<const Type> earlier, const Attrs&)> operandType;
   /// The first two operands may be swapped.

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "irc/ir/IndexCheck.h"
 #include "irc/ir/Op.h"
 #include "irc/loop/Ir.h"
 #include "irc/plan/Origin.h"
@@ -54,6 +55,12 @@ struct Launch {
   int64_t offsetOf(size_t parameter) const { return offsets.empty() ? 0 : offsets[parameter]; }
 };
 
+/// A call fails unless the uint64 that its launches leave in a temporary buffer is an offset inside `range`.
+struct Check {
+  int buffer;
+  IndexRange range;
+};
+
 /// A whole model. Launches that are the same but for their buffers and offsets share a kernel.
 struct Program {
   std::vector<Buffer> buffers;
@@ -62,6 +69,8 @@ struct Program {
   std::vector<Launch> setup;
   /// Run in order on each call.
   std::vector<Launch> launches;
+  /// Tested in order after the last launch.
+  std::vector<Check> checks;
 };
 
 }  // namespace irc::loop

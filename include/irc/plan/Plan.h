@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "irc/ir/IndexCheck.h"
 #include "irc/plan/Stages.h"
 
 namespace irc::plan {
@@ -20,6 +21,12 @@ struct Options {
   Remarks* remarks = nullptr;
 };
 
+/// The result of an `IndexCheck`. To planning it is an output, which the runtime reads instead of the caller.
+struct Check {
+  te::Tensor largestOffset;
+  IndexRange range;
+};
+
 struct Plan {
   /// The tensors. The stages have moved to `kernels`.
   Graph graph;
@@ -27,6 +34,7 @@ struct Plan {
   std::vector<Kernel> kernels;
   std::vector<te::Tensor> inputs;
   std::vector<te::Tensor> outputs;
+  std::vector<Check> checks;
 };
 
 /// Decides what is stored, in which form and layout, and which stages share a kernel.
