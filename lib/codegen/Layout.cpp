@@ -95,7 +95,13 @@ Layout layOut(const loop::Program& program) {
     layout.scratchBytes = std::max(layout.scratchBytes, program.kernels[launch.kernel].scratchBytes);
   }
 
+  for (const loop::Check& check : program.checks) {
+    const Argument result = argumentFor(check.buffer, static_cast<int>(layout.launches.size()));
+    layout.checks.push_back({result.position, check.range.count()});
+  }
+
   const ArenaPlan arena = planArena(lifetimes);
+  for (runtime::Check& check : layout.checks) check.position = arena.offsets[check.position];
   layout.arenaBytes = arena.bytes;
   for (Argument& argument : layout.arguments) {
     if (argument.space == Argument::Arena) argument.position = arena.offsets[argument.position];

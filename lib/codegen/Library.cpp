@@ -4,7 +4,6 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Linker/Linker.h>
-#include <llvm/Support/xxhash.h>
 
 #include <map>
 #include <stdexcept>
@@ -16,6 +15,7 @@
 #include "irc/codegen/Jit.h"
 #include "irc/codegen/Layout.h"
 #include "irc/codegen/Target.h"
+#include "irc/codegen/Weights.h"
 #include "irc/runtime/Library.h"
 
 namespace irc::codegen {
@@ -37,14 +37,15 @@ struct WeightBlock {
 WeightBlock prepareWeightBlock(loop::Program& program, const Layout& layout, const plan::Target& target) {
   // Any kernel is right on any CPU, so weights are packed for the target by code for this machine.
   const plan::Target host = describeTarget();
-  const LoadedCode setup(compileObjects(program, hostRuns(target) ? target : host, false).setup);
+  std::vector<std::string> setup = compileObjects(program, hostRuns(target) ? target : host, false).setup;
   WeightBlock block;
-  for (const Tensor& weight : prepareWeights(program, layout.weights, setup, host.threads)) {
+  for (const Tensor& weight :
+       prepareWeights(WeightRecipe::takeFrom(program, std::move(setup), layout.weights), host.threads)) {
     block.offsets.push_back(std::ssize(block.bytes));
     block.bytes.append(static_cast<const char*>(weight.data()), weight.bytes());
     block.bytes.resize(alignedSize(std::ssize(block.bytes)));
   }
-  block.checksum = llvm::xxh3_64bits(block.bytes);
+  block.checksum = runtime::weightsChecksum(block.bytes.data(), std::ssize(block.bytes));
   return block;
 }
 
@@ -77,6 +78,8 @@ class LibraryWriter {
                               word(signature.outputs.size()),
                               word(layout.arenaBytes),
                               word(layout.scratchBytes),
+                              checks(layout),
+                              word(layout.checks.size()),
                               tensors(signature),
                               word(Isa(target_).features()),
                               word(options_.defaultThreads),
@@ -147,6 +150,13 @@ class LibraryWriter {
     return words(fields);
   }
 
+  llvm::Constant* checks(const Layout& layout) {
+    std::vector<int64_t> fields;
+    for (const auto& [position, limit] : layout.checks)
+      fields.insert(fields.end(), {position, static_cast<int64_t>(limit)});
+    return words(fields);
+  }
+
   llvm::Constant* tensors(const Signature& signature) {
     Constants fields;
     for (const auto* specs : {&signature.inputs, &signature.outputs}) {
@@ -213,7 +223,7 @@ LibraryFiles buildLibrary(loop::Program program, const Signature& signature, con
     LibraryWriter(machine, target, options).write(program, layout, signature, weights);
     files.code = machine.object();
   }
-  if (options.shared) files.code = linkSharedLibrary(files.code, target);
+  if (!options.soname.empty()) files.code = linkSharedLibrary(files.code, options.soname, target);
   if (!options.weightsFile.empty()) {
     const runtime::WeightsHeader header{.checksum = weights.checksum, .bytes = std::ssize(weights.bytes)};
     files.weights = std::move(weights.bytes.insert(0, reinterpret_cast<const char*>(&header), sizeof(header)));

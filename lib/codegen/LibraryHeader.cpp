@@ -9,7 +9,7 @@
 namespace irc::codegen {
 namespace {
 
-constexpr std::string_view kHeader = R"(/* A model compiled by irc for {triple}, CPU {cpu}.
+constexpr std::string_view kHeader = R"({start} for {triple}, CPU {cpu}.
  * Instructions needed: {features}.
  *
  * Tensors are dense and row-major, at any alignment. A bool is one byte.
@@ -29,7 +29,8 @@ enum irc_status {{
   IRC_NULL_TENSOR = {nullTensor},
   IRC_OVERLAPPING_TENSORS = {overlappingTensors},
   IRC_SMALL_WORKSPACE = {smallWorkspace},
-  IRC_BAD_WEIGHTS = {badWeights}
+  IRC_BAD_WEIGHTS = {badWeights},
+  IRC_BAD_INDEX = {badIndex}
 }};
 
 typedef struct irc_tensor_info {{
@@ -101,15 +102,15 @@ std::string libraryHeader(const Signature& signature, const plan::Target& target
           : fmt::format("Reads the weights, once. Without this call, the first run reads {} from the code's folder.",
                         commentText(options.weightsFile));
   return fmt::format(
-      kHeader, arg("name", options.prefix), arg("triple", target.triple), arg("cpu", target.cpu),
-      arg("features", features.empty() ? "the architecture's baseline" : features),
+      kHeader, arg("start", kHeaderStart), arg("name", options.prefix), arg("triple", target.triple),
+      arg("cpu", target.cpu), arg("features", features.empty() ? "the architecture's baseline" : features),
       arg("tensors", tensorLines("inputs", signature.inputs) + tensorLines("outputs", signature.outputs)),
       arg("inputs", signature.inputs.size()), arg("outputs", signature.outputs.size()),
       arg("threads", options.defaultThreads > 0 ? std::to_string(options.defaultThreads) : "one per usable CPU"),
       arg("weights", weights), arg("success", +runtime::Success), arg("unsupportedCpu", +runtime::UnsupportedCpu),
       arg("outOfMemory", +runtime::OutOfMemory), arg("nullTensor", +runtime::NullTensor),
       arg("overlappingTensors", +runtime::OverlappingTensors), arg("smallWorkspace", +runtime::SmallWorkspace),
-      arg("badWeights", +runtime::BadWeights));
+      arg("badWeights", +runtime::BadWeights), arg("badIndex", +runtime::BadIndex));
 }
 
 }  // namespace irc::codegen

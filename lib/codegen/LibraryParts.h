@@ -14,6 +14,6 @@ extern const std::string_view kRuntimeBitcode_aarch64;
 std::string libraryHeader(const Signature& signature, const plan::Target& target, const LibraryOptions& options);
 
 /// Turns an object file into a shared library that names libc, libm and libpthread as its dependencies.
-std::string linkSharedLibrary(std::string_view object, const plan::Target& target);
+std::string linkSharedLibrary(std::string_view object, const std::string& soname, const plan::Target& target);
 
 }  // namespace irc::codegen

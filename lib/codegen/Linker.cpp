@@ -10,6 +10,7 @@
 #include "Isa.h"
 #include "LibraryParts.h"
 #include "irc/support/Files.h"
+#include "irc/support/Process.h"
 
 namespace irc::codegen {
 namespace {
@@ -37,8 +38,9 @@ void writeStub(const std::string& path, const std::string& name, const plan::Tar
 
 }  // namespace
 
-std::string linkSharedLibrary(std::string_view object, const plan::Target& target) {
+std::string linkSharedLibrary(std::string_view object, const std::string& soname, const plan::Target& target) {
   const std::string linker = findLinker();
+  const InterruptDelay delay;
   llvm::SmallString<128> folder;
   if (const std::error_code failure = llvm::sys::fs::createUniqueDirectory("irc-link", folder)) {
     throw error({}, "cannot make a temporary folder for the linker: {}", failure.message());
@@ -47,7 +49,8 @@ std::string linkSharedLibrary(std::string_view object, const plan::Target& targe
   const auto file = [&](const std::string& name) { return std::string(folder) + "/" + name; };
 
   writeFile(file("model.o"), object);
-  std::vector<std::string> command = {linker, "-shared", "--no-as-needed", "-o", file("model.so"), file("model.o")};
+  std::vector<std::string> command = {linker, "-shared",        "--no-as-needed", "-soname=" + soname,
+                                      "-o",   file("model.so"), file("model.o")};
   for (const char* library : {"libm.so.6", "libpthread.so.0", "libc.so.6"}) {
     writeStub(command.emplace_back(file(library)), library, target);
   }

@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "irc/codegen/Jit.h"
+#include "irc/support/Process.h"
 
 namespace irc::codegen {
 namespace {
@@ -95,7 +96,10 @@ struct LoadedCode::Impl {
   }
 };
 
-LoadedCode::LoadedCode(std::span<const std::string> objects) : impl_(std::make_unique<Impl>()) {
+LoadedCode::LoadedCode(std::span<const std::string> objects) {
+  // Linking and unlinking lock the list of objects that gdb reads.
+  const ForkDelay delay;
+  impl_ = std::make_unique<Impl>();
   impl_->library.addGenerator(std::make_unique<LibraryFunctions>());
   impl_->linker.registerJITEventListener(*llvm::JITEventListener::createGDBRegistrationListener());
   impl_->linker.setNotifyLoaded(
@@ -105,9 +109,13 @@ LoadedCode::LoadedCode(std::span<const std::string> objects) : impl_(std::make_u
   }
 }
 
-LoadedCode::~LoadedCode() = default;
+LoadedCode::~LoadedCode() {
+  const ForkDelay delay;
+  impl_.reset();
+}
 
 runtime::KernelFunction LoadedCode::kernel(const std::string& symbol) const {
+  const ForkDelay delay;
   llvm::Expected<orc::ExecutorSymbolDef> found = impl_->session.lookup({&impl_->library}, symbol);
   check(found.takeError());
   return found->getAddress().toPtr<runtime::KernelFunction>();

@@ -1,3 +1,5 @@
+#include "irc/codegen/Weights.h"
+
 #include <algorithm>
 #include <cstring>
 #include <iterator>
@@ -5,15 +7,12 @@
 
 #include "irc/codegen/Jit.h"
 #include "irc/codegen/Layout.h"
-#include "irc/support/Files.h"
 
 namespace irc::codegen {
 namespace {
 
 /// Smaller constants are copied beside the packed weights: aligned, and on the same huge pages.
 constexpr int64_t kSharedConstantBytes = 1 << 20;
-
-void dropPages(const Tensor& constant) { dropFilePages({static_cast<const char*>(constant.data()), constant.bytes()}); }
 
 /// Zeroed buffers of these sizes, in one block.
 std::vector<Tensor> allocateTogether(std::span<const int64_t> sizes) {
@@ -31,77 +30,68 @@ std::vector<Tensor> allocateTogether(std::span<const int64_t> sizes) {
   return buffers;
 }
 
-void copyConstant(const Tensor& from, const Tensor& to) {
-  if (!from.defined() || to.bytes() == 0) return;
-  std::memcpy(to.data(), from.data(), to.bytes());
-  dropPages(from);
-}
-
-/// Gives every buffer in `weights` its final memory.
-void placeWeights(const loop::Program& program, std::span<const int> weights, std::vector<Tensor>& memory) {
+/// Gives every result its final memory.
+void placeResults(WeightRecipe& recipe) {
   // The constants lie together. Between the others they would make every huge page resident before any source is
   // dropped.
   std::vector<int> moved;
-  std::copy_if(weights.begin(), weights.end(), std::back_inserter(moved),
-               [&](int id) { return memory[id].defined() && program.buffers[id].bytes < kSharedConstantBytes; });
-  std::copy_if(weights.begin(), weights.end(), std::back_inserter(moved),
-               [&](int id) { return !memory[id].defined(); });
+  std::ranges::copy_if(recipe.results, std::back_inserter(moved), [&](int id) {
+    return recipe.buffers[id].data.defined() && recipe.buffers[id].bytes < kSharedConstantBytes;
+  });
+  std::ranges::copy_if(recipe.results, std::back_inserter(moved),
+                       [&](int id) { return !recipe.buffers[id].data.defined(); });
   std::vector<int64_t> sizes;
-  for (const int id : moved) sizes.push_back(program.buffers[id].bytes);
+  for (const int id : moved) sizes.push_back(recipe.buffers[id].bytes);
   const std::vector<Tensor> placed = allocateTogether(sizes);
-  for (size_t i = 0; i < moved.size(); ++i) copyConstant(std::exchange(memory[moved[i]], placed[i]), placed[i]);
-}
-
-void runSetupLaunch(const loop::Program& program, const loop::Launch& launch, const std::vector<void*>& buffers,
-                    const LoadedCode& code, int threads) {
-  if (launch.kernel < 0) return launch.external(buffers.data(), buffers.data() + launch.externalInputs);
-  const loop::Kernel& kernel = program.kernels[launch.kernel];
-  const int64_t stride = alignedSize(kernel.scratchBytes);
-  const Tensor scratch(DType::U8, {stride * threads});
-  runtime::runJob({code.kernel(kernelSymbol(program, launch.kernel)), buffers.data(), kernel.tasks,
-                   static_cast<char*>(scratch.data()), stride},
-                  threads);
+  for (size_t i = 0; i < moved.size(); ++i) {
+    const Tensor constant = std::exchange(recipe.buffers[moved[i]].data, placed[i]);
+    if (constant.defined() && sizes[i] > 0) std::memcpy(placed[i].data(), constant.data(), sizes[i]);
+  }
 }
 
 }  // namespace
 
-std::vector<Tensor> prepareWeights(loop::Program& program, std::span<const int> weights, const LoadedCode& setupCode,
-                                   int threads) {
-  std::vector<Tensor> memory;
-  for (loop::Buffer& buffer : program.buffers) memory.push_back(std::exchange(buffer.data, {}));
-  placeWeights(program, weights, memory);
-  std::vector<Tensor> result;
-  for (const int id : weights) result.push_back(memory[id]);
-
-  std::vector<int> usesLeft(memory.size());
+WeightRecipe WeightRecipe::takeFrom(loop::Program& program, std::vector<std::string> objects,
+                                    std::vector<int> results) {
+  WeightRecipe recipe{.objects = std::move(objects), .results = std::move(results)};
+  for (loop::Buffer& buffer : program.buffers) recipe.buffers.push_back({buffer.bytes, std::exchange(buffer.data, {})});
   for (const loop::Launch& launch : program.setup) {
-    for (const int id : launch.buffers) ++usesLeft[id];
+    const loop::Kernel& kernel = program.kernels.at(launch.kernel);
+    std::vector<int64_t> offsets;
+    for (size_t i = 0; i < launch.buffers.size(); ++i) offsets.push_back(launch.offsetOf(i));
+    recipe.launches.push_back(
+        {kernelSymbol(program, launch.kernel), kernel.tasks, kernel.scratchBytes, launch.buffers, std::move(offsets)});
   }
-  for (const loop::Launch& launch : program.setup) {
-    std::vector<void*> buffers;
-    for (const int id : launch.buffers) {
-      if (!memory[id].defined()) memory[id] = Tensor(DType::U8, {program.buffers[id].bytes});
-      buffers.push_back(static_cast<char*>(memory[id].data()) + launch.offsetOf(buffers.size()));
-    }
-    runSetupLaunch(program, launch, buffers, setupCode, threads);
-    for (const int id : launch.buffers) {
-      if (--usesLeft[id] == 0) dropPages(std::exchange(memory[id], {}));
-    }
-  }
-  return result;
+  return recipe;
 }
 
-std::vector<Tensor> copyWeights(std::span<const Tensor> weights, int threads) {
-  std::vector<int64_t> sizes;
-  for (const Tensor& weight : weights) sizes.push_back(static_cast<int64_t>(weight.bytes()));
-  std::vector<Tensor> copies = allocateTogether(sizes);
-  const auto copySome = [](void* const* lists, int64_t begin, int64_t end, void*) {
-    for (int64_t i = begin; i < end; ++i)
-      copyConstant(static_cast<Tensor*>(lists[0])[i], static_cast<Tensor*>(lists[1])[i]);
-  };
-  void* const lists[] = {const_cast<Tensor*>(weights.data()), copies.data()};
-  runtime::runJob({copySome, lists, std::ssize(weights), nullptr, 0}, threads);
-  return copies;
+std::vector<Tensor> prepareWeights(WeightRecipe recipe, int threads) {
+  placeResults(recipe);
+  std::vector<Tensor> results;
+  for (const int id : recipe.results) results.push_back(recipe.buffers[id].data);
+
+  std::vector<int> usesLeft(recipe.buffers.size());
+  for (const WeightRecipe::Launch& launch : recipe.launches) {
+    for (const int id : launch.buffers) ++usesLeft[id];
+  }
+  const LoadedCode code(recipe.objects);
+  for (const WeightRecipe::Launch& launch : recipe.launches) {
+    std::vector<void*> addresses;
+    for (const int id : launch.buffers) {
+      auto& [bytes, data] = recipe.buffers[id];
+      if (!data.defined()) data = Tensor(DType::U8, {bytes});
+      addresses.push_back(static_cast<char*>(data.data()) + launch.offsets[addresses.size()]);
+    }
+    const int64_t stride = alignedSize(launch.scratchBytes);
+    const Tensor scratch(DType::U8, {stride * threads});
+    runtime::runJob(
+        {code.kernel(launch.symbol), addresses.data(), launch.tasks, static_cast<char*>(scratch.data()), stride},
+        threads);
+    for (const int id : launch.buffers) {
+      if (--usesLeft[id] == 0) recipe.buffers[id].data = {};
+    }
+  }
+  return results;
 }
 
 }  // namespace irc::codegen

@@ -29,13 +29,15 @@ void forgetInstructions(loop::Program& program) {
 
 }  // namespace
 
+void CompiledModel::prepareWeights() { weights = codegen::prepareWeights(std::exchange(recipe, {}), threads); }
+
 CompiledModel compileModel(loop::Program program, Signature signature, const plan::Target& target) {
   CompiledModel model{std::move(signature), target.threads, codegen::layOut(program)};
   codegen::ProgramObjects objects = codegen::compileObjects(program, target);
   model.objects = std::move(objects.launches);
   forgetInstructions(program);
-  model.weights =
-      codegen::prepareWeights(program, model.layout.weights, codegen::LoadedCode(objects.setup), target.threads);
+  model.recipe = codegen::WeightRecipe::takeFrom(program, std::move(objects.setup), model.layout.weights);
+  for (const loop::Check& check : program.checks) model.checkedRanges.push_back(check.range);
   for (loop::Launch& launch : program.launches) {
     model.descriptions.push_back(describe(program, launch));
     model.externals.push_back({std::move(launch.external), launch.externalInputs});

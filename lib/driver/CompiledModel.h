@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "irc/codegen/Layout.h"
+#include "irc/codegen/Weights.h"
 #include "irc/driver/Executable.h"
 #include "irc/interp/FixedInputs.h"
 
@@ -20,16 +21,21 @@ struct CompiledModel {
   int threads = 1;
   codegen::Layout layout;
   std::vector<std::string> objects;
-  /// One for each of `layout.weights`.
+  /// `prepareWeights` turns the recipe into a tensor for each of `layout.weights`.
+  codegen::WeightRecipe recipe;
   std::vector<Tensor> weights;
+  /// One for each of `layout.checks`.
+  std::vector<IndexRange> checkedRanges;
   /// One per launch. A model without external code needs no `externals`.
   std::vector<LaunchProfile> descriptions;
   std::vector<External> externals;
   /// Set by whoever has the function; the disk cache does not hold it.
   FixedInputs fixedInputs;
+
+  void prepareWeights();
 };
 
-/// Compiles the kernels, and runs the setup launches.
+/// Compiles the kernels. The weights are still to be prepared.
 CompiledModel compileModel(loop::Program program, Signature signature, const plan::Target& target);
 
 }  // namespace irc

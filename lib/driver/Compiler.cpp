@@ -140,6 +140,7 @@ FunctionRef Compiler::optimisedEntry(Module module) const {
 }
 
 schedule::LowerOptions Compiler::lowerOptions() const {
+  const CompilerStep scope;
   const auto external = [this](const Function& region) -> ExternalKernel {
     const Attr* name = region.attrs().find("Codegen");
     // TVM's Relay partitioner writes `Compiler`.
@@ -177,6 +178,7 @@ std::string Compiler::emit(Module module, Stage stage) const {
     };
   }
   const loop::Program program = lowerEntry(*optimisedEntry(std::move(module)), options);
+  const CompilerStep scope;
   switch (stage) {
     case Stage::Te: return stages;
     case Stage::Loops: return loop::print(program);

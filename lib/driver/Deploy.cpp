@@ -7,6 +7,7 @@
 
 #include "DiskCache.h"
 #include "LoadedModel.h"
+#include "ModelSource.h"
 #include "Specialiser.h"
 #include "irc/codegen/Library.h"
 #include "irc/codegen/Target.h"
@@ -24,26 +25,15 @@ std::string identifier(std::string name) {
   return name.empty() || std::isdigit(name.front()) ? "model_" + name : name;
 }
 
-/// A file that is read again later, and must then still be the same one.
-class WatchedFile {
- public:
-  explicit WatchedFile(const std::string& path) {
-    std::error_code ignored;
-    path_ = fs::absolute(path, ignored);
-    written_ = fs::last_write_time(path_, ignored);
-  }
-
-  std::string unchangedPath() const {
-    std::error_code ignored;
-    if (fs::last_write_time(path_, ignored) == written_) return path_;
-    throw error(SourceLoc::named(path_), "the file has changed or gone, but a new shape needs it")
-        .hint("keep a model's files as they are while its Executable lives");
-  }
-
- private:
-  fs::path path_;
-  fs::file_time_type written_;
-};
+/// The user has not named the files beside a library, so one that irc did not write may be anything.
+void requireReplaceable(const std::string& path, std::string_view ownStart) {
+  ProtectedInputs::requireOther(path);
+  std::error_code missing;
+  if (!fs::is_regular_file(path, missing)) return;
+  if (const std::string start = readFileStart(path, ownStart.size()); start.empty() || start == ownStart) return;
+  throw error(SourceLoc::named(path), "the build would replace this file, which irc did not write")
+      .hint("move it away, or give the library another name");
+}
 
 }  // namespace
 
@@ -53,7 +43,10 @@ std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const plan:
                                      target.cpu, target.features, target.threads, target.l1Bytes, target.l2Bytes);
   for (const Pass& pass : pipeline_) settings += " " + pass.name;
   std::optional<CacheEntry> found;
-  if (!hasOwnPasses_ && backends_.empty()) found = CacheEntry::of(options_.cacheDir, module, settings);
+  if (!hasOwnPasses_ && backends_.empty()) {
+    const CompilerStep scope;
+    found = CacheEntry::of({options_.cacheDir, options_.cacheBytes}, module, settings);
+  }
   if (!found)
     report({{{}, "the cache is not used: it cannot tell when definitions, passes or back ends in C++ change"}});
   return found;
@@ -62,10 +55,17 @@ std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const plan:
 CompiledModel Compiler::compileOrFetch(Module module) const {
   const schedule::LowerOptions options = lowerOptions();
   codegen::requireHostRuns(options.target);
-  const std::optional<CacheEntry> cached = cacheEntry(module, options.target);
+  std::optional<CacheEntry> cached = cacheEntry(module, options.target);
   FixedInputs fixedInputs(*entry(module));
   if (cached) {
-    if (auto model = timed(observer_, "read-cache", [&] { return cached->read(); })) {
+    std::optional<CompiledModel> model = timed(observer_, "read-cache", [&] {
+      std::optional<CompiledModel> found = cached->read();
+      if (!found) return found;
+      module = {};
+      found->prepareWeights();
+      return found;
+    });
+    if (model) {
       model->fixedInputs = std::move(fixedInputs);
       return std::move(*model);
     }
@@ -74,14 +74,19 @@ CompiledModel Compiler::compileOrFetch(Module module) const {
   Signature signature = Signature::of(*fn);
   loop::Program program = lowerEntry(*fn, options);
   fn.reset();  // The program now holds the last reference to each weight.
-  CompiledModel model = timed(observer_, "codegen",
-                              [&] { return compileModel(std::move(program), std::move(signature), options.target); });
+  std::vector<Note> notes;
+  CompiledModel model = timed(observer_, "codegen", [&] {
+    CompiledModel compiled = compileModel(std::move(program), std::move(signature), options.target);
+    try {
+      if (cached) cached->write(compiled);
+    } catch (const Error& failure) {
+      notes.push_back({failure.diagnostic().loc, "the model is not cached: " + failure.diagnostic().message});
+    }
+    compiled.prepareWeights();
+    return compiled;
+  });
+  report(notes);
   model.fixedInputs = std::move(fixedInputs);
-  try {
-    if (cached) cached->write(model);
-  } catch (const Error& failure) {
-    report({{failure.diagnostic().loc, "the model is not cached: " + failure.diagnostic().message}});
-  }
   return model;
 }
 
@@ -89,38 +94,36 @@ Executable Compiler::compile(Module module) const {
   return Executable(std::make_shared<const LoadedModel>(compileOrFetch(std::move(module))));
 }
 
-Executable Compiler::compileOpen(const LoadOptions& options, const ModuleSource& source) const {
+Executable Compiler::compileOpen(std::shared_ptr<ModelSource> source, const LoadOptions& options) const {
   std::vector<std::string> openInputs;
   LoadOptions probing = options;
   probing.openInputs = &openInputs;
   try {
-    return compile(source(*this, probing));
+    Module module = read(*source, probing);
+    source.reset();  // The module now holds the last reference to each weight.
+    return compile(std::move(module));
   } catch (const Error&) {
-    if (openInputs.empty()) throw;
+    if (!source || openInputs.empty()) throw;
   }
   if (options_.maxShapes < 1) throw error({}, "maxShapes is {}, but must be at least 1", options_.maxShapes);
   codegen::requireHostRuns(lowerOptions().target);
 
-  const std::vector<WatchedFile> params(options.params.begin(), options.params.end());
-  const auto compileFor = [compiler = *this, source, params](const std::map<std::string, Shape>& shapes) {
+  // In memory, the files would hold every weight a second time.
+  source->files.moveToDisk();
+  const auto compileFor = [compiler = *this, source,
+                           params = options.params](const std::map<std::string, Shape>& shapes) {
     // Inputs give their shapes only: the code must be right for the values of later calls too.
-    LoadOptions specific{.shapes = shapes};
-    for (const WatchedFile& file : params) specific.params.push_back(file.unchangedPath());
-    return compiler.compileOrFetch(source(compiler, specific));
+    return compiler.compileOrFetch(compiler.read(*source, {.params = params, .shapes = shapes}));
   };
   return Executable(std::make_shared<Specialiser>(std::move(openInputs), compileFor, options_.maxShapes));
 }
 
 Executable Compiler::compileFile(const std::string& path, const LoadOptions& options) const {
-  return compileOpen(options, [path, file = WatchedFile(path)](const Compiler& compiler, const LoadOptions& how) {
-    return compiler.load(how.openInputs ? path : file.unchangedPath(), how);
-  });
+  return compileOpen(std::make_shared<ModelSource>(ModelSource{path}), options);
 }
 
 Executable Compiler::compileText(std::string text, const LoadOptions& options) const {
-  return compileOpen(options, [text = std::move(text)](const Compiler& compiler, const LoadOptions& how) {
-    return compiler.parse(text, how);
-  });
+  return compileOpen(std::make_shared<ModelSource>(ModelSource::ofText("<text>", std::move(text))), options);
 }
 
 void Compiler::build(Module module, const std::string& path, const BuildOptions& how) const {
@@ -132,10 +135,13 @@ void Compiler::build(Module module, const std::string& path, const BuildOptions&
     throw error({}, "the name '{}' is not a C identifier", how.name);
   FixedInputs(*entry(module)).requireNone();
   const fs::path weightsFile = fs::path(file).replace_extension(".weights");
+  const fs::path headerFile = fs::path(file).replace_extension(".h");
+  requireReplaceable(headerFile, codegen::kHeaderStart);
+  if (how.separateWeights) requireReplaceable(weightsFile, codegen::kWeightsStart);
   const codegen::LibraryOptions library{.prefix = how.name.empty() ? identifier(file.stem()) : how.name,
                                         .weightsFile = how.separateWeights ? weightsFile.filename().string() : "",
                                         .defaultThreads = options_.threads,
-                                        .shared = file.extension() == ".so"};
+                                        .soname = file.extension() == ".so" ? file.filename().string() : ""};
   const schedule::LowerOptions options = lowerOptions();
   FunctionRef fn = optimisedEntry(std::move(module));
   const Signature signature = Signature::of(*fn);
@@ -144,9 +150,9 @@ void Compiler::build(Module module, const std::string& path, const BuildOptions&
   const codegen::LibraryFiles files = timed(observer_, "codegen", [&] {
     return codegen::buildLibrary(std::move(program), signature, options.target, library);
   });
-  writeFile(path, files.code);
-  if (how.separateWeights) writeFile(weightsFile, files.weights);
-  writeFile(fs::path(file).replace_extension(".h"), files.header);
+  std::vector<OutputFile> outputs = {{path, files.code}, {headerFile, files.header}};
+  if (how.separateWeights) outputs.push_back({weightsFile, files.weights});
+  writeFiles(outputs);
 }
 
 }  // namespace irc

@@ -2,11 +2,10 @@
 
 #include <dlfcn.h>
 #include <llvm/Config/llvm-config.h>
-#include <llvm/Support/FileSystem.h>
-#include <llvm/Support/xxhash.h>
 #include <sys/stat.h>
 
 #include <cstring>
+#include <functional>
 #include <string_view>
 #include <type_traits>
 #include <unordered_set>
@@ -18,15 +17,15 @@
 
 // An entry is its key, the checksum of the rest, and the model. Only the build of irc that wrote it has that key, so
 // values are stored as they are in memory.
+//
+// It holds the code that packs the weights, not the packed weights, which differ from shape to shape. It names large
+// constants by their digests. Those of the module are at hand whenever the key is; each of the others, such as a weight
+// with a batch norm folded in, is a file that all entries share.
 namespace irc {
 namespace {
 
-constexpr size_t kDigestLength = 32;
-
-std::string digest(std::string_view bytes) {
-  const llvm::XXH128_hash_t hash = llvm::xxh3_128bits({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()});
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
+/// A file takes a block of this size anyway.
+constexpr size_t kMaxInlineBytes = 4096;
 
 std::string_view bytesOf(const Tensor& tensor) { return {static_cast<const char*>(tensor.data()), tensor.bytes()}; }
 
@@ -35,7 +34,7 @@ std::string buildIdentity() {
   static const std::string identity = []() -> std::string {
     Dl_info library{};
     struct stat file{};
-    if (dladdr(&kDigestLength, &library) == 0 || stat(library.dli_fname, &file) != 0) return {};
+    if (dladdr(&kMaxInlineBytes, &library) == 0 || stat(library.dli_fname, &file) != 0) return {};
     return fmt::format("{} {}.{} LLVM {}", file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec,
                        LLVM_VERSION_STRING);
   }();
@@ -43,15 +42,16 @@ std::string buildIdentity() {
 }
 
 /// Adds what a summarised dump leaves out: the constants' data, and the places that a profile points to.
-void describeNodes(const Function& fn, std::unordered_set<const void*>& seen, std::string& text) {
+void describeNodes(const Function& fn, std::unordered_set<const void*>& seen, std::string& text,
+                   CacheEntry::Constants& constants) {
   if (!seen.insert(&fn).second) return;
   for (const Node& node : fn.nodes()) {
     if (const Source* source = node.loc.source.get()) {
       if (seen.insert(source).second) text += source->name + digest(source->text);
       text += fmt::format(" {} ", node.loc.offset);
     }
-    if (node.constant.defined()) text += digest(bytesOf(node.constant));
-    if (node.callee) describeNodes(*node.callee, seen, text);
+    if (node.constant.defined()) text += constants.emplace(digest(bytesOf(node.constant)), node.constant).first->first;
+    if (node.callee) describeNodes(*node.callee, seen, text, constants);
   }
 }
 
@@ -64,6 +64,8 @@ bool describeDefinition(const std::string& definition, std::string& text) {
 class Writer {
  public:
   std::string bytes;
+  /// Those that `bytes` only name.
+  CacheEntry::Constants named;
 
   void raw(const void* data, size_t size) { bytes.append(static_cast<const char*>(data), size); }
   template <typename Sequence>
@@ -71,26 +73,35 @@ class Writer {
     const size_t size = sequence.size();
     raw(&size, sizeof(size));
   }
-  void weight(Tensor& tensor) {
+  void constant(Tensor& tensor) {
     const std::string_view data = bytesOf(tensor);
     length(data);
-    bytes += data;
+    bytes += data.size() <= kMaxInlineBytes ? data : named.emplace(digest(data), tensor).first->first;
   }
 };
 
 /// Reads an entry whose checksum is right.
 class Reader {
  public:
-  Reader(std::string_view bytes, std::shared_ptr<const void> owner) : rest_(bytes), owner_(std::move(owner)) {}
+  Reader(std::string_view bytes, std::function<Tensor(const std::string& key)> find)
+      : rest_(bytes), find_(std::move(find)) {}
+
+  /// Whether every constant so far was found.
+  bool isComplete() const { return isComplete_; }
 
   void raw(void* data, size_t size) { std::memcpy(data, take(size), size); }
   template <typename Sequence>
   void length(Sequence& sequence) {
     sequence.resize(number());
   }
-  void weight(Tensor& tensor) {
-    const size_t size = number();
-    tensor = Tensor::view(DType::U8, {static_cast<int64_t>(size)}, const_cast<char*>(take(size)), owner_);
+  void constant(Tensor& tensor) {
+    if (const size_t size = number(); size <= kMaxInlineBytes) {
+      tensor = Tensor(DType::U8, {static_cast<int64_t>(size)});
+      return raw(tensor.data(), size);
+    }
+    const std::string key(take(kDigestLength), kDigestLength);
+    if (isComplete_) tensor = find_(key);
+    isComplete_ = tensor.defined();
   }
 
  private:
@@ -102,7 +113,8 @@ class Reader {
   const char* take(size_t size) { return std::exchange(rest_, rest_.substr(size)).data(); }
 
   std::string_view rest_;
-  std::shared_ptr<const void> owner_;
+  std::function<Tensor(const std::string& key)> find_;
+  bool isComplete_ = true;
 };
 
 /// Writes or reads `value`, by the kind of archive.
@@ -115,24 +127,36 @@ void transfer(Archive& archive, T& value) {
     archive.length(value);
     archive.raw(value.data(), value.size());
   } else if constexpr (std::is_same_v<T, Tensor>) {
-    archive.weight(value);
+    bool defined = value.defined();
+    fields(defined);
+    if (defined) archive.constant(value);
   } else if constexpr (std::is_same_v<T, TensorSpec>) {
     DType dtype = value.type.dtype();
     Shape shape = value.type.shape();
     fields(value.name, dtype, shape);
     value.type = Type(dtype, shape);
+  } else if constexpr (std::is_same_v<T, SourceLoc>) {
+    std::string place = value ? value.str() : "";
+    fields(place);
+    if (!place.empty()) value = SourceLoc::named(place);
   } else if constexpr (std::is_same_v<T, loop::Origin>) {
-    std::string place = value.loc ? value.loc.str() : "";
-    fields(value.op, place);
-    if (!place.empty()) value.loc = SourceLoc::named(place);
+    fields(value.op, value.loc);
+  } else if constexpr (std::is_same_v<T, IndexRange>) {
+    fields(value.extent, value.fromEnd, value.user, value.loc);
+  } else if constexpr (std::is_same_v<T, codegen::WeightRecipe::Buffer>) {
+    fields(value.bytes, value.data);
+  } else if constexpr (std::is_same_v<T, codegen::WeightRecipe::Launch>) {
+    fields(value.symbol, value.tasks, value.scratchBytes, value.buffers, value.offsets);
+  } else if constexpr (std::is_same_v<T, codegen::WeightRecipe>) {
+    fields(value.buffers, value.launches, value.objects, value.results);
   } else if constexpr (std::is_same_v<T, LaunchProfile>) {
     fields(value.name, value.origins, value.schedule, value.operations, value.operandType, value.reduces, value.bytes);
   } else if constexpr (std::is_same_v<T, codegen::Layout::Launch>) {
     fields(value.symbol, value.tasks, value.argumentCount);
   } else if constexpr (std::is_same_v<T, CompiledModel>) {
     fields(value.signature.inputs, value.signature.outputs, value.threads, value.layout.launches,
-           value.layout.arguments, value.layout.arenaBytes, value.layout.scratchBytes, value.objects,
-           value.descriptions, value.weights);
+           value.layout.arguments, value.layout.arenaBytes, value.layout.scratchBytes, value.layout.checks,
+           value.objects, value.descriptions, value.recipe, value.checkedRanges);
   } else {
     archive.length(value);
     for (auto& element : value) transfer(archive, element);
@@ -141,7 +165,7 @@ void transfer(Archive& archive, T& value) {
 
 }  // namespace
 
-std::optional<CacheEntry> CacheEntry::of(const std::string& folder, const Module& module, const std::string& settings) {
+std::optional<CacheEntry> CacheEntry::of(CacheFolder folder, const Module& module, const std::string& settings) {
   std::string text = buildIdentity();
   if (text.empty()) return std::nullopt;
   for (const OpRef& op : module.registry->userOps()) {
@@ -152,37 +176,55 @@ std::optional<CacheEntry> CacheEntry::of(const std::string& folder, const Module
   }
   text += settings + printRelay(module, {.summarise = true});
   std::unordered_set<const void*> seen;
-  for (const FunctionRef& fn : module.functions) describeNodes(*fn, seen, text);
-  return CacheEntry(folder, digest(text));
+  Constants constants;
+  for (const FunctionRef& fn : module.functions) describeNodes(*fn, seen, text, constants);
+  return CacheEntry(std::move(folder), digest(text), std::move(constants));
 }
 
-std::optional<CompiledModel> CacheEntry::read() const {
-  FileBytes file;
-  try {
-    file = readFile(path());
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-  if (file.bytes.size() < 2 * kDigestLength || !file.bytes.starts_with(key_)) return std::nullopt;
-  const std::string_view body = file.bytes.substr(2 * kDigestLength);
-  if (file.bytes.substr(kDigestLength, kDigestLength) != digest(body)) return std::nullopt;
+Tensor CacheEntry::storedConstant(const std::string& key) const {
+  const std::optional<FileBytes> file = folder_.use(key, CacheFolder::kConstant);
+  if (!file || digest(file->bytes) != key) return {};
+  return Tensor::view(DType::U8, {std::ssize(file->bytes)}, const_cast<char*>(file->bytes.data()), file->owner);
+}
+
+std::optional<CompiledModel> CacheEntry::read() {
+  Constants atHand;
+  for (auto& [key, constant] : ofModule_) atHand[key] = std::exchange(constant, {});
+  const std::optional<FileBytes> file = folder_.use(key_, CacheFolder::kEntry);
+  if (!file || file->bytes.size() < 2 * kDigestLength || !file->bytes.starts_with(key_)) return std::nullopt;
+  const std::string_view body = file->bytes.substr(2 * kDigestLength);
+  if (file->bytes.substr(kDigestLength, kDigestLength) != digest(body)) return std::nullopt;
+  Reader reader(body, [&](const std::string& key) {
+    Tensor& constant = atHand[key];
+    return constant.defined() ? constant : constant = storedConstant(key);
+  });
   CompiledModel model;
-  Reader reader(body, file.owner);
   transfer(reader, model);
-  model.weights = codegen::copyWeights(model.weights, model.threads);
-  return model;
+  return reader.isComplete() ? std::optional(std::move(model)) : std::nullopt;
 }
 
 void CacheEntry::write(const CompiledModel& model) const {
-  // Entries hold code, so only their owner may put one there.
-  if (const std::error_code failure = llvm::sys::fs::create_directories(folder_, true, llvm::sys::fs::owner_all)) {
-    throw error(SourceLoc::named(folder_), "cannot make the folder: {}", failure.message());
-  }
   Writer writer{key_ + std::string(kDigestLength, ' ')};
   CompiledModel copy = model;
   transfer(writer, copy);
   writer.bytes.replace(kDigestLength, kDigestLength, digest(std::string_view(writer.bytes).substr(2 * kDigestLength)));
-  writeFile(path(), writer.bytes);
+
+  Constants& constants = writer.named;
+  const auto bytesInAll = [&] {
+    int64_t bytes = std::ssize(writer.bytes);
+    for (const auto& entry : constants) bytes += static_cast<int64_t>(entry.second.bytes());
+    return bytes;
+  };
+  std::erase_if(constants, [&](const auto& entry) { return ofModule_.contains(entry.first); });
+  if (bytesInAll() > folder_.capacity()) {
+    throw error(SourceLoc::named(folder_.path()), "it needs {} bytes, and the cache may take only {}", bytesInAll(),
+                folder_.capacity());
+  }
+  // Looking a constant up counts as a use, so it is the last to make room.
+  std::erase_if(constants, [&](const auto& entry) { return storedConstant(entry.first).defined(); });
+  folder_.makeRoom(bytesInAll());
+  for (const auto& [key, constant] : constants) folder_.write(key, CacheFolder::kConstant, bytesOf(constant));
+  folder_.write(key_, CacheFolder::kEntry, writer.bytes);
 }
 
 }  // namespace irc

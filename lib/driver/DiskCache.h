@@ -1,30 +1,38 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
+#include "CacheFolder.h"
 #include "CompiledModel.h"
 
 namespace irc {
 
-/// One compiled model's place in a folder of them.
+/// One compiled model's place in the disk cache, before its weights are prepared.
 class CacheEntry {
  public:
   /// The entry for `module`, compiled under `settings` by this build of irc. There is none if the module has an
   /// operator or rule in C++, since nothing tells when that changes.
-  static std::optional<CacheEntry> of(const std::string& folder, const Module& module, const std::string& settings);
+  static std::optional<CacheEntry> of(CacheFolder folder, const Module& module, const std::string& settings);
 
-  /// Nothing if the entry is missing or damaged.
-  std::optional<CompiledModel> read() const;
+  /// Nothing if the entry is missing or damaged. Call it once: it lets go of the module's constants.
+  std::optional<CompiledModel> read();
   /// Replaces the entry in one step. Throws `Error` if it cannot.
   void write(const CompiledModel& model) const;
 
- private:
-  CacheEntry(std::string folder, std::string key) : folder_(std::move(folder)), key_(std::move(key)) {}
-  std::string path() const { return folder_ + "/" + key_ + ".irc"; }
+  /// By their digests.
+  using Constants = std::map<std::string, Tensor>;
 
-  std::string folder_;
+ private:
+  CacheEntry(CacheFolder folder, std::string key, Constants ofModule)
+      : folder_(std::move(folder)), key_(std::move(key)), ofModule_(std::move(ofModule)) {}
+  /// Undefined if the file is missing or damaged.
+  Tensor storedConstant(const std::string& key) const;
+
+  CacheFolder folder_;
   std::string key_;
+  Constants ofModule_;
 };
 
 }  // namespace irc

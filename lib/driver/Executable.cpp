@@ -2,13 +2,14 @@
 
 #include <unistd.h>
 
-#include <fstream>
 #include <utility>
 
 #include "LoadedModel.h"
 #include "Params.h"
 #include "Specialiser.h"
 #include "irc/codegen/Target.h"
+#include "irc/support/Files.h"
+#include "irc/support/Process.h"
 
 namespace irc {
 namespace {
@@ -43,15 +44,20 @@ std::vector<std::string> Executable::inputNames() const {
 }
 
 Executable Executable::compile(const Function& fn, const schedule::LowerOptions& options) {
+  const CompilerStep scope;
   codegen::requireHostRuns(options.target);
   CompiledModel model = compileModel(schedule::lower(fn, options), Signature::of(fn), options.target);
   model.fixedInputs = FixedInputs(fn);
+  model.prepareWeights();
   return Executable(std::make_shared<LoadedModel>(std::move(model)));
 }
 
 Executable Executable::compile(loop::Program program, Signature signature, const plan::Target& target) {
+  const CompilerStep scope;
   codegen::requireHostRuns(target);
-  return Executable(std::make_shared<LoadedModel>(compileModel(std::move(program), std::move(signature), target)));
+  CompiledModel model = compileModel(std::move(program), std::move(signature), target);
+  model.prepareWeights();
+  return Executable(std::make_shared<LoadedModel>(std::move(model)));
 }
 
 const std::vector<TensorSpec>& Executable::inputs() const { return model().compiled().signature.inputs; }
@@ -101,9 +107,7 @@ int64_t Executable::weightBytes() const {
 }
 
 void Executable::writePerfMap() const {
-  const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
-  std::ofstream file(path, std::ios::app);
-  if (!(file << model().code().perfMap() << std::flush)) throw error(SourceLoc::named(path), "cannot write the file");
+  appendToOwnFile(fmt::format("/tmp/perf-{}.map", getpid()), model().code().perfMap());
 }
 
 }  // namespace irc

@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "ModelSource.h"
 #include "Params.h"
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Plugin.h"
@@ -22,6 +23,12 @@ void addGlobalCallees(const Function& fn, std::unordered_set<const Function*>& s
     addGlobalCallees(*node.callee, seen, globals);
     if (!node.callee->name().empty()) globals.push_back(node.callee);
   }
+}
+
+Module readModule(ModelSource& source, const ReadOptions& options) {
+  if (!source.text && hasExtension(source.path, ".onnx")) return readOnnx(source.path, options, source.files);
+  if (!source.text) source.text = readSource(source.path);
+  return readRelay(source.text, options);
 }
 
 }  // namespace
@@ -46,7 +53,10 @@ void Compiler::addRule(std::shared_ptr<const Rule> rule) { rules_.push_back(std:
 
 void Compiler::addLibrary(const std::string& path) {
   std::vector<Note> notes;
-  const Module library = readRelay(readSource(path), {.registry = registry_, .notes = &notes});
+  const Module library = [&] {
+    const CompilerStep scope;
+    return readRelay(readSource(path), {.registry = registry_, .notes = &notes});
+  }();
   report(notes);
   if (!library.functions.empty()) {
     const Function& fn = *library.functions.front();
@@ -78,12 +88,11 @@ void Compiler::addPlugin(const std::string& path) {
   }
 }
 
-template <typename Read>
-Module Compiler::read(const std::string& name, const LoadOptions& options, const Read& reader) const {
+Module Compiler::read(ModelSource& source, const LoadOptions& options) const {
   std::vector<Note> notes;
   try {
     Module module = timed(observer_, "read", [&] {
-      const ParamFiles params(options.params);
+      const ParamFiles params(options.params, source.files);
       ReadOptions how{.registry = registry_, .shapes = options.shapes, .inputs = options.inputs, .notes = &notes};
       params.offerTo(how.inputs);
       if (options.openInputs) {
@@ -94,7 +103,7 @@ Module Compiler::read(const std::string& name, const LoadOptions& options, const
           std::erase_if(*options.openInputs, [&](const std::string& input) { return bound.contains(input); });
         };
       }
-      Module parsed = reader(how);
+      Module parsed = readModule(source, how);
       parsed.rules.insert(parsed.rules.begin(), rules_.begin(), rules_.end());
       if (!options_.entry.empty()) entry(parsed);
       return options.params.empty() ? parsed : params.bind(parsed, entry(parsed), notes);
@@ -103,21 +112,20 @@ Module Compiler::read(const std::string& name, const LoadOptions& options, const
     return module;
   } catch (const Error& failure) {
     Diagnostic diagnostic = failure.diagnostic();
-    if (!diagnostic.loc) diagnostic.loc = SourceLoc::named(name);
+    if (!diagnostic.loc) diagnostic.loc = SourceLoc::named(source.path);
     diagnostic.notes.insert(diagnostic.notes.end(), notes.begin(), notes.end());
     throw Error(std::move(diagnostic));
   }
 }
 
 Module Compiler::load(const std::string& path, const LoadOptions& options) const {
-  return read(path, options, [&](const ReadOptions& how) {
-    return hasExtension(path, ".onnx") ? readOnnx(path, how) : readRelay(readSource(path), how);
-  });
+  ModelSource source{path};
+  return read(source, options);
 }
 
 Module Compiler::parse(std::string text, const LoadOptions& options, std::string name) const {
-  const auto source = std::make_shared<const Source>(Source{std::move(name), std::move(text)});
-  return read(source->name, options, [&](const ReadOptions& how) { return readRelay(source, how); });
+  ModelSource source = ModelSource::ofText(std::move(name), std::move(text));
+  return read(source, options);
 }
 
 Module Compiler::moduleOf(const FunctionRef& fn) const {

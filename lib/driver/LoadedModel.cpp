@@ -92,7 +92,9 @@ LoadedModel::LoadedModel(CompiledModel compiled)
             .inputCount = std::ssize(compiled_.signature.inputs),
             .outputCount = std::ssize(compiled_.signature.outputs),
             .arenaBytes = layout.arenaBytes,
-            .scratchBytes = layout.scratchBytes};
+            .scratchBytes = layout.scratchBytes,
+            .checks = layout.checks.data(),
+            .checkCount = std::ssize(layout.checks)};
 }
 
 LoadedModel::~LoadedModel() { runtime::releaseWorkspaces(workspaces_); }
@@ -107,15 +109,18 @@ void LoadedModel::run(std::span<const Tensor> inputs, std::span<const Tensor> ou
   compiled_.fixedInputs.check(inputs);
 
   ExternalCalls externals{compiled_.externals, nullptr};
+  runtime::FailedCheck failed{};
   const runtime::Call call{.inputs = addresses.data(),
                            .outputs = addresses.data() + inputs.size(),
                            .weights = 0,
                            .threads = compiled_.threads,
                            .external = ExternalCalls::call,
                            .context = &externals,
-                           .nanoseconds = nanoseconds};
+                           .nanoseconds = nanoseconds,
+                           .failedCheck = &failed};
   switch (runtime::run(model_, call, workspaces_)) {
     case runtime::Success: return;
+    case runtime::BadIndex: return compiled_.checkedRanges[failed.number].require(failed.value);
     case runtime::ExternalFailure: std::rethrow_exception(externals.failure);
     case runtime::OutOfMemory:
       throw error({}, "out of memory: a call needs {} bytes for its intermediate tensors",

@@ -44,9 +44,16 @@ void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor
       .hint(param.type.isTensor() ? mismatchHint(param.type, given) : "");
 }
 
-ParamFiles::ParamFiles(const std::vector<std::string>& paths) {
+ParamFiles::ParamFiles(const std::vector<std::string>& paths, FileSnapshot& files) {
   for (const std::string& path : paths) {
-    for (auto& [name, value] : readTensors(path)) stored_[name] = {std::move(value), path};
+    TensorArchive archive = decodeArchive(files.read(path, [&] { return readFile(path); }), path);
+    for (auto& [name, value] : archive.tensors) {
+      stored_[name] = {std::move(value), path};
+      unsupported_.erase(name);
+      unsupported_.erase(printedName(name));
+    }
+    for (const auto& [name, refusal] : archive.unsupported)
+      unsupported_[name] = unsupported_[printedName(name)] = refusal;
   }
 }
 
@@ -71,6 +78,7 @@ Module ParamFiles::bind(const Module& module, const FunctionRef& entry, std::vec
   std::vector<std::string> unbound;
   for (const Value value : entry->params()) {
     const Node& param = (*entry)[value];
+    if (const auto found = unsupported_.find(param.name); found != unsupported_.end()) throw Error(found->second);
     if (const auto found = spellings.find(param.name); found != spellings.end()) take(param, found->second);
   }
   // The printer also adds a counter to a name that an earlier function has used, which TVM's .params files lack.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "irc/driver/Executable.h"
+#include "irc/support/FileSnapshot.h"
 
 namespace irc {
 
@@ -18,7 +19,7 @@ void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor
 /// The tensors of the files given with `--params`.
 class ParamFiles {
  public:
-  explicit ParamFiles(const std::vector<std::string>& paths);
+  ParamFiles(const std::vector<std::string>& paths, FileSnapshot& files);
 
   /// Adds each tensor under the names that a dump may know it by, so that it can give its parameter a type.
   void offerTo(NamedTensors& values) const;
@@ -31,6 +32,8 @@ class ParamFiles {
     std::string file;
   };
   std::map<std::string, Stored> stored_;
+  /// An error only where a parameter has the name.
+  std::map<std::string, Diagnostic> unsupported_;
 };
 
 }  // namespace irc

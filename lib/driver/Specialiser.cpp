@@ -1,5 +1,7 @@
 #include "Specialiser.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <string_view>
@@ -8,6 +10,7 @@
 
 #include "LoadedModel.h"
 #include "Params.h"
+#include "irc/support/Process.h"
 
 namespace irc {
 namespace {
@@ -30,11 +33,21 @@ Tensor copyOf(const Tensor& tensor) {
 
 }  // namespace
 
+void Specialiser::ProcessLock::lock() {
+  const pid_t self = getpid();
+  while (holder_.exchange(self) == self) holder_.wait(self);
+}
+
+void Specialiser::ProcessLock::unlock() {
+  holder_ = 0;
+  holder_.notify_all();
+}
+
 Specialiser::Specialiser(std::vector<std::string> inputNames, Compile compile, size_t capacity)
     : inputNames_(std::move(inputNames)), compile_(std::move(compile)), capacity_(capacity) {}
 
 std::shared_ptr<const LoadedModel> Specialiser::find(std::span<const Tensor> inputs) {
-  const std::lock_guard lock(entriesMutex_);
+  const std::lock_guard lock(forkSafeMutex());
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
     return std::equal(inputs.begin(), inputs.end(), entry.shapes.begin(),
                       [](const Tensor& input, const Shape& shape) { return input.shape() == shape; });
@@ -48,7 +61,7 @@ std::shared_ptr<const LoadedModel> Specialiser::find(std::span<const Tensor> inp
 void Specialiser::shareWeights(CompiledModel& model) {
   std::vector<Tensor> held;
   {
-    const std::lock_guard lock(entriesMutex_);
+    const std::lock_guard lock(forkSafeMutex());
     for (const Entry& entry : entries_) {
       held.insert(held.end(), entry.model->compiled().weights.begin(), entry.model->compiled().weights.end());
     }
@@ -86,9 +99,11 @@ std::shared_ptr<const LoadedModel> Specialiser::modelFor(std::span<const Tensor>
   shareWeights(compiled);
   entry.model = std::make_shared<LoadedModel>(std::move(compiled));
 
-  const std::lock_guard lock(entriesMutex_);
+  // Unloading code delays forks, so it must come after the lock is released.
+  std::list<Entry> evicted;
+  const std::lock_guard lock(forkSafeMutex());
   entries_.push_front(std::move(entry));
-  if (entries_.size() > capacity_) entries_.pop_back();
+  if (entries_.size() > capacity_) evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
   return entries_.front().model;
 }
 

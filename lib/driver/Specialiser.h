@@ -1,10 +1,12 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <atomic>
 #include <functional>
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,6 +31,16 @@ class Specialiser {
     std::shared_ptr<const LoadedModel> model;
   };
 
+  /// Free in a forked child, where the thread that held it does not exist.
+  class ProcessLock {
+   public:
+    void lock();
+    void unlock();
+
+   private:
+    std::atomic<pid_t> holder_ = 0;
+  };
+
   std::shared_ptr<const LoadedModel> find(std::span<const Tensor> inputs);
   void shareWeights(CompiledModel& model);
 
@@ -36,9 +48,8 @@ class Specialiser {
   Compile compile_;
   size_t capacity_;
   /// Held while compiling, which calls on known shapes do not wait for.
-  std::mutex compiling_;
-  std::mutex entriesMutex_;
-  /// The most recently used first.
+  ProcessLock compiling_;
+  /// The most recently used first, under `forkSafeMutex`.
   std::list<Entry> entries_;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "CheckedIndices.h"
 #include "CustomOps.h"
 #include "GraphImporter.h"
 #include "irc/interp/FixedInputs.h"
@@ -182,16 +183,25 @@ Module importModel(const Model& model, const ReadOptions& options) {
   }
   builder.setAttrs(FixedInputs::record(fixed));
   shared.functions.push_back(builder.finish((outputs.size() == 1 ? outputs[0] : tuple(builder, outputs)).value()));
-  return {.registry = options.registry, .functions = calledFunctions(shared.functions)};
+  const Module module = mapFunctions({options.registry, calledFunctions(shared.functions)}, confineChecksToBranches);
+  return {.registry = options.registry, .functions = calledFunctions(module.functions)};
 }
 
 }  // namespace
 }  // namespace onnx
 
-Module readOnnx(const std::string& path, const ReadOptions& options) {
-  return onnx::importModel(onnx::readModel(path), options);
+Module readOnnx(const std::string& path, const ReadOptions& options, FileSnapshot& files) {
+  return onnx::importModel(onnx::readModel(path, files), options);
 }
 
-std::vector<std::string> onnxInputNames(const std::string& path) { return onnx::requiredInputs(onnx::readModel(path)); }
+Module readOnnx(const std::string& path, const ReadOptions& options) {
+  FileSnapshot files;
+  return readOnnx(path, options, files);
+}
+
+std::vector<std::string> onnxInputNames(const std::string& path) {
+  FileSnapshot files;
+  return onnx::requiredInputs(onnx::readModel(path, files));
+}
 
 }  // namespace irc

@@ -193,17 +193,27 @@ Tensor tensorFromBytes(const FileBytes& raw, DType dtype, const Shape& shape, co
   return flags;
 }
 
+FileBytes readProtobuf(const std::string& path) {
+  std::error_code unknown;
+  if (const uintmax_t size = std::filesystem::file_size(path, unknown); !unknown && size > INT_MAX) {
+    throw error(SourceLoc::named(path), "the file has {} bytes, and protobuf's limit is 2 GiB", size)
+        .hint("save the weights as external data");
+  }
+  FileBytes file = readFile(path);
+  if (file.bytes.starts_with("version https://git-lfs")) {
+    throw error(SourceLoc::named(path), "this is a Git LFS pointer, not the file itself")
+        .hint("fetch it with `git lfs pull`");
+  }
+  return file;
+}
+
 class FileReader {
  public:
-  explicit FileReader(const std::string& path) : path_(path), loc_(SourceLoc::named(path)), file_(readFile(path)) {
-    if (file_.bytes.size() > INT_MAX) {
-      throw error(loc_, "the file has {} bytes, and protobuf's limit is 2 GiB", file_.bytes.size())
-          .hint("save the weights as external data");
-    }
-    if (file_.bytes.starts_with("version https://git-lfs")) {
-      throw error(loc_, "this is a Git LFS pointer, not the file itself").hint("fetch it with `git lfs pull`");
-    }
-  }
+  FileReader(const std::string& path, FileSnapshot& files)
+      : path_(path),
+        loc_(SourceLoc::named(path)),
+        files_(files),
+        file_(files.read(path, [&] { return readProtobuf(path); })) {}
 
   Model model() {
     const Message<ModelProto> proto(file_.bytes, {ModelProto::kGraphFieldNumber, ModelProto::kFunctionsFieldNumber},
@@ -257,9 +267,11 @@ class FileReader {
     std::vector<Node> nodes;
     for (const std::string_view bytes : stored) {
       const Message<NodeProto> proto(bytes, {NodeProto::kAttributeFieldNumber, kNodeOverloadField}, loc_);
-      const SourceLoc loc = locOf(
-          prefix + (proto->name().empty() ? fmt::format("{}#{}", proto->op_type(), nodes.size()) : proto->name()));
-      nodes.push_back({.loc = loc,
+      const std::string name =
+          prefix + (proto->name().empty() ? fmt::format("{}#{}", proto->op_type(), nodes.size()) : proto->name());
+      const SourceLoc loc = locOf(name);
+      nodes.push_back({.name = name,
+                       .loc = loc,
                        .domain = standardised(proto->domain()),
                        .type = proto->op_type(),
                        .overload = std::string(proto.one(kNodeOverloadField).value_or("")),
@@ -317,7 +329,7 @@ class FileReader {
       return tensorFromBytes(externalBytes(*proto, size, loc), dtype, shape, loc);
     }
     if (const auto raw = proto.one(TensorProto::kRawDataFieldNumber)) {
-      return tensorFromBytes({*raw, file_.owner}, dtype, shape, loc);
+      return tensorFromBytes(file_.part(*raw), dtype, shape, loc);
     }
     switch (dtype) {
       case DType::F32: return tensorFromList(proto->float_data(), dtype, shape, loc);
@@ -343,16 +355,19 @@ class FileReader {
         throw error(loc, "the {} of the external data is '{}', which is not a count of bytes", entry.key(), text);
       }
     }
-    auto found = externalFiles_.find(location);
+    // Two spellings of one file must not cost its memory twice.
+    const std::string name = std::filesystem::path(location).lexically_normal();
+    auto found = externalFiles_.find(name);
     if (found == externalFiles_.end()) {
-      found = externalFiles_.emplace(location, readFile(externalPath(location, loc))).first;
+      const auto original = [&] { return readFile(externalPath(location, loc)); };
+      found = externalFiles_.emplace(name, files_.read(path_ + ":" + name, original)).first;
     }
     const FileBytes& file = found->second;
     if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
       throw error(loc, "the tensor is {} bytes from offset {} of '{}', which has only {}", length, offset, location,
                   file.bytes.size());
     }
-    return {file.bytes.substr(offset, length), file.owner};
+    return file.part(file.bytes.substr(offset, length));
   }
 
   /// A model must not make irc read other files, whether by `..`, an absolute path or a symbolic link.
@@ -383,6 +398,7 @@ class FileReader {
 
   std::string path_;
   SourceLoc loc_;
+  FileSnapshot& files_;
   FileBytes file_;
   std::map<std::string, FileBytes> externalFiles_;
   /// Protobuf would otherwise log each name that is not UTF-8.
@@ -396,7 +412,7 @@ const LocalFunction* Model::calleeOf(const Node& node) const {
   return found == functions.end() ? nullptr : &found->second;
 }
 
-Model readModel(const std::string& path) { return FileReader(path).model(); }
+Model readModel(const std::string& path, FileSnapshot& files) { return FileReader(path, files).model(); }
 
 DType dtypeOf(int64_t elementType, const SourceLoc& loc) {
   if (elementType < 0 || elementType >= std::ssize(kElementTypes)) {
@@ -416,4 +432,7 @@ double shortestReal(float value) {
 
 }  // namespace irc::onnx
 
-irc::Tensor irc::readOnnxTensor(const std::string& path) { return onnx::FileReader(path).wholeFileTensor(); }
+irc::Tensor irc::readOnnxTensor(const std::string& path) {
+  FileSnapshot files;
+  return onnx::FileReader(path, files).wholeFileTensor();
+}

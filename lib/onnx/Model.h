@@ -8,6 +8,7 @@
 
 #include "irc/ir/Attr.h"
 #include "irc/support/Diagnostic.h"
+#include "irc/support/FileSnapshot.h"
 #include "irc/support/Tensor.h"
 
 /// An ONNX file as plain data, so that only Model.cpp includes protobuf.
@@ -26,7 +27,9 @@ struct Attribute {
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct Node {
-  /// `FILE:NAME`. A node without a name is called by its type and position, as in `Conv#3`.
+  /// A node without a name is called by its type and position, as in `Conv#3`.
+  std::string name;
+  /// `FILE:NAME`.
   SourceLoc loc;
   /// Empty for the standard operators.
   std::string domain;
@@ -82,8 +85,8 @@ struct Model {
   const LocalFunction* calleeOf(const Node& node) const;
 };
 
-/// Tensors that are stored as raw bytes are views of the mapped file, or of the external files beside it.
-Model readModel(const std::string& path);
+/// Tensors that are stored as raw bytes stay where `readFile` put them, each with an owner of its own.
+Model readModel(const std::string& path, FileSnapshot& files);
 
 /// The dtype of a `TensorProto.DataType`. Throws `Error` for one that irc lacks.
 DType dtypeOf(int64_t elementType, const SourceLoc& loc);

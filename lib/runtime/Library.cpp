@@ -1,6 +1,6 @@
 #include "irc/runtime/Library.h"
 
-#include "System.h"
+#include "WeightsFile.h"
 #include "irc/runtime/Cpu.h"
 
 namespace irc::runtime {
@@ -13,45 +13,6 @@ int threadsOrDefault(const Library* library, int threads) {
 
 int callThreads(const Library* library, int threads) {
   return threads > 0 ? threadsOrDefault(library, threads) : irc_library_threads(library);
-}
-
-bool readExactly(int file, void* into, int64_t bytes) {
-  for (auto* next = static_cast<char*>(into); bytes > 0;) {
-    const long count = sys::readFile(file, next, bytes);
-    if (count <= 0) return false;
-    next += count;
-    bytes -= count;
-  }
-  return true;
-}
-
-bool readWeights(const Library* library, const char* path, void* into) {
-  const int file = sys::openFile(path, sys::kOpenReadOnly);
-  if (file < 0) return false;
-  WeightsHeader header;
-  const bool complete = readExactly(file, &header, sizeof(header)) && header.checksum == library->weightsChecksum &&
-                        header.bytes == library->weightBytes && readExactly(file, into, header.bytes);
-  sys::closeFile(file);
-  return complete;
-}
-
-/// Reads the weights file from the folder of the library, or of the program that it is linked into.
-bool readWeightsBeside(const Library* library, void* into) {
-  constexpr int kLongestPath = 4096;
-  char path[kLongestPath];
-  sys::LoadedObject self{};
-  int folderEnd = 0;
-  if (sys::objectAt(library, &self) != 0 && self.path) {
-    for (int i = 0; self.path[i] && i < kLongestPath; ++i) {
-      path[i] = self.path[i];
-      if (path[i] == '/') folderEnd = i + 1;
-    }
-  }
-  for (int i = 0; folderEnd + i < kLongestPath; ++i) {
-    path[folderEnd + i] = library->weightsFile[i];
-    if (!library->weightsFile[i]) return readWeights(library, path, into);
-  }
-  return false;
 }
 
 /// Fills in the weights of `call`.
@@ -99,7 +60,7 @@ int irc_library_load_weights(const Library* library, const char* path) {
   if (!library->weightsFile || __atomic_load_n(&library->state->loadedWeights, __ATOMIC_ACQUIRE)) return Success;
   void* weights = allocatePages(library->weightBytes);
   if (!weights) return OutOfMemory;
-  const bool complete = path ? readWeights(library, path, weights) : readWeightsBeside(library, weights);
+  const bool complete = readWeights(*library, path, weights);
   // Of several threads that load at once, the first to finish wins.
   void* none = nullptr;
   if (!complete || !__atomic_compare_exchange_n(&library->state->loadedWeights, &none, weights, false, __ATOMIC_RELEASE,
@@ -133,7 +94,8 @@ const char* irc_library_status_text(const Library*, int status) {
     case NullTensor: return "an input or output is a null pointer";
     case OverlappingTensors: return "an output overlaps an input or another output";
     case SmallWorkspace: return "the workspace is too small";
-    case BadWeights: return "the weights file is missing, cut short or from another build";
+    case BadWeights: return "the weights file is missing, damaged or from another build";
+    case BadIndex: return "an index is outside the axis that it picks from";
     default: return "unknown status";
   }
 }

@@ -54,6 +54,16 @@ Status checkTensors(const Model& model, const Call& call) {
   return Success;
 }
 
+Status testChecks(const Model& model, const Call& call, const char* arena) {
+  for (int64_t i = 0; i < model.checkCount; ++i) {
+    const uint64_t value = *reinterpret_cast<const uint64_t*>(arena + model.checks[i].position);
+    if (value < model.checks[i].limit) continue;
+    if (call.failedCheck) *call.failedCheck = {i, value};
+    return BadIndex;
+  }
+  return Success;
+}
+
 /// With `reused`, the workspace holds the addresses of an earlier call. Those that stay are not written again, which
 /// keeps them in the workers' caches.
 Status walk(const Model& model, const Call& call, char* workspace, bool reused) {
@@ -88,7 +98,7 @@ Status walk(const Model& model, const Call& call, char* workspace, bool reused) 
       clock = now;
     }
   }
-  return Success;
+  return testChecks(model, call, workspace + layout.arena);
 }
 
 WorkspaceHeader* takeIdle(WorkspaceCache& cache) {

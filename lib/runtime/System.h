@@ -20,12 +20,24 @@ struct BitSet {
   uint64_t words[kWords];
 };
 
-/// `Dl_info`.
+/// `Elf64_Phdr`.
+struct Segment {
+  uint32_t type;
+  uint32_t flags;
+  uint64_t fileOffset;
+  uint64_t address;
+  uint64_t physicalAddress;
+  uint64_t fileBytes;
+  uint64_t bytes;
+  uint64_t alignment;
+};
+
+/// The start of `dl_phdr_info`.
 struct LoadedObject {
+  uintptr_t base;
   const char* path;
-  void* start;
-  const char* symbol;
-  void* symbolAddress;
+  const Segment* segments;
+  uint16_t segmentCount;
 };
 
 inline constexpr int kReadWrite = 0x3;
@@ -36,6 +48,7 @@ inline constexpr int kSetSignalMask = 2;
 inline constexpr int kFutexWaitPrivate = 128;
 inline constexpr int kFutexWakePrivate = 129;
 inline constexpr int kOpenReadOnly = 0x80000;      // With close-on-exec.
+inline constexpr unsigned long kProgramPath = 31;  // AT_EXECFN.
 #ifdef __x86_64__
 inline constexpr long kFutexCall = 202;
 #else
@@ -52,7 +65,8 @@ void* openStream(const char* path, const char* mode) noexcept __asm__("fopen");
 long readLine(char** line, size_t* capacity, void* stream) noexcept __asm__("getline");
 int closeStream(void* stream) noexcept __asm__("fclose");
 void release(void* memory) noexcept __asm__("free");
-int objectAt(const void* address, LoadedObject* object) noexcept __asm__("dladdr");
+int forEachLoadedObject(int (*visit)(const LoadedObject*, size_t, void*), void* context) noexcept
+    __asm__("dl_iterate_phdr");
 int format(char* into, size_t capacity, const char* pattern, ...) noexcept __asm__("snprintf");
 size_t length(const char* text) noexcept __asm__("strlen");
 int compare(const char* a, const char* b) noexcept __asm__("strcmp");

@@ -1,19 +1,24 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
 #include "irc/support/Files.h"
-#include "irc/support/Tensor.h"
+#include "irc/support/TensorFile.h"
 
 /// The formats that hold several named tensors. Each is known by its first bytes.
 namespace irc {
 
-NamedTensors decodeNpz(std::string_view bytes, const SourceLoc& loc);
+TensorArchive decodeNpz(std::string_view bytes, const SourceLoc& loc);
 std::string encodeNpz(const NamedTensors& tensors, const SourceLoc& loc);
-NamedTensors decodeSafetensors(const FileBytes& file, const SourceLoc& loc);
+TensorArchive decodeSafetensors(const FileBytes& file, const SourceLoc& loc);
 
-/// A tensor of `bytes`, whose size has been checked. With an `owner`, it shares them where that is safe.
-Tensor tensorOfBytes(DType dtype, Shape shape, std::string_view bytes, std::shared_ptr<const void> owner);
+/// Adds what `read` gives to `archive`, or else the `UnsupportedDType` that it throws. `read` gets the entry's place.
+void addEntry(TensorArchive& archive, const std::string& name, const SourceLoc& file,
+              const std::function<Tensor(const SourceLoc&)>& read);
+
+/// A tensor of `data`, whose size has been checked. If that has an owner, it shares the memory where that is safe.
+Tensor tensorOfBytes(DType dtype, Shape shape, const FileBytes& data);
 
 }  // namespace irc

@@ -41,7 +41,7 @@ class HeaderParser {
       const std::string_view key = string();
       expect(":");
       if (key == "descr") {
-        if (take("[")) throw error(loc_, "the array has a structured dtype, which is not a tensor's");
+        if (take("[")) throw UnsupportedDType(error(loc_, "the array has a structured dtype, which is not a tensor's"));
         descr = string();
       } else if (key == "fortran_order") {
         fortranOrder = take("True");
@@ -103,9 +103,10 @@ class HeaderParser {
     const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
     const auto* found = std::find(kCodes.begin(), kCodes.end(), code);
     if (found != kCodes.end()) return static_cast<DType>(found - kCodes.begin());
-    throw error(loc_, "the NumPy dtype '{}' is not supported", descr.substr(0, 32))
-        .hint(code.starts_with('O') ? "the file holds pickled Python objects; save plain arrays instead"
-                                    : "save an array of bools, integers or floats");
+    throw UnsupportedDType(error(loc_, "the NumPy dtype '{}' is not supported", descr.substr(0, 32))
+                               .hint(code.starts_with('O')
+                                         ? "the file holds pickled Python objects; save plain arrays instead"
+                                         : "save an array of bools, integers or floats"));
   }
 
   std::string_view rest_;

@@ -48,10 +48,10 @@ Tensor readEntry(zip_t* zip, const zip_stat_t& stat, const SourceLoc& loc) {
 
 }  // namespace
 
-NamedTensors decodeNpz(std::string_view bytes, const SourceLoc& loc) {
+TensorArchive decodeNpz(std::string_view bytes, const SourceLoc& loc) {
   const ZipSource source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
   const Zip zip = openZip(source, ZIP_RDONLY, loc);
-  NamedTensors tensors;
+  TensorArchive archive;
   for (zip_int64_t index = 0; index < zip_get_num_entries(zip.get(), 0); ++index) {
     zip_stat_t stat;
     if (zip_stat_index(zip.get(), index, 0, &stat) != 0) {
@@ -63,9 +63,9 @@ NamedTensors decodeNpz(std::string_view bytes, const SourceLoc& loc) {
       throw error(loc, "this is a PyTorch checkpoint").hint("save the tensors with safetensors or numpy.savez");
     }
     if (name.ends_with(kExtension)) name.resize(name.size() - kExtension.size());
-    tensors[name] = readEntry(zip.get(), stat, SourceLoc::named(fmt::format("{}[{}]", loc.str(), name)));
+    addEntry(archive, name, loc, [&](const SourceLoc& entry) { return readEntry(zip.get(), stat, entry); });
   }
-  return tensors;
+  return archive;
 }
 
 std::string encodeNpz(const NamedTensors& tensors, const SourceLoc& loc) {

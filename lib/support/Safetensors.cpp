@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "Archives.h"
+#include "Npy.h"
 #include "irc/support/Limits.h"
 
 namespace irc {
@@ -15,7 +16,7 @@ constexpr std::array<std::string_view, 13> kCodes = {"BOOL", "I8",  "I16", "I32"
 Tensor readEntry(const nlohmann::json& entry, const FileBytes& data, const SourceLoc& loc) {
   const auto code = entry.at("dtype").get<std::string>();
   const auto* found = std::find(kCodes.begin(), kCodes.end(), code);
-  if (found == kCodes.end()) throw error(loc, "the dtype {} is not supported", code);
+  if (found == kCodes.end()) throw UnsupportedDType(error(loc, "the dtype {} is not supported", code));
   const auto dtype = static_cast<DType>(found - kCodes.begin());
 
   const auto integers = [&](const char* key) {
@@ -38,12 +39,12 @@ Tensor readEntry(const nlohmann::json& entry, const FileBytes& data, const Sourc
     throw error(loc, "the file is cut short: the tensor ends at byte {} of the data, but there are {}", range[1],
                 data.bytes.size());
   }
-  return tensorOfBytes(dtype, std::move(shape), data.bytes.substr(range[0], needed), data.owner);
+  return tensorOfBytes(dtype, std::move(shape), data.part(data.bytes.substr(range[0], needed)));
 }
 
 }  // namespace
 
-NamedTensors decodeSafetensors(const FileBytes& file, const SourceLoc& loc) {
+TensorArchive decodeSafetensors(const FileBytes& file, const SourceLoc& loc) {
   uint64_t headerBytes = 0;
   file.bytes.copy(reinterpret_cast<char*>(&headerBytes), sizeof headerBytes);
   const std::string_view rest = file.bytes.substr(sizeof headerBytes);
@@ -54,12 +55,12 @@ NamedTensors decodeSafetensors(const FileBytes& file, const SourceLoc& loc) {
   try {
     const nlohmann::json header = nlohmann::json::parse(rest.substr(0, headerBytes));
     const FileBytes data{rest.substr(headerBytes), file.owner};
-    NamedTensors tensors;
-    for (const auto& [name, entry] : header.items()) {
-      if (name == "__metadata__") continue;
-      tensors[name] = readEntry(entry, data, SourceLoc::named(fmt::format("{}[{}]", loc.str(), name)));
+    TensorArchive archive;
+    for (const auto& entry : header.items()) {
+      if (entry.key() == "__metadata__") continue;
+      addEntry(archive, entry.key(), loc, [&](const SourceLoc& at) { return readEntry(entry.value(), data, at); });
     }
-    return tensors;
+    return archive;
   } catch (const nlohmann::json::exception& failure) {
     throw error(loc, "the .safetensors header is damaged: {:.200}", failure.what());
   }

@@ -34,8 +34,8 @@ DType dtypeOf(RecordDType record, const SourceLoc& loc) {
   for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {
     if (recordDType(static_cast<DType>(i)) == record) return static_cast<DType>(i);
   }
-  throw error(loc, "a tensor has an unsupported dtype: code {}, {} bits, {} lanes", record.code, record.bits,
-              record.lanes);
+  throw UnsupportedDType(error(loc, "a tensor has an unsupported dtype: code {}, {} bits, {} lanes", record.code,
+                               record.bits, record.lanes));
 }
 
 std::string_view takeBytes(std::string_view& bytes, uint64_t count, const SourceLoc& loc) {
@@ -59,24 +59,27 @@ std::string_view bytesOf(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-Tensor takeRecord(std::string_view& bytes, const SourceLoc& loc, std::shared_ptr<const void> owner) {
+/// `bytes` lie in `file`, if that has an owner.
+Tensor takeRecord(std::string_view& bytes, const SourceLoc& loc, const FileBytes& file) {
   if (take<uint64_t>(bytes, loc) != kRecordMagic) throw error(loc, "this is not a tensor record: its magic is wrong");
   takeBytes(bytes, 16, loc);  // A reserved word and the device.
   const auto rank = take<uint32_t>(bytes, loc);
   if (rank > kMaxRank) throw error(loc, "a tensor of rank {} is past the limit of {}", rank, kMaxRank);
-  const DType dtype = dtypeOf(take<RecordDType>(bytes, loc), loc);
+  const auto recorded = take<RecordDType>(bytes, loc);
   Shape shape(rank);
   for (int64_t& extent : shape) extent = take<int64_t>(bytes, loc);
+  // The data is taken before the dtype can be refused, so that the next record can be read.
+  const std::string_view data = takeBytes(bytes, take<uint64_t>(bytes, loc), loc);
+  const DType dtype = dtypeOf(recorded, loc);
   checkShape(dtype, shape, loc);
-  const int64_t needed = elementCount(shape) * byteSize(dtype);
-  if (const auto stated = take<int64_t>(bytes, loc); stated != needed) {
+  if (const int64_t needed = elementCount(shape) * byteSize(dtype); std::ssize(data) != needed) {
     throw error(loc, "a {} tensor of shape {} has {} bytes, but its record says {}", dtype, shapeText(shape), needed,
-                stated);
+                data.size());
   }
-  return tensorOfBytes(dtype, std::move(shape), takeBytes(bytes, needed, loc), std::move(owner));
+  return tensorOfBytes(dtype, std::move(shape), file.part(data));
 }
 
-NamedTensors decodeParams(const FileBytes& file, const SourceLoc& loc) {
+TensorArchive decodeParams(const FileBytes& file, const SourceLoc& loc) {
   std::string_view bytes = file.bytes;
   takeBytes(bytes, 16, loc);  // The magic and a reserved word.
   std::vector<std::string_view> names;
@@ -87,20 +90,31 @@ NamedTensors decodeParams(const FileBytes& file, const SourceLoc& loc) {
   if (const auto count = take<uint64_t>(bytes, loc); count != names.size()) {
     throw error(loc, "the .params file is damaged: it has {} names but {} tensors", names.size(), count);
   }
-  NamedTensors tensors;
-  for (const std::string_view name : names) tensors[std::string(name)] = takeRecord(bytes, loc, file.owner);
-  return tensors;
+  TensorArchive archive;
+  for (const std::string_view name : names) {
+    addEntry(archive, std::string(name), loc, [&](const SourceLoc& entry) { return takeRecord(bytes, entry, file); });
+  }
+  return archive;
 }
 
 }  // namespace
 
-Tensor tensorOfBytes(DType dtype, Shape shape, std::string_view bytes, std::shared_ptr<const void> owner) {
-  const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % byteSize(dtype) == 0;
-  if (owner && aligned && dtype != DType::Bool) {
-    return Tensor::view(dtype, std::move(shape), const_cast<char*>(bytes.data()), std::move(owner));
+void addEntry(TensorArchive& archive, const std::string& name, const SourceLoc& file,
+              const std::function<Tensor(const SourceLoc&)>& read) {
+  try {
+    archive.tensors.insert_or_assign(name, read(SourceLoc::named(fmt::format("{}[{}]", file.str(), name))));
+  } catch (const UnsupportedDType& failure) {
+    archive.unsupported[name] = failure.diagnostic();
+  }
+}
+
+Tensor tensorOfBytes(DType dtype, Shape shape, const FileBytes& data) {
+  const bool aligned = reinterpret_cast<uintptr_t>(data.bytes.data()) % byteSize(dtype) == 0;
+  if (data.owner && aligned && dtype != DType::Bool) {
+    return Tensor::view(dtype, std::move(shape), const_cast<char*>(data.bytes.data()), data.owner);
   }
   Tensor tensor(dtype, std::move(shape));
-  bytes.copy(static_cast<char*>(tensor.data()), bytes.size());
+  data.bytes.copy(static_cast<char*>(tensor.data()), data.bytes.size());
   normaliseBools(tensor);
   return tensor;
 }
@@ -116,9 +130,10 @@ Tensor readNpy(const std::string& path) {
   return decodeNpy(rest.size(), read, loc);
 }
 
-NamedTensors readTensors(const std::string& path) {
+TensorArchive readArchive(const std::string& path) { return decodeArchive(readFile(path), path); }
+
+TensorArchive decodeArchive(const FileBytes& file, const std::string& path) {
   const SourceLoc loc = SourceLoc::named(path);
-  const FileBytes file = readFile(path);
   const std::string_view bytes = file.bytes;
   if (bytes.size() > 8 && bytes[8] == '{' && bytes.substr(4, 4) == bytesOf(uint32_t{0})) {
     return decodeSafetensors(file, loc);
@@ -132,13 +147,15 @@ NamedTensors readTensors(const std::string& path) {
   throw error(loc, "this is not a .npz, .safetensors or .params file");
 }
 
+NamedTensors readTensors(const std::string& path) { return readArchive(path).tensors; }
+
 void writeNpy(const std::string& path, const Tensor& tensor) { writeFile(path, encodeNpy(tensor)); }
 
 void writeNpz(const std::string& path, const NamedTensors& tensors) {
   writeFile(path, encodeNpz(tensors, SourceLoc::named(path)));
 }
 
-Tensor readTensorRecord(std::string_view& bytes, const SourceLoc& loc) { return takeRecord(bytes, loc, nullptr); }
+Tensor readTensorRecord(std::string_view& bytes, const SourceLoc& loc) { return takeRecord(bytes, loc, {}); }
 
 std::string tensorRecord(const Tensor& tensor) {
   constexpr int32_t kCpu[] = {1, 0};

@@ -1,13 +1,12 @@
 #include <gtest/gtest.h>
-#include <unistd.h>
 
-#include <atomic>
 #include <filesystem>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "Errors.h"
+#include "Scratch.h"
 #include "irc/irc.h"
 #include "irc/support/DLPack.h"
 #include "irc/support/Files.h"
@@ -32,20 +31,7 @@ void expectRight(const Executable& model, int64_t batch) {
   EXPECT_EQ(difference(model.run(inputs).at(0), compiler.interpret(fixed, inputs).at(0)), "");
 }
 
-/// Counts how often code is generated.
-class Deploy : public ::testing::Test {
- protected:
-  void TearDown() override { fs::remove_all(folder); }
-
-  Compiler counting(const Options& options) {
-    Compiler compiler(options);
-    compiler.observer().time = [this](const std::string& step, double) { compiles += step == "codegen" ? 1 : 0; };
-    return compiler;
-  }
-
-  std::atomic<int> compiles = 0;
-  const std::string folder = fmt::format("{}irc-deploy-{}", ::testing::TempDir(), getpid());
-};
+using Deploy = testing::Scratch;
 
 TEST_F(Deploy, KeepsCodeForTheShapesUsedLast) {
   const Executable model = counting({.maxShapes = 2}).compileText(kOpenModel);
@@ -86,15 +72,14 @@ TEST_F(Deploy, RefusesShapesThatDoNotFit) {
   EXPECT_FALSE(Compiler().compileText(kOpenModel, {.shapes = {{"x", {4, 2}}}}).isOpen());
 }
 
-TEST_F(Deploy, BindsParametersOfAnOpenModelAndNoticesAChangedFile) {
+TEST_F(Deploy, BindsParametersOfAnOpenModelAndNeedsItsFilesNoMore) {
   fs::create_directories(folder);
   const std::string path = folder + "/model.relay";
   writeFile(path, "def @main(%w: Tensor[(1), float32], %x: Tensor[(?), float32]) { %w * %x }");
   writeNpz(folder + "/w.npz", {{"w", Tensor::scalar(DType::F32, 3).reshaped({1})}});
   const Executable model = Compiler().compileFile(path, {.params = {folder + "/w.npz"}});
+  fs::remove_all(folder);
   EXPECT_EQ(model.run(std::vector{Tensor::scalar(DType::F32, 2).reshaped({1})}).at(0).real(0), 6);
-  fs::remove(path);
-  EXPECT_REFUSED(model.run(std::vector{Tensor(DType::F32, {2})}), "has changed or gone");
 }
 
 TEST_F(Deploy, CachesByContentAndOptions) {

@@ -1,13 +1,16 @@
 #include "irc/support/Files.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdio>
+#include <fstream>
 #include <string>
 
 #include "Errors.h"
+#include "irc/support/FileSnapshot.h"
 #include "irc/support/Random.h"
 #include "irc/support/TensorFile.h"
 
@@ -115,8 +118,80 @@ TEST_F(Files, ReadsSafetensors) {
   EXPECT_REFUSED(readTensors(file(R"({"dtype": "BF16", "shape": [2], "data_offsets": [4, 8]})")), "cut short");
   EXPECT_REFUSED(readTensors(file(R"({"dtype": "BF16", "shape": [2], "data_offsets": [-2, 2]})")), "damaged");
   EXPECT_REFUSED(readTensors(file(R"({"dtype": "BF16", "shape": [1e99], "data_offsets": [2, 6]})")), "damaged");
-  EXPECT_REFUSED(readTensors(file(R"({"dtype": "F8_E4M3", "shape": [], "data_offsets": [0, 1]})")), "F8_E4M3");
   EXPECT_REFUSED(readTensors(file("3")), "damaged");
+}
+
+TEST_F(Files, ReadsPastEntriesOfOtherDTypes) {
+  const Tensor tensor = Tensor::scalar(DType::U8, '2');
+  std::string eightBitFloat = tensorRecord(tensor);
+  eightBitFloat[28] = 2;
+  const std::string records = word(0xF7E58D4F05049CB7) + word(0) + word(2) + word(1) + "a" + word(1) + "w" + word(2) +
+                              eightBitFloat + tensorRecord(tensor);
+  const std::string header = R"({"a": {"dtype": "F8_E4M3", "shape": [], "data_offsets": [0, 1]},
+                                 "w": {"dtype": "U8", "shape": [], "data_offsets": [1, 2]}})";
+  for (const auto& [bytes, reason] : {std::pair(records, "code 2, 8 bits"), {safetensors(header, "12"), "F8_E4M3"}}) {
+    const TensorArchive archive = readArchive(holding(bytes));
+    EXPECT_EQ(archive.tensors.size(), 1);
+    EXPECT_TRUE(archive.tensors.at("w").identical(tensor));
+    EXPECT_REFUSED(throw Error(archive.unsupported.at("a")), reason);
+  }
+}
+
+TEST_F(Files, TensorsOutliveTheContentOfTheirFile) {
+  const Tensor tensor = randomTensor(DType::U8, {1 << 20}, 0);
+  const Tensor read = readTensors(holding(params("w", tensor))).at("w");
+  std::ofstream(path) << "shorter";
+  EXPECT_TRUE(read.identical(tensor));
+}
+
+TEST_F(Files, ASnapshotKeepsALargeFileOutOfMemory) {
+  const std::string large(20 << 20, 'x');
+  FileSnapshot snapshot;
+  const auto read = [&] { return snapshot.read(path, [&] { return readFile(path); }); };
+  holding(large);
+  const std::weak_ptr inMemory = read().owner;
+  holding("changed");
+  EXPECT_FALSE(inMemory.expired());
+  snapshot.moveToDisk();
+  EXPECT_TRUE(inMemory.expired());
+  EXPECT_TRUE(read().bytes == large);
+}
+
+TEST_F(Files, GivesBackTheMemoryThatNoPartCovers) {
+  constexpr size_t kMiB = 1 << 20;
+  FileBytes whole = readFile(holding(std::string(4 * kMiB, 'x')));
+  const auto isResident = [start = const_cast<char*>(whole.bytes.data())](size_t offset) {
+    unsigned char state = 0;
+    return mincore(start + offset, 1, &state) == 0 && (state & 1) != 0;
+  };
+  FileBytes first = whole.part(whole.bytes.substr(5, 2 * kMiB));
+  const FileBytes overlapping = whole.part(whole.bytes.substr(kMiB + 5, kMiB));
+  whole = {};
+  EXPECT_TRUE(isResident(0));
+  EXPECT_FALSE(isResident(3 * kMiB));
+  first = {};
+  EXPECT_FALSE(isResident(0));
+  EXPECT_EQ(overlapping.bytes, std::string(kMiB, 'x'));
+}
+
+TEST_F(Files, ProtectsWhatWasReadButNoDevice) {
+  const ProtectedInputs inputs;
+  holding("first");
+  holding("second");
+  EXPECT_EQ(content(), "second");
+  EXPECT_REFUSED(holding("third"), "would replace the input");
+  EXPECT_NO_THROW(writeFile("/dev/null", readFile("/dev/null").bytes));
+}
+
+TEST_F(Files, AppendsOnlyToAFileThatIsNoLink) {
+  appendToOwnFile(path, "a");
+  appendToOwnFile(path, "b");
+  for (const auto makeLink : {symlink, ::link}) {
+    ASSERT_EQ(makeLink(path.c_str(), link.c_str()), 0);
+    EXPECT_REFUSED(appendToOwnFile(link, "c"), "it is a link");
+    std::remove(link.c_str());
+  }
+  EXPECT_EQ(content(), "ab");
 }
 
 TEST_F(Files, RefusesEveryPrefixOfAFile) {

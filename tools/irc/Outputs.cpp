@@ -55,7 +55,9 @@ Outputs::Outputs(const Settings& settings) : settings_(settings) {
   } else if (hasExtension(path, ".npy") || hasExtension(path, ".pb")) {
     expected_[outputName(0)] = readTensor(path);
   } else {
-    expected_ = readTensors(path);
+    TensorArchive archive = readArchive(path);
+    expected_ = std::move(archive.tensors);
+    unsupported_ = std::move(archive.unsupported);
   }
 }
 
@@ -99,7 +101,9 @@ int Outputs::deliver(const std::vector<Tensor>& outputs) const {
   const SourceLoc loc = SourceLoc::named(settings_.expect);
   for (const auto& [name, got] : named) {
     const auto want = expected_.find(name);
-    if (want == expected_.end()) {
+    if (const auto refusal = unsupported_.find(name); refusal != unsupported_.end()) {
+      fail(Error(refusal->second));
+    } else if (want == expected_.end()) {
       const bool isTap = std::find(taps_.begin(), taps_.end(), name) != taps_.end();
       if (!isTap) fail(error(loc, "it has no value for the output {}", name));
     } else if (const std::string apart = difference(got, want->second, settings_.tolerance); !apart.empty()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,8 @@ class Outputs {
   const Settings& settings_;
   std::vector<std::string> taps_;
   NamedTensors expected_;
+  /// The entries of `--expect` that irc cannot read.
+  std::map<std::string, Diagnostic> unsupported_;
 };
 
 }  // namespace irc::cli

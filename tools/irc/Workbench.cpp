@@ -16,6 +16,7 @@
 #include "irc/inspect/Text.h"
 #include "irc/onnx/Importer.h"
 #include "irc/support/Files.h"
+#include "irc/support/Process.h"
 #include "irc/support/Terminal.h"
 #include "irc/text/Printer.h"
 
@@ -31,12 +32,26 @@ bool isTerminal(std::FILE* stream) {
   return isatty(fileno(stream)) != 0 && terminal && std::strcmp(terminal, "dumb") != 0;
 }
 
+/// Writing would be refused too, but only after the work, and not for an input that is still to be read.
+void refuseToReplaceNamedInputs(const Settings& s) {
+  for (const auto* paths : {&s.load.params, &s.libraries, &s.plugins, &s.inputArchives}) {
+    std::for_each(paths->begin(), paths->end(), ProtectedInputs::add);
+  }
+  for (const auto& input : s.inputFiles) ProtectedInputs::add(input.second);
+  for (const std::string& path : {s.file, s.expect}) ProtectedInputs::add(path);
+  for (const std::string& path : {s.output, s.trace}) ProtectedInputs::requireOther(path);
+}
+
 }  // namespace
 
 /// Names the running step on the terminal's last line, once a compile has taken long enough for someone to wonder.
 class ProgressLine {
  public:
-  ProgressLine() : thread_([this] { tick(); }) {}
+  ProgressLine() {
+    // The thread inherits this for good, or it would take the signals that the main thread delays.
+    const InterruptDelay delay;
+    thread_ = std::thread([this] { tick(); });
+  }
   ~ProgressLine() {
     show({});
     stop_.set_value();
@@ -84,6 +99,7 @@ void printNote(const Note& note) { printError(note.render(takesColour(stderr)));
 void printDiagnostic(const Diagnostic& diagnostic) { printError(diagnostic.render(takesColour(stderr))); }
 
 Workbench::Workbench(const Settings& settings) : settings_(settings), compiler_(settings.compiler) {
+  refuseToReplaceNamedInputs(settings);
   Observer& observer = compiler_.observer();
   observer.note = printNote;
   if (isTerminal(stderr) && !printsDumps(settings)) {

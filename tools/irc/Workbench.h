@@ -9,6 +9,7 @@
 
 #include "Commands.h"
 #include "irc/driver/Inputs.h"
+#include "irc/support/Files.h"
 
 namespace irc::cli {
 
@@ -22,7 +23,8 @@ void printDiagnostic(const Diagnostic& diagnostic);
 
 class ProgressLine;
 
-/// A compiler that is set up as the command line says, with its dumps and timings.
+/// A compiler that is set up as the command line says, with its dumps and timings. While it lives, no output can
+/// replace an input.
 class Workbench {
  public:
   explicit Workbench(const Settings& settings);
@@ -48,6 +50,7 @@ class Workbench {
   void save(const std::string& name, const std::string& text) const;
 
   const Settings& settings_;
+  ProtectedInputs protectedInputs_;
   Compiler compiler_;
   std::vector<std::pair<std::string, double>> times_;
   std::unique_ptr<ProgressLine> progress_;

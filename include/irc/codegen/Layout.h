@@ -10,8 +10,6 @@
 
 namespace irc::codegen {
 
-class LoadedCode;
-
 /// Buffers start at multiples of this, which is a cache line and the widest vector.
 inline constexpr int64_t kBufferAlignment = 64;
 
@@ -51,16 +49,10 @@ struct Layout {
   std::vector<int> weights;
   int64_t arenaBytes = 0;
   int64_t scratchBytes = 0;
+  /// One for each of the program's.
+  std::vector<runtime::Check> checks;
 };
 
 Layout layOut(const loop::Program& program);
-
-/// Runs the setup launches, whose kernels are in `setupCode`, and gives the bytes of each buffer in `weights`. The
-/// program lets go of each constant as soon as it has served.
-std::vector<Tensor> prepareWeights(loop::Program& program, std::span<const int> weights, const LoadedCode& setupCode,
-                                   int threads);
-
-/// Copies weights into one block, aligned and on huge pages.
-std::vector<Tensor> copyWeights(std::span<const Tensor> weights, int threads);
 
 }  // namespace irc::codegen

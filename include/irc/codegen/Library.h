@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "irc/ir/Signature.h"
 #include "irc/loop/Program.h"
@@ -15,9 +16,13 @@ struct LibraryOptions {
   std::string weightsFile;
   /// How many threads a call uses unless the program says otherwise; 0 for one per usable CPU.
   int defaultThreads = 0;
-  /// A shared library, or else an object file.
-  bool shared = true;
+  /// The name, without a folder, by which programs ask for the shared library. If empty, the code is an object file.
+  std::string soname;
 };
+
+/// How the header and the weights file of every version of irc start.
+inline constexpr std::string_view kHeaderStart = "/* A model compiled by irc";
+inline constexpr std::string_view kWeightsStart = "irc-wts";
 
 /// The bytes of each file.
 struct LibraryFiles {

@@ -17,6 +17,7 @@ namespace irc {
 
 class CacheEntry;
 struct CompiledModel;
+struct ModelSource;
 
 struct Options {
   /// The function to compile. By default `main`, else the only function that nothing calls.
@@ -33,6 +34,8 @@ struct Options {
   std::string cacheDir;
   /// For how many sets of input shapes an open `Executable` keeps code.
   int maxShapes = 16;
+  /// The most that the files in `cacheDir` may take. Those that were used longest ago make room.
+  int64_t cacheBytes = int64_t{2} << 30;
 };
 
 struct BuildOptions {
@@ -119,12 +122,13 @@ class Compiler {
   /// Runs the pipeline and generates native code for the entry. Pass the module with `std::move`, and each weight is
   /// released once it is packed.
   Executable compile(Module module) const;
-  /// Loads and compiles. If `options` leave extents open, so is the result: it keeps a copy of this compiler, and reads
-  /// the model's files again for each new shape.
+  /// Loads and compiles. If `options` leave extents open, so is the result: it keeps a copy of this compiler, and of
+  /// the model's files.
   Executable compileFile(const std::string& path, const LoadOptions& options = {}) const;
   /// The same for Relay text in memory.
   Executable compileText(std::string text, const LoadOptions& options = {}) const;
   /// Writes the entry as `path`, a shared library (NAME.so) or an object file (NAME.o), with the C header NAME.h.
+  /// It replaces no header or weights file that irc did not write.
   void build(Module module, const std::string& path, const BuildOptions& how = {}) const;
   /// The target, back ends and observer, for lowering a function without running a pass.
   schedule::LowerOptions lowerOptions() const;
@@ -136,17 +140,14 @@ class Compiler {
   std::vector<Tensor> interpret(const Module& module, std::span<const Tensor> inputs) const;
 
  private:
-  using ModuleSource = std::function<Module(const Compiler&, const LoadOptions&)>;
-
-  template <typename Read>
-  Module read(const std::string& name, const LoadOptions& options, const Read& reader) const;
+  Module read(ModelSource& source, const LoadOptions& options) const;
   const Pass& findPass(std::string_view name) const;
   Pass checked(Pass pass) const;
   FunctionRef optimisedEntry(Module module) const;
   loop::Program lowerEntry(const Function& fn, const schedule::LowerOptions& options) const;
   std::optional<CacheEntry> cacheEntry(const Module& module, const plan::Target& target) const;
   CompiledModel compileOrFetch(Module module) const;
-  Executable compileOpen(const LoadOptions& options, const ModuleSource& source) const;
+  Executable compileOpen(std::shared_ptr<ModelSource> source, const LoadOptions& options) const;
   void report(const std::vector<Note>& notes) const;
 
   Options options_;

@@ -50,7 +50,8 @@ class Executable {
   const std::vector<TensorSpec>& outputs() const;
 
   /// Writes into the caller's `outputs`, at any alignment, and allocates nothing after the first call. A wrong shape or
-  /// dtype, or an output that overlaps another tensor, throws `Error` before any kernel starts.
+  /// dtype, or an output that overlaps another tensor, throws `Error` before any kernel starts. An index that fails
+  /// its check throws afterwards, and the outputs then mean nothing.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
   /// Allocates the outputs.
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;

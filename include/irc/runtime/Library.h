@@ -24,6 +24,9 @@ struct WeightsHeader {
   int64_t bytes = 0;
 };
 
+/// Of `bytes` bytes, which must be a multiple of 64.
+uint64_t weightsChecksum(const void* weights, int64_t bytes);
+
 /// What changes while a library is loaded. It starts as zeros.
 struct LibraryState {
   WorkspaceCache workspaces;

@@ -28,6 +28,12 @@ struct Launch {
   int64_t argumentCount;
 };
 
+/// A call fails unless the uint64 that its launches leave at `position` in the arena is below `limit`.
+struct Check {
+  int64_t position;
+  uint64_t limit;
+};
+
 struct Model {
   const Launch* launches;
   int64_t launchCount;
@@ -40,6 +46,8 @@ struct Model {
   int64_t arenaBytes;
   /// For each thread.
   int64_t scratchBytes;
+  const Check* checks;
+  int64_t checkCount;
 };
 
 /// The numbers are those of a built library's header.
@@ -51,7 +59,13 @@ enum Status : int {
   OverlappingTensors = 4,
   SmallWorkspace = 5,
   BadWeights = 6,
-  ExternalFailure = 7,
+  BadIndex = 7,
+  ExternalFailure = 8,
+};
+
+struct FailedCheck {
+  int64_t number;
+  uint64_t value;
 };
 
 struct Call {
@@ -65,6 +79,8 @@ struct Call {
   void* context;
   /// If not null, gets each launch's time.
   int64_t* nanoseconds;
+  /// If not null, gets the cause of a `BadIndex`.
+  FailedCheck* failedCheck;
 };
 
 /// The workspaces that no call is using. It starts as zeros.

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "irc/support/FileSnapshot.h"
+
+namespace irc {
+
+/// A model and its parameter files, before any shape is decided. Each file is read once, when it is first needed.
+struct ModelSource {
+  static ModelSource ofText(std::string name, std::string text) {
+    auto source = std::make_shared<const Source>(Source{std::move(name), std::move(text)});
+    return {source->name, source};
+  }
+
+  /// Relay text, or an ONNX model if it ends in `.onnx`. With `text` given, only a name.
+  std::string path;
+  std::shared_ptr<const Source> text = nullptr;
+  FileSnapshot files = {};
+};
+
+}  // namespace irc
