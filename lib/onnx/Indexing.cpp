@@ -1,41 +1,21 @@
 #include <algorithm>
 
+#include "CheckedIndices.h"
 #include "Site.h"
 
 namespace irc::onnx {
 namespace {
 
-/// Indices with the negative ones counted from the end. `extents` are those of the axes that they pick from, in turn.
-/// Constant indices are checked.
-Term fromFront(Site& site, const Term& indices, const Shape& extents) {
-  if (!isInteger(indices.dtype())) throw site.error("the indices must be integers, but are {}", indices.type());
-  const Tensor data = indices.constant();
-  if (!data.defined()) {
-    const Shape shape = extents.size() == 1 ? Shape() : Shape{std::ssize(extents)};
-    const Term ends = site.constant(Tensor::fromIntegers(indices.dtype(), shape, extents));
-    return call("where", {indices < 0, indices + ends, indices});
-  }
-  Shape values(site.tableSize(data.size()));
-  for (size_t i = 0; i < values.size(); ++i) {
-    const int64_t index = data.integer(i);
-    const int64_t extent = extents[i % extents.size()];
-    if (index < -extent || index >= extent) throw site.error("index {} is outside an axis of extent {}", index, extent);
-    values[i] = index < 0 ? index + extent : index;
-  }
-  return site.constant(Tensor::fromIntegers(data.dtype(), data.shape(), values));
-}
-
 Term convertGather(Site& site) {
   const Term x = site[0];
   const int axis = x.axis(site.integer("axis", 0));
-  if (!site[1].constant().defined()) return call("take", {x, site[1]}, {{"axis", axis}, {"mode", "wrap"}});
-  return call("take", {x, fromFront(site, site[1], {x.dim(axis)})}, {{"axis", axis}});
+  return call("take", {x, checkedIndices(site, site[1], {x.dim(axis)})}, {{"axis", axis}});
 }
 
 Term convertGatherElements(Site& site) {
   const Term x = site[0];
   const int axis = x.axis(site.integer("axis", 0));
-  return call("gather", {x, fromFront(site, site[1], {x.dim(axis)})}, {{"axis", axis}});
+  return call("gather", {x, checkedIndices(site, site[1], {x.dim(axis)})}, {{"axis", axis}});
 }
 
 /// The extents of `x` that the coordinates in the last axis of `indices` pick from.
@@ -49,7 +29,7 @@ Shape pickedExtents(const Site& site, const Term& x, const Term& indices, int64_
 Term convertGatherND(Site& site) {
   const Term x = site[0];
   const int64_t batchAxes = site.integer("batch_dims", 0);
-  const Term indices = fromFront(site, site[1], pickedExtents(site, x, site[1], batchAxes));
+  const Term indices = checkedIndices(site, site[1], pickedExtents(site, x, site[1], batchAxes));
   // Relay has the coordinates in the first axis.
   const Term coordinates = transpose(indices, joined({indices.rank() - 1}, iota(indices.rank() - 1)));
   return call("gather_nd", {x, coordinates}, {{"batch_dims", batchAxes}});
@@ -72,14 +52,14 @@ Term scatter(Site& site, const Term& x, const Term& indices, const Term& updates
 Term convertScatterElements(Site& site) {
   const Term x = site[0];
   const int axis = x.axis(site.integer("axis", 0));
-  return scatter(site, x, fromFront(site, site[1], {x.dim(axis)}), site[2], axis);
+  return scatter(site, x, checkedIndices(site, site[1], {x.dim(axis)}), site[2], axis);
 }
 
 /// Scatters whole rows of the data, seen as a matrix.
 Term convertScatterND(Site& site) {
   const Term x = site[0];
   const Shape extents = pickedExtents(site, x, site[1], 0);
-  const Term indices = fromFront(site, site[1], extents).cast(DType::I64);
+  const Term indices = checkedIndices(site, site[1], extents).cast(DType::I64);
   const Shape places = indices.dims(0, indices.rank() - 1);
   const Shape row = x.dims(std::ssize(extents), x.rank());
   if (site[2].shape() != joined(places, row)) {
@@ -216,7 +196,8 @@ Term convertCompress(Site& site) {
   const Term x = site.has("axis") ? site[0] : site[0].reshape({site[0].size()});
   const int axis = x.axis(site.integer("axis", 0));
   const Shape kept = nonZeroPositions(site, 1);
-  return call("take", {x, fromFront(site, site.constant({std::ssize(kept)}, kept), {x.dim(axis)})}, {{"axis", axis}});
+  return call("take", {x, checkedIndices(site, site.constant({std::ssize(kept)}, kept), {x.dim(axis)})},
+              {{"axis", axis}});
 }
 
 Term convertReverseSequence(Site& site) {

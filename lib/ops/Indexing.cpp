@@ -3,6 +3,7 @@
 
 #include "Families.h"
 #include "Sorting.h"
+#include "irc/ir/IndexCheck.h"
 
 namespace irc::ops {
 namespace {
@@ -204,6 +205,38 @@ Value expandScatter(Builder& b, const Call& c) {
   return (begin < end).with("where", {combined.cast(dtype), data});
 }
 
+Type inferCheckIndices(const Call& c) {
+  const Type& indices = requireDType(c, 0, kIntegers);
+  const int64_t count = std::ssize(integersIn(c, "extents", 0));
+  if (count != 1 && (count == 0 || indices.rank() == 0 || indices.shape().back() != count)) {
+    throw c.error("it needs one extent, or one for each position along the last axis of {}, but has {}", indices,
+                  count);
+  }
+  return {DType::I64, indices.shape()};
+}
+
+bool countsFromEnd(const Call& c) { return c.attr("from_end").flag() && isSigned(c.type(0).dtype()); }
+
+std::vector<IndexCheck> checksOfIndices(const Call& c) {
+  const Ints extents = c.attr("extents").integers();
+  std::vector<IndexCheck> checks;
+  for (const int64_t extent : extents) {
+    Exprs at = te::axes("i", c.type(0).shape());
+    if (extents.size() > 1) at.back() = checks.size();
+    checks.push_back({c.input(0)(at), {extent, countsFromEnd(c), c.attr("node").text()}});
+  }
+  return checks;
+}
+
+/// The clamp keeps the kernels that follow inside their tensors: a failed check is reported only after they have run.
+Expr computeCheckIndices(const Call& c, const Exprs& i) {
+  const Ints extents = c.attr("extents").integers();
+  Expr extent = extents[0];
+  for (size_t k = 1; k < extents.size(); ++k) extent = te::select(te::eq(i.back(), k), extents[k], extent);
+  const Expr index = te::cast(DType::I64, c.input(0)(i));
+  return te::clamp(countsFromEnd(c) ? te::select(index < 0, index + extent, index) : index, 0, extent - 1);
+}
+
 Type inferTrilu(const Call& c) {
   requireDType(c, 1, kIntegers);
   requireOneElement(c, 1);
@@ -248,6 +281,15 @@ void defineIndexing(Registry& ops) {
                .attrs = {{"batch_dims", Kind::Int, 0}, {"index_rank", Kind::Int, Attr()}},
                .infer = inferGatherNd,
                .compute = computeGatherNd});
+  define(ops, {.name = "check_indices",
+               .summary = "The indices as int64, counted from the front. One outside its axis is an error that names "
+                          "`node`, also on the side of an `if` that is not taken. `extents` has one entry, or one for "
+                          "each position along the last axis. With `from_end`, -1 is the last element.",
+               .inputs = {"indices"},
+               .attrs = {{"extents", Kind::Ints}, {"from_end", Kind::Bool, true}, {"node", Kind::String, ""}},
+               .infer = inferCheckIndices,
+               .compute = computeCheckIndices,
+               .checks = checksOfIndices});
   const std::vector<AttrDef> scatterAttrs{{"axis", Kind::Int, 0}, {"reduction", Kind::String, "update"}};
   define(ops,
          {.name = "scatter_elements",
