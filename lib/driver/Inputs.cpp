@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "IndexInputs.h"
 #include "Params.h"
 #include "RandomRanges.h"
 #include "irc/driver/Executable.h"
@@ -43,7 +44,9 @@ void Inputs::add(const std::string& name, Tensor value, const std::string& file)
 }
 
 void Inputs::addArchive(const std::string& path) {
-  for (auto& [name, value] : readTensors(path)) given_[name] = {std::move(value), path, false};
+  TensorArchive archive = readArchive(path);
+  for (auto& [name, value] : archive.tensors) given_[name] = {std::move(value), path, false};
+  unsupported_.merge(archive.unsupported);
 }
 
 NamedTensors Inputs::tensors() const {
@@ -58,6 +61,7 @@ void Inputs::checkTypes(const Function& fn) const {
   for (size_t i = 0; i < specs.size(); ++i) {
     const auto found = given_.find(specs[i].name);
     if (found != given_.end()) checkValue(specs[i], fn[owners[i]].loc, found->second.value, found->second.file);
+    if (found == given_.end() && unsupported_.contains(specs[i].name)) throw Error(unsupported_.at(specs[i].name));
   }
 }
 
@@ -83,6 +87,7 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
 
   const bool makesSomeUp = seed && !std::ranges::all_of(names, [&](const auto& name) { return given_.contains(name); });
   const std::map<Value, RealRange> ranges = makesSomeUp ? randomRanges(fn) : std::map<Value, RealRange>();
+  const std::map<Value, int64_t> indexBounds = makesSomeUp ? indexInputBounds(fn) : std::map<Value, int64_t>();
   std::vector<Tensor> values;
   for (size_t i = 0; i < specs.size(); ++i) {
     const auto& [name, type] = specs[i];
@@ -91,6 +96,8 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
     } else if (seed && ranges.contains(owners[i])) {
       const auto [low, high] = ranges.at(owners[i]);
       values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i, low, high));
+    } else if (isInteger(type.dtype()) && indexBounds.contains(owners[i])) {
+      values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i, 0, indexBounds.at(owners[i])));
     } else if (seed) {
       values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i));
     } else {

@@ -1,14 +1,11 @@
 #include "Drawing.h"
 
 #include <fmt/format.h>
-#include <llvm/ADT/ScopeExit.h>
-#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Program.h>
 
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <tuple>
 #include <utility>
 
 #include "Graphs.h"
@@ -16,6 +13,7 @@
 #include "irc/support/Compare.h"
 #include "irc/support/Files.h"
 #include "irc/support/Terminal.h"
+#include "irc/support/UnnamedFile.h"
 
 namespace irc::inspect {
 namespace {
@@ -256,23 +254,16 @@ std::string Drawing::svg() const {
     throw error({}, "laying out the graph needs Graphviz, but its program 'dot' is not on the PATH")
         .hint("install the package graphviz, or write a .dot file");
   }
-  llvm::SmallString<128> folder;
-  if (const std::error_code failure = llvm::sys::fs::createUniqueDirectory("irc-view", folder)) {
-    throw error({}, "cannot make a temporary folder for Graphviz: {}", failure.message());
-  }
-  const auto cleanUp = llvm::make_scope_exit([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
-  const std::string input = std::string(folder) + "/graph.dot";
-  const std::string output = std::string(folder) + "/graph.svg";
-  const std::string log = std::string(folder) + "/log";
-  writeFile(input, dot);
-  writeFile(log, "");
+  const UnnamedFile input(dot);
+  const UnnamedFile output;
+  const UnnamedFile log;
   std::string problem;
-  if (llvm::sys::ExecuteAndWait(*program, {"dot", "-Tsvg"}, std::nullopt, {input, output, log}, kLayoutSeconds, 0,
-                                &problem) != 0) {
-    throw error({}, "Graphviz could not lay out the graph: {}{}", problem, shortened(readFile(log).bytes, 500))
+  if (llvm::sys::ExecuteAndWait(*program, {"dot", "-Tsvg"}, std::nullopt, {input.path(), output.path(), log.path()},
+                                kLayoutSeconds, 0, &problem) != 0) {
+    throw error({}, "Graphviz could not lay out the graph: {}{}", problem, shortened(readFile(log.path()).bytes, 500))
         .hint("a .dot file needs no layout");
   }
-  return std::string(readFile(output).bytes);
+  return std::string(readFile(output.path()).bytes);
 }
 
 std::string viewDot(const Compilation& compilation, const Profile& profile) {

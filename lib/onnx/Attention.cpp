@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "CheckedIndices.h"
 #include "Site.h"
 
 namespace irc::onnx {
@@ -97,8 +99,10 @@ Term convertRotaryEmbedding(Site& site) {
   if (rotated < 0 || rotated > x.dim(3) || rotated % 2 != 0)
     throw site.error("cannot rotate {} elements of {}", rotated, x.type());
   const int64_t pairs = rotated / 2;
+  const Term positions =
+      site.has(3) ? checkedIndices(site, site[3], {std::min(site[1].dim(0), site[2].dim(0))}) : Term();
   const auto perToken = [&](size_t input) {
-    const Term table = site.has(3) ? call("take", {site[input], site[3]}, {{"axis", 0}}) : site[input];
+    const Term table = positions ? call("take", {site[input], positions}, {{"axis", 0}}) : site[input];
     return call("expand_dims", {widened(table.slice(2, 0, pairs))}, {{"axis", 1}});
   };
   const Term cos = perToken(1);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "CheckedIndices.h"
 #include "Site.h"
 
 namespace irc::onnx {
@@ -95,13 +96,16 @@ Term likelihoodLoss(Site& site, const Term& logProbabilities) {
   const Term target = site[1].cast(DType::I64);
   const Shape onePerPlace = joined({logProbabilities.dim(0), 1}, logProbabilities.dims(2, logProbabilities.rank()));
   const Term zero = logProbabilities.scalar(0);
-  Term weight = site.has(2) ? call("take", {site[2], target}) : full(zero.scalar(1), target.shape());
-  const Term picked = call("gather", {logProbabilities, target.reshape(onePerPlace)}, {{"axis", 1}});
+  std::optional<Term> ignored;
+  if (site.has("ignore_index")) ignored = call("equal", {target, site.constant({}, {site.integer("ignore_index")})});
+  const Term classes = checkedIndices(site, ignored ? call("where", {*ignored, target.scalar(0), target}) : target,
+                                      {logProbabilities.dim(1)}, Negative::IsError);
+  Term weight = site.has(2) ? call("take", {site[2], classes}) : full(zero.scalar(1), target.shape());
+  const Term picked = call("gather", {logProbabilities, classes.reshape(onePerPlace)}, {{"axis", 1}});
   Term loss = call("negative", {picked.reshape(target.shape())}) * weight;
-  if (site.has("ignore_index")) {
-    const Term ignored = call("equal", {target, site.constant({}, {site.integer("ignore_index")})});
-    weight = call("where", {ignored, zero, weight});
-    loss = call("where", {ignored, zero, loss});
+  if (ignored) {
+    weight = call("where", {*ignored, zero, weight});
+    loss = call("where", {*ignored, zero, loss});
   }
   const std::string reduction = site.choice("reduction", {"mean", "sum", "none"});
   if (reduction == "none") return loss;

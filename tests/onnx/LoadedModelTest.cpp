@@ -129,6 +129,15 @@ TEST_F(CheckedIndices, Scatters) {
   expectRefusal({ramp({2, 3}), integers({1, 2}, {0, 3}), ramp({1})}, "index 3 is outside an axis of extent 3");
 }
 
+TEST_F(CheckedIndices, LabelsOfALossUnlessIgnored) {
+  save(R"(g (float[2, 3] x, int64[2] i) => (float[2] y) {
+    y = NegativeLogLikelihoodLoss<reduction = "none", ignore_index = -100>(x, i)
+  })");
+  expectResult({ramp({2, 3}), integers({2}, {-100, 2})}, {0, -5});
+  expectRefusal({ramp({2, 3}), integers({2}, {0, 3})}, "index 3 is outside an axis of extent 3");
+  expectRefusal({ramp({2, 3}), integers({2}, {-1, 0})}, "index -1 is outside");
+}
+
 TEST_F(CheckedIndices, RotaryPositions) {
   save(R"(g (float[1, 1, 1, 2] x, float[4, 1] c, float[4, 1] s, int64[1, 1] at) => (float[1, 1, 1, 2] y) {
     y = RotaryEmbedding(x, c, s, at)

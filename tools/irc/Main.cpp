@@ -124,8 +124,13 @@ void addProfile(CLI::App& command, const std::string& names, const std::string& 
 
 void addRunning(CLI::App& command, Settings& s) {
   command.add_flag("--random", s.random, "Makes up the inputs that are not given");
-  command.add_option("--cache-dir", s.compiler.cacheDir, "Keeps compiled models there, and reuses them")
-      ->type_name("DIR");
+  CLI::Option* cacheDir =
+      command.add_option("--cache-dir", s.compiler.cacheDir, "Keeps compiled models there, and reuses them")
+          ->type_name("DIR");
+  command.add_option("--cache-size", s.compiler.cacheBytes, "The most that the cache may take (default: 2GB)")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->type_name("SIZE")
+      ->needs(cacheDir);
   command.add_option("--seed", s.seed, "For random inputs (default: 0)");
   command.add_option("-o,--output", s.output, "Saves the outputs as out0, out1, ...")
       ->type_name("OUT.npz")

@@ -39,6 +39,8 @@ class Inputs {
     bool required;
   };
   std::map<std::string, Given> given_;
+  /// Entries of archives that irc cannot read: an error only where the model needs one.
+  std::map<std::string, Diagnostic> unsupported_;
 };
 
 }  // namespace irc
