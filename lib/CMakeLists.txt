@@ -35,6 +35,11 @@ if(CMAKE_BUILD_TYPE STREQUAL Debug)
 endif()
 target_compile_features(irc PUBLIC cxx_std_20)
 target_include_directories(irc PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(irc PRIVATE .)
+# For the command and the tests, which also use the headers that are not installed.
+add_library(irc_internal INTERFACE)
+target_include_directories(irc_internal INTERFACE .)
+target_link_libraries(irc_internal INTERFACE irc)
 target_include_directories(irc SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 # Loading all of libLLVM.so, with the libraries that it needs, would take each process 20 ms and 40 MB.
 llvm_map_components_to_libnames(llvm_parts
@@ -47,5 +52,6 @@ target_link_options(irc PRIVATE
   LINKER:-z,pack-relative-relocs)
 
 # Clang blames the caller for a deprecated function that libstdc++ 12's own std::stable_sort uses.
-set_source_files_properties(plan/Analysis.cpp plan/Kernels.cpp plan/Merge.cpp schedule/Automatic.cpp
+set_source_files_properties(stage/Analysis.cpp plan/fuse/Merge.cpp schedule/Algorithms.cpp schedule/Roles.cpp
+  schedule/kernels/Kernels.cpp schedule/search/Blocks.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)

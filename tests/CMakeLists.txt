@@ -11,7 +11,7 @@ foreach(layer support te ir ops interp text onnx pattern passes plan loop schedu
   if(sources)
     add_executable(${layer}_test ${sources})
     target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-    target_link_libraries(${layer}_test PRIVATE irc GTest::gmock GTest::gtest_main)
+    target_link_libraries(${layer}_test PRIVATE irc_internal GTest::gmock GTest::gtest_main)
     # The work is done in the library; optimising the tests themselves would only triple their compile time.
     target_compile_options(${layer}_test PRIVATE -O0)
     if(CMAKE_BUILD_TYPE STREQUAL Debug AND layer STREQUAL support)
@@ -38,6 +38,8 @@ find_file(IRC_LIT NAMES lit.py lit HINTS ${llvm_tools}/../build/utils/lit ${llvm
 add_test(NAME cases COMMAND Python3::Interpreter ${IRC_LIT} --succinct --verbose --no-progress-bar
   --param build=${PROJECT_BINARY_DIR} --param llvm_tools=${llvm_tools} --param onnx_data=${IRC_ONNX_TEST_DATA}
   --param cc=${CMAKE_C_COMPILER} --param clang=${IRC_CLANG} ${CMAKE_CURRENT_SOURCE_DIR}/cases)
+
+add_test(NAME layers COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/layers.py)
 
 add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}
   -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS})

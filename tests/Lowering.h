@@ -12,6 +12,7 @@
 
 #include "Targets.h"
 #include "irc/irc.h"
+#include "target/Intrinsics.h"
 
 /// Small models for the tests of planning, scheduling and lowering.
 namespace irc::testing {
@@ -78,14 +79,14 @@ struct Lowered {
     return any([&](const loop::Instr& instr) { return instr.opcode == opcode; });
   }
 
-  bool uses(plan::Intrinsic which) const {
+  bool uses(Intrinsic which) const {
     return any([&](const loop::Instr& instr) {
       return instr.opcode == loop::Opcode::Intrinsic && instr.bits == static_cast<int>(which);
     });
   }
 
   bool usesIntegerDots() const {
-    return uses(plan::Intrinsic::DotBytes) || uses(plan::Intrinsic::PairBytes) || uses(plan::Intrinsic::DotShorts);
+    return uses(Intrinsic::DotBytes) || uses(Intrinsic::PairBytes) || uses(Intrinsic::DotShorts);
   }
 
   int temporaries() const {
@@ -124,7 +125,7 @@ class Model {
  public:
   int threads = 2;
   bool bfloat16 = false;
-  int64_t l2Bytes = plan::Target().l2Bytes;
+  int64_t l2Bytes = Machine().l2Bytes;
   Tolerance tolerance;
 
   explicit Model(const Recipe& recipe) {
@@ -177,8 +178,8 @@ class Model {
   }
 
  private:
-  plan::Target target(const char* cpu) const {
-    plan::Target result = runnableTarget(cpu, threads);
+  Machine target(const char* cpu) const {
+    Machine result = runnableTarget(cpu, threads);
     result.l2Bytes = l2Bytes;
     return result;
   }

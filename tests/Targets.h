@@ -2,19 +2,17 @@
 
 #include <string_view>
 
-#include "irc/codegen/Target.h"
+#include "codegen/Target.h"
 
 namespace irc::testing {
 
 /// A target that plans for `cpu`, an LLVM name, and runs on any machine. Where this one lacks that CPU's instructions,
 /// the same tiles, tables and dot products are built from its own.
-inline plan::Target runnableTarget(std::string_view cpu, int threads) {
-  plan::Target host = codegen::describeTarget({}, threads);
+inline Machine runnableTarget(std::string_view cpu, int threads) {
+  Machine host = codegen::describeTarget({}, threads);
   if (cpu == "host") return host;
   const bool isArm = cpu.starts_with("neoverse") || cpu.starts_with("cortex");
-  plan::Target target = codegen::describeTarget(cpu, threads, isArm ? "aarch64-linux-gnu" : "x86_64-linux-gnu");
-  target.l1Bytes = plan::Target().l1Bytes;
-  target.l2Bytes = plan::Target().l2Bytes;
+  Machine target = codegen::describeTarget(cpu, threads, isArm ? "aarch64-linux-gnu" : "x86_64-linux-gnu");
   if (!codegen::hostRuns(target)) {
     target.triple = host.triple;
     target.cpu = host.cpu;

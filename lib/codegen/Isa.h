@@ -4,14 +4,14 @@
 #include <string>
 #include <string_view>
 
-#include "irc/plan/Target.h"
+#include "irc/target/Machine.h"
 
 namespace irc::codegen {
 
 /// The instructions that code for a target may use.
 class Isa {
  public:
-  explicit Isa(const plan::Target& target);
+  explicit Isa(const Machine& target);
 
   bool isX86() const { return x86_; }
   bool isArm() const { return arm_; }
@@ -34,6 +34,6 @@ std::string featureList(uint64_t features, std::string_view prefix, std::string_
 void initializeBackEnd(const std::string& triple);
 
 /// Whether the gather instruction of the target's CPU beats scalar loads.
-bool hasFastGather(const plan::Target& target);
+bool hasFastGather(const Machine& target);
 
 }  // namespace irc::codegen

@@ -1,4 +1,4 @@
-#include "irc/codegen/Target.h"
+#include "Target.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/MC/MCSubtargetInfo.h>
@@ -15,9 +15,10 @@
 #include <vector>
 
 #include "Isa.h"
-#include "irc/runtime/Cpu.h"
-#include "irc/runtime/Pool.h"
 #include "irc/support/Diagnostic.h"
+#include "runtime/Cpu.h"
+#include "runtime/Pool.h"
+#include "target/Microarchitectures.h"
 
 namespace irc::codegen {
 namespace {
@@ -89,7 +90,7 @@ uint64_t withoutPartialAvx512(uint64_t features) {
   return features;
 }
 
-void describeRegisters(plan::Target& target) {
+void describeRegisters(Machine& target) {
   const Isa isa(target);
   const bool avx512 = isa.has("avx512bw");
   target.vectorBytes = isa.registerBytes();
@@ -99,25 +100,24 @@ void describeRegisters(plan::Target& target) {
   target.dotBytes = isa.has("avx512vnni") || isa.has("avxvnni") || isa.has("dotprod") || isa.has("i8mm");
   target.dotPairs = isa.has("ssse3");
   target.dotBfloats = isa.has("avx512bf16");
-  target.separateAdders = target.cpu.starts_with("znver") && target.cpu >= "znver3";
 }
 
-void describeHostCaches(plan::Target& target) {
+void describeHostCaches(Machine& target) {
 #ifdef _SC_LEVEL1_DCACHE_SIZE
   if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1Bytes = bytes;
   if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2Bytes = bytes;
 #endif
 }
 
-bool isHostArchitecture(const plan::Target& target) {
+bool isHostArchitecture(const Machine& target) {
   return llvm::Triple(target.triple).getArch() == hostTriple().getArch();
 }
 
-uint64_t missingFeatures(const plan::Target& target) { return Isa(target).features() & ~runtime::hostFeatures(); }
+uint64_t missingFeatures(const Machine& target) { return Isa(target).features() & ~runtime::hostFeatures(); }
 
 }  // namespace
 
-Isa::Isa(const plan::Target& target)
+Isa::Isa(const Machine& target)
     : x86_(llvm::Triple(target.triple).isX86()), arm_(llvm::Triple(target.triple).isAArch64()) {
   for (llvm::StringRef feature : llvm::split(target.features, ',')) {
     if (feature.consume_front("+")) features_ |= featureBit(feature);
@@ -158,22 +158,23 @@ void initializeBackEnd(const std::string& triple) {
   }
 }
 
-bool hasFastGather(const plan::Target& target) {
+bool hasFastGather(const Machine& target) {
   return Isa(target).has("avx2") && subtarget(target.triple, target.cpu)->checkFeatures("+fast-gather");
 }
 
-plan::Target describeTarget(std::string_view cpu, int threads, std::string_view triple) {
+Machine describeTarget(std::string_view cpu, int threads, std::string_view triple) {
   if (threads < 0 || threads > runtime::kMaxThreads) {
     throw error({}, "cannot use {} threads: the number must be from 1 to {}", threads, runtime::kMaxThreads);
   }
   const llvm::Triple parsed = parseTriple(triple);
-  plan::Target target;
+  Machine target;
   target.triple = parsed.str();
   target.threads = threads > 0 ? threads : std::min(runtime::usableCpus(), runtime::kMaxThreads);
 
   const bool unnamed = cpu.empty() || cpu == "host" || cpu == "native";
+  const bool isHost = unnamed && isHostArchitecture(target);
   uint64_t features = 0;
-  if (unnamed && isHostArchitecture(target)) {
+  if (isHost) {
     target.cpu = llvm::sys::getHostCPUName().str();
     features = runtime::hostFeatures();
   } else {
@@ -182,13 +183,15 @@ plan::Target describeTarget(std::string_view cpu, int threads, std::string_view 
   }
   target.features = featureList(withoutPartialAvx512(features), "+", ",");
   describeRegisters(target);
-  if (hostRuns(target)) describeHostCaches(target);
+  static_cast<Microarchitecture&>(target) = microarchitectureOf(target.cpu);
+  // Parts of one family differ in their caches.
+  if (isHost) describeHostCaches(target);
   return target;
 }
 
-bool hostRuns(const plan::Target& target) { return isHostArchitecture(target) && missingFeatures(target) == 0; }
+bool hostRuns(const Machine& target) { return isHostArchitecture(target) && missingFeatures(target) == 0; }
 
-void requireHostRuns(const plan::Target& target) {
+void requireHostRuns(const Machine& target) {
   if (hostRuns(target)) return;
   const std::string reason = isHostArchitecture(target) ? "it lacks " + featureList(missingFeatures(target), "", ", ")
                                                         : "its architecture is " + hostTriple().getArchName().str();

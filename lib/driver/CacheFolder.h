@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "irc/support/Files.h"
+#include "support/Files.h"
 
 namespace irc {
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "irc/codegen/Jit.h"
+#include "codegen/jit/Jit.h"
 
 namespace irc {
 namespace {
@@ -31,8 +31,8 @@ void forgetInstructions(loop::Program& program) {
 
 void CompiledModel::prepareWeights() { weights = codegen::prepareWeights(std::exchange(recipe, {}), threads); }
 
-CompiledModel compileModel(loop::Program program, Signature signature, const plan::Target& target) {
-  CompiledModel model{std::move(signature), target.threads, codegen::layOut(program)};
+CompiledModel compileModel(loop::Program program, Signature signature, const Machine& target) {
+  CompiledModel model{std::move(signature), target.threads, program::layOut(program)};
   codegen::ProgramObjects objects = codegen::compileObjects(program, target);
   model.objects = std::move(objects.launches);
   forgetInstructions(program);

@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "irc/codegen/Layout.h"
-#include "irc/codegen/Weights.h"
+#include "codegen/jit/Weights.h"
+#include "interp/FixedInputs.h"
 #include "irc/driver/Executable.h"
-#include "irc/interp/FixedInputs.h"
+#include "program/Layout.h"
 
 namespace irc {
 
@@ -19,7 +19,7 @@ struct CompiledModel {
 
   Signature signature;
   int threads = 1;
-  codegen::Layout layout;
+  program::Layout layout;
   std::vector<std::string> objects;
   /// `prepareWeights` turns the recipe into a tensor for each of `layout.weights`.
   codegen::WeightRecipe recipe;
@@ -36,6 +36,6 @@ struct CompiledModel {
 };
 
 /// Compiles the kernels. The weights are still to be prepared.
-CompiledModel compileModel(loop::Program program, Signature signature, const plan::Target& target);
+CompiledModel compileModel(loop::Program program, Signature signature, const Machine& target);
 
 }  // namespace irc

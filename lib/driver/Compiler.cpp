@@ -5,22 +5,22 @@
 #include <algorithm>
 #include <utility>
 
-#include "irc/codegen/Emit.h"
-#include "irc/codegen/Target.h"
-#include "irc/driver/Timed.h"
+#include "Timed.h"
+#include "codegen/Emit.h"
+#include "codegen/Target.h"
+#include "ir/MissingConstants.h"
 #include "irc/interp/Interpreter.h"
-#include "irc/ir/MissingConstants.h"
-#include "irc/loop/Print.h"
-#include "irc/ops/Builtins.h"
-#include "irc/passes/Expand.h"
-#include "irc/passes/FakeQuantToInteger.h"
-#include "irc/passes/FoldConstants.h"
-#include "irc/passes/Fuse.h"
-#include "irc/passes/MergeComposites.h"
-#include "irc/passes/Partition.h"
-#include "irc/passes/Raise.h"
-#include "irc/passes/Rewrite.h"
-#include "irc/passes/Simplify.h"
+#include "loop/Print.h"
+#include "ops/Builtins.h"
+#include "passes/Expand.h"
+#include "passes/FakeQuantToInteger.h"
+#include "passes/FoldConstants.h"
+#include "passes/Fuse.h"
+#include "passes/MergeComposites.h"
+#include "passes/Partition.h"
+#include "passes/Raise.h"
+#include "passes/Rewrite.h"
+#include "passes/Simplify.h"
 
 namespace irc {
 namespace {
@@ -153,12 +153,23 @@ schedule::LowerOptions Compiler::lowerOptions() const {
           .bfloat16 = options_.bfloat16,
           .external = external,
           .dump = observer_.stage,
-          .remarks = observer_.remarks};
+          .remarks = observer_.remarks,
+          .choices = options_.choices};
 }
 
 loop::Program Compiler::lowerEntry(const Function& fn, const schedule::LowerOptions& options) const {
   requireConstants(fn);
   loop::Program program = timed(observer_, "lower", [&] { return schedule::lower(fn, options); });
+  Choices unused = options.choices;
+  for (const Decision& decision : program.decisions) {
+    const auto given = unused.find(decision.question);
+    if (given != unused.end() && given->second == decision.options[decision.taken]) unused.erase(given);
+  }
+  if (!unused.empty()) {
+    report({{{},
+             fmt::format("{} of {} choices do not fit this model, CPU and thread count, such as the {}", unused.size(),
+                         options.choices.size(), unused.begin()->first)}});
+  }
   if (observer_.stage) observer_.stage("loops", loop::print(program));
   return program;
 }

@@ -9,11 +9,11 @@
 #include "LoadedModel.h"
 #include "ModelSource.h"
 #include "Specialiser.h"
-#include "irc/codegen/Library.h"
-#include "irc/codegen/Target.h"
+#include "Timed.h"
+#include "codegen/Target.h"
+#include "codegen/library/Library.h"
 #include "irc/driver/Compiler.h"
-#include "irc/driver/Timed.h"
-#include "irc/support/Files.h"
+#include "support/Files.h"
 
 namespace irc {
 namespace {
@@ -37,11 +37,12 @@ void requireReplaceable(const std::string& path, std::string_view ownStart) {
 
 }  // namespace
 
-std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const plan::Target& target) const {
+std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const Machine& target) const {
   if (options_.cacheDir.empty() || observer_.graph || observer_.stage || observer_.remarks) return std::nullopt;
   std::string settings = fmt::format("{} {} {} {} {} {} {} {}", entry(module)->name(), options_.bfloat16, target.triple,
                                      target.cpu, target.features, target.threads, target.l1Bytes, target.l2Bytes);
   for (const Pass& pass : pipeline_) settings += " " + pass.name;
+  for (const auto& [question, option] : options_.choices) settings += fmt::format("\n{}\n{}", question, option);
   std::optional<CacheEntry> found;
   if (!hasOwnPasses_ && backends_.empty()) {
     const CompilerStep scope;

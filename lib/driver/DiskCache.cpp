@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "irc/ir/Rule.h"
-#include "irc/support/Files.h"
 #include "irc/text/Printer.h"
+#include "support/Files.h"
 
 // An entry is its key, the checksum of the rest, and the model. Only the build of irc that wrote it has that key, so
 // values are stored as they are in memory.
@@ -151,7 +151,7 @@ void transfer(Archive& archive, T& value) {
     fields(value.buffers, value.launches, value.objects, value.results);
   } else if constexpr (std::is_same_v<T, LaunchProfile>) {
     fields(value.name, value.origins, value.schedule, value.operations, value.operandType, value.reduces, value.bytes);
-  } else if constexpr (std::is_same_v<T, codegen::Layout::Launch>) {
+  } else if constexpr (std::is_same_v<T, program::Layout::Launch>) {
     fields(value.symbol, value.tasks, value.argumentCount);
   } else if constexpr (std::is_same_v<T, CompiledModel>) {
     fields(value.signature.inputs, value.signature.outputs, value.threads, value.layout.launches,

@@ -6,7 +6,7 @@
 
 #include "irc/ir/Builder.h"
 #include "irc/ir/Op.h"
-#include "irc/te/Walk.h"
+#include "te/Walk.h"
 
 // Each root or logarithm demands a range of its argument. Demands travel from results to operands, through the
 // arithmetic that can be undone, and stop at whatever takes care of the sign itself, such as a square, `abs` or `exp`.

@@ -7,9 +7,9 @@
 #include "LoadedModel.h"
 #include "Params.h"
 #include "Specialiser.h"
-#include "irc/codegen/Target.h"
-#include "irc/support/Files.h"
-#include "irc/support/Process.h"
+#include "codegen/Target.h"
+#include "support/Files.h"
+#include "support/Process.h"
 
 namespace irc {
 namespace {
@@ -52,7 +52,7 @@ Executable Executable::compile(const Function& fn, const schedule::LowerOptions&
   return Executable(std::make_shared<LoadedModel>(std::move(model)));
 }
 
-Executable Executable::compile(loop::Program program, Signature signature, const plan::Target& target) {
+Executable Executable::compile(loop::Program program, Signature signature, const Machine& target) {
   const CompilerStep scope;
   codegen::requireHostRuns(target);
   CompiledModel model = compileModel(std::move(program), std::move(signature), target);
@@ -98,6 +98,7 @@ std::vector<LaunchProfile> Executable::profile(std::span<const Tensor> inputs, s
 
 int Executable::kernelCount() const { return static_cast<int>(model().compiled().layout.launches.size()); }
 int64_t Executable::arenaBytes() const { return model().compiled().layout.arenaBytes; }
+int64_t Executable::scratchBytes() const { return model().compiled().layout.scratchBytes; }
 int Executable::threads() const { return model().compiled().threads; }
 
 int64_t Executable::weightBytes() const {

@@ -5,7 +5,7 @@
 
 #include "irc/ir/Builder.h"
 #include "irc/ir/IndexCheck.h"
-#include "irc/te/Walk.h"
+#include "te/Walk.h"
 
 namespace irc {
 namespace {

@@ -10,10 +10,10 @@
 #include "Params.h"
 #include "RandomRanges.h"
 #include "irc/driver/Executable.h"
-#include "irc/onnx/Importer.h"
-#include "irc/support/Files.h"
 #include "irc/support/Random.h"
 #include "irc/support/TensorFile.h"
+#include "onnx/Importer.h"
+#include "support/Files.h"
 
 namespace irc {
 namespace {

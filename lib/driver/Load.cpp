@@ -6,12 +6,12 @@
 
 #include "ModelSource.h"
 #include "Params.h"
+#include "Timed.h"
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Plugin.h"
-#include "irc/driver/Timed.h"
-#include "irc/onnx/Importer.h"
-#include "irc/support/Files.h"
-#include "irc/text/Reader.h"
+#include "onnx/Importer.h"
+#include "support/Files.h"
+#include "text/Reader.h"
 
 namespace irc {
 namespace {

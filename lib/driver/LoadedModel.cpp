@@ -75,7 +75,7 @@ struct ExternalCalls {
 
 LoadedModel::LoadedModel(CompiledModel compiled)
     : compiled_(std::move(compiled)), code_(compiled_.objects), arguments_(compiled_.layout.arguments) {
-  const codegen::Layout& layout = compiled_.layout;
+  const program::Layout& layout = compiled_.layout;
   for (const auto& [symbol, tasks, argumentCount] : layout.launches) {
     launches_.push_back({symbol.empty() ? nullptr : code_.kernel(symbol), tasks, argumentCount});
   }

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "CompiledModel.h"
-#include "irc/codegen/Jit.h"
-#include "irc/runtime/Model.h"
+#include "codegen/jit/Jit.h"
+#include "runtime/Model.h"
 
 namespace irc {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "irc/support/FileSnapshot.h"
+#include "support/FileSnapshot.h"
 
 namespace irc {
 

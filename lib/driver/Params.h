@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "irc/driver/Executable.h"
-#include "irc/support/FileSnapshot.h"
+#include "support/FileSnapshot.h"
 
 namespace irc {
 

@@ -10,7 +10,7 @@
 
 #include "LoadedModel.h"
 #include "Params.h"
-#include "irc/support/Process.h"
+#include "support/Process.h"
 
 namespace irc {
 namespace {

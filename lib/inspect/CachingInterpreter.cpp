@@ -1,11 +1,11 @@
-#include "irc/inspect/CachingInterpreter.h"
+#include "CachingInterpreter.h"
 
 #include <llvm/Support/xxhash.h>
 
 #include "Graphs.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
-#include "irc/te/Walk.h"
+#include "te/Walk.h"
 
 namespace irc::inspect {
 namespace {

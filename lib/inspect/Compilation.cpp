@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "Graphs.h"
-#include "irc/driver/Timed.h"
+#include "driver/Timed.h"
 
 namespace irc::inspect {
 namespace {

@@ -9,11 +9,11 @@
 #include <utility>
 
 #include "Graphs.h"
-#include "irc/inspect/Text.h"
+#include "Text.h"
 #include "irc/support/Compare.h"
-#include "irc/support/Files.h"
-#include "irc/support/Terminal.h"
-#include "irc/support/UnnamedFile.h"
+#include "support/Files.h"
+#include "support/Terminal.h"
+#include "support/UnnamedFile.h"
 
 namespace irc::inspect {
 namespace {

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "Text.h"
 #include "irc/inspect/Compilation.h"
-#include "irc/inspect/Text.h"
-#include "irc/support/Terminal.h"
+#include "support/Terminal.h"
 
 namespace irc::inspect {
 namespace {
@@ -52,7 +52,7 @@ class Explainer {
     for (int launch = 0; launch < std::ssize(launches_); ++launch) {
       text_ += newSchedule(launch);
     }
-    const plan::Target& target = compilation_.target();
+    const Machine& target = compilation_.target();
     if (!compilation_.isLowered()) return text_ + "\nNo kernels: the data of some constants is missing.\n";
     return fmt::format("{}\n{} kernel{}, for {} with {} thread{}.\n", text_, launches_.size(),
                        launches_.size() == 1 ? "" : "s", target.cpu, target.threads, target.threads == 1 ? "" : "s");

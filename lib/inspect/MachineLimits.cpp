@@ -1,4 +1,5 @@
 #include "MachineLimits.h"
+#include "target/Intrinsics.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,14 +7,13 @@
 #include <utility>
 
 #include "irc/inspect/Profile.h"
-#include "irc/runtime/Pool.h"
+#include "runtime/Pool.h"
 
 namespace irc::inspect {
 namespace {
 
 using loop::Id;
 using loop::Opcode;
-using plan::Intrinsic;
 
 /// The instruction with which contractions multiply such operands, and its operations per lane.
 struct MultiplyAdd {
@@ -22,7 +22,7 @@ struct MultiplyAdd {
   int operations;
 };
 
-MultiplyAdd multiplyAddOf(DType operands, const plan::Target& target) {
+MultiplyAdd multiplyAddOf(DType operands, const Machine& target) {
   switch (operands) {
     case DType::I8:
       return {target.dotPairs && !target.dotBytes ? Intrinsic::PairBytes : Intrinsic::DotBytes, DType::I32, 8};
@@ -33,7 +33,7 @@ MultiplyAdd multiplyAddOf(DType operands, const plan::Target& target) {
 }
 
 /// Each task does `steps` rounds of multiply-adds on `sums` registers, from its input to its own part of the output.
-loop::Kernel peakKernel(const MultiplyAdd& step, const plan::Target& target, int sums, int64_t steps, int64_t tasks) {
+loop::Kernel peakKernel(const MultiplyAdd& step, const Machine& target, int sums, int64_t steps, int64_t tasks) {
   loop::Kernel kernel{.name = "peak", .params = {{"zeros", false}, {"sums", true}}, .tasks = tasks};
   const auto add = [&](loop::Block& block, loop::Instr instr) {
     kernel.instrs.push_back(std::move(instr));
@@ -80,7 +80,7 @@ loop::Kernel peakKernel(const MultiplyAdd& step, const plan::Target& target, int
   return kernel;
 }
 
-double measurePeak(const MultiplyAdd& step, const plan::Target& target) {
+double measurePeak(const MultiplyAdd& step, const Machine& target) {
   constexpr int64_t kSteps = 10'000;
   const int sums = target.vectorRegisters * 3 / 4;
   const int64_t tasks = int64_t{8} * target.threads;
@@ -96,7 +96,7 @@ double measurePeak(const MultiplyAdd& step, const plan::Target& target) {
 }
 
 /// Reads half of `bytes`, and writes the other half.
-double measureCopy(int64_t bytes, const plan::Target& target) {
+double measureCopy(int64_t bytes, const Machine& target) {
   const runtime::KernelFunction copy = [](void* const* buffers, int64_t begin, int64_t end, void*) {
     const int64_t share = *static_cast<const int64_t*>(buffers[2]);
     std::memcpy(static_cast<char*>(buffers[1]) + begin * share, static_cast<char*>(buffers[0]) + begin * share,

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <map>
 
-#include "irc/plan/Target.h"
+#include "irc/target/Machine.h"
 
 namespace irc::inspect {
 
@@ -11,14 +11,14 @@ namespace irc::inspect {
 /// interruption only ever slows a run, so the fastest one counts.
 class MachineLimits {
  public:
-  explicit MachineLimits(const plan::Target& target) : target_(target) {}
+  explicit MachineLimits(const Machine& target) : target_(target) {}
 
   /// For multiply-adds in registers.
   double computeMicroseconds(int64_t operations, DType operands);
   double copyMicroseconds(int64_t bytes);
 
  private:
-  const plan::Target& target_;
+  const Machine& target_;
   std::map<DType, double> operationsPerMicrosecond_;
   std::map<int64_t, double> bytesPerMicrosecond_;
 };

@@ -8,7 +8,7 @@
 #include "irc/ir/Op.h"
 #include "irc/support/Compare.h"
 #include "irc/support/Random.h"
-#include "irc/te/Walk.h"
+#include "te/Walk.h"
 
 namespace irc::inspect {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "irc/inspect/Oracle.h"
+#include "Oracle.h"
 
 namespace irc::inspect {
 

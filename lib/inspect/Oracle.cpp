@@ -1,4 +1,4 @@
-#include "irc/inspect/Oracle.h"
+#include "Oracle.h"
 
 #include <algorithm>
 #include <cmath>

@@ -8,12 +8,13 @@
 
 #include "Drawing.h"
 #include "Graphs.h"
-#include "irc/codegen/Emit.h"
-#include "irc/codegen/Jit.h"
-#include "irc/inspect/Text.h"
-#include "irc/loop/Print.h"
+#include "Text.h"
+#include "codegen/Emit.h"
+#include "codegen/jit/Jit.h"
+#include "inspect/page/Parts.h"
 #include "irc/text/Printer.h"
-#include "page/Parts.h"
+#include "loop/Print.h"
+#include "program/Layout.h"
 
 namespace irc::inspect {
 namespace {
@@ -99,11 +100,11 @@ Json kernelData(const loop::Program& program, const Profile& profile) {
 }
 
 /// The loops and the assembly of each kernel that a call launches, by its number.
-Json codeData(const loop::Program& program, const plan::Target& target) {
+Json codeData(const loop::Program& program, const Machine& target) {
   Json all = Json::object();
   std::map<std::string, int, std::less<>> labels;
   for (const loop::Launch& launch : program.launches) {
-    if (launch.kernel >= 0) labels[codegen::kernelSymbol(program, launch.kernel)] = launch.kernel;
+    if (launch.kernel >= 0) labels[program::kernelSymbol(program, launch.kernel)] = launch.kernel;
   }
   if (labels.empty()) return all;
   const std::string assembly = codegen::assemblyText(program, target);

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "MachineLimits.h"
-#include "irc/support/Terminal.h"
+#include "support/Terminal.h"
 
 namespace irc::inspect {
 
@@ -36,8 +36,7 @@ std::vector<std::string> KernelProfile::operators() const {
   return names;
 }
 
-Profile profileKernels(const Executable& model, const plan::Target& target, std::span<const Tensor> inputs,
-                       double seconds) {
+Profile profileKernels(const Executable& model, const Machine& target, std::span<const Tensor> inputs, double seconds) {
   const std::vector<Tensor> outputs = model.allocateOutputs();
   Profile profile;
   for (LaunchProfile& launch : model.profile(inputs, outputs)) profile.push_back({std::move(launch)});

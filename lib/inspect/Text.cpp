@@ -1,4 +1,4 @@
-#include "irc/inspect/Text.h"
+#include "Text.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "irc/support/Terminal.h"
+#include "support/Terminal.h"
 
 namespace irc::inspect {
 namespace {

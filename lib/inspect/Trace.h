@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "irc/inspect/Oracle.h"
+#include "Oracle.h"
 
 namespace irc::inspect {
 

@@ -10,8 +10,8 @@
 
 #include "Graphs.h"
 #include "Trace.h"
-#include "irc/codegen/Target.h"
-#include "irc/driver/Timed.h"
+#include "codegen/Target.h"
+#include "driver/Timed.h"
 #include "irc/inspect/Compilation.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/Rule.h"
@@ -306,7 +306,7 @@ Verdict verifyWithin(Scope scope, const Compiler& compiler, Module module, std::
     throw error(entry->loc(), "the {} tensors given are not of the types of the model's {} inputs", inputs.size(),
                 specs.size());
   }
-  const plan::Target target = compiler.lowerOptions().target;
+  const Machine target = compiler.lowerOptions().target;
   if (scope.code) codegen::requireHostRuns(target);
   return Verifier(compiler, std::make_shared<CachingInterpreter>(target.threads), scope).run(std::move(module), inputs);
 }

@@ -7,8 +7,8 @@
 #include "Lanes.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/support/Compare.h"
-#include "irc/te/Summation.h"
-#include "irc/te/Walk.h"
+#include "te/Summation.h"
+#include "te/Walk.h"
 
 namespace irc {
 namespace {

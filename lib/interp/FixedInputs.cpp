@@ -1,4 +1,4 @@
-#include "irc/interp/FixedInputs.h"
+#include "FixedInputs.h"
 
 #include <fmt/format.h>
 

@@ -6,11 +6,11 @@
 #include <string>
 #include <unordered_map>
 
-#include "irc/interp/FixedInputs.h"
+#include "FixedInputs.h"
+#include "ir/MissingConstants.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/IndexCheck.h"
-#include "irc/ir/MissingConstants.h"
-#include "irc/support/Process.h"
+#include "support/Process.h"
 
 namespace irc {
 namespace {

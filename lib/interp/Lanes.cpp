@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "irc/te/Print.h"
+#include "te/Print.h"
 
 namespace irc::interp {
 namespace {

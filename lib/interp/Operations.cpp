@@ -1,9 +1,9 @@
-#include "irc/interp/Operations.h"
+#include "Operations.h"
 
 #include <algorithm>
 
 #include "irc/ir/Op.h"
-#include "irc/te/Walk.h"
+#include "te/Walk.h"
 
 namespace irc {
 namespace {

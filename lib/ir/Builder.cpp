@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "Signature.h"
-#include "irc/support/Allowance.h"
-#include "irc/support/Limits.h"
+#include "support/Allowance.h"
+#include "support/Limits.h"
 
 namespace irc {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "irc/te/Bounds.h"
+#include "te/Bounds.h"
 
 namespace irc {
 

@@ -1,4 +1,4 @@
-#include "irc/ir/MissingConstants.h"
+#include "MissingConstants.h"
 
 #include <fmt/format.h>
 

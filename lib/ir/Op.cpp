@@ -4,7 +4,7 @@
 #include <set>
 
 #include "Signature.h"
-#include "irc/te/Bounds.h"
+#include "te/Bounds.h"
 
 namespace irc {
 namespace {

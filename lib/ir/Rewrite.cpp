@@ -4,7 +4,7 @@
 
 #include "Recheck.h"
 #include "irc/ir/Builder.h"
-#include "irc/support/Limits.h"
+#include "support/Limits.h"
 
 namespace irc {
 namespace {

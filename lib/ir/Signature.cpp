@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "irc/support/Limits.h"
+#include "support/Limits.h"
 
 namespace irc {
 namespace {

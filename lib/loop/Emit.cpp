@@ -1,16 +1,16 @@
-#include "irc/loop/Emit.h"
+#include "Emit.h"
 
 #include <algorithm>
 #include <functional>
 #include <unordered_map>
 
 #include "StageEmitter.h"
-#include "irc/plan/Analysis.h"
+#include "stage/Analysis.h"
 
 namespace irc::loop {
 namespace {
 
-constexpr int64_t kScratchAlignment = 64;
+constexpr int64_t kScratchAlignment = Machine::kCacheLineBytes;
 
 class KernelEmitter {
  public:

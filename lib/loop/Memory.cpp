@@ -2,9 +2,9 @@
 #include <bit>
 #include <stdexcept>
 
+#include "Access.h"
 #include "Values.h"
-#include "irc/loop/Access.h"
-#include "irc/plan/Analysis.h"
+#include "stage/Analysis.h"
 
 namespace irc::loop {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "irc/plan/Analysis.h"
+#include "stage/Analysis.h"
 
 namespace irc::loop {
 

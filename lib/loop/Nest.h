@@ -5,6 +5,7 @@
 
 #include "Values.h"
 #include "irc/loop/Schedule.h"
+#include "stage/Stages.h"
 
 namespace irc::loop {
 

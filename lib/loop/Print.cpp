@@ -1,4 +1,5 @@
-#include "irc/loop/Print.h"
+#include "Print.h"
+#include "target/Intrinsics.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,8 +7,8 @@
 #include <bit>
 #include <map>
 
-#include "irc/plan/Analysis.h"
-#include "irc/te/Print.h"
+#include "stage/Analysis.h"
+#include "te/Print.h"
 
 namespace irc::loop {
 namespace {
@@ -93,7 +94,7 @@ class Printer {
                                           : te::integer(dtype, instr.bits));
       case Opcode::Iota: return fmt::format("iota({})", instr.type.lanes);
       case Opcode::Apply: return applied(instr);
-      case Opcode::Intrinsic: return fmt::format("{}({})", plan::kIntrinsicNames[instr.bits], args(instr));
+      case Opcode::Intrinsic: return fmt::format("{}({})", kIntrinsicNames[instr.bits], args(instr));
       case Opcode::Splat: return fmt::format("splat({})", args(instr));
       case Opcode::Shuffle: return fmt::format("shuffle({}, [{}])", args(instr), fmt::join(instr.pattern, " "));
       case Opcode::Bitcast: return fmt::format("bits_as_{}({})", typeText(instr.type), args(instr));

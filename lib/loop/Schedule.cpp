@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "irc/plan/Analysis.h"
-#include "irc/plan/Axes.h"
-#include "irc/te/Walk.h"
+#include "stage/Analysis.h"
+#include "stage/Axes.h"
+#include "te/Walk.h"
 
 namespace irc::loop {
 namespace {
@@ -26,8 +26,9 @@ const char* kindName(Kind kind) {
 
 }  // namespace
 
-StageSchedule::StageSchedule(plan::Graph& graph, const plan::Kernel& kernel, plan::Stage& stage)
-    : graph_(graph), kernel_(kernel), stage_(stage) {
+StageSchedule::StageSchedule(plan::Graph& graph, const plan::Kernel& kernel, plan::Stage& stage,
+                             std::vector<plan::Stage>& packs)
+    : graph_(graph), kernel_(kernel), stage_(stage), packs_(packs) {
   const auto add = [&](const Expr& axis, bool reduces) {
     const auto same = [&](const Level& level) { return level.axis.same(axis); };
     if (std::any_of(levels_.begin(), levels_.end(), same)) return;
@@ -42,8 +43,10 @@ StageSchedule::StageSchedule(plan::Graph& graph, const plan::Kernel& kernel, pla
   for (const Expr& axis : stage.own ? stage.own->reducedAxes : Exprs()) add(axis, true);
 }
 
+const Machine& StageSchedule::target() const { return graph_.target; }
+
 Error StageSchedule::refusal(const std::string& reason) const {
-  const plan::Origin origin = stage_.own ? stage_.own->origin : plan::Origin{};
+  const Origin origin = stage_.own ? stage_.own->origin : Origin{};
   return error(origin.loc, "{}: illegal schedule: {}", origin.op, reason);
 }
 
@@ -109,9 +112,7 @@ std::pair<Loop, Loop> StageSchedule::divide(Loop loop, int64_t parts) {
         fmt::format("cannot divide {} into {} parts: it must be a whole, serial axis of the result that they divide",
                     whole.name, parts));
   }
-  const Expr outer = te::axis("part", parts);
-  const Expr inner = te::axis(whole.name, whole.extent / parts);
-  plan::replaceAxes(stage_, {whole.axis}, {outer, inner}, {outer * inner.extent() + inner});
+  const auto [outer, inner] = plan::divideAxis(stage_, whole.axis, parts);
   levels_[position] = {nextId_++, inner.name(), inner, false, 1, inner.extent()};
   levels_.insert(levels_.begin() + static_cast<ptrdiff_t>(position), {nextId_++, outer.name(), outer, false, 1, parts});
   return {loopOf(outer), loopOf(inner)};
@@ -213,7 +214,7 @@ int64_t StageSchedule::tileSize(const Expr& axis) const {
 }
 
 Expr StageSchedule::pack(const Expr& operand) {
-  const bool perTask = (!kernel_.axes.empty() || kernel_.stages.size() > 1) && !graph_.isKnown(operand);
+  const bool perTask = !kernel_.isOneLoopNest() && !graph_.isKnown(operand);
   Exprs axes = perTask ? Exprs() : plan::axesUsed(operand, kernel_.axes);
   Exprs indices = axes;
   Expr value = operand;
@@ -238,10 +239,8 @@ Expr StageSchedule::pack(const Expr& operand) {
           te::substitute(value, {{vector->axis, te::minimum(panel * width + axes.back(), vector->axis.extent() - 1)}});
   }
 
-  std::vector<plan::Stage> made;
-  const te::Tensor packed = graph_.materialise("packed", axes, value, stage_, made).tensor();
+  const te::Tensor packed = graph_.materialise("packed", axes, value, stage_, packs_).tensor();
   if (perTask) graph_[packed].role = plan::Role::Scratch;
-  for (plan::Stage& stage : made) packs_.push_back({std::move(stage), perTask});
   Expr load = te::simplify(graph_.flatView(packed)({te::flatten(indices, packed.shape())}));
   stage_.substitute({operand}, {load});
   // Reductions inside the operand have moved to the copy.

@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "irc/plan/Analysis.h"
-#include "irc/te/Summation.h"
+#include "stage/Analysis.h"
+#include "te/Summation.h"
 
 namespace irc::loop {
 namespace {
@@ -23,7 +23,7 @@ Expr truth(bool value) { return te::integer(DType::Bool, value ? 1 : 0); }
 
 Exprs testsIn(const Exprs& roots) {
   Exprs tests = te::collect(roots, Op::Intrinsic);
-  std::erase_if(tests, [](const Expr& e) { return !plan::isIntrinsic(e, plan::Intrinsic::AnyInTile); });
+  std::erase_if(tests, [](const Expr& e) { return !plan::isIntrinsic(e, Intrinsic::AnyInTile); });
   return tests;
 }
 
@@ -303,7 +303,7 @@ void StageEmitter::emitReductionGroup(const Exprs& group) {
     }
   };
   const auto isFloatSum = [](const Expr& e) { return e.combiner() == Op::Add && isFloat(e.dtype()); };
-  const int64_t steps = te::kSumBlock / (plan::isIntrinsic(group[0].arg(0), plan::Intrinsic::CrossedPair) ? 2 : 1);
+  const int64_t steps = te::kSumBlock / (plan::isIntrinsic(group[0].arg(0), Intrinsic::CrossedPair) ? 2 : 1);
   const double blocks =
       std::any_of(group.begin(), group.end(), isFloatSum) ? nest.divideIntoBlocks(steps, endBlock) : 1;
   for (size_t i = 0; i < group.size() && blocks > 1; ++i) {
@@ -340,7 +340,7 @@ void StageEmitter::emitTerms(Nest& nest, const Exprs& group, const std::vector<I
       terms.insert(terms.end(), step.begin(), step.end());
     }
     const Exprs hints = advanceHints(nest, tile);
-    if (plan::isIntrinsic(terms[0], plan::Intrinsic::CrossedPair)) {
+    if (plan::isIntrinsic(terms[0], Intrinsic::CrossedPair)) {
       expandPairs(updates);
     } else {
       emitReductions(terms);
@@ -390,7 +390,7 @@ void StageEmitter::write(Id variable, Id value) {
 Id StageEmitter::combined(const Update& update, const std::vector<Id>& operands) {
   const Type type = ir_.type(update.accumulator);
   const int64_t code =
-      update.term.op() == Op::Intrinsic ? update.term.integer() : static_cast<int64_t>(plan::Intrinsic::MulAdd);
+      update.term.op() == Op::Intrinsic ? update.term.integer() : static_cast<int64_t>(Intrinsic::MulAdd);
   const Id after = operands.size() == 3
                        ? ir_.pure({.opcode = Opcode::Intrinsic, .type = type, .args = operands, .bits = code})
                        : ir_.apply(update.combiner, type.dtype, operands);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "irc/plan/Analysis.h"
-#include "irc/te/Print.h"
+#include "stage/Analysis.h"
+#include "te/Print.h"
 
 namespace irc::loop {
 namespace {
@@ -66,7 +66,7 @@ Id Values::emit(const Expr& e) {
 Id Values::compute(const Expr& e) {
   if (e.op() == Op::Const) return ir_.constant(e);
   if (e.op() == Op::Load) return load(e, e.dtype());
-  if (plan::isIntrinsic(e, plan::Intrinsic::Word)) return word(e.arg(0));
+  if (plan::isIntrinsic(e, Intrinsic::Word)) return word(e.arg(0));
   const int lanes = lanesOf(e).count;
   if (lanes > 1 && narrows(e)) return ir_.convert(narrow(e), DType::I64);
   if (e.op() == Op::Axis || e.op() == Op::Reduce) throw std::logic_error("lowering met the unbound " + te::print(e));

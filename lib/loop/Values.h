@@ -6,9 +6,9 @@
 #include <unordered_map>
 
 #include "IrBuilder.h"
-#include "irc/plan/Target.h"
-#include "irc/te/Simplify.h"
-#include "irc/te/Walk.h"
+#include "irc/target/Machine.h"
+#include "te/Simplify.h"
+#include "te/Walk.h"
 
 namespace irc::loop {
 
@@ -38,7 +38,7 @@ struct Assignment {
 /// Turns expressions over bound axes into instructions. An expression that depends on a lane axis becomes a vector.
 class Values {
  public:
-  Values(IrBuilder& ir, const plan::Target& target, std::function<Place(const te::Tensor&, bool written)> locate)
+  Values(IrBuilder& ir, const Machine& target, std::function<Place(const te::Tensor&, bool written)> locate)
       : ir_(ir), target_(target), locate_(std::move(locate)) {}
 
   /// Says that `e`, an axis or a reduction, has this value for as long as that is visible.
@@ -88,7 +88,7 @@ class Values {
   std::vector<Run> findRuns(const te::Exprs& accesses) const;
 
   IrBuilder& ir_;
-  const plan::Target& target_;
+  const Machine& target_;
   std::function<Place(const te::Tensor&, bool written)> locate_;
   te::ExprMap<Id> values_;
   te::ExprMap<Id> narrowed_;

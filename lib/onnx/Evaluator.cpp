@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
+#include "interp/Operations.h"
 #include "irc/interp/Interpreter.h"
-#include "irc/interp/Operations.h"
-#include "irc/support/Allowance.h"
+#include "support/Allowance.h"
 
 namespace irc::onnx {
 namespace {

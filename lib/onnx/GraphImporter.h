@@ -9,7 +9,7 @@
 #include "Evaluator.h"
 #include "Model.h"
 #include "Site.h"
-#include "irc/ir/ReadOptions.h"
+#include "ir/ReadOptions.h"
 
 namespace irc::onnx {
 

@@ -1,4 +1,4 @@
-#include "irc/onnx/Importer.h"
+#include "Importer.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -9,8 +9,8 @@
 #include "CheckedIndices.h"
 #include "CustomOps.h"
 #include "GraphImporter.h"
-#include "irc/interp/FixedInputs.h"
-#include "irc/support/Allowance.h"
+#include "interp/FixedInputs.h"
+#include "support/Allowance.h"
 
 namespace irc {
 namespace onnx {

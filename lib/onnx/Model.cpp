@@ -15,9 +15,9 @@
 #include <initializer_list>
 #include <span>
 
-#include "irc/onnx/Importer.h"
-#include "irc/support/Files.h"
-#include "irc/support/Limits.h"
+#include "Importer.h"
+#include "support/Files.h"
+#include "support/Limits.h"
 
 namespace irc::onnx {
 namespace {

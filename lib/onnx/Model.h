@@ -8,8 +8,8 @@
 
 #include "irc/ir/Attr.h"
 #include "irc/support/Diagnostic.h"
-#include "irc/support/FileSnapshot.h"
 #include "irc/support/Tensor.h"
+#include "support/FileSnapshot.h"
 
 /// An ONNX file as plain data, so that only Model.cpp includes protobuf.
 namespace irc::onnx {

@@ -7,8 +7,8 @@
 #include <type_traits>
 
 #include "GraphImporter.h"
-#include "irc/support/Allowance.h"
-#include "irc/support/Limits.h"
+#include "support/Allowance.h"
+#include "support/Limits.h"
 
 namespace irc::onnx {
 

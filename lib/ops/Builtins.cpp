@@ -1,4 +1,4 @@
-#include "irc/ops/Builtins.h"
+#include "Builtins.h"
 
 #include "Families.h"
 

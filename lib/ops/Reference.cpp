@@ -1,4 +1,4 @@
-#include "irc/ops/Reference.h"
+#include "Reference.h"
 
 #include <fmt/format.h>
 

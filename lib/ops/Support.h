@@ -8,7 +8,7 @@
 
 #include "irc/ir/Builder.h"
 #include "irc/ops/Term.h"
-#include "irc/support/Limits.h"
+#include "support/Limits.h"
 
 /// What the operator families share. The checks throw `call.error(...)` with the actual values.
 namespace irc::ops {

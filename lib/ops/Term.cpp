@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "irc/support/Limits.h"
+#include "support/Limits.h"
 
 namespace irc::ops {
 

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "Structure.h"
-#include "irc/te/Simplify.h"
-#include "irc/te/Walk.h"
+#include "te/Simplify.h"
+#include "te/Walk.h"
 
 namespace irc::passes {
 namespace {

@@ -1,4 +1,4 @@
-#include "irc/passes/Expand.h"
+#include "Expand.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "irc/passes/FakeQuantToInteger.h"
+#include "FakeQuantToInteger.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "Common.h"
 #include "QuantizedValues.h"
 #include "irc/interp/Interpreter.h"
-#include "irc/pattern/GraphEdit.h"
+#include "pattern/GraphEdit.h"
 
 // A region is: dequantized operands, at most one step of arithmetic, operators that commute with rounding, quantize.
 // Only the arithmetic can differ from the float graph. Two reals less than 1 apart round to integers at most 1 apart,

@@ -1,14 +1,14 @@
-#include "irc/passes/FoldConstants.h"
+#include "FoldConstants.h"
 
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
 #include "Common.h"
+#include "Fuse.h"
 #include "Structure.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
-#include "irc/passes/Fuse.h"
 
 namespace irc {
 namespace {

@@ -1,4 +1,4 @@
-#include "irc/passes/Fuse.h"
+#include "Fuse.h"
 
 #include <algorithm>
 #include <cstdint>

@@ -1,4 +1,4 @@
-#include "irc/passes/Partition.h"
+#include "Partition.h"
 
 #include <algorithm>
 #include <map>

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "irc/ir/Builder.h"
-#include "irc/pattern/ConstantValues.h"
+#include "pattern/ConstantValues.h"
 
 namespace irc::passes {
 

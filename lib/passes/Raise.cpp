@@ -1,11 +1,11 @@
-#include "irc/passes/Raise.h"
+#include "Raise.h"
 
 #include <algorithm>
 
 #include "Common.h"
 #include "RaiseLtq.h"
 #include "irc/ops/Term.h"
-#include "irc/pattern/ApplyRules.h"
+#include "pattern/ApplyRules.h"
 
 namespace irc {
 namespace {

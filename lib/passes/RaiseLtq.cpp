@@ -8,9 +8,9 @@
 #include <tuple>
 
 #include "Common.h"
-#include "irc/pattern/ConstantValues.h"
-#include "irc/pattern/GraphEdit.h"
 #include "irc/pattern/Matcher.h"
+#include "pattern/ConstantValues.h"
+#include "pattern/GraphEdit.h"
 
 namespace irc::passes {
 namespace {

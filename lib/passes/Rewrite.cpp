@@ -1,7 +1,7 @@
-#include "irc/passes/Rewrite.h"
+#include "Rewrite.h"
 
 #include "Common.h"
-#include "irc/pattern/ApplyRules.h"
+#include "pattern/ApplyRules.h"
 
 namespace irc {
 

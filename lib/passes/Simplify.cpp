@@ -1,4 +1,4 @@
-#include "irc/passes/Simplify.h"
+#include "Simplify.h"
 
 #include <algorithm>
 #include <string_view>

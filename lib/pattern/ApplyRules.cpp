@@ -1,4 +1,4 @@
-#include "irc/pattern/ApplyRules.h"
+#include "ApplyRules.h"
 
 #include <algorithm>
 #include <map>
@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "irc/pattern/ConstantValues.h"
-#include "irc/pattern/GraphEdit.h"
+#include "ConstantValues.h"
+#include "GraphEdit.h"
 #include "irc/pattern/Matcher.h"
 
 namespace irc {

@@ -1,4 +1,4 @@
-#include "irc/pattern/ConstantValues.h"
+#include "ConstantValues.h"
 
 #include <algorithm>
 

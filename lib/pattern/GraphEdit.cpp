@@ -1,4 +1,4 @@
-#include "irc/pattern/GraphEdit.h"
+#include "GraphEdit.h"
 
 namespace irc {
 

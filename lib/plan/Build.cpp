@@ -5,8 +5,8 @@
 
 #include "Steps.h"
 #include "irc/ir/Builder.h"
-#include "irc/plan/Analysis.h"
-#include "irc/te/Walk.h"
+#include "stage/Analysis.h"
+#include "te/Walk.h"
 
 namespace irc::plan {
 namespace {
@@ -37,9 +37,10 @@ std::optional<Expr> uniformValue(const Tensor& data) {
 
 class StageBuilder {
  public:
-  StageBuilder(const Function& fn, const Options& options) : options_(options), nodes_(fn.registry()) {
-    graph().target = options.target;
-    graph().remarks = options.remarks;
+  StageBuilder(const Function& fn, const Machine& target, const ExternalCode& external, Remarks* remarks)
+      : external_(external), nodes_(fn.registry()) {
+    graph().target = target;
+    graph().remarks = remarks;
     Values params;
     for (const Value param : fn.params()) params.push_back(nodes_.param(fn[param].name, fn[param].type));
     const Value result = nodes_.inlineCall(fn, params);
@@ -144,7 +145,7 @@ class StageBuilder {
 
   Leaves lowerCall(const Node& node) {
     const Function& callee = *node.callee;
-    if (const ExternalKernel kernel = options_.external ? options_.external(callee) : ExternalKernel()) {
+    if (const ExternalKernel kernel = external_ ? external_(callee) : ExternalKernel()) {
       return within({"@" + callee.name(), node.loc}, [&] { return lowerExternal(node, kernel); });
     }
     const int outer = context_.group;
@@ -224,7 +225,7 @@ class StageBuilder {
     graph().stages.push_back({axes, {{te::simplify(output(axes)), te::simplify(value(axes))}}, {}});
   }
 
-  const Options& options_;
+  const ExternalCode& external_;
   Plan plan_;
   /// The function with its calls and expansions appended as they are met.
   Builder nodes_;
@@ -239,6 +240,8 @@ class StageBuilder {
 
 }  // namespace
 
-Plan buildStages(const Function& fn, const Options& options) { return StageBuilder(fn, options).take(); }
+Plan buildStages(const Function& fn, const Machine& target, const ExternalCode& external, Remarks* remarks) {
+  return StageBuilder(fn, target, external, remarks).take();
+}
 
 }  // namespace irc::plan

@@ -1,7 +1,7 @@
 #include "Steps.h"
-#include "irc/plan/Analysis.h"
-#include "irc/te/Summation.h"
-#include "irc/te/Walk.h"
+#include "stage/Analysis.h"
+#include "te/Summation.h"
+#include "te/Walk.h"
 
 namespace irc::plan {
 namespace {

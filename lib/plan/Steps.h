@@ -1,15 +1,9 @@
 #pragma once
 
-#include "irc/plan/Plan.h"
+#include "Plan.h"
 
 /// The planning steps. Plan.cpp has their order.
 namespace irc::plan {
-
-/// What one more kernel costs each of its threads.
-inline constexpr double kLaunchCycles = 3000;
-
-/// One stage for each operator with a tensor expression, after expansion and inlining, and a copy to each output.
-Plan buildStages(const Function& fn, const Options& options);
 
 /// Turns counts of thresholds into branch-free searches of a sorted table.
 void searchThresholds(Graph& graph);
@@ -24,8 +18,8 @@ void inlineProducers(Graph& graph);
 /// Moves elementwise stages into the stage that writes their operand, and removes stores that nothing reads.
 void mergeConsumers(Graph& graph);
 
-/// Puts contractions of small integers, or of their multiples, on integer dot products.
-void useIntegerDots(Graph& graph);
+/// Makes contractions of small integers, or of their multiples, integer sums over narrow copies of their operands.
+void narrowContractions(Graph& graph);
 
 /// Puts float32 contractions on bfloat16 dot products.
 void useBfloatDots(Graph& graph);
@@ -36,19 +30,13 @@ void tabulateBytes(Graph& graph);
 /// Gives constant subexpressions, and reductions that many results share, stages of their own.
 void hoistInvariants(Graph& graph);
 
-/// Replaces 3x3 convolutions by Winograd's transforms around smaller contractions, where that is faster.
-void useWinograd(Graph& graph);
+/// Puts the integer contractions that are still direct on dot products of 32-bit words.
+void useDotProducts(Graph& graph);
 
 /// Picks each temporary's contiguous axis, and gives it a border in place of its readers' bounds checks.
 void chooseLayouts(Graph& graph);
 
-/// Computes long reductions with few results in parts, which threads can share.
+/// Computes long reductions with few results in parts, which threads can share and caches can hold.
 void splitLongReductions(Graph& graph);
-
-/// Groups the stages into kernels. Stages of one kernel pass blocks of rows to each other through scratch memory.
-std::vector<Kernel> formKernels(Graph& graph);
-
-/// Rewrites float32 products with constant matrices so that additions take over a quarter of the multiplications.
-void crossPairs(Graph& graph, Kernel& kernel);
 
 }  // namespace irc::plan

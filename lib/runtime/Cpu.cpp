@@ -1,4 +1,4 @@
-#include "irc/runtime/Cpu.h"
+#include "Cpu.h"
 
 #include "Affinity.h"
 #include "System.h"

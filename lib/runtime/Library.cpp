@@ -1,7 +1,7 @@
-#include "irc/runtime/Library.h"
+#include "Library.h"
 
+#include "Cpu.h"
 #include "WeightsFile.h"
-#include "irc/runtime/Cpu.h"
 
 namespace irc::runtime {
 namespace {

@@ -1,4 +1,4 @@
-#include "irc/runtime/Model.h"
+#include "Model.h"
 
 #include "System.h"
 

@@ -1,4 +1,4 @@
-#include "irc/runtime/Pool.h"
+#include "Pool.h"
 
 #include "Affinity.h"
 #include "FloatMode.h"

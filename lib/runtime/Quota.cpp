@@ -1,5 +1,5 @@
+#include "Cpu.h"
 #include "Text.h"
-#include "irc/runtime/Cpu.h"
 
 // See cgroups(7) and proc_pid_mountinfo(5). A group's limit binds all groups below it.
 namespace irc::runtime {

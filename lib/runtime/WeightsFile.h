@@ -1,6 +1,6 @@
 #pragma once
 
-#include "irc/runtime/Library.h"
+#include "Library.h"
 
 namespace irc::runtime {
 

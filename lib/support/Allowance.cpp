@@ -1,6 +1,6 @@
-#include "irc/support/Allowance.h"
+#include "Allowance.h"
 
-#include "irc/support/Limits.h"
+#include "Limits.h"
 
 namespace irc {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "irc/support/Files.h"
+#include "Files.h"
 #include "irc/support/TensorFile.h"
 
 /// The formats that hold several named tensors. Each is known by its first bytes.

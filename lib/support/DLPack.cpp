@@ -3,8 +3,8 @@
 #include <memory>
 #include <utility>
 
+#include "Limits.h"
 #include "irc/support/Diagnostic.h"
-#include "irc/support/Limits.h"
 
 namespace irc {
 namespace {

@@ -6,8 +6,8 @@
 #include <cctype>
 #include <numeric>
 
-#include "irc/support/Process.h"
-#include "irc/support/Terminal.h"
+#include "Process.h"
+#include "Terminal.h"
 
 namespace irc {
 namespace {

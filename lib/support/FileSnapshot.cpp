@@ -1,4 +1,4 @@
-#include "irc/support/FileSnapshot.h"
+#include "FileSnapshot.h"
 
 namespace irc {
 

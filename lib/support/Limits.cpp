@@ -1,4 +1,4 @@
-#include "irc/support/Limits.h"
+#include "Limits.h"
 
 namespace irc {
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "irc/support/Limits.h"
+#include "Limits.h"
 
 namespace irc {
 namespace {

@@ -1,4 +1,4 @@
-#include "irc/support/Process.h"
+#include "Process.h"
 
 #include <pthread.h>
 

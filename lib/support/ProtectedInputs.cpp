@@ -1,7 +1,7 @@
 #include <filesystem>
 #include <utility>
 
-#include "irc/support/Files.h"
+#include "Files.h"
 
 namespace irc {
 namespace {

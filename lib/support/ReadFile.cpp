@@ -9,7 +9,7 @@
 #include <atomic>
 
 #include "Descriptor.h"
-#include "irc/support/Files.h"
+#include "Files.h"
 
 // Files are copied, not mapped: a mapping shows later writes to the file, and faults once the file is cut short.
 namespace irc {

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "Archives.h"
+#include "Limits.h"
 #include "Npy.h"
-#include "irc/support/Limits.h"
 
 namespace irc {
 namespace {

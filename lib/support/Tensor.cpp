@@ -12,7 +12,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "irc/support/Limits.h"
+#include "Limits.h"
 
 namespace irc {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "Archives.h"
+#include "Limits.h"
 #include "Npy.h"
-#include "irc/support/Limits.h"
 
 namespace irc {
 namespace {

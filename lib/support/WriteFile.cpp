@@ -10,9 +10,9 @@
 #include <list>
 
 #include "Descriptor.h"
-#include "irc/support/Files.h"
-#include "irc/support/Process.h"
-#include "irc/support/UnnamedFile.h"
+#include "Files.h"
+#include "Process.h"
+#include "UnnamedFile.h"
 
 namespace irc {
 namespace {

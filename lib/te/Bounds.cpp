@@ -1,13 +1,13 @@
-#include "irc/te/Bounds.h"
+#include "Bounds.h"
 
 #include <algorithm>
 #include <map>
 
 #include "Intervals.h"
+#include "Print.h"
+#include "Simplify.h"
+#include "Walk.h"
 #include "irc/support/Diagnostic.h"
-#include "irc/te/Print.h"
-#include "irc/te/Simplify.h"
-#include "irc/te/Walk.h"
 
 namespace irc::te {
 namespace {

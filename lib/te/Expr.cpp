@@ -8,8 +8,8 @@
 #include <iterator>
 
 #include "Intervals.h"
+#include "Print.h"
 #include "irc/support/Diagnostic.h"
-#include "irc/te/Print.h"
 
 namespace irc::te {
 

@@ -2,7 +2,7 @@
 #include <tuple>
 
 #include "Intervals.h"
-#include "irc/te/Simplify.h"
+#include "Simplify.h"
 
 namespace irc::te {
 namespace {

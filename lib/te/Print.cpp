@@ -1,4 +1,4 @@
-#include "irc/te/Print.h"
+#include "Print.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <cmath>
 #include <map>
 
-#include "irc/te/Walk.h"
+#include "Walk.h"
 
 namespace irc::te {
 namespace {

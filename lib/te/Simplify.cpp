@@ -1,10 +1,10 @@
-#include "irc/te/Simplify.h"
+#include "Simplify.h"
 
 #include <cmath>
 #include <numeric>
 
 #include "Intervals.h"
-#include "irc/te/Walk.h"
+#include "Walk.h"
 
 namespace irc::te {
 namespace {

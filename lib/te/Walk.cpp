@@ -1,4 +1,4 @@
-#include "irc/te/Walk.h"
+#include "Walk.h"
 
 namespace irc::te {
 namespace {

@@ -6,9 +6,9 @@
 #include "Literals.h"
 #include "ScalarCall.h"
 #include "Spellings.h"
-#include "irc/support/Limits.h"
-#include "irc/te/Bounds.h"
-#include "irc/te/Walk.h"
+#include "support/Limits.h"
+#include "te/Bounds.h"
+#include "te/Walk.h"
 
 namespace irc::text {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "GraphReader.h"
-#include "irc/ir/ReadOptions.h"
-#include "irc/support/Allowance.h"
+#include "ir/ReadOptions.h"
+#include "support/Allowance.h"
 
 /// Operators that are defined in text.
 namespace irc::text {

@@ -3,9 +3,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "../ir/Signature.h"
 #include "Definition.h"
 #include "Spellings.h"
+#include "ir/Signature.h"
 
 namespace irc::text {
 namespace {

@@ -2,12 +2,12 @@
 #include <span>
 #include <unordered_set>
 
-#include "../ir/Signature.h"
 #include "FunctionTable.h"
 #include "GraphReader.h"
 #include "Literals.h"
 #include "Parser.h"
 #include "Spellings.h"
+#include "ir/Signature.h"
 
 namespace irc::text {
 namespace {

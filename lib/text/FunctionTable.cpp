@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "Statics.h"
-#include "irc/support/Limits.h"
+#include "support/Limits.h"
 
 namespace irc::text {
 

@@ -11,7 +11,7 @@
 
 #include "Metadata.h"
 #include "Syntax.h"
-#include "irc/ir/ReadOptions.h"
+#include "ir/ReadOptions.h"
 
 namespace irc::text {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "irc/support/DType.h"
-#include "irc/support/Terminal.h"
+#include "support/Terminal.h"
 
 namespace irc::text {
 namespace {

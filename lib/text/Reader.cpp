@@ -1,9 +1,9 @@
-#include "irc/text/Reader.h"
+#include "Reader.h"
 
 #include "Definition.h"
 #include "FunctionTable.h"
 #include "Parser.h"
-#include "irc/support/Allowance.h"
+#include "support/Allowance.h"
 
 namespace irc {
 

@@ -4,10 +4,10 @@
 #include <set>
 #include <utility>
 
-#include "../ir/Signature.h"
 #include "Definition.h"
 #include "Parser.h"
 #include "Spellings.h"
+#include "ir/Signature.h"
 #include "irc/ir/Rule.h"
 
 namespace irc::text {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "Literals.h"
-#include "irc/te/Simplify.h"
-#include "irc/te/Walk.h"
+#include "te/Simplify.h"
+#include "te/Walk.h"
 
 namespace irc::text {
 namespace {

@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "Errors.h"
+#include "codegen/Emit.h"
 #include "codegen/KernelBuilder.h"
-#include "irc/codegen/Emit.h"
-#include "irc/codegen/Layout.h"
-#include "irc/support/Files.h"
+#include "program/Layout.h"
+#include "support/Files.h"
 
 namespace irc::testing {
 namespace {
@@ -131,7 +131,7 @@ TEST(Executable, NamesItsKernelsForPerf) {
 }
 
 TEST(Target, DescribesNamedCpus) {
-  const plan::Target zen4 = codegen::describeTarget("znver4", 2, "x86_64-linux-gnu");
+  const Machine zen4 = codegen::describeTarget("znver4", 2, "x86_64-linux-gnu");
   EXPECT_EQ(zen4.vectorBytes, 64);
   EXPECT_EQ(zen4.vectorRegisters, 32);
   EXPECT_TRUE(zen4.dotBytes && zen4.dotBfloats);
@@ -147,26 +147,26 @@ TEST(Target, ExplainsWhatItCannotDo) {
   EXPECT_REFUSED(codegen::describeTarget("", 1, "wasm32"), "cannot compile for the target 'wasm32'");
   EXPECT_REFUSED(codegen::describeTarget("", 100000), "cannot use 100000 threads");
   const bool onX86 = codegen::describeTarget().triple.starts_with("x86_64");
-  const plan::Target foreign = codegen::describeTarget("", 1, onX86 ? "aarch64-linux-gnu" : "x86_64-linux-gnu");
+  const Machine foreign = codegen::describeTarget("", 1, onX86 ? "aarch64-linux-gnu" : "x86_64-linux-gnu");
   const loop::Program program = programOf(addKernel());
   EXPECT_REFUSED(Executable::compile(program, {}, foreign), "this machine cannot run code");
   EXPECT_NE(codegen::llvmText(program, foreign).find("define void @irc_add_two_k0("), std::string::npos);
 }
 
 TEST(Arena, AChainNeedsTwoBuffers) {
-  std::vector<codegen::Lifetime> chain;
+  std::vector<program::Lifetime> chain;
   for (int step = 0; step < 1000; ++step) chain.push_back({1000, step, step + 1});
-  EXPECT_EQ(codegen::planArena(chain).bytes, 2 * 1024);
+  EXPECT_EQ(program::planArena(chain).bytes, 2 * 1024);
 }
 
 TEST(Arena, LiveBuffersNeverOverlap) {
   std::mt19937 random(1);
-  std::vector<codegen::Lifetime> buffers;
+  std::vector<program::Lifetime> buffers;
   for (int i = 0; i < 500; ++i) {
     const int first = static_cast<int>(random() % 200);
     buffers.push_back({static_cast<int64_t>(1 + random() % 5000), first, first + static_cast<int>(random() % 9)});
   }
-  const auto [offsets, bytes] = codegen::planArena(buffers);
+  const auto [offsets, bytes] = program::planArena(buffers);
   for (size_t i = 0; i < buffers.size(); ++i) {
     EXPECT_EQ(offsets[i] % 64, 0);
     EXPECT_LE(offsets[i] + buffers[i].bytes, bytes);

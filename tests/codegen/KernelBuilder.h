@@ -6,8 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "irc/codegen/Target.h"
+#include "codegen/Target.h"
 #include "irc/driver/Executable.h"
+#include "target/Intrinsics.h"
 
 namespace irc::testing {
 
@@ -42,7 +43,7 @@ class KernelBuilder {
     const Id product = apply(te::Op::Mul, DType::I64, {position, index(factor)});
     return apply(te::Op::Add, DType::I64, {product, index(offset)});
   }
-  Id intrinsic(plan::Intrinsic which, const std::vector<Id>& args) {
+  Id intrinsic(Intrinsic which, const std::vector<Id>& args) {
     return add({.opcode = Opcode::Intrinsic, .type = type(args[0]), .args = args, .bits = static_cast<int>(which)});
   }
   Id load(int buffer, loop::Type type, Id offset, int active = -1) {
@@ -110,17 +111,17 @@ inline Signature signatureOf(const std::vector<Tensor>& inputs, const std::vecto
   return signature;
 }
 
-inline void runKernel(const loop::Kernel& kernel, const plan::Target& target, const std::vector<Tensor>& inputs,
+inline void runKernel(const loop::Kernel& kernel, const Machine& target, const std::vector<Tensor>& inputs,
                       const std::vector<Tensor>& outputs) {
   Executable::compile(programOf(kernel), signatureOf(inputs, outputs), target).run(inputs, outputs);
 }
 
 /// This machine's CPU, and each lower level of instructions that it runs.
-inline std::vector<plan::Target> runnableTargets() {
-  std::vector<plan::Target> targets = {codegen::describeTarget("", 1)};
+inline std::vector<Machine> runnableTargets() {
+  std::vector<Machine> targets = {codegen::describeTarget("", 1)};
   if (!targets[0].triple.starts_with("x86_64")) return targets;
   for (const char* cpu : {"x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"}) {
-    const plan::Target target = codegen::describeTarget(cpu, 1);
+    const Machine target = codegen::describeTarget(cpu, 1);
     if (codegen::hostRuns(target) && target.features != targets[0].features) targets.push_back(target);
   }
   return targets;

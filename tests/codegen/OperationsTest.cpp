@@ -8,7 +8,7 @@
 
 #include "codegen/KernelBuilder.h"
 #include "irc/interp/Interpreter.h"
-#include "irc/te/Print.h"
+#include "te/Print.h"
 
 namespace irc::testing {
 namespace {
@@ -153,7 +153,7 @@ TEST_P(ExactOperations, MatchTheInterpreter) {
   std::vector<Tensor> wanted;
   for (const te::Expr& e : operations) wanted.push_back(evaluate({{x, y}, {i}, e}, inputs));
 
-  const std::vector<plan::Target> targets = runnableTargets();
+  const std::vector<Machine> targets = runnableTargets();
   for (size_t t = 0; t < targets.size(); ++t) {
     for (const int lanes : t == 0 ? std::vector{1, 16} : std::vector{t % 2 == 0 ? 3 : 8}) {
       std::vector<Tensor> got;
@@ -212,7 +212,7 @@ TEST(Quantizers, RoundShiftAndSaturateOnEveryTarget) {
   for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i) / 2 - 320;
   std::memcpy(input.data(), edgeCases(DType::F32).data(), kEdgeCases * sizeof(float));
 
-  const std::vector<plan::Target> targets = runnableTargets();
+  const std::vector<Machine> targets = runnableTargets();
   for (size_t t = 0; t < targets.size(); ++t) {
     for (const int lanes : t == 0 ? std::vector{2, 8, 32} : std::vector{16}) {
       KernelBuilder b(1, static_cast<int>(quantizers.size()));
@@ -296,7 +296,7 @@ void expectWithinFourUlps(Op op, const std::vector<Tensor>& inputs, const std::f
                                         : te::apply(op, elements[0]);
   const std::span<float> x = inputs.front().elements<float>();
   const std::span<float> y = inputs.back().elements<float>();
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     const Tensor output(DType::F32, {count});
     runKernel(elementwise(elements, {result}, 16, count), target, inputs, {output});
     const std::span<float> got = output.elements<float>();
@@ -345,7 +345,7 @@ TEST(MathFunctions, ExpOfANegatedMagnitudeIsWithinFourUlps) {
     for (const Op op : {Op::Abs, Op::Neg, Op::Exp}) value = b.apply(op, DType::F32, {value});
     b.store(1, b.scaled(task, 64), value);
   });
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     const Tensor output(DType::F32, input.shape());
     runKernel(b.finish(), target, {input}, {output});
     const std::span<float> got = output.elements<float>();
@@ -360,7 +360,7 @@ TEST(MathFunctions, ReachTheirLimitsAndNeverPassThem) {
   x.front() = -INFINITY;
   x.back() = INFINITY;
   const te::Expr element = te::Tensor("x", DType::F32, input.shape())({te::axis("i", input.size())});
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     for (const Op op : {Op::Tanh, Op::Erf, Op::Sigmoid}) {
       const Tensor output(DType::F32, input.shape());
       runKernel(elementwise({element}, {te::apply(op, element)}, 16, input.size()), target, {input}, {output});

@@ -7,15 +7,14 @@
 #include <random>
 #include <regex>
 
+#include "codegen/Emit.h"
 #include "codegen/KernelBuilder.h"
-#include "irc/codegen/Emit.h"
 
 namespace irc::testing {
 namespace {
 
 using loop::Id;
 using loop::Opcode;
-using plan::Intrinsic;
 using te::Op;
 
 Tensor randomIntegers(DType dtype, int64_t count, int64_t low, int64_t high, int seed = 0) {
@@ -52,7 +51,7 @@ loop::Kernel lookupKernel(DType dtype, int entries, int lanes, int count) {
 
 TEST(Lookup, IsRightForEveryTableSize) {
   constexpr int kCount = 3 * 1024;
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     for (const DType dtype : {DType::I8, DType::F32, DType::I16, DType::I64}) {
       const bool usual = dtype == DType::I8 || dtype == DType::F32;
       for (int entries = usual ? 1 : 4; entries <= 256; entries *= usual ? 2 : 8) {
@@ -87,7 +86,7 @@ loop::Kernel intrinsicKernel(Intrinsic which, int lanes, int count) {
 /// Checks `which` where `group` products of `x` and `y` are added to each element of `sums`.
 void expectDotProducts(Intrinsic which, const Tensor& sums, const Tensor& x, const Tensor& y) {
   const int64_t group = x.size() / sums.size();
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     for (const int lanes : {1, 6, 16}) {
       const Tensor got(sums.dtype(), sums.shape());
       runKernel(intrinsicKernel(which, lanes, static_cast<int>(sums.bytes() / 4)), target, {sums, x, y}, {got});
@@ -116,7 +115,7 @@ TEST(Intrinsics, DotProductsAreExact) {
 
 TEST(Intrinsics, AddHalvesIsSigned) {
   const Tensor halves = randomIntegers(DType::I16, 32, -32768, 32767);
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     const Tensor got(DType::I32, {16});
     runKernel(intrinsicKernel(Intrinsic::AddHalves, 16, 16), target, {halves, halves, halves}, {got});
     for (int i = 0; i < 16; ++i) EXPECT_EQ(got.integer(i), halves.integer(2 * i) + halves.integer(2 * i + 1));
@@ -124,7 +123,7 @@ TEST(Intrinsics, AddHalvesIsSigned) {
 }
 
 TEST(Memory, PartialAccessesTouchOnlyTheirLanes) {
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     for (const DType dtype : {DType::U8, DType::F16, DType::F32, DType::I64}) {
       constexpr int kLanes = 16;
       KernelBuilder b(kLanes, kLanes);
@@ -144,7 +143,7 @@ TEST(Memory, PartialAccessesTouchOnlyTheirLanes) {
 TEST(Memory, MaskedLoadsStayOffTheGuardPage) {
   constexpr int kSize = 24;
   constexpr int kStarts = kSize + 4;
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     for (const loop::Type type : {loop::Type{DType::U8, 16}, {DType::F32, 8}, {DType::I16, 1}, {DType::I64, 3}}) {
       const int size = byteSize(type.dtype);
       KernelBuilder b(1, 1);
@@ -171,7 +170,7 @@ TEST(Memory, MaskedLoadsStayOffTheGuardPage) {
 }
 
 TEST(Memory, GathersAndScattersUseOnlyActiveLanes) {
-  std::vector<plan::Target> targets = runnableTargets();
+  std::vector<Machine> targets = runnableTargets();
   if (targets[0].features.find("+avx2") != std::string::npos) {
     targets.push_back(targets[0]);
     targets.back().cpu = "skylake";  // Whose gather instruction is fast.
@@ -180,7 +179,7 @@ TEST(Memory, GathersAndScattersUseOnlyActiveLanes) {
   std::vector<int64_t> order(16, 1 << 30);
   for (int i = 0; i < kActive; ++i) order[i] = i * 5 % kActive - 2;
   const Tensor data = randomIntegers(DType::F32, kActive, 1, 999);
-  for (const plan::Target& target : targets) {
+  for (const Machine& target : targets) {
     KernelBuilder b(2, 2);
     const Id indices = b.load(1, {DType::I32, 16}, b.index(0));
     const loop::Type type{DType::F32, 16};
@@ -219,7 +218,7 @@ TEST(Memory, StreamingStoresTakeAnyAlignment) {
 
 TEST(Vectors, OddLaneCountsShuffleAndFold) {
   const Tensor input = Tensor::fromIntegers(DType::F32, {6}, std::vector<int64_t>{2, 3, 5, 7, 11, 13});
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     KernelBuilder b(1, 1);
     const std::vector<Id> halves = {b.load(0, {DType::F32, 3}, b.index(0)), b.load(0, {DType::F32, 3}, b.index(12))};
     const Id mixed =
@@ -251,7 +250,7 @@ loop::Kernel anyBelowKernel(int rows) {
 
 TEST(Vectors, MasksLiveAcrossLoops) {
   const Tensor input = randomIntegers(DType::F32, 24, 0, 99);
-  for (const plan::Target& target : runnableTargets()) {
+  for (const Machine& target : runnableTargets()) {
     const Tensor got(DType::F32, {8});
     runKernel(anyBelowKernel(3), target, {input}, {got});
     for (int i = 0; i < 8; ++i) EXPECT_EQ(got.real(i), std::min(input.real(8 + i), input.real(16 + i)) < input.real(i));

@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 file(GLOB recipes CONFIGURE_DEPENDS *Recipes.cpp)
 add_library(differential STATIC Checks.cpp GraphMaker.cpp Hostile.cpp Layers.cpp Shrink.cpp ${recipes})
 target_include_directories(differential PRIVATE ..)
-target_link_libraries(differential PUBLIC irc)
+target_link_libraries(differential PUBLIC irc_internal)
 
 add_executable(irc-differential Main.cpp)
 target_link_libraries(irc-differential PRIVATE differential CLI11::CLI11)

@@ -17,14 +17,14 @@
 #include <utility>
 
 #include "Targets.h"
+#include "inspect/Oracle.h"
 #include "irc/driver/Compiler.h"
-#include "irc/inspect/Oracle.h"
 #include "irc/inspect/Verify.h"
 #include "irc/interp/Interpreter.h"
-#include "irc/passes/Expand.h"
-#include "irc/passes/Fuse.h"
 #include "irc/text/Printer.h"
-#include "irc/text/Reader.h"
+#include "passes/Expand.h"
+#include "passes/Fuse.h"
+#include "text/Reader.h"
 
 namespace irc::differential {
 namespace {
@@ -178,7 +178,7 @@ class Checker {
   }
 
   void checkCompiled(const Module& module, const std::string& cpu, int threads) {
-    plan::Target target = testing::runnableTarget(cpu, threads);
+    Machine target = testing::runnableTarget(cpu, threads);
     if (hasSmallCaches()) {
       target.l1Bytes = 1 << 10;
       target.l2Bytes = 8 << 10;

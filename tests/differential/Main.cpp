@@ -7,9 +7,9 @@
 #include "Checks.h"
 #include "Shrink.h"
 #include "irc/interp/Interpreter.h"
-#include "irc/support/Files.h"
 #include "irc/support/TensorFile.h"
 #include "irc/text/Printer.h"
+#include "support/Files.h"
 
 namespace irc::differential {
 namespace {

@@ -6,7 +6,7 @@
 #include "Shrink.h"
 #include "irc/driver/Compiler.h"
 #include "irc/text/Printer.h"
-#include "irc/text/Reader.h"
+#include "text/Reader.h"
 
 namespace irc::differential {
 namespace {

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "GraphMaker.h"
-#include "irc/ops/Builtins.h"
-#include "irc/text/Reader.h"
+#include "ops/Builtins.h"
+#include "text/Reader.h"
 
 namespace irc::differential {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "Errors.h"
 #include "Scratch.h"
-#include "irc/support/Files.h"
+#include "support/Files.h"
 
 namespace irc {
 namespace {

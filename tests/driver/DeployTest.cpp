@@ -9,7 +9,7 @@
 #include "Scratch.h"
 #include "irc/irc.h"
 #include "irc/support/DLPack.h"
-#include "irc/support/Files.h"
+#include "support/Files.h"
 
 namespace irc {
 namespace {

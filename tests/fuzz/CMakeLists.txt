@@ -1,6 +1,6 @@
 # Every build compiles the targets, so that they keep up with the API; only the `sanitize` preset links them.
 add_library(fuzz_targets OBJECT OnnxMutator.cpp Targets.cpp)
-target_link_libraries(fuzz_targets PUBLIC irc onnx_proto)
+target_link_libraries(fuzz_targets PUBLIC irc_internal onnx_proto)
 target_compile_options(fuzz_targets PRIVATE -O0)
 if(NOT IRC_FUZZ)
   return()

@@ -11,25 +11,25 @@
 #include <utility>
 #include <vector>
 
+#include "interp/Operations.h"
 #include "irc/interp/Interpreter.h"
-#include "irc/interp/Operations.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/Op.h"
 #include "irc/ir/Signature.h"
-#include "irc/onnx/Importer.h"
-#include "irc/ops/Builtins.h"
-#include "irc/passes/FakeQuantToInteger.h"
-#include "irc/passes/FoldConstants.h"
-#include "irc/passes/Fuse.h"
-#include "irc/passes/MergeComposites.h"
-#include "irc/passes/Partition.h"
-#include "irc/passes/Raise.h"
-#include "irc/passes/Rewrite.h"
-#include "irc/passes/Simplify.h"
 #include "irc/support/Random.h"
 #include "irc/support/TensorFile.h"
 #include "irc/text/Printer.h"
-#include "irc/text/Reader.h"
+#include "onnx/Importer.h"
+#include "ops/Builtins.h"
+#include "passes/FakeQuantToInteger.h"
+#include "passes/FoldConstants.h"
+#include "passes/Fuse.h"
+#include "passes/MergeComposites.h"
+#include "passes/Partition.h"
+#include "passes/Raise.h"
+#include "passes/Rewrite.h"
+#include "passes/Simplify.h"
+#include "text/Reader.h"
 
 namespace irc {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "Errors.h"
-#include "irc/inspect/Text.h"
+#include "inspect/Text.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/irc.h"
 

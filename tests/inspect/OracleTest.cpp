@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "inspect/Oracle.h"
 #include "irc/driver/Compiler.h"
-#include "irc/inspect/Oracle.h"
 
 namespace irc::inspect {
 namespace {
@@ -42,8 +42,9 @@ TEST(Oracle, WantsExactArithmeticExact) {
 }
 
 TEST(Oracle, AllowsRoundingInSumsAndNoMore) {
-  EXPECT_TRUE(accepts("%s", {{1, 2, 3}}, {6.000001}));
-  EXPECT_FALSE(accepts("%s", {{1, 2, 3}}, {6.001}));
+  EXPECT_TRUE(accepts("%s", {{1.5, 1.5, 3}}, {6.000001}));
+  EXPECT_FALSE(accepts("%s", {{1.5, 1.5, 3}}, {6.0003}));
+  EXPECT_FALSE(accepts("%s", {{1, 2, 3}}, {6.000001}));
   EXPECT_TRUE(accepts("%s", {{1e8, 1, -1e8}}, {1}));
   EXPECT_TRUE(accepts("%s", {{1e8, 1, -1e8}}, {0}));
 }
@@ -59,20 +60,20 @@ TEST(Oracle, AllowsAnOverflowOnlyWhereSomeOrderGivesOne) {
   EXPECT_FALSE(accepts(dense, {{3e37, 3e37}}, {HUGE_VAL}));
 }
 
-TEST(Oracle, LetsANaNReachAnyOfAWindowsNeighbours) {
-  // The NaN is only in the windows of results 0 and 1, but a tile may also hold result 2 and not result 4.
+TEST(Oracle, KeepsANaNToItsOwnWindows) {
+  // The NaN is only in the windows of results 0 and 1, though a Winograd tile would also hold result 2.
   const std::string body = R"(
     %windows = nn.conv2d(reshape(%x, newshape=[1, 1, 1, 5]), ones(shape=[1, 1, 3, 3], dtype="float32"), padding=[1, 1]);
     %above = cast(reshape(%windows, newshape=[5]) > 0f, dtype="float32");
     take(%above, const([2]), axis=0) - take(%above, const([4]), axis=0))";
-  EXPECT_TRUE(accepts(body, {{NAN, 1, 1, 1, 1}}, {-1}));
-  EXPECT_FALSE(accepts(body, {{1, 1, 1, 1, 1}}, {-1}));
+  EXPECT_TRUE(accepts(body, {{NAN, 1, 1, 1, 1}}, {0}));
+  EXPECT_FALSE(accepts(body, {{NAN, 1, 1, 1, 1}}, {-1}));
 }
 
 TEST(Oracle, AllowsAStepOnlyOnABoundary) {
   for (const char* stepped : {"floor(%s)", "floor_of_sum(%x)"}) {
-    EXPECT_TRUE(accepts(stepped, {{1, 2, 3}}, {5})) << stepped;
-    EXPECT_FALSE(accepts(stepped, {{1, 2, 3}}, {1})) << stepped;
+    EXPECT_TRUE(accepts(stepped, {{1.5, 1.5, 3}}, {5})) << stepped;
+    EXPECT_FALSE(accepts(stepped, {{1.5, 1.5, 3}}, {1})) << stepped;
     EXPECT_FALSE(accepts(stepped, {{1, 2, 3.5}}, {5})) << stepped;
   }
 }
@@ -96,7 +97,7 @@ TEST(Oracle, FindsSeveralTiesThatFallOneWay) {
     concatenate((%below, min(abs(%first - const([0f, 0f, 0f, 0f, 1f])), keepdims=True))))";
   Reals output(41, 1);
   output[4] = 0;
-  EXPECT_TRUE(accepts(body, std::vector<Reals>(40, {1, 2}), output));
+  EXPECT_TRUE(accepts(body, std::vector<Reals>(40, {1.5, 1.5}), output));
 }
 
 // The first row's sum is 1e-8, or 0 if it is added from the left. The second's is 4 in any order.

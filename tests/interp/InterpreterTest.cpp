@@ -6,9 +6,9 @@
 
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
-#include "irc/ops/Builtins.h"
 #include "irc/support/Compare.h"
 #include "irc/support/Random.h"
+#include "ops/Builtins.h"
 
 namespace irc {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "Errors.h"
-#include "irc/support/Limits.h"
+#include "support/Limits.h"
 
 namespace irc {
 namespace {

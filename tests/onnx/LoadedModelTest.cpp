@@ -8,7 +8,7 @@
 #include "Errors.h"
 #include "driver/Scratch.h"
 #include "irc/driver/Inputs.h"
-#include "irc/support/Files.h"
+#include "support/Files.h"
 
 namespace irc {
 namespace {

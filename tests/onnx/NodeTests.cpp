@@ -6,9 +6,9 @@
 
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Inputs.h"
-#include "irc/onnx/Importer.h"
 #include "irc/support/Compare.h"
 #include "irc/text/Printer.h"
+#include "onnx/Importer.h"
 
 namespace irc {
 namespace {

@@ -6,12 +6,12 @@
 #include <filesystem>
 
 #include "irc/interp/Interpreter.h"
-#include "irc/onnx/Importer.h"
-#include "irc/ops/Builtins.h"
 #include "irc/support/Compare.h"
-#include "irc/support/Files.h"
 #include "irc/text/Printer.h"
-#include "irc/text/Reader.h"
+#include "onnx/Importer.h"
+#include "ops/Builtins.h"
+#include "support/Files.h"
+#include "text/Reader.h"
 
 namespace irc {
 

@@ -4,8 +4,8 @@
 
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
-#include "irc/ops/Builtins.h"
 #include "irc/support/Compare.h"
+#include "ops/Builtins.h"
 
 namespace irc {
 namespace {

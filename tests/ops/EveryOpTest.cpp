@@ -5,10 +5,10 @@
 
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
-#include "irc/ops/Reference.h"
 #include "irc/support/Random.h"
-#include "irc/te/Bounds.h"
 #include "ops/Harness.h"
+#include "ops/Reference.h"
+#include "te/Bounds.h"
 
 namespace irc::test {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
-#include "irc/ops/Builtins.h"
 #include "irc/support/Compare.h"
-#include "irc/te/Bounds.h"
-#include "irc/text/Reader.h"
+#include "ops/Builtins.h"
+#include "te/Bounds.h"
+#include "text/Reader.h"
 
 namespace irc::test {
 namespace {

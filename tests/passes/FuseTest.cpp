@@ -1,8 +1,8 @@
-#include "irc/passes/Fuse.h"
+#include "passes/Fuse.h"
 
 #include "PassTesting.h"
-#include "irc/passes/FoldConstants.h"
-#include "irc/passes/Simplify.h"
+#include "passes/FoldConstants.h"
+#include "passes/Simplify.h"
 
 namespace irc::testing_passes {
 namespace {

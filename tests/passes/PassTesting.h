@@ -9,12 +9,12 @@
 
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
-#include "irc/ops/Builtins.h"
 #include "irc/passes/Pass.h"
 #include "irc/support/Compare.h"
 #include "irc/support/Random.h"
 #include "irc/text/Printer.h"
-#include "irc/text/Reader.h"
+#include "ops/Builtins.h"
+#include "text/Reader.h"
 
 namespace irc::testing_passes {
 

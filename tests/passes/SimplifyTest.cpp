@@ -1,8 +1,8 @@
-#include "irc/passes/Simplify.h"
+#include "passes/Simplify.h"
 
 #include "PassTesting.h"
-#include "irc/passes/Expand.h"
-#include "irc/passes/FoldConstants.h"
+#include "passes/Expand.h"
+#include "passes/FoldConstants.h"
 
 namespace irc::testing_passes {
 namespace {

@@ -2,8 +2,8 @@
 #include <random>
 
 #include "Graphs.h"
-#include "irc/passes/Expand.h"
-#include "irc/passes/FakeQuantToInteger.h"
+#include "passes/Expand.h"
+#include "passes/FakeQuantToInteger.h"
 
 namespace irc::test {
 namespace {

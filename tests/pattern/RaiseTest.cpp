@@ -3,8 +3,8 @@
 
 #include "Graphs.h"
 #include "irc/ir/Rule.h"
-#include "irc/passes/FoldConstants.h"
-#include "irc/passes/Raise.h"
+#include "passes/FoldConstants.h"
+#include "passes/Raise.h"
 
 namespace irc::test {
 namespace {

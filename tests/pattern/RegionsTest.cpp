@@ -3,8 +3,8 @@
 #include <set>
 
 #include "Graphs.h"
-#include "irc/passes/MergeComposites.h"
-#include "irc/passes/Partition.h"
+#include "passes/MergeComposites.h"
+#include "passes/Partition.h"
 
 namespace irc::test {
 namespace {

@@ -1,8 +1,8 @@
 #include "Graphs.h"
 #include "irc/ir/Rule.h"
-#include "irc/passes/MergeComposites.h"
-#include "irc/passes/Rewrite.h"
 #include "irc/pattern/Matcher.h"
+#include "passes/MergeComposites.h"
+#include "passes/Rewrite.h"
 
 namespace irc::test {
 namespace {

@@ -6,7 +6,6 @@ namespace irc::testing {
 namespace {
 
 using loop::Opcode;
-using plan::Intrinsic;
 
 constexpr Tolerance kExact{0, 0};
 

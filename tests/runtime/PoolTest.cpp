@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "irc/runtime/Model.h"
+#include "runtime/Model.h"
 
 namespace irc::runtime {
 namespace {

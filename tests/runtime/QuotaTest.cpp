@@ -5,7 +5,7 @@
 #include <fstream>
 #include <string>
 
-#include "irc/runtime/Cpu.h"
+#include "runtime/Cpu.h"
 
 namespace irc::runtime {
 namespace {

@@ -1,5 +1,5 @@
 #include "Lowering.h"
-#include "irc/loop/Print.h"
+#include "loop/Print.h"
 
 namespace irc::testing {
 namespace {

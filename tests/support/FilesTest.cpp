@@ -1,4 +1,4 @@
-#include "irc/support/Files.h"
+#include "support/Files.h"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -10,9 +10,9 @@
 #include <string>
 
 #include "Errors.h"
-#include "irc/support/FileSnapshot.h"
 #include "irc/support/Random.h"
 #include "irc/support/TensorFile.h"
+#include "support/FileSnapshot.h"
 
 namespace irc {
 namespace {

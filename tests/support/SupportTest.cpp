@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "Errors.h"
-#include "irc/support/Allowance.h"
 #include "irc/support/Compare.h"
 #include "irc/support/Diagnostic.h"
 #include "irc/support/Random.h"
+#include "support/Allowance.h"
 
 namespace irc {
 namespace {

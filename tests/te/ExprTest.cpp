@@ -4,9 +4,9 @@
 
 #include "irc/interp/Interpreter.h"
 #include "irc/support/Diagnostic.h"
-#include "irc/te/Bounds.h"
-#include "irc/te/Print.h"
-#include "irc/te/Simplify.h"
+#include "te/Bounds.h"
+#include "te/Print.h"
+#include "te/Simplify.h"
 
 namespace irc::te {
 namespace {

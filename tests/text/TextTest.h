@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "irc/interp/Interpreter.h"
-#include "irc/ops/Builtins.h"
 #include "irc/text/Printer.h"
-#include "irc/text/Reader.h"
+#include "ops/Builtins.h"
+#include "text/Reader.h"
 
 namespace irc::testing {
 

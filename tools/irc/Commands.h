@@ -24,6 +24,7 @@ struct Settings {
   LoadOptions load;
   std::vector<std::string> libraries;
   std::vector<std::string> plugins;
+  std::string choices;
   bool printAfterAll = false;
   std::string dumpDir;
   bool diff = false;
@@ -66,6 +67,7 @@ int emit(const Settings& settings);
 int build(const Settings& settings);
 int run(const Settings& settings);
 int bench(const Settings& settings);
+int tune(const Settings& settings);
 int explain(const Settings& settings);
 int view(const Settings& settings);
 int ops(const Settings& settings);

@@ -11,9 +11,9 @@
 #include "Workbench.h"
 #include "irc/inspect/Profile.h"
 #include "irc/inspect/Verify.h"
-#include "irc/support/Files.h"
 #include "irc/support/TensorFile.h"
 #include "irc/text/Printer.h"
+#include "support/Files.h"
 
 namespace irc::cli {
 namespace {
@@ -157,6 +157,7 @@ int bench(const Settings& settings) {
                                      {"compile_ms", compileUs / 1e3},
                                      {"kernels", model.kernelCount()},
                                      {"arena_bytes", model.arenaBytes()},
+                                     {"scratch_bytes", model.scratchBytes()},
                                      {"weight_bytes", model.weightBytes()},
                                      {"peak_bytes", peakResidentBytes()}};
     if (showsProfile) report["profile"] = profileJson(profile);
@@ -164,8 +165,9 @@ int bench(const Settings& settings) {
   } else {
     print(fmt::format("{}: {:.2f} us a call (median of {}; fastest {:.2f}, 90% within {:.2f}), threads: {}\n",
                       settings.file, median, times.size(), fastest, slow, model.threads()));
-    print(fmt::format("  compiled in {:.1f} ms; kernels: {}, arena: {} bytes, weights: {} bytes\n", compileUs / 1e3,
-                      model.kernelCount(), model.arenaBytes(), model.weightBytes()));
+    print(fmt::format(
+        "  compiled in {:.1f} ms; kernels: {}, arena: {} bytes, scratch: {} bytes a thread, weights: {} bytes\n",
+        compileUs / 1e3, model.kernelCount(), model.arenaBytes(), model.scratchBytes(), model.weightBytes()));
     if (showsProfile) print("\n" + inspect::profileTable(profile));
   }
   return destination.deliver(outputs);

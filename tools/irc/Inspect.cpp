@@ -7,13 +7,13 @@
 #include <map>
 
 #include "Workbench.h"
-#include "irc/codegen/Target.h"
-#include "irc/driver/Timed.h"
-#include "irc/inspect/Text.h"
+#include "codegen/Target.h"
+#include "driver/Timed.h"
+#include "inspect/Text.h"
 #include "irc/inspect/View.h"
-#include "irc/ops/Reference.h"
-#include "irc/support/Files.h"
 #include "irc/text/Printer.h"
+#include "ops/Reference.h"
+#include "support/Files.h"
 
 namespace irc::cli {
 namespace {
@@ -106,7 +106,7 @@ int view(const Settings& settings) {
   const Inputs inputs = workbench.readInputs();
   const Module module = workbench.load(inputs);
   const inspect::Compilation compilation(workbench.compiler(), module);
-  const plan::Target& target = compilation.target();
+  const Machine& target = compilation.target();
   if (!compilation.isLowered()) printNote({{}, "only the graph is shown: the data of some constants is missing"});
 
   const bool isPage = settings.output.ends_with(".html");

@@ -11,7 +11,7 @@
 
 #include "Workbench.h"
 #include "irc/driver/Plugin.h"
-#include "irc/runtime/Pool.h"
+#include "runtime/Pool.h"
 
 namespace irc::cli {
 namespace {
@@ -105,6 +105,7 @@ void addShared(CLI::App& command, Settings& s) {
           "--precision", [&s](const std::string& name) { s.compiler.bfloat16 = name == "bf16"; },
           "bf16 lets contractions round their operands")
       ->check(CLI::IsMember({"f32", "bf16"}));
+  command.add_option("--choices", s.choices, "Schedules as irc tune has advised")->type_name("FILE");
   command.add_flag("--print-after-all", s.printAfterAll, "Prints the IR after each step that changed it, to stderr");
   command.add_option("--dump-dir", s.dumpDir, "Writes those dumps as numbered files")->type_name("DIR");
   command.add_flag("--diff", s.diff,
@@ -226,6 +227,14 @@ int dispatch(int argc, char** argv) {
   benchCommand.add_option("--trace", s.trace, "Writes the kernels' times in Chrome's trace format")->type_name("FILE");
   benchCommand.add_flag("--perf-map", s.perfMap, "Writes /tmp/perf-PID.map, from which perf names the kernels");
   benchCommand.add_flag("--json", s.json, "Prints JSON");
+
+  CLI::App& tuneCommand = add("tune", tune, "Times each kernel's best few schedules, and writes the winners");
+  addShared(tuneCommand, s);
+  tuneCommand.remove_option(tuneCommand.get_option("--choices"));
+  tuneCommand.add_option("-o,--output", s.output, "CHOICES.json, for --choices")
+      ->required()
+      ->type_name("FILE")
+      ->check(writes("JSON", {".relay", ".onnx", ".npz"}));
 
   CLI::App& emitCommand = add("emit", emit, "Prints a stage of the compilation");
   addShared(emitCommand, s);

@@ -7,8 +7,8 @@
 #include <filesystem>
 
 #include "Workbench.h"
-#include "irc/support/Files.h"
 #include "irc/support/TensorFile.h"
+#include "support/Files.h"
 
 namespace irc::cli {
 namespace {

@@ -13,12 +13,12 @@
 #include <optional>
 #include <thread>
 
-#include "irc/inspect/Text.h"
-#include "irc/onnx/Importer.h"
-#include "irc/support/Files.h"
-#include "irc/support/Process.h"
-#include "irc/support/Terminal.h"
+#include "inspect/Text.h"
 #include "irc/text/Printer.h"
+#include "onnx/Importer.h"
+#include "support/Files.h"
+#include "support/Process.h"
+#include "support/Terminal.h"
 
 namespace irc::cli {
 namespace {
@@ -38,8 +38,14 @@ void refuseToReplaceNamedInputs(const Settings& s) {
     std::for_each(paths->begin(), paths->end(), ProtectedInputs::add);
   }
   for (const auto& input : s.inputFiles) ProtectedInputs::add(input.second);
-  for (const std::string& path : {s.file, s.expect}) ProtectedInputs::add(path);
+  for (const std::string& path : {s.file, s.expect, s.choices}) ProtectedInputs::add(path);
   for (const std::string& path : {s.output, s.trace}) ProtectedInputs::requireOther(path);
+}
+
+Options compilerOptions(const Settings& settings) {
+  Options options = settings.compiler;
+  if (!settings.choices.empty()) options.choices = readChoices(settings.choices);
+  return options;
 }
 
 }  // namespace
@@ -98,7 +104,7 @@ void printNote(const Note& note) { printError(note.render(takesColour(stderr)));
 
 void printDiagnostic(const Diagnostic& diagnostic) { printError(diagnostic.render(takesColour(stderr))); }
 
-Workbench::Workbench(const Settings& settings) : settings_(settings), compiler_(settings.compiler) {
+Workbench::Workbench(const Settings& settings) : settings_(settings), compiler_(compilerOptions(settings)) {
   refuseToReplaceNamedInputs(settings);
   Observer& observer = compiler_.observer();
   observer.note = printNote;

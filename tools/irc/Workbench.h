@@ -9,7 +9,7 @@
 
 #include "Commands.h"
 #include "irc/driver/Inputs.h"
-#include "irc/support/Files.h"
+#include "support/Files.h"
 
 namespace irc::cli {
 
@@ -20,6 +20,9 @@ void print(std::string_view text);
 // These two write to the standard error.
 void printNote(const Note& note);
 void printDiagnostic(const Diagnostic& diagnostic);
+
+/// From the file that `irc tune` writes.
+Choices readChoices(const std::string& path);
 
 class ProgressLine;
 

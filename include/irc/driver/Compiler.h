@@ -34,6 +34,8 @@ struct Options {
   std::string cacheDir;
   /// For how many sets of input shapes an open `Executable` keeps code.
   int maxShapes = 16;
+  /// Overrules the cost model, as `tune` advises.
+  Choices choices = {};
   /// The most that the files in `cacheDir` may take. Those that were used longest ago make room.
   int64_t cacheBytes = int64_t{2} << 30;
 };
@@ -74,6 +76,14 @@ struct Observer {
 
 /// Turns a function with `Codegen="name"` into code. Returning an empty kernel leaves the function to irc.
 using Backend = std::function<ExternalKernel(const Function& region)>;
+
+struct Tuning {
+  Choices choices;
+  /// How many options were timed, and the median time of a call without the choices and with them.
+  int optionsTried = 0;
+  double microsecondsBefore = 0;
+  double microsecondsAfter = 0;
+};
 
 enum class Stage : uint8_t { Te, Loops, Llvm, Asm };
 
@@ -130,6 +140,9 @@ class Compiler {
   /// Writes the entry as `path`, a shared library (NAME.so) or an object file (NAME.o), with the C header NAME.h.
   /// It replaces no header or weights file that irc did not write.
   void build(Module module, const std::string& path, const BuildOptions& how = {}) const;
+  /// Times the best few options of each choice in the schedule, on `inputs` and on this machine. Gives those that beat
+  /// the cost model's, for `Options::choices`; none unless the whole model gains.
+  Tuning tune(Module module, std::span<const Tensor> inputs) const;
   /// The target, back ends and observer, for lowering a function without running a pass.
   schedule::LowerOptions lowerOptions() const;
   /// Runs the pipeline and lowers the entry to loops.
@@ -145,7 +158,7 @@ class Compiler {
   Pass checked(Pass pass) const;
   FunctionRef optimisedEntry(Module module) const;
   loop::Program lowerEntry(const Function& fn, const schedule::LowerOptions& options) const;
-  std::optional<CacheEntry> cacheEntry(const Module& module, const plan::Target& target) const;
+  std::optional<CacheEntry> cacheEntry(const Module& module, const Machine& target) const;
   CompiledModel compileOrFetch(Module module) const;
   Executable compileOpen(std::shared_ptr<ModelSource> source, const LoadOptions& options) const;
   void report(const std::vector<Note>& notes) const;

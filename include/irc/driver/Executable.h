@@ -39,7 +39,7 @@ class Executable {
   /// Lowers `fn` and compiles it. Throws `Error` if this machine cannot run code for `options.target`.
   static Executable compile(const Function& fn, const schedule::LowerOptions& options);
   /// Compiles the kernels and runs the setup launches. Calls use `target.threads` threads.
-  static Executable compile(loop::Program program, Signature signature, const plan::Target& target);
+  static Executable compile(loop::Program program, Signature signature, const Machine& target);
 
   bool isOpen() const { return specialiser_ != nullptr; }
   /// The code for the shapes of `inputs`, which is this one unless it is open.
@@ -66,6 +66,8 @@ class Executable {
   int kernelCount() const;
   /// The memory for intermediate tensors that each concurrent call needs.
   int64_t arenaBytes() const;
+  /// The memory that each of its threads needs for blocks of data.
+  int64_t scratchBytes() const;
   /// The constants and packed weights that calls read.
   int64_t weightBytes() const;
   int threads() const;

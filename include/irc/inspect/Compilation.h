@@ -54,7 +54,7 @@ class Compilation {
   /// The name and the text of each planning step that changed something.
   const std::vector<std::pair<std::string, std::string>>& stages() const { return stages_; }
   const loop::Program& program() const { return program_; }
-  const plan::Target& target() const { return target_; }
+  const Machine& target() const { return target_; }
 
   /// Line by line, and within a line operands first.
   const std::vector<Place>& places() const { return places_; }
@@ -70,7 +70,7 @@ class Compilation {
   History history_;
   std::vector<std::pair<std::string, std::string>> stages_;
   loop::Program program_;
-  plan::Target target_;
+  Machine target_;
   std::vector<Place> places_;
   std::map<PlaceKey, size_t> positions_;
 };

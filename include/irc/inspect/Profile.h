@@ -33,8 +33,7 @@ struct KernelProfile : LaunchProfile {
 using Profile = std::vector<KernelProfile>;
 
 /// Times each launch for about `seconds`, then measures the limits of `target`, for which `model` was compiled.
-Profile profileKernels(const Executable& model, const plan::Target& target, std::span<const Tensor> inputs,
-                       double seconds);
+Profile profileKernels(const Executable& model, const Machine& target, std::span<const Tensor> inputs, double seconds);
 
 /// A row per launch.
 std::string profileTable(const Profile& profile);

@@ -26,7 +26,7 @@ enum class Opcode : uint8_t {
   Const,      ///< `bits` (a float's are those of a double) in every lane.
   Iota,       ///< The lane numbers 0, 1, 2, ... in an integer dtype.
   Apply,      ///< `op` lane by lane. All operands have the result's lanes, but a Select may have a scalar condition.
-  Intrinsic,  ///< `plan::Intrinsic` number `bits`, lane by lane.
+  Intrinsic,  ///< The machine-level operation number `bits`, lane by lane.
   Splat,      ///< (scalar) in every lane.
   Shuffle,    ///< (a) or (a, b) of one type: the lanes `pattern` of the two joined; -1 is any value.
   Bitcast,    ///< (value) as a type of the same size, which may have other lanes.

@@ -1,13 +1,31 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "irc/ir/IndexCheck.h"
 #include "irc/ir/Op.h"
+#include "irc/ir/Origin.h"
 #include "irc/loop/Ir.h"
-#include "irc/plan/Origin.h"
+
+namespace irc {
+
+/// For some questions of the schedule, the option to take instead of the one that the cost model prefers.
+using Choices = std::map<std::string, std::string>;
+
+/// A question that was answered while scheduling. Stages of the same operators and extents get the same one.
+struct Decision {
+  std::string question;
+  /// The best few, in the cost model's order.
+  std::vector<std::string> options;
+  size_t taken = 0;
+  /// The operators whose time depends on the answer.
+  std::vector<Origin> origins;
+};
+
+}  // namespace irc
 
 namespace irc::loop {
 
@@ -27,7 +45,7 @@ struct Buffer {
   Tensor data;
 };
 
-using plan::Origin;
+using irc::Origin;
 
 /// One run of a kernel, or of external code.
 struct Launch {
@@ -71,6 +89,7 @@ struct Program {
   std::vector<Launch> launches;
   /// Tested in order after the last launch.
   std::vector<Check> checks;
+  std::vector<Decision> decisions;
 };
 
 }  // namespace irc::loop

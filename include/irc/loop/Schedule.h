@@ -4,7 +4,15 @@
 #include <utility>
 #include <vector>
 
-#include "irc/plan/Stages.h"
+#include "irc/support/Diagnostic.h"
+#include "irc/target/Machine.h"
+#include "irc/te/Expr.h"
+
+namespace irc::plan {
+class Graph;
+struct Kernel;
+struct Stage;
+}  // namespace irc::plan
 
 namespace irc::loop {
 
@@ -41,16 +49,10 @@ class StageSchedule {
     Tail tail = Tail::Peel;
   };
 
-  /// A stage that packs an operand, and whether it must run for each of the kernel's tasks or once before them.
-  struct Pack {
-    plan::Stage stage;
-    bool perTask;
-  };
+  /// `kernel` holds `stage`, which the steps change in place. The stages that pack its operands go to `packs`.
+  StageSchedule(plan::Graph& graph, const plan::Kernel& kernel, plan::Stage& stage, std::vector<plan::Stage>& packs);
 
-  /// `kernel` holds `stage`, which the steps change in place.
-  StageSchedule(plan::Graph& graph, const plan::Kernel& kernel, plan::Stage& stage);
-
-  const plan::Target& target() const { return graph_.target; }
+  const Machine& target() const;
   /// The outermost loop of the result's axis `i`, and of the `i`-th reduced axis.
   Loop axis(size_t i) const;
   Loop reduction(size_t i) const;
@@ -83,13 +85,12 @@ class StageSchedule {
 
   /// Throws unless the loops are in a legal order.
   void check() const;
-  /// Such as "parallel(n.o 48) m.o 22 k 768 unroll(m.i 6) vector(n.i 8)".
+  /// Such as "parallel(n.o < 48) for(m.o < 22) reduce(k < 768) unrolled(m.i < 6) vector(n.i < 8)".
   std::string describe() const;
 
   const plan::Kernel& kernel() const { return kernel_; }
   const plan::Stage& stage() const { return stage_; }
   const std::vector<Level>& levels() const { return levels_; }
-  const std::vector<Pack>& packs() const { return packs_; }
   const te::Exprs& prefetches() const { return prefetches_; }
   bool streams() const { return streams_; }
   /// How many steps of `axis` one tile covers.
@@ -104,8 +105,8 @@ class StageSchedule {
   plan::Graph& graph_;
   const plan::Kernel& kernel_;
   plan::Stage& stage_;
+  std::vector<plan::Stage>& packs_;
   std::vector<Level> levels_;
-  std::vector<Pack> packs_;
   te::Exprs prefetches_;
   bool streams_ = false;
   int nextId_ = 0;

@@ -5,10 +5,11 @@
 #include <string_view>
 
 #include "irc/support/Diagnostic.h"
-#include "irc/support/Files.h"
 #include "irc/support/Tensor.h"
 
 namespace irc {
+
+struct FileBytes;
 
 /// The entries of a `.npz`, `.safetensors` or `.params` file.
 struct TensorArchive {

@@ -1,0 +1,234 @@
+#include "Library.h"
+
+#include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Linker/Linker.h>
+
+#include <map>
+#include <stdexcept>
+#include <utility>
+
+#include "LibraryParts.h"
+#include "codegen/Isa.h"
+#include "codegen/Target.h"
+#include "codegen/jit/Jit.h"
+#include "codegen/jit/Weights.h"
+#include "codegen/llvm/MachineModule.h"
+#include "program/Layout.h"
+#include "runtime/Library.h"
+
+namespace irc::codegen {
+namespace {
+
+using Constants = std::vector<llvm::Constant*>;
+
+constexpr llvm::StringLiteral kEntryPrefix = "irc_library";
+/// Code reaches its data with 32-bit offsets.
+constexpr size_t kMostEmbeddedBytes = size_t{3} << 29;
+
+/// Every weight in one block.
+struct WeightBlock {
+  std::string bytes;
+  std::vector<int64_t> offsets;
+  uint64_t checksum = 0;
+};
+
+WeightBlock prepareWeightBlock(loop::Program& program, const program::Layout& layout, const Machine& target) {
+  // Any kernel is right on any CPU, so weights are packed for the target by code for this machine.
+  const Machine host = describeTarget();
+  std::vector<std::string> setup = compileObjects(program, hostRuns(target) ? target : host, false).setup;
+  WeightBlock block;
+  for (const Tensor& weight :
+       prepareWeights(WeightRecipe::takeFrom(program, std::move(setup), layout.weights), host.threads)) {
+    block.offsets.push_back(std::ssize(block.bytes));
+    block.bytes.append(static_cast<const char*>(weight.data()), weight.bytes());
+    block.bytes.resize(program::alignedSize(std::ssize(block.bytes)));
+  }
+  block.checksum = runtime::weightsChecksum(block.bytes.data(), std::ssize(block.bytes));
+  return block;
+}
+
+void refuseExternalCode(const loop::Program& program) {
+  for (const loop::Launch& launch : program.launches) {
+    if (launch.kernel >= 0) continue;
+    throw error(launch.origins.empty() ? SourceLoc() : launch.origins.front().loc,
+                "{} runs external code, which a built library cannot carry", launch.name)
+        .hint("leave out the back end's plug-in, or define the operator by `compute` or by other operators");
+  }
+}
+
+/// Writes the tables of `runtime::Library`, field by field, and the functions of the C header.
+class LibraryWriter {
+ public:
+  LibraryWriter(MachineModule& machine, const Machine& target, const LibraryOptions& options)
+      : machine_(machine), module_(machine.module()), target_(target), options_(options), b_(module_.getContext()) {}
+
+  void write(const loop::Program& program, const program::Layout& layout, const Signature& signature,
+             const WeightBlock& weights) {
+    linkRuntime();
+    const bool embeds = options_.weightsFile.empty();
+    llvm::Constant* null = llvm::ConstantPointerNull::get(b_.getPtrTy());
+    const Constants fields = {launches(program, layout),
+                              word(layout.launches.size()),
+                              arguments(layout, weights),
+                              word(layout.arguments.size()),
+                              words(signature.tensorBytes()),
+                              word(signature.inputs.size()),
+                              word(signature.outputs.size()),
+                              word(layout.arenaBytes),
+                              word(layout.scratchBytes),
+                              checks(layout),
+                              word(layout.checks.size()),
+                              tensors(signature),
+                              word(Isa(target_).features()),
+                              word(options_.defaultThreads),
+                              embeds ? bytes(weights.bytes) : null,
+                              embeds ? null : text(options_.weightsFile),
+                              word(weights.bytes.size()),
+                              word(weights.checksum),
+                              state()};
+    if (fields.size() * 8 != sizeof(runtime::Library)) throw std::logic_error("runtime::Library has other fields");
+    exportEntries(table(fields));
+  }
+
+ private:
+  void linkRuntime() {
+    const std::string_view bitcode = Isa(target_).isArm() ? kRuntimeBitcode_aarch64 : kRuntimeBitcode_x86_64;
+    auto runtime = llvm::cantFail(llvm::parseBitcodeFile({bitcode, "runtime"}, module_.getContext()));
+    runtime->setTargetTriple(module_.getTargetTriple());
+    if (llvm::Linker::linkModules(module_, std::move(runtime))) throw std::logic_error("cannot link the runtime");
+  }
+
+  llvm::Constant* word(uint64_t value) { return b_.getInt64(value); }
+
+  llvm::GlobalVariable* global(llvm::Constant* value, int64_t alignment) {
+    auto* variable =
+        new llvm::GlobalVariable(module_, value->getType(), true, llvm::GlobalValue::PrivateLinkage, value);
+    variable->setAlignment(llvm::Align(alignment));
+    return variable;
+  }
+
+  llvm::Constant* table(const Constants& fields) {
+    return global(llvm::ConstantStruct::getAnon(b_.getContext(), fields), 8);
+  }
+  llvm::Constant* words(llvm::ArrayRef<int64_t> values) {
+    return global(llvm::ConstantDataArray::get(b_.getContext(), values), 8);
+  }
+  llvm::Constant* text(std::string_view value) {
+    return global(llvm::ConstantDataArray::getString(b_.getContext(), value), 1);
+  }
+  llvm::Constant* bytes(std::string_view value) {
+    return global(llvm::ConstantDataArray::getRaw(value, value.size(), b_.getInt8Ty()), program::kBufferAlignment);
+  }
+
+  llvm::Constant* state() {
+    auto* type = llvm::ArrayType::get(b_.getInt8Ty(), sizeof(runtime::LibraryState));
+    llvm::GlobalVariable* variable = global(llvm::Constant::getNullValue(type), program::kBufferAlignment);
+    variable->setConstant(false);
+    return variable;
+  }
+
+  llvm::Constant* launches(const loop::Program& program, const program::Layout& layout) {
+    std::map<int, llvm::Function*> kernels;
+    Constants fields;
+    for (size_t i = 0; i < layout.launches.size(); ++i) {
+      llvm::Function*& kernel = kernels[program.launches[i].kernel];
+      if (!kernel) kernel = machine_.addKernel(program, program.launches[i].kernel);
+      kernel->setLinkage(llvm::GlobalValue::InternalLinkage);
+      fields.insert(fields.end(), {kernel, word(layout.launches[i].tasks), word(layout.launches[i].argumentCount)});
+    }
+    return table(fields);
+  }
+
+  llvm::Constant* arguments(const program::Layout& layout, const WeightBlock& weights) {
+    std::vector<int64_t> fields;
+    for (const auto& [space, position, offset] : layout.arguments) {
+      fields.insert(fields.end(),
+                    {space, space == runtime::Argument::Weights ? weights.offsets[position] : position, offset});
+    }
+    return words(fields);
+  }
+
+  llvm::Constant* checks(const program::Layout& layout) {
+    std::vector<int64_t> fields;
+    for (const auto& [position, limit] : layout.checks)
+      fields.insert(fields.end(), {position, static_cast<int64_t>(limit)});
+    return words(fields);
+  }
+
+  llvm::Constant* tensors(const Signature& signature) {
+    Constants fields;
+    for (const auto* specs : {&signature.inputs, &signature.outputs}) {
+      for (const auto& [name, type] : *specs) {
+        fields.insert(fields.end(), {text(name), text(dtypeName(type.dtype())), words(type.shape()), word(type.rank()),
+                                     word(type.size() * byteSize(type.dtype()))});
+      }
+    }
+    return table(fields);
+  }
+
+  /// Hides all that there is, so that two models link into one program, and exports a wrapper for each entry.
+  void exportEntries(llvm::Constant* library) {
+    std::vector<std::pair<std::string, llvm::Function*>> entries;
+    for (llvm::GlobalValue& value : module_.global_values()) {
+      if (value.isDeclaration() || value.hasLocalLinkage() || value.hasAppendingLinkage()) continue;
+      value.setLinkage(llvm::GlobalValue::InternalLinkage);
+      if (auto* object = llvm::dyn_cast<llvm::GlobalObject>(&value)) object->setComdat(nullptr);
+      llvm::StringRef name = value.getName();
+      if (!name.consume_front(kEntryPrefix)) continue;
+      entries.emplace_back(options_.prefix + name.str(), llvm::cast<llvm::Function>(&value));
+      value.setName("irc." + name.str());
+    }
+    for (const auto& [name, entry] : entries) {
+      auto* type =
+          llvm::FunctionType::get(entry->getReturnType(), entry->getFunctionType()->params().drop_front(), false);
+      auto* wrapper = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module_);
+      wrapper->setDoesNotThrow();
+      b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "", wrapper));
+      std::vector<llvm::Value*> args = {library};
+      for (llvm::Argument& arg : wrapper->args()) args.push_back(&arg);
+      llvm::CallInst* result = b_.CreateCall(entry, args);
+      result->setTailCall();
+      b_.CreateRet(type->getReturnType()->isVoidTy() ? nullptr : result);
+    }
+  }
+
+  MachineModule& machine_;
+  llvm::Module& module_;
+  const Machine& target_;
+  const LibraryOptions& options_;
+  llvm::IRBuilder<> b_;
+};
+
+}  // namespace
+
+LibraryFiles buildLibrary(loop::Program program, const Signature& signature, const Machine& target,
+                          const LibraryOptions& options) {
+  if (!Isa(target).isX86() && !Isa(target).isArm()) {
+    throw error({}, "cannot build a library for {}", target.triple)
+        .hint("the targets are x86_64-linux-gnu and aarch64-linux-gnu");
+  }
+  refuseExternalCode(program);
+  const program::Layout layout = program::layOut(program);
+  WeightBlock weights = prepareWeightBlock(program, layout, target);
+  if (options.weightsFile.empty() && weights.bytes.size() > kMostEmbeddedBytes) {
+    throw error({}, "the weights take {} bytes, and a library can hold {}", weights.bytes.size(), kMostEmbeddedBytes)
+        .hint("keep them in a file of their own, with --separate-weights");
+  }
+
+  LibraryFiles files{.header = libraryHeader(signature, target, options)};
+  {
+    MachineModule machine(target);
+    LibraryWriter(machine, target, options).write(program, layout, signature, weights);
+    files.code = machine.object();
+  }
+  if (!options.soname.empty()) files.code = linkSharedLibrary(files.code, options.soname, target);
+  if (!options.weightsFile.empty()) {
+    const runtime::WeightsHeader header{.checksum = weights.checksum, .bytes = std::ssize(weights.bytes)};
+    files.weights = std::move(weights.bytes.insert(0, reinterpret_cast<const char*>(&header), sizeof(header)));
+  }
+  return files;
+}
+
+}  // namespace irc::codegen

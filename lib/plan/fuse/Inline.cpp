@@ -1,0 +1,220 @@
+#include <algorithm>
+#include <list>
+#include <set>
+#include <utility>
+
+#include "plan/Steps.h"
+#include "stage/Analysis.h"
+#include "te/Walk.h"
+
+namespace irc::plan {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+using te::Op;
+
+/// Larger expressions compile slowly and spill registers.
+constexpr int kMaxDepth = 300;
+constexpr size_t kMaxNodes = 1000;
+/// Storing a value and loading it again costs about this many operations.
+constexpr double kRoundTripCost = 5;
+/// Cutting stages that are already pieces, along another axis, multiplies their number.
+constexpr size_t kMaxPieces = 128;
+
+struct Use {
+  Expr load;
+  /// How many times it is evaluated.
+  double count;
+  bool inReduction;
+};
+
+void findUses(const Expr& e, const te::Tensor& tensor, const Use& context, te::ExprSet& seen, std::vector<Use>& uses) {
+  if (!e.hasLoad() || !seen.insert(e).second) return;
+  if (e.op() == Op::Load && e.tensor() == tensor) uses.push_back({e, context.count, context.inReduction});
+  if (e.op() == Op::Reduce) {
+    te::ExprSet inner;
+    return findUses(e.arg(0), tensor, {{}, context.count * points(e.reducedAxes()), true}, inner, uses);
+  }
+  for (const Expr& arg : e.args()) findUses(arg, tensor, context, seen, uses);
+}
+
+bool isView(const Expr& value) {
+  if (value.op() == Op::Const) return true;
+  return value.op() == Op::Load && std::none_of(value.args().begin(), value.args().end(), std::mem_fn(&Expr::hasLoad));
+}
+
+/// Whether a read past the edge of the view is a read past the edge of its source.
+bool keepsEdges(const Expr& value) {
+  const std::optional<PaddedLoad> padded = asPadded(value);
+  if (!padded || padded->fill.defined()) return false;
+  for (size_t d = 0; d < value.args().size(); ++d) {
+    const int64_t extent = value.tensor().shape()[d];
+    if (extent > 1 && (value.arg(d).op() != Op::Axis || value.arg(d).extent() != extent)) return false;
+  }
+  return true;
+}
+
+/// Where a stage stops reading one tensor and starts on another, as in a concatenation.
+struct Seam {
+  Expr axis;
+  int64_t position;
+};
+
+/// The outermost first.
+std::vector<Seam> findSeams(const Stage& stage) {
+  std::vector<Seam> seams;
+  const Exprs selects = te::collect(stage.values(), Op::Select);
+  for (auto select = selects.rbegin(); select != selects.rend(); ++select) {
+    if (!select->arg(1).hasLoad() || !select->arg(2).hasLoad()) continue;
+    const std::optional<te::Linear> slack = slackOf(select->arg(0));
+    if (!slack || slack->terms.size() != 1 || std::abs(slack->terms[0].coefficient) != 1) continue;
+    const auto& [axis, sign] = slack->terms[0];
+    const int64_t position = sign > 0 ? -slack->constant : slack->constant + 1;
+    if (contains(stage.axes, axis) && position > 0 && position < axis.extent()) seams.push_back({axis, position});
+  }
+  return seams;
+}
+
+Stage slice(Stage stage, const Expr& axis, int64_t begin, int64_t end) {
+  const Expr part = te::axis(axis.name(), end - begin);
+  std::replace_if(stage.axes.begin(), stage.axes.end(), [&](const Expr& each) { return each.same(axis); }, part);
+  stage.substitute({axis}, {part + begin});
+  return stage;
+}
+
+/// Walks from the results to the inputs, so that all of a stage's readers have their final form when it is judged.
+class Inliner {
+ public:
+  explicit Inliner(Graph& graph) : graph_(graph) {}
+
+  void run() {
+    for (auto stage = graph_.stages.rbegin(); stage != graph_.stages.rend(); ++stage) {
+      if (stage->external) {
+        for (const te::Tensor& input : stage->reads()) readers_[input.id()];
+        kept_.push_front(std::move(*stage));
+      } else {
+        visit(std::move(*stage));
+      }
+    }
+    graph_.stages.clear();
+    std::copy_if(kept_.begin(), kept_.end(), std::back_inserter(graph_.stages),
+                 [](const Stage& stage) { return stage.external || !stage.stores.empty(); });
+    for (Stage& stage : graph_.stages) {
+      const std::vector<Origin> reversed = std::exchange(stage.origins, {});
+      stage.addOrigins({reversed.rbegin(), reversed.rend()});
+    }
+  }
+
+ private:
+  using Position = std::list<Stage>::iterator;
+  struct Reader {
+    Position stage;
+    std::vector<Use> uses;
+    size_t nodes = 0;
+  };
+
+  void visit(Stage stage) {
+    const te::Tensor tensor = stage.stores[0].tensor();
+    if (graph_[tensor].role != Role::Output) {
+      if (!readers_.contains(tensor.id())) return;
+      const std::vector<Reader> readers = readersOf(tensor);
+      if (!graph_[tensor].pinned && !stage.isRigid() && shouldInline(stage, readers)) {
+        for (const Reader& reader : readers) inlineInto(reader.stage, stage);
+        return;
+      }
+    }
+    kept_.push_front(std::move(stage));
+    settle(kept_.begin(), true);
+  }
+
+  std::vector<Reader> readersOf(const te::Tensor& tensor) {
+    std::vector<Reader> readers;
+    std::set<const Stage*> listed;
+    for (const Position stage : readers_[tensor.id()]) {
+      if (!listed.insert(&*stage).second) continue;
+      Reader reader{stage, {}};
+      te::ExprSet seen;
+      for (const Store& store : stage->stores)
+        findUses(store.value, tensor, {{}, points(stage->axes), false}, seen, reader.uses);
+      reader.nodes = seen.size();
+      if (!reader.uses.empty()) readers.push_back(std::move(reader));
+    }
+    return readers;
+  }
+
+  bool shouldInline(const Stage& producer, const std::vector<Reader>& readers) const {
+    const Expr& value = producer.stores[0].value;
+    const bool view = isView(value);
+    const bool known = graph_.isKnown(producer);
+    const size_t seams = findSeams(producer).size();
+    const bool seamed = seams > 0;
+    if (readers.size() > 1 && readers.size() * seams > kMaxPieces) return false;
+    const bool padding = asPadded(value).has_value();
+    const double size = points(producer.axes);
+    double evaluations = 0;
+    size_t mostUses = 0;
+    for (const auto& [reader, uses, nodes] : readers) {
+      const Expr& result = reader->stores[0].value;
+      const bool copies = result.op() == Op::Load && result.tensor() == producer.stores[0].tensor() && isView(result);
+      if (result.depth() + value.depth() > kMaxDepth || (nodes > kMaxNodes && !view && !known)) return false;
+      if (!view && !known && !copies && reader->group != producer.group) return false;
+      const bool takesReduction = !result.hasReduce() && !reader->sequential.defined();
+      if (value.hasReduce() && (known || !takesReduction || readers.size() + uses.size() > 2)) return false;
+      mostUses = std::max(mostUses, uses.size());
+      for (const Use& use : uses) {
+        if (!isInside(use.load) && use.inReduction && !keepsEdges(value)) return false;
+        if ((value.hasReduce() || seamed) && (use.inReduction || !isInside(use.load))) return false;
+        // Work in a reduction's inner loop is repeated for every result that shares the operand.
+        if (use.inReduction && use.count > size && !padding && !known && !view) return false;
+        evaluations += use.count;
+      }
+    }
+    // A later step takes constant parts out again, in the layout that their reader wants. But a chain of values that
+    // each read the one before in several places would grow exponentially.
+    if (view || (known && !seamed && mostUses <= 2) || evaluations <= size) return true;
+    if (padding) return readers.size() == 1;
+    return !value.hasReduce() && !seamed && (evaluations / size - 1) * (cost(value) - 1) <= kRoundTripCost;
+  }
+
+  void inlineInto(Position reader, const Stage& producer) {
+    const Store& store = producer.stores[0];
+    if (isView(reader->stores[0].value) && !isView(store.value)) reader->group = producer.group;
+    reader->update([&](const Expr& root) {
+      return te::transform(root, [&](const Expr& e) {
+        const bool reads = e.op() == Op::Load && e.tensor() == store.tensor();
+        return reads ? te::substitute(store.value, producer.axes, e.args()) : e;
+      });
+    });
+    if (!graph_.isKnown(producer) || reader->origins.empty()) {
+      // Last first, and with repeats, until `run` puts them in order.
+      reader->origins.insert(reader->origins.end(), producer.origins.begin(), producer.origins.end());
+    }
+    settle(reader, !findSeams(producer).empty());
+  }
+
+  /// Cuts a stage at its seams and records what the pieces read. A stage that was cut stays behind with no stores.
+  void settle(Position stage, bool mayHaveSeam) {
+    const std::vector<Seam> seams = mayHaveSeam && !stage->isRigid() ? findSeams(*stage) : std::vector<Seam>();
+    if (!seams.empty()) {
+      const auto& [axis, position] = seams.front();
+      settle(kept_.insert(stage, slice(*stage, axis, 0, position)), true);
+      settle(kept_.insert(stage, slice(*stage, axis, position, axis.extent())), true);
+      return stage->stores.clear();
+    }
+    for (const te::Tensor& tensor : stage->reads()) {
+      std::vector<Position>& readers = readers_[tensor.id()];
+      if (readers.empty() || readers.back() != stage) readers.push_back(stage);
+    }
+  }
+
+  Graph& graph_;
+  std::list<Stage> kept_;
+  std::unordered_map<uint64_t, std::vector<Position>> readers_;
+};
+
+}  // namespace
+
+void inlineProducers(Graph& graph) { Inliner(graph).run(); }
+
+}  // namespace irc::plan

@@ -1,0 +1,230 @@
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "plan/Steps.h"
+#include "stage/Analysis.h"
+#include "te/Walk.h"
+
+namespace irc::plan {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+using te::Op;
+
+/// The first dimension of an access whose index moves with `axis`, or -1.
+int dimensionOf(const Expr& access, const Expr& axis) {
+  for (size_t d = 0; d < access.args().size(); ++d) {
+    if (access.arg(d).dependsOn(axis)) return static_cast<int>(d);
+  }
+  return -1;
+}
+
+Border borderFor(const PaddedLoad& read) {
+  Border border{{}, {}, read.fill};
+  for (size_t d = 0; d < read.load.args().size(); ++d) {
+    const te::Interval range = read.load.arg(d).bounds();
+    border.before.push_back(std::max<int64_t>(-range.min, 0));
+    border.after.push_back(std::max<int64_t>(range.max + 1 - read.load.tensor().shape()[d], 0));
+  }
+  return border;
+}
+
+void widen(Border& border, const Border& other) {
+  for (size_t d = 0; d < border.before.size(); ++d) {
+    border.before[d] = std::max(border.before[d], other.before[d]);
+    border.after[d] = std::max(border.after[d], other.after[d]);
+  }
+}
+
+class LayoutChooser {
+ public:
+  explicit LayoutChooser(Graph& graph) : graph_(graph) {}
+
+  void run() {
+    graph_.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
+      if (graph_.isKnown(stage) || stage.own || stage.isFallback()) return;
+      const std::vector<Reduction> reductions = reductionsOf(graph_, stage);
+      const Expr axis = contiguousAxis(stage, reductions);
+      for (const Store& store : stage.stores) {
+        if (axis.defined()) propose(store.tensor(), dimensionOf(store.target, axis));
+      }
+      if (!reductions.empty()) gatherSummedDimensions(stage, reductions[0]);
+      // A scan's read of its previous result looks padded, but that tensor can be neither copied nor filled in time.
+      if (!stage.sequential.defined()) takeBorders(stage, reductions, axis, before);
+    });
+    graph_.forEachStage([&](Stage& stage, std::vector<Stage>&) {
+      stage.update([&](const Expr& root) {
+        return te::transform(root, [&](const Expr& e) { return e.op() == Op::Load ? relocate(e) : e; });
+      });
+    });
+  }
+
+ private:
+  bool isMovable(const te::Tensor& tensor) const {
+    return graph_[tensor].role == Role::Temporary && !graph_[tensor].pinned;
+  }
+
+  void propose(const te::Tensor& tensor, int dimension) {
+    if (isMovable(tensor) && graph_[tensor].innermost < 0) graph_[tensor].innermost = dimension;
+  }
+
+  /// The axis along which the stage would like its results to lie; undefined if it does not care.
+  Expr contiguousAxis(const Stage& stage, const std::vector<Reduction>& reductions) const {
+    constexpr int64_t kFewestLanes = 4;
+    if (!reductions.empty()) {
+      const std::optional<Contraction> contraction = asContraction(graph_, stage, reductions[0]);
+      if (contraction && graph_.isKnown(contraction->weights) && contraction->column.extent() >= kFewestLanes) {
+        return contraction->column;
+      }
+    }
+    // Otherwise follow the largest tensor that has a layout.
+    Expr axis;
+    int64_t largest = 0;
+    for (const Expr& load : te::collect(stage.expressions(), Op::Load)) {
+      const int innermost = graph_[load.tensor()].innermost;
+      if (innermost < 0 || byteCount(load.tensor()) <= largest) continue;
+      const Exprs moving = axesUsed(load.arg(innermost), stage.axes);
+      if (moving.empty()) continue;
+      axis = moving.back();
+      largest = byteCount(load.tensor());
+    }
+    return axis;
+  }
+
+  /// Where a contraction sums over several whole dimensions, as over heads and their features, they lie side by side.
+  void gatherSummedDimensions(const Stage& stage, const Reduction& sum) {
+    const std::optional<Contraction> contraction = asContraction(graph_, stage, sum);
+    if (!contraction || contraction->data.op() != Op::Load || !isMovable(contraction->data.tensor())) return;
+    const Expr& load = contraction->data;
+    std::vector<int> summed;
+    for (int d = 0; d < load.tensor().rank(); ++d) {
+      if (contains(sum.axes, load.arg(d))) summed.push_back(d);
+    }
+    const int innermost = graph_[load.tensor()].innermost;
+    const int last = load.tensor().rank() - 1;
+    if (summed.size() < 2 || summed.back() != last || (innermost >= 0 && innermost != last)) return;
+    graph_[load.tensor()].innermost = last;
+    innerDimensions_.emplace(load.tensor().id(), summed);
+  }
+
+  void takeBorders(Stage& stage, const std::vector<Reduction>& reductions, const Expr& axis,
+                   std::vector<Stage>& before) {
+    const std::optional<Contraction> contraction =
+        reductions.empty() ? std::nullopt : asContraction(graph_, stage, reductions[0]);
+    std::vector<std::pair<Expr, PaddedLoad>> reads;
+    for (const Expr& select : te::collect(stage.values(), Op::Select)) {
+      const std::optional<PaddedLoad> read = asPadded(select);
+      if (read && !graph_.isKnown(read->load.tensor()) && isModest(*read)) reads.emplace_back(select, *read);
+    }
+    // A copy costs one pass over the tensor, which only heavy reuse pays for.
+    const auto isShared = [&](const auto& read) { return !read.first.dependsOn(contraction->column); };
+    const bool mayCopy = contraction ? std::any_of(reads.begin(), reads.end(), isShared) : reads.size() > 9;
+    if (reductions.empty() && !mayCopy) return;
+
+    Exprs from;
+    Exprs to;
+    for (auto& [select, read] : reads) {
+      if (!accepts(read)) {
+        if (!mayCopy) continue;
+        const te::Tensor copy = copyOf(read, stage, before);
+        for (const Expr& load : stage.loads()) {
+          if (load.tensor() != read.load.tensor() || !isInside(load)) continue;
+          from.push_back(load);
+          to.push_back(copy(load.args()));
+        }
+        read.load = copy(read.load.args());
+      }
+      const Border border = borderFor(read);
+      widen(borders_.try_emplace(read.load.tensor().id(), border).first->second, border);
+      propose(read.load.tensor(), channelDimension(read.load, contraction, axis));
+      from.push_back(select);
+      to.push_back(read.load);
+    }
+    if (!from.empty()) stage.substitute(from, to);
+  }
+
+  /// The dimension that a window's reader takes whole at each position.
+  static int channelDimension(const Expr& load, const std::optional<Contraction>& contraction, const Expr& axis) {
+    if (!contraction) return axis.defined() ? dimensionOf(load, axis) : -1;
+    for (size_t d = 0; d < load.args().size(); ++d) {
+      if (contains(contraction->sum.axes, load.arg(d))) return static_cast<int>(d);
+    }
+    return -1;
+  }
+
+  static bool isModest(const PaddedLoad& read) {
+    const Border border = borderFor(read);
+    double cells = 1;
+    for (size_t d = 0; d < border.before.size(); ++d) {
+      cells *= static_cast<double>(border.before[d] + read.load.tensor().shape()[d] + border.after[d]);
+    }
+    return cells <= 16.0 * static_cast<double>(elementCount(read.load.tensor().shape())) + 65536;
+  }
+
+  bool accepts(const PaddedLoad& read) const {
+    const auto found = borders_.find(read.load.tensor().id());
+    return isMovable(read.load.tensor()) && (found == borders_.end() || found->second.fill.same(read.fill));
+  }
+
+  te::Tensor copyOf(const PaddedLoad& read, const Stage& user, std::vector<Stage>& before) {
+    const te::Tensor& source = read.load.tensor();
+    te::Tensor& copy = copies_[{source.id(), read.fill.fingerprint()}];
+    if (!copy) {
+      const Exprs axes = te::axes("i", source.shape());
+      copy = graph_.materialise(source.name() + "_padded", axes, source(axes), user, before).tensor();
+      graph_[copy].innermost = graph_[source].innermost;
+    }
+    return copy;
+  }
+
+  template <typename T>
+  std::vector<T> inMemoryOrder(const te::Tensor& tensor, std::vector<T> items) const {
+    const auto found = innerDimensions_.find(tensor.id());
+    int moved = 0;
+    for (const int dimension :
+         found != innerDimensions_.end() ? found->second : std::vector{graph_[tensor].innermost}) {
+      if (dimension < 0) break;
+      const auto from = items.begin() + (dimension - moved++);
+      std::rotate(from, from + 1, items.end());
+    }
+    return items;
+  }
+
+  Expr relocate(const Expr& access) {
+    const te::Tensor& tensor = access.tensor();
+    const auto border = borders_.find(tensor.id());
+    std::vector<int> order(tensor.rank());
+    std::iota(order.begin(), order.end(), 0);
+    if (border == borders_.end() && inMemoryOrder(tensor, order) == order) return access;
+    Exprs indices = access.args();
+    Shape shape = tensor.shape();
+    for (size_t d = 0; border != borders_.end() && d < shape.size(); ++d) {
+      indices[d] = indices[d] + border->second.before[d];
+      shape[d] += border->second.before[d] + border->second.after[d];
+    }
+    te::Tensor& moved = moved_[tensor.id()];
+    if (!moved) {
+      moved = graph_.add(tensor.name(), tensor.dtype(), inMemoryOrder(tensor, shape));
+      if (border != borders_.end()) {
+        const auto& [before, after, fill] = border->second;
+        graph_[moved].border = {inMemoryOrder(tensor, before), inMemoryOrder(tensor, after), fill};
+      }
+    }
+    return moved(inMemoryOrder(tensor, indices));
+  }
+
+  Graph& graph_;
+  std::unordered_map<uint64_t, Border> borders_;
+  /// Rising; they go last.
+  std::unordered_map<uint64_t, std::vector<int>> innerDimensions_;
+  std::map<std::pair<uint64_t, te::Fingerprint>, te::Tensor> copies_;
+  std::unordered_map<uint64_t, te::Tensor> moved_;
+};
+
+}  // namespace
+
+void chooseLayouts(Graph& graph) { LayoutChooser(graph).run(); }
+
+}  // namespace irc::plan

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "Words.h"
+
+namespace irc::plan {
+
+/// Bounds that use the values which constants and narrow copies really hold.
+te::Interval tightBounds(const Graph& graph, const te::Expr& e);
+inline bool isSmall(te::Interval range) { return range.within(-255, 255); }
+inline int64_t magnitude(te::Interval range) { return std::max<int64_t>({-range.min, range.max, 1}); }
+/// Without the casts that keep an integer's value.
+te::Expr withoutWidening(te::Expr e);
+/// For each dimension of the weights, whether it is fixed during a sum over `axes`.
+std::vector<bool> channelsOf(const te::Expr& load, std::span<const te::Expr> axes);
+
+/// The fastest dot product that is exact on such operands.
+Dot chooseDot(const Machine& target, te::Interval data, te::Interval weights);
+
+/// A sum of `(int32(read) - shift) * weights`, where `read` is of a narrow copy.
+struct IntegerContraction {
+  Contraction contraction;
+  PaddedLoad read;
+  int64_t shift;
+  /// Of the data without the shift.
+  te::Interval dataRange;
+  te::Interval weightRange;
+
+  Dot dot(const Machine& target) const;
+  /// A bound on the size of its results.
+  int64_t largestResult(const Graph& graph) const;
+};
+
+std::optional<IntegerContraction> asIntegerContraction(const Graph& graph, const Stage& stage, const Reduction& sum);
+
+/// Tells the user which dot product a stage has got.
+void remarkOnDot(const Graph& graph, const Stage& stage, Dot dot);
+
+}  // namespace irc::plan

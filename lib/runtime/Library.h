@@ -1,0 +1,67 @@
+#pragma once
+
+#include <stdint.h>
+
+#include "Model.h"
+
+/// What the functions of a built library's C header do. Each of those passes the library's `Library` on to the function
+/// here that has the same name after its prefix.
+namespace irc::runtime {
+
+/// `irc_tensor_info` of the C header.
+struct TensorInfo {
+  const char* name;
+  const char* dtype;
+  const int64_t* shape;
+  int64_t rank;
+  int64_t bytes;
+};
+
+/// The start of a weights file. The weights follow it.
+struct WeightsHeader {
+  char magic[8] = {'i', 'r', 'c', '-', 'w', 't', 's', '1'};
+  uint64_t checksum = 0;
+  int64_t bytes = 0;
+};
+
+/// Of `bytes` bytes, which must be a multiple of 64.
+uint64_t weightsChecksum(const void* weights, int64_t bytes);
+
+/// What changes while a library is loaded. It starts as zeros.
+struct LibraryState {
+  WorkspaceCache workspaces;
+  void* loadedWeights;
+  int threads;
+};
+
+struct Library {
+  Model model;
+  /// The inputs, then the outputs.
+  const TensorInfo* tensors;
+  /// Bits of `kCpuFeatures`.
+  uint64_t requiredFeatures;
+  /// 0 for one per usable CPU.
+  int64_t defaultThreads;
+  /// One of these two is null. The file's name has no folder.
+  const char* weights;
+  const char* weightsFile;
+  int64_t weightBytes;
+  uint64_t weightsChecksum;
+  LibraryState* state;
+};
+
+extern "C" {
+int irc_library_run(const Library* library, const void* const* inputs, void* const* outputs);
+int irc_library_run_in(const Library* library, const void* const* inputs, void* const* outputs, void* workspace,
+                       uint64_t bytes, int threads);
+uint64_t irc_library_workspace_bytes(const Library* library, int threads);
+int irc_library_threads(const Library* library);
+void irc_library_set_threads(const Library* library, int threads);
+int irc_library_load_weights(const Library* library, const char* path);
+void irc_library_release(const Library* library);
+const TensorInfo* irc_library_input(const Library* library, int index);
+const TensorInfo* irc_library_output(const Library* library, int index);
+const char* irc_library_status_text(const Library* library, int status);
+}
+
+}  // namespace irc::runtime

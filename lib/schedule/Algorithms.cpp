@@ -1,0 +1,44 @@
+#include "Algorithms.h"
+
+#include <algorithm>
+
+#include "algorithms/Algorithm.h"
+
+namespace irc::schedule {
+namespace {
+
+constexpr const Algorithm* kAlgorithms[] = {&kWinograd, &kCrossedPairs};
+
+void choose(Site site, Algorithm::Phase phase, Decider& decider) {
+  if (site.stage.external || site.stage.isRigid() || site.stage.isFallback() || site.graph.isKnown(site.stage)) return;
+  for (const Algorithm* algorithm : kAlgorithms) {
+    std::vector<Variant> variants = algorithm->phase == phase ? algorithm->enumerate(site) : std::vector<Variant>();
+    if (variants.empty()) continue;
+    variants.insert(variants.begin(), {"direct", 1, nullptr, algorithm->ifSlower ? algorithm->ifSlower : ""});
+    std::ranges::stable_sort(variants, {}, &Variant::relativeTime);
+    const Variant variant = decider.pick("algorithm", site.graph, {&site.stage, 1}, std::move(variants));
+    const bool isApplied = variant.apply && variant.apply(site);
+    const std::string remark = variant.apply && !isApplied ? algorithm->ifRefused : variant.remark;
+    if (!remark.empty()) site.graph.remark(site.stage, "plan", remark);
+    if (isApplied) return;
+  }
+}
+
+}  // namespace
+
+void chooseAlgorithms(Graph& graph, Decider& decider) {
+  graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
+    choose({graph, stage, before}, Algorithm::Phase::BeforeLayouts, decider);
+  });
+}
+
+void chooseAlgorithms(Graph& graph, Kernel& kernel, Decider& decider) {
+  std::vector<Stage> stages;
+  for (Stage& stage : kernel.stages) {
+    choose({graph, stage, stages, &kernel}, Algorithm::Phase::InKernels, decider);
+    stages.push_back(std::move(stage));
+  }
+  kernel.stages = std::move(stages);
+}
+
+}  // namespace irc::schedule

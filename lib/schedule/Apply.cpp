@@ -1,0 +1,312 @@
+#include "Apply.h"
+
+#include <algorithm>
+
+#include "Roles.h"
+#include "cost/Memory.h"
+#include "cost/Threads.h"
+#include "te/Walk.h"
+
+namespace irc::schedule {
+namespace {
+
+using loop::Loop;
+using te::Expr;
+using te::Exprs;
+
+/// A task should dwarf the arithmetic that finds its indices.
+constexpr double kTaskCycles = 300;
+
+class Applier {
+ public:
+  Applier(const Graph& graph, const LoopChoice& choice, loop::StageSchedule& schedule)
+      : graph_(graph),
+        target_(graph.target),
+        schedule_(schedule),
+        stage_(schedule.stage()),
+        threads_(choice.threads),
+        tiling_(choice.tiling),
+        splitsRows_(choice.splitAxis.defined()),
+        reductions_(reductionsOf(graph, stage_)),
+        roles_(rolesIn(stage_, reductions_, tiling_)) {}
+
+  void run() {
+    if (graph_.remarks != nullptr) explainScalarLoops();
+    tileSpatialAxes();
+    tileReducedAxes();
+    orderOuterLoops();
+    if (stage_.sequential.defined())
+      std::erase_if(outer_, [&](Loop loop) { return loop.id == schedule_.loopOf(stage_.sequential).id; });
+    if (threads_ > 1 && threadsPay(target_, tiling_.cycles)) shareOuterLoops();
+    if (stage_.sequential.defined()) outer_.push_back(schedule_.loopOf(stage_.sequential));
+
+    std::vector<Loop> order = outer_;
+    order.insert(order.end(), reduced_.begin(), reduced_.end());
+    order.insert(order.end(), tile_.begin(), tile_.end());
+    schedule_.reorder(order);
+    for (const Expr& operand : tiling_.packed) {
+      const Expr packed = schedule_.pack(operand);
+      if (roles_.panel.defined() && operand.same(roles_.panel) && graph_.isKnown(packed)) prefetchNextPanel(packed);
+    }
+    prefetchNextTask();
+    const Expr& result = stage_.stores[0].target;
+    const bool walksInOrder =
+        reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1 && !stage_.isRigid();
+    // Larger results would only push each other out of the last-level cache.
+    if (walksInOrder && static_cast<double>(byteCount(result.tensor())) > l3Room(target_) && !graph_.isKnown(stage_))
+      schedule_.stream();
+  }
+
+ private:
+  void explainScalarLoops() const {
+    if (tiling_.lanes > 1 || graph_.isKnown(stage_)) return;
+    const auto isLong = [](const Expr& axis) { return axis.extent() > 1; };
+    const bool hasLoops = std::any_of(stage_.axes.begin(), stage_.axes.end(), isLong) || !reductions_.empty();
+    if (!hasLoops) return;
+    const auto isGuarded = [](const Store& store) { return store.guard.defined(); };
+    const char* reason = "each axis is too short or too scattered in memory for vectors to be faster";
+    if (std::any_of(stage_.stores.begin(), stage_.stores.end(), isGuarded)) {
+      reason = "a vector cannot run along an axis that decides whether to store";
+    }
+    if (stage_.sequential.defined()) reason = "each step needs the one before it, and no other axis suits vectors";
+    graph_.remark(stage_, "schedule",
+                  fmt::format("the loops that write {} stay scalar: {}", stage_.stores[0].tensor().name(), reason));
+  }
+
+  void tileVectors(const Expr& axis, int vectors, std::vector<Loop>& into) {
+    const auto [copies, lanes] = schedule_.split(
+        schedule_.split(schedule_.loopOf(axis), int64_t{vectors} * tiling_.lanes).second, tiling_.lanes);
+    schedule_.unroll(copies).vectorize(lanes);
+    into.insert(into.end(), {copies, lanes});
+  }
+
+  void tileSpatialAxes() {
+    for (const auto& [axis, count] : tiling_.unrolled) {
+      tile_.push_back(
+          schedule_.split(schedule_.loopOf(axis), count, tiling_.transposes ? loop::Tail::Peel : loop::Tail::Balance)
+              .second);
+      schedule_.unroll(tile_.back());
+    }
+    if (tiling_.vector.defined()) tileVectors(tiling_.vector, tiling_.vectors, tile_);
+  }
+
+  void tileReducedAxes() {
+    int64_t accumulators = tiling_.vector.defined() ? tiling_.vectors : 1;
+    for (const Unrolled& each : tiling_.unrolled) accumulators *= each.count;
+    std::vector<Loop> inner;
+    const auto holdsLoop = [&](const Expr& operand) {
+      return operand.hasReduce() && !contains(tiling_.packed, operand);
+    };
+    Exprs done;
+    for (const Reduction& reduction : reductions_) {
+      const auto isDone = [&](const Expr& axis) { return contains(done, axis); };
+      if (std::any_of(reduction.axes.begin(), reduction.axes.end(), isDone)) continue;
+      done.insert(done.end(), reduction.axes.begin(), reduction.axes.end());
+      const auto vector =
+          std::find_first_of(reduction.axes.begin(), reduction.axes.end(), tiling_.reducedVectors.begin(),
+                             tiling_.reducedVectors.end(), te::ExprSame());
+      if (vector != reduction.axes.end()) {
+        tileVectors(*vector, tiling_.vectors, inner);
+      } else if (tiling_.taps.axis.defined()) {
+        inner.push_back(schedule_.split(schedule_.loopOf(tiling_.taps.axis), tiling_.taps.count).second);
+        schedule_.unroll(inner.back());
+      } else if (reduction.crossesPairs()) {
+        unrollPairs(reduction, inner);
+      } else if (std::none_of(reduction.operands.begin(), reduction.operands.end(), holdsLoop)) {
+        unrollReduction(reduction, accumulators, inner);
+      }
+    }
+    for (const auto& level : schedule_.levels()) {
+      if (level.reduces && level.kind == loop::StageSchedule::Kind::Serial) reduced_.push_back({level.id});
+    }
+    reduced_.insert(reduced_.end(), inner.begin(), inner.end());
+  }
+
+  /// Two pairs a turn, of which each vector crosses one.
+  void unrollPairs(const Reduction& reduction, std::vector<Loop>& inner) {
+    for (const Loop copies :
+         {schedule_.split(schedule_.loopOf(reduction.axes[0]), 2).second, schedule_.loopOf(reduction.axes[1])}) {
+      stepsPerTurn_ *= schedule_.extent(copies);
+      schedule_.unroll(copies);
+      inner.push_back(copies);
+    }
+  }
+
+  /// A window is unrolled whole, so that neighbouring results share loads; a long axis only enough to hide its loop.
+  void unrollReduction(const Reduction& reduction, int64_t accumulators, std::vector<Loop>& inner) {
+    const size_t first = inner.size();
+    constexpr double kLargestWindow = 5 * 5;
+    constexpr double kSimpleOperations = 4;
+    constexpr int64_t kMostCostlyTerms = 16;
+    constexpr int64_t kLongAxisSteps = 4;
+    const bool isLong = points(reduction.axes) > kLargestWindow;
+    const bool isSimple = cost(reduction.body) <= cost(reduction.operands) + kSimpleOperations;
+    int64_t room = (isSimple ? kMostUnrolledTerms : kMostCostlyTerms) / accumulators;
+    for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
+      const int64_t extent = axis->extent();
+      const bool whole = extent <= std::min(kWidestWindow, room) && (!isLong || extent <= kLongAxisSteps);
+      int64_t factor = whole ? extent : axis == reduction.axes.rbegin() ? std::min(room / 2, kLongAxisSteps) : 1;
+      while (factor > 1 && extent % factor != 0) --factor;
+      if (factor <= 1) return;
+      stepsPerTurn_ *= first == 0 ? factor : 1;
+      const Loop copies = schedule_.split(schedule_.loopOf(*axis), factor).second;
+      schedule_.unroll(copies);
+      inner.insert(inner.begin() + static_cast<ptrdiff_t>(first), copies);
+      room /= factor;
+      if (!whole || isLong) return;
+    }
+  }
+
+  void append(const Exprs& axes) {
+    for (const Expr& axis : axes) outer_.push_back(schedule_.loopOf(axis));
+  }
+
+  void orderOuterLoops() {
+    if (roles_.panel.defined()) return orderContraction();
+    Expr largest = stage_.stores[0].target;
+    for (const Expr& load : reductions_.empty() ? Exprs() : stage_.loads()) {
+      if (byteCount(load.tensor()) > byteCount(largest.tensor())) largest = load;
+    }
+    Exprs axes = byStride(stage_, largest);
+    if (!tiling_.transposes) return append(axes);
+    // Both sides of a transpose use whole cache lines only if it goes block by block.
+    const Expr beside = tiling_.unrolled[0].axis;
+    constexpr int kBlockSide = 32;
+    const int64_t tilesPerBlock = std::max(1, kBlockSide / tiling_.lanes);
+    std::vector<Loop> within;
+    for (const Expr& axis : axes) {
+      if (axis.same(beside) || axis.same(tiling_.vector))
+        within.push_back(schedule_.split(schedule_.loopOf(axis), tilesPerBlock).second);
+    }
+    append(axes);
+    outer_.insert(outer_.end(), within.begin(), within.end());
+  }
+
+  void orderContraction() {
+    Exprs batch = byStride(stage_, stage_.stores[0].target);
+    std::erase_if(batch,
+                  [&](const Expr& axis) { return contains(roles_.rows, axis) || contains(roles_.columns, axis); });
+    const double panelBytes = roles_.panelBytes;
+    const double rowBytes = roles_.rowBytes;
+    // Panels that all fit L2 can pass over one tile of rows after another.
+    constexpr double kFewestPassingRows = 96;
+    rowsOutside_ = panelBytes * (splitsRows_ ? points(batch) : 1) <= l2Room(target_) &&
+                   points(roles_.rows) >= kFewestPassingRows && !reductions_[0].crossesPairs();
+    if (!splitsRows_) append(batch);
+    if (rowsOutside_) {
+      append(roles_.rows);
+      if (splitsRows_) append(batch);
+      return append(roles_.columns);
+    }
+    // Each panel passes over a block of rows, which stays in L2 or streams well from L3.
+    double blocks = std::ceil(rowBytes / rowBlockBytes(target_));
+    if (splitsRows_) blocks = std::ceil(blocks / threads_) * threads_;
+    std::vector<Loop> within;
+    for (const Expr& axis : roles_.rows) {
+      const Loop tiles = schedule_.loopOf(axis);
+      const auto count = static_cast<double>(schedule_.extent(tiles));
+      if (blocks >= count) {
+        outer_.push_back(tiles);
+      } else {
+        const auto [block, inside] = schedule_.split(tiles, static_cast<int64_t>(std::ceil(count / blocks)));
+        outer_.push_back(block);
+        within.push_back(inside);
+        rowsPerBlock_.emplace_back(axis, schedule_.extent(inside) * tiling_.count(axis));
+      }
+      blocks = std::ceil(blocks / count);
+    }
+    if (splitsRows_) append(batch);
+    append(roles_.columns);
+    outer_.insert(outer_.end(), within.begin(), within.end());
+  }
+
+  /// Tasks are the outermost loops, cut so that there are enough to share out evenly and each is worth its overhead.
+  void shareOuterLoops() {
+    constexpr double kFewestPerThread = 2;
+    constexpr double kMostPerThread = 64;
+    const double wanted =
+        std::clamp(tiling_.cycles / kTaskCycles, kFewestPerThread * threads_, kMostPerThread * threads_);
+    double tasks = 1;
+    for (size_t i = 0; i < outer_.size() && tasks * 2 <= wanted; ++i) {
+      const int64_t extent = schedule_.extent(outer_[i]);
+      const auto factor = static_cast<int64_t>(tasks * static_cast<double>(extent) / wanted);
+      const bool isOutermost = std::any_of(stage_.axes.begin(), stage_.axes.end(),
+                                           [&](const Expr& axis) { return schedule_.loopOf(axis).id == outer_[i].id; });
+      if (factor > 1 && isOutermost) {
+        const auto [task, inside] = schedule_.split(outer_[i], factor);
+        outer_[i] = task;
+        outer_.insert(outer_.begin() + static_cast<ptrdiff_t>(i) + 1, inside);
+      }
+      tasks *= static_cast<double>(schedule_.extent(outer_[i]));
+      schedule_.parallel(outer_[i]);
+    }
+  }
+
+  /// The light stages of a kernel wait for memory while the heavy ones leave it idle, so a heavy one fetches ahead.
+  void prefetchNextTask() {
+    constexpr double kHeavy = 16;
+    const Exprs& tasks = schedule_.kernel().axes;
+    if (tasks.empty() || !reductions_.empty() || !tiling_.unrolled.empty() || stage_.stores.size() > 1) return;
+    if (!tiling_.vector.defined() || cost(stage_.values()) < kHeavy) return;
+    for (const Expr& load : stage_.loads()) {
+      if (load.args().size() != 1 || !load.dependsOn(tasks.back()) || strideAlong(load, tiling_.vector) != 1) continue;
+      const Expr next = te::substitute(load.arg(0), {{tasks.back(), tasks.back() + 1}});
+      for (int at = 0; at < tiling_.count(tiling_.vector); at += Machine::kCacheLineBytes / byteSize(load.dtype())) {
+        schedule_.prefetch(load.tensor()({next + at}));
+      }
+    }
+  }
+
+  /// Weights come from memory faster than one tile can use them only if they are asked for early. So each row tile
+  /// that passes over a panel fetches its share of the next one.
+  void prefetchNextPanel(const Expr& packed) {
+    if (rowsOutside_ || roles_.rows.empty() || !tiling_.vector.defined()) return;
+    const Exprs& axes = reductions_[0].axes;
+    const int64_t width = tiling_.count(tiling_.vector);
+    const int64_t panel = static_cast<int64_t>(points(axes)) * width;
+    Expr row = 0;
+    int64_t rows = 1;
+    int64_t tiles = 1;
+    for (const auto& [axis, block] : rowsPerBlock_) {
+      const int64_t size = std::min(block, axis.extent());
+      row = row * size + te::floorMod(axis, size);
+      rows *= size;
+      tiles *= ceilDiv(size, tiling_.count(axis));
+    }
+    if (tiles < 2) return;
+    const int64_t line = Machine::kCacheLineBytes / byteSize(packed.dtype());
+    const int64_t perStep = ceilDiv(width, tiles);
+    const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * ceilDiv(panel, rows);
+    // A pair's two steps are unrolled, so there is no inner loop to put the prefetch in.
+    const Expr step = reductions_[0].crossesPairs() ? axes[0] * 2 : te::flatten(axes, extents(axes));
+    for (int64_t at = 0; at < perStep * stepsPerTurn_; at += line) {
+      schedule_.prefetch(packed.tensor()({start + step * perStep + at}));
+    }
+  }
+
+  const Graph& graph_;
+  const Machine& target_;
+  loop::StageSchedule& schedule_;
+  const Stage& stage_;
+  int threads_;
+  const Tiling& tiling_;
+  bool splitsRows_;
+  std::vector<Reduction> reductions_;
+  Roles roles_;
+
+  bool rowsOutside_ = false;
+  std::vector<std::pair<Expr, int64_t>> rowsPerBlock_;
+  int64_t stepsPerTurn_ = 1;
+
+  std::vector<Loop> outer_;
+  std::vector<Loop> reduced_;
+  std::vector<Loop> tile_;
+};
+
+}  // namespace
+
+void applyLoops(const Graph& graph, const LoopChoice& choice, loop::StageSchedule& schedule) {
+  Applier(graph, choice, schedule).run();
+}
+
+}  // namespace irc::schedule

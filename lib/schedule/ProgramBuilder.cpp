@@ -1,0 +1,115 @@
+#include "ProgramBuilder.h"
+
+#include <algorithm>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+
+#include "loop/Emit.h"
+#include "runtime/Cpu.h"
+#include "support/Parallel.h"
+
+namespace irc::schedule {
+namespace {
+
+bool sameCode(const loop::Kernel& a, const loop::Kernel& b) {
+  const auto fields = [](const loop::Instr& i) {
+    return std::tie(i.opcode, i.type, i.args, i.op, i.bits, i.buffer, i.active, i.pattern, i.strand, i.body,
+                    i.otherwise);
+  };
+  return a.tasks == b.tasks && a.scratchBytes == b.scratchBytes && a.body == b.body &&
+         std::equal(a.instrs.begin(), a.instrs.end(), b.instrs.begin(), b.instrs.end(),
+                    [&](const loop::Instr& x, const loop::Instr& y) { return fields(x) == fields(y); });
+}
+
+/// Equal for kernels of the same code.
+uint64_t hashOf(const loop::Kernel& kernel) {
+  std::vector<int64_t> words{kernel.tasks};
+  for (const loop::Instr& instr : kernel.instrs) {
+    words.insert(words.end(), {static_cast<int64_t>(instr.opcode), static_cast<int64_t>(instr.op), instr.bits});
+    words.insert(words.end(), instr.args.begin(), instr.args.end());
+  }
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});
+}
+
+class ProgramBuilder {
+ public:
+  explicit ProgramBuilder(const Plan& plan) : graph_(plan.graph) {
+    for (const te::Tensor& tensor : plan.inputs) bufferOf(tensor);
+    for (const te::Tensor& tensor : plan.outputs) bufferOf(tensor);
+    for (const auto& [tensor, range] : plan.checks) {
+      const int buffer = bufferOf(tensor);
+      program_.buffers[buffer].kind = loop::Buffer::Kind::Temporary;
+      program_.checks.push_back({buffer, range});
+    }
+  }
+
+  void add(const ScheduledKernel& scheduled, loop::EmittedKernel emitted) {
+    loop::Launch launch = scheduled.launch;
+    const Stage& first = scheduled.kernel.stages[0];
+    if (first.external) {
+      launch.external = first.external->kernel;
+      launch.externalInputs = static_cast<int>(first.external->inputs.size());
+      for (const te::Tensor& tensor : first.reads()) launch.buffers.push_back(bufferOf(tensor));
+      for (const te::Tensor& tensor : first.writes()) launch.buffers.push_back(bufferOf(tensor));
+    } else {
+      for (const te::Tensor& tensor : emitted.tensors) launch.buffers.push_back(bufferOf(tensor));
+      launch.offsets = std::move(emitted.offsets);
+      launch.kernel = share(std::move(emitted.kernel), launch.name);
+    }
+    (graph_.isKnown(first) ? program_.setup : program_.launches).push_back(std::move(launch));
+  }
+
+  loop::Program take() { return std::move(program_); }
+
+ private:
+  int bufferOf(const te::Tensor& tensor) {
+    using Kind = loop::Buffer::Kind;
+    const auto [entry, isNew] = buffers_.try_emplace(tensor.id(), static_cast<int>(program_.buffers.size()));
+    if (isNew) {
+      constexpr Kind kKinds[] = {Kind::Input, Kind::Output, Kind::Constant, Kind::Prepared, Kind::Temporary};
+      const TensorInfo& info = graph_[tensor];
+      const int64_t bytes = info.role == Role::Temporary ? loop::allocatedBytes(tensor) : byteCount(tensor);
+      program_.buffers.push_back({tensor.name(), kKinds[static_cast<int>(info.role)], bytes, info.index, info.data});
+    }
+    return entry->second;
+  }
+
+  int share(loop::Kernel kernel, const std::string& name) {
+    std::vector<int>& alike = kernelsByHash_[hashOf(kernel)];
+    const auto found =
+        std::find_if(alike.begin(), alike.end(), [&](int each) { return sameCode(program_.kernels[each], kernel); });
+    if (found != alike.end()) return *found;
+    kernel.name = fmt::format("{}_{}", name, program_.kernels.size());
+    program_.kernels.push_back(std::move(kernel));
+    return alike.emplace_back(static_cast<int>(program_.kernels.size()) - 1);
+  }
+
+  const Graph& graph_;
+  loop::Program program_;
+  std::unordered_map<uint64_t, int> buffers_;
+  std::unordered_map<uint64_t, std::vector<int>> kernelsByHash_;
+};
+
+}  // namespace
+
+loop::Program buildProgram(const Plan& plan, const std::list<ScheduledKernel>& kernels) {
+  // Most kernels turn out to equal an earlier one, so only a batch of them is held at a time.
+  constexpr size_t kBatch = 64;
+  constexpr size_t kFewestShared = 4;
+  ProgramBuilder builder(plan);
+  for (auto next = kernels.begin(); next != kernels.end();) {
+    std::vector<const ScheduledKernel*> batch;
+    for (; next != kernels.end() && batch.size() < kBatch; ++next) batch.push_back(&*next);
+    std::vector<loop::EmittedKernel> emitted(batch.size());
+    inParallel(batch.size(), batch.size() < kFewestShared ? 1 : runtime::usableCpus(), [&](size_t i) {
+      const ScheduledKernel& each = *batch[i];
+      if (!each.kernel.stages[0].external)
+        emitted[i] = loop::emitKernel(plan.graph, each.kernel.axes, each.stages, each.fills);
+    });
+    for (size_t i = 0; i < batch.size(); ++i) builder.add(*batch[i], std::move(emitted[i]));
+  }
+  return builder.take();
+}
+
+}  // namespace irc::schedule

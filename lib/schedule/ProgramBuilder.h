@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ScheduledKernel.h"
+#include "plan/Plan.h"
+
+namespace irc::schedule {
+
+/// Emits the kernels' loops, and gives each tensor a buffer. Kernels of equal code are kept once.
+loop::Program buildProgram(const Plan& plan, const std::list<ScheduledKernel>& kernels);
+
+}  // namespace irc::schedule

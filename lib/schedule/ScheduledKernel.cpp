@@ -1,0 +1,110 @@
+#include "ScheduledKernel.h"
+
+#include <algorithm>
+
+#include "Apply.h"
+#include "search/Packing.h"
+#include "stage/Axes.h"
+
+namespace irc::schedule {
+namespace {
+
+using loop::StageSchedule;
+using Position = std::list<ScheduledKernel>::iterator;
+
+/// Adds the multiplications and additions of a stage's contractions, or else its elementwise operations.
+void countOperations(const Graph& graph, const Stage& stage, double tasks, loop::Launch& launch) {
+  double perPoint = 0;
+  for (const Reduction& sum : reductionsOf(graph, stage)) {
+    const auto is = [&](Intrinsic which) { return isIntrinsic(sum.body, which); };
+    const int group = is(Intrinsic::DotBytes) || is(Intrinsic::PairBytes) ? 4
+                      : sum.body.op() == te::Op::Intrinsic                ? 2
+                                                                          : 1;
+    if (group > 1) launch.operandType = group == 4 ? DType::I8 : is(Intrinsic::DotShorts) ? DType::I16 : DType::BF16;
+    perPoint += points(sum.axes) * (group > 1 || sum.body.op() == te::Op::Mul ? 2 * group : 1);
+  }
+  launch.reduces |= perPoint > 0;
+  if (perPoint == 0) perPoint = std::max(cost(stage.values()) - static_cast<double>(stage.loads().size()), 0.0);
+  launch.operations += static_cast<int64_t>(tasks * points(stage.axes) * perPoint);
+}
+
+class KernelScheduler {
+ public:
+  KernelScheduler(Graph& graph, Decider& decider, bool printsStages, std::list<ScheduledKernel>& kernels)
+      : graph_(graph), decider_(decider), printsStages_(printsStages), kernels_(kernels) {}
+
+  void add(Position before, Kernel planned, const std::string& prefix) {
+    const Position position = kernels_.emplace(before, std::move(planned));
+    Kernel& kernel = position->kernel;
+    loop::Launch& launch = position->launch;
+    Stage all;
+    for (const Stage& stage : kernel.stages) all.addOrigins(stage.origins);
+    launch = {.name = prefix + kernelName(all.origins), .origins = all.origins};
+    if (kernel.stages[0].external) {
+      launch.schedule = "external";
+      return;
+    }
+    if (printsStages_) launch.stages = print(kernel);
+    for (const Stage& stage : kernel.stages) {
+      if (!stage.isFallback()) countOperations(graph_, stage, points(kernel.axes), launch);
+    }
+
+    blockForPacking(graph_, kernel, decider_);
+    const int threads = kernel.isOneLoopNest() ? graph_.target.threads : 1;
+    for (Stage& stage : kernel.stages) scheduleStage(position, stage, threads, position->stages);
+    for (Stage& fill : kernel.fills) {
+      scheduleStage(position, fill, 1, position->fills);
+      StageSchedule& schedule = position->fills.back();
+      if (!schedule.levels().empty()) schedule.parallel({schedule.levels()[0].id});
+    }
+    if (points(kernel.axes) > 1) launch.schedule = fmt::format("parallel({} blocks): ", points(kernel.axes));
+    for (const StageSchedule& stage : position->stages)
+      launch.schedule += (&stage == position->stages.data() ? "" : "; ") + stage.describe();
+  }
+
+ private:
+  /// Appends the stage's schedule to `into`, after those of the packs that run in each task. Other packs are launched.
+  void scheduleStage(Position position, Stage& stage, int threads, std::vector<StageSchedule>& into) {
+    flattenStage(graph_, stage);
+    std::optional<LoopChoice> choice;
+    if (!stage.own) {
+      std::vector<LoopChoice> options = searchLoops(graph_, position->kernel, stage, threads);
+      if (stage.origins.empty() || stage.isFallback()) options.resize(1);
+      choice = decider_.pick("tile", graph_, {&stage, 1}, std::move(options));
+      stage = choice->stage;
+    }
+    std::vector<Stage>& packs = position->packs.emplace_back();
+    StageSchedule schedule(graph_, position->kernel, stage, packs);
+    if (choice) {
+      applyLoops(graph_, *choice, schedule);
+    } else {
+      stage.own->apply(schedule);
+    }
+    schedule.check();
+    for (Stage& pack : packs) {
+      if (graph_[pack.stores[0].tensor()].role == Role::Scratch) {
+        scheduleStage(position, pack, 1, into);
+      } else {
+        add(position, {{}, {pack}}, "pack_");
+      }
+    }
+    into.push_back(std::move(schedule));
+  }
+
+  Graph& graph_;
+  Decider& decider_;
+  bool printsStages_;
+  std::list<ScheduledKernel>& kernels_;
+};
+
+}  // namespace
+
+std::list<ScheduledKernel> scheduleKernels(Graph& graph, std::vector<Kernel> kernels, Decider& decider,
+                                           bool printsStages) {
+  std::list<ScheduledKernel> scheduled;
+  KernelScheduler scheduler(graph, decider, printsStages, scheduled);
+  for (Kernel& kernel : kernels) scheduler.add(scheduled.end(), std::move(kernel), "");
+  return scheduled;
+}
+
+}  // namespace irc::schedule

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <deque>
+#include <list>
+#include <vector>
+
+#include "Decider.h"
+#include "irc/loop/Program.h"
+#include "irc/loop/Schedule.h"
+
+namespace irc::schedule {
+
+/// A kernel with a schedule for each stage. Schedules refer to the stages, so it never moves.
+struct ScheduledKernel {
+  explicit ScheduledKernel(Kernel planned) : kernel(std::move(planned)) {}
+  ScheduledKernel(const ScheduledKernel&) = delete;
+  ScheduledKernel& operator=(const ScheduledKernel&) = delete;
+
+  Kernel kernel;
+  /// For each schedule, the stages that pack its operands.
+  std::deque<std::vector<Stage>> packs;
+  /// In order, with the packs that run in each task.
+  std::vector<loop::StageSchedule> stages;
+  std::vector<loop::StageSchedule> fills;
+  /// Its description; the kernel and the buffers are still to come.
+  loop::Launch launch;
+};
+
+/// Chooses and applies the loops of each stage. A kernel comes after those that pack its operands ahead.
+std::list<ScheduledKernel> scheduleKernels(Graph& graph, std::vector<Kernel> kernels, Decider& decider,
+                                           bool printsStages);
+
+}  // namespace irc::schedule

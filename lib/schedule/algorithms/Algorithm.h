@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "schedule/Decider.h"
+
+/// Ways to compute a stage other than as it is written. Each is a file here and a row in Algorithms.cpp.
+namespace irc::schedule {
+
+/// A stage, and what an algorithm may add to: the stages before it, and its kernel once there is one.
+struct Site {
+  Graph& graph;
+  Stage& stage;
+  std::vector<Stage>& before;
+  Kernel* kernel = nullptr;
+};
+
+/// One way to use an algorithm.
+struct Variant {
+  std::string name;
+  /// Its time over the direct algorithm's, with a margin for the doubt in that.
+  double relativeTime;
+  /// Checks the weights, which is too slow to do for every variant, and if they pass rewrites the stage.
+  std::function<bool(Site&)> apply;
+  /// For the user, if it is applied.
+  std::string remark;
+
+  const std::string& text() const { return name; }
+};
+
+struct Algorithm {
+  /// One that makes tensors comes before their layouts are chosen; one that works within a task, after kernels exist.
+  enum class Phase : uint8_t { BeforeLayouts, InKernels };
+
+  Phase phase;
+  /// Changes nothing. Empty where the algorithm does not apply.
+  std::vector<Variant> (*enumerate)(const Site&);
+  /// The remarks if the direct algorithm is faster, which may be null, and if the weights do not pass.
+  const char* ifSlower;
+  const char* ifRefused;
+};
+
+extern const Algorithm kWinograd;
+extern const Algorithm kCrossedPairs;
+
+}  // namespace irc::schedule

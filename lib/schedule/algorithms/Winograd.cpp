@@ -1,0 +1,259 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "Algorithm.h"
+#include "Convolution.h"
+#include "CookToom.h"
+#include "WinogradGuard.h"
+#include "plan/quantized/IntegerContraction.h"
+#include "schedule/cost/Core.h"
+#include "schedule/cost/Memory.h"
+#include "te/Walk.h"
+
+namespace irc::schedule {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+
+constexpr int kWindow = CookToom::kWindow;
+/// Rows that are a power of two apart would fall into the same cache sets.
+constexpr int64_t kRowPaddingBytes = Machine::kCacheLineBytes;
+/// The epilogue is copied for each result of a tile.
+constexpr size_t kMostStores = 4;
+/// Transformed integers need 16 bits.
+constexpr Dot kShorts{Intrinsic::DotShorts, 2};
+
+/// Cycles on one core for tiles of `outputs` squared results; tiles of 1 stand for the direct algorithm. An
+/// instruction takes `group` operands in each lane.
+double estimate(const Graph& graph, const Convolution& conv, int outputs, int group) {
+  // An integer product needs an addition of its own.
+  constexpr double kIntegerPenalty = 1.26;
+  // To compute, store and load again each transformed value.
+  constexpr double kTransformOperations = 15;
+  // Of the arithmetic or the weights' traffic, whichever is less.
+  constexpr double kUnhiddenShare = 0.3;
+  const Machine& machine = graph.target;
+  const auto inWholeVectors = [lanes = machine.lanes(DType::F32)](double count) {
+    return std::ceil(count / lanes) * lanes;
+  };
+  const double products = std::pow(outputs + kWindow - 1, 2);
+  const double tiles = points(conv.others) * static_cast<double>(ceilDiv(conv.positions[0].extent(), outputs) *
+                                                                 ceilDiv(conv.positions[1].extent(), outputs));
+  const double words = inWholeVectors(static_cast<double>(conv.channel.extent()) / group);
+  const double columns = inWholeVectors(static_cast<double>(conv.contraction.column.extent()));
+  const double arithmetic =
+      fmaCycles(machine, tiles * products * points(conv.summed) / group * columns) * (group == 1 ? 1 : kIntegerPenalty);
+  const double weightBytes = points(conv.contraction.weights.freeAxes()) / (kWindow * kWindow) * products * 4 / group;
+  const double traffic = weightBytes / farBytesPerCycle(machine, static_cast<double>(graph.constantBytes));
+  const double transforms =
+      outputs == 1 ? 0 : vectorCycles(machine, tiles * products * (words + columns) * kTransformOperations);
+  return std::max(arithmetic, traffic) + kUnhiddenShare * std::min(arithmetic, traffic) + transforms;
+}
+
+class Rewriter {
+ public:
+  Rewriter(Graph& graph, Stage& stage, std::vector<Stage>& before, const Convolution& conv, int outputs)
+      : graph_(graph),
+        stage_(stage),
+        before_(before),
+        conv_(conv),
+        dtype_(conv.contraction.sum.whole.dtype()),
+        transforms_(outputs, isExact()),
+        point_(te::axis("point", int64_t{transforms_.size()} * transforms_.size())) {
+    for (const Expr& position : conv.positions)
+      tiles_.push_back(te::axis(position.name(), ceilDiv(position.extent(), outputs)));
+  }
+
+  /// Floats need a guard, and integers are exact.
+  void run(const std::optional<WinogradGuard>& guard) {
+    if (guard) addFallback(guard->findDoubtfulTiles(graph_, stage_, before_, tiles_, transforms_.outputs()));
+    const Expr data = transformInput();
+    const Expr weights = transformWeights();
+    const Exprs rows = joined(conv_.others, tiles_);
+    const Expr products = pointsTensor("winograd_products", dtype_, rows, conv_.contraction.column);
+    const Expr sum = isExact() ? dotProducts(kShorts, conv_.summed, conv_.channel, data, weights)
+                               : te::sum(conv_.summed, data * weights);
+    addStage(before_, stage_, joined(rows, {point_, conv_.contraction.column}), {{products, sum}});
+    transformOutput(products);
+  }
+
+ private:
+  bool isExact() const { return dtype_ == DType::I32; }
+
+  /// The load of a new tensor that holds one row of `channels` for each tile and point.
+  Expr pointsTensor(const std::string& name, DType dtype, const Exprs& rows, const Expr& channels) {
+    const Exprs axes = joined(rows, {point_, channels});
+    Shape shape = extents(axes);
+    shape.back() += kRowPaddingBytes / byteSize(dtype);
+    return graph_.add(name, dtype, shape, {.innermost = static_cast<int>(axes.size()) - 1})(axes);
+  }
+
+  Expr atPoint(const Expr& load, int64_t point) const { return te::substitute(load, {{point_, point}}); }
+
+  /// Computes the doubtful tiles directly, each from a copy of its data that needs no bounds checks.
+  void addFallback(const Expr& doubtful) {
+    const Expr isNeeded = intrinsic(Intrinsic::AnyInTile, DType::Bool, {doubtful});
+    const auto addGuarded = [&](const char* name, const Exprs& inner, const Expr& value) {
+      const Exprs axes = joined(joined(axesUsed(value, conv_.others), tiles_), inner);
+      Expr target = graph_.add(name, dtype_, extents(axes), {.innermost = static_cast<int>(axes.size()) - 1})(axes);
+      addStage(before_, stage_, axes, {{target, value, isNeeded}});
+      return target;
+    };
+    const Exprs cell = te::axes("cell", {transforms_.size(), transforms_.size()});
+    const Exprs depth(conv_.summed.begin(), conv_.summed.end() - 1);
+    const Expr patch = addGuarded("patch", joined(depth, joined(cell, {conv_.channel})),
+                                  readCell(conv_.load, origin(cell[0], cell[1])));
+    within_ = te::axes("within", {transforms_.outputs(), transforms_.outputs()});
+    const Expr data = te::substitute(patch, cell, Exprs{within_[0] + conv_.taps[0], within_[1] + conv_.taps[1]});
+    direct_ = addGuarded("direct", joined(within_, {conv_.contraction.column}),
+                         te::sum(joined(depth, joined(conv_.taps, {conv_.channel})), data * conv_.contraction.weights));
+    isDirect_ = isNeeded && doubtful;
+  }
+
+  Exprs origin(const Expr& row, const Expr& column) const {
+    return {tiles_[0] * transforms_.outputs() + row, tiles_[1] * transforms_.outputs() + column};
+  }
+
+  /// The last tile may reach past the windows. What lies there in a larger tensor, such as a NaN, must not get in.
+  Expr isUsed(const Exprs& cell) const {
+    Expr used = te::integer(DType::Bool, 1);
+    for (size_t d = 0; d < conv_.load.args().size(); ++d) {
+      const Expr& index = conv_.load.arg(d);
+      if (index.bounds().max >= conv_.load.tensor().shape()[d] - 1) continue;
+      for (size_t i = 0; i < cell.size(); ++i) {
+        if (index.dependsOn(conv_.positions[i])) used = used && cell[i] < conv_.positions[i].extent() + kWindow - 1;
+      }
+    }
+    return used;
+  }
+
+  /// The element of `source` at a cell of the image, or zero.
+  Expr readCell(const Expr& source, const Exprs& cell) const {
+    const Expr load = te::simplify(te::substitute(source, joined(conv_.positions, conv_.taps), joined(cell, {0, 0})));
+    const Expr zero = te::integer(load.dtype(), conv_.zero);
+    const Expr stored = te::select(isUsed(cell), te::padded(load.tensor(), load.args(), zero), zero);
+    return isExact() ? te::cast(DType::I16, stored) - conv_.zero : stored;
+  }
+
+  Expr transformInput() {
+    const int size = transforms_.size();
+    Exprs indices = conv_.load.args();
+    Exprs plane;
+    Exprs planeIndex;
+    if (conv_.depth) {
+      Expr& index = indices[*conv_.depth];
+      const te::Interval range = index.bounds();
+      plane = {te::axis("plane", range.max - range.min + 1)};
+      planeIndex = {index - range.min};
+      index = plane[0] + range.min;
+    }
+    const Expr source = conv_.load.with(indices);
+    Exprs square;
+    for (int i = 0; i < size * size; ++i) square.push_back(readCell(source, origin(i / size, i % size)));
+    square = transforms_.transformInput(square);
+    const Exprs rows = joined(axesUsed(source, joined(conv_.others, plane)), tiles_);
+    const Expr data = pointsTensor("winograd_input", square[0].dtype(), rows, conv_.channel);
+    std::vector<Store> stores;
+    for (int i = 0; i < size * size; ++i) stores.push_back({atPoint(data, i), square[i]});
+    addStage(before_, stage_, joined(rows, {conv_.channel}), std::move(stores));
+    return te::substitute(data, plane, planeIndex);
+  }
+
+  Expr transformWeights() {
+    std::vector<double> factors;
+    for (int point = 0; point < point_.extent(); ++point) {
+      for (int tap = 0; tap < kWindow * kWindow; ++tap) factors.push_back(transforms_.weight(point, tap));
+    }
+    const Exprs axes = joined({point_}, conv_.taps);
+    const te::Tensor table = graph_.addTable("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
+    // Each weight is read once per point, so it is first put where a vector of columns can be loaded.
+    const Expr& weights = conv_.contraction.weights;
+    const Exprs order = joined(joined(conv_.others, conv_.summed), joined(conv_.taps, {conv_.contraction.column}));
+    return te::sum(conv_.taps,
+                   table(axes) * graph_.materialise("taps", axesUsed(weights, order), weights, stage_, before_));
+  }
+
+  void transformOutput(const Expr& products) {
+    const int outputs = transforms_.outputs();
+    Exprs square;
+    for (int64_t point = 0; point < point_.extent(); ++point) square.push_back(atPoint(products, point));
+    square = transforms_.transformOutput(square);
+    const Stage original = std::exchange(
+        stage_, {joined(joined(conv_.others, tiles_), {conv_.contraction.column}), {}, stage_.origins, stage_.group});
+    for (int i = 0; i < outputs * outputs; ++i) {
+      const Exprs at = origin(i / outputs, i % outputs);
+      if (direct_.defined())
+        square[i] = te::select(isDirect_, te::substitute(direct_, within_, Exprs{i / outputs, i % outputs}), square[i]);
+      Stage one = original;
+      one.substitute(joined(conv_.positions, {conv_.contraction.sum.whole}), joined(at, {square[i]}));
+      const Expr inside = te::simplify(at[0] < conv_.positions[0].extent() && at[1] < conv_.positions[1].extent());
+      const bool decided = inside.op() == te::Op::Const;
+      if (decided && inside.integer() == 0) continue;
+      for (const Store& store : one.stores)
+        stage_.stores.push_back({store.target, store.value, decided ? Expr() : inside});
+    }
+  }
+
+  Graph& graph_;
+  Stage& stage_;
+  std::vector<Stage>& before_;
+  const Convolution& conv_;
+  DType dtype_;
+  CookToom transforms_;
+  Expr point_;
+  Exprs tiles_;
+  /// The fallback's result at the position `within_` a tile, and where it counts.
+  Expr direct_;
+  Exprs within_;
+  Expr isDirect_;
+};
+
+std::vector<Variant> enumerate(const Site& site) {
+  constexpr double kMargin = 1.11;
+  const Graph& graph = site.graph;
+  const std::vector<Reduction> sums = reductionsOf(graph, site.stage);
+  const std::optional<Contraction> contraction =
+      sums.size() == 1 ? asContraction(graph, site.stage, sums[0]) : std::nullopt;
+  if (!contraction) return {};
+  const std::optional<IntegerContraction> integers = asIntegerContraction(graph, site.stage, sums[0]);
+  // Where bytes have a dot product of their own, the transforms would cost more than they save.
+  if (integers ? graph.target.dotBytes : sums[0].whole.dtype() != DType::F32 || site.stage.stores.size() > kMostStores)
+    return {};
+  const std::optional<PaddedLoad> read = integers ? integers->read : asPadded(contraction->data);
+  const int64_t zero = integers ? integers->shift : 0;
+  const std::optional<Convolution> conv =
+      read ? asConvolution(graph, site.stage, *contraction, *read, zero) : std::nullopt;
+  if (!conv) return {};
+
+  const Dot dot = integers ? integers->dot(graph.target) : Dot{Intrinsic::MulAdd, 1};
+  const double direct = estimate(graph, *conv, 1, dot.run == 1 ? 2 : dot.group);
+  const int64_t largestResult = integers ? integers->largestResult(graph) : 0;
+  std::vector<Variant> variants;
+  for (const int outputs : {2, 4}) {
+    if (largestResult >= CookToom(outputs, true).resultLimit()) continue;
+    const auto apply = [conv = *conv, outputs, isExact = integers.has_value()](Site& at) {
+      const std::optional<WinogradGuard> guard = isExact ? std::nullopt : WinogradGuard::of(at.graph, conv, at.before);
+      if (!isExact && !guard) return false;
+      if (isExact) remarkOnDot(at.graph, at.stage, kShorts);
+      Rewriter(at.graph, at.stage, at.before, conv, outputs).run(guard);
+      return true;
+    };
+    variants.push_back({fmt::format("Winograd {0}x{0}", outputs),
+                        kMargin * estimate(graph, *conv, outputs, std::min(dot.group, kShorts.group)) / direct, apply,
+                        fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", outputs)});
+  }
+  return variants;
+}
+
+}  // namespace
+
+const Algorithm kWinograd{
+    .phase = Algorithm::Phase::BeforeLayouts,
+    .enumerate = enumerate,
+    .ifSlower = "the 3x3 convolution is direct: Winograd's transforms and larger weights would cost more",
+    .ifRefused =
+        "the 3x3 convolution is direct: its weights are too uneven for Winograd's algorithm, or are whole numbers"};
+
+}  // namespace irc::schedule

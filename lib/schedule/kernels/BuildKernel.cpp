@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "Grouping.h"
+#include "stage/Axes.h"
+#include "te/Walk.h"
+
+namespace irc::schedule {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+
+class KernelBuilder {
+ public:
+  KernelBuilder(Graph& graph, const Grouping& grouping)
+      : graph_(graph), grouping_(grouping), block_(extents(grouping.members[0].shared)) {
+    const Exprs& shared = grouping.members[0].shared;
+    const size_t blocked = grouping.members.size() > 1 ? std::min(grouping.blocking.axis + 1, shared.size()) : 0;
+    starts_.assign(shared.size(), 0);
+    for (size_t slot = 0; slot < blocked; ++slot) {
+      block_[slot] = slot + 1 == blocked ? grouping.blocking.size : 1;
+      kernel_.axes.push_back(te::axis(shared[slot].name() + "_block", ceilDiv(shared[slot].extent(), block_[slot])));
+      starts_[slot] = blockStart(shared[slot], kernel_.axes.back(), block_[slot]);
+    }
+    for (const Link& link : grouping.links) {
+      if (link.isPrivate) addScratch(link);
+    }
+  }
+
+  Kernel build(const std::vector<Stage>& stages) {
+    for (auto member = grouping_.members.rbegin(); member != grouping_.members.rend(); ++member) {
+      Stage& stage = kernel_.stages.emplace_back(stages[member->position]);
+      const Shape block = grouping_.blockOf(*member, block_);
+      const Exprs starts = startsOf(*member);
+      for (size_t slot = 0; slot < block.size(); ++slot) {
+        const Expr& axis = member->shared[slot];
+        if (block[slot] < axis.extent()) restrictAxis(stage, axis, starts[slot], block[slot]);
+      }
+      if (scratch_.empty()) continue;
+      stage.update([&](const Expr& root) {
+        return te::transform(root, [&](const Expr& e) { return e.op() == te::Op::Load ? localise(e, *member) : e; });
+      });
+    }
+    return std::move(kernel_);
+  }
+
+ private:
+  /// The steps that feed a window stay inside their axis, so at its ends the window reads the scratch's border.
+  Exprs startsOf(const Member& member) const {
+    Exprs starts = starts_;
+    if (const std::optional<Window>& window = grouping_.window; window && member.feedsWindow) {
+      const int64_t last = window->sourceExtent - window->sourceSize(block_.back());
+      starts.back() = te::simplify(te::clamp(starts.back() * window->stride + window->reach.min, 0, last));
+    }
+    return starts;
+  }
+
+  void addScratch(const Link& link) {
+    const Member& writer = grouping_.members[link.writer];
+    const Shape block = grouping_.blockOf(writer, block_);
+    Shape shape = link.tensor.shape();
+    for (size_t slot = 0; slot < block.size(); ++slot) {
+      shape[link.dimensions[slot]] -= writer.shared[slot].extent() - block[slot];
+    }
+    const te::Tensor scratch = graph_.add(link.tensor.name(), link.tensor.dtype(), shape, {.role = Role::Scratch});
+    scratch_[link.tensor.id()] = {&link, scratch};
+    if (const std::optional<Border>& border = graph_[link.tensor].border) addFills(scratch, *border, kernel_.stages);
+  }
+
+  Expr localise(const Expr& access, const Member& user) const {
+    const auto found = scratch_.find(access.tensor().id());
+    if (found == scratch_.end()) return access;
+    const auto& [link, scratch] = found->second;
+    const Member& writer = grouping_.members[link->writer];
+    const Exprs starts = startsOf(writer);
+    Exprs indices = access.args();
+    for (size_t slot = 0; slot < starts.size(); ++slot) {
+      const int d = link->dimensions[slot];
+      if (slot + 1 < starts.size() || !grouping_.window || user.feedsWindow == writer.feedsWindow) {
+        indices[d] = indices[d] - starts[slot];
+        continue;
+      }
+      // The clamp changes nothing, but it shows that the read is inside.
+      const Expr moved = starts_[slot] * grouping_.window->stride;
+      const Expr within = te::simplify(indices[d] - moved);
+      const te::Interval range = within.bounds();
+      indices[d] = within + te::clamp(moved - starts[slot], -range.min, scratch.shape()[d] - 1 - range.max);
+    }
+    return scratch(indices);
+  }
+
+  Graph& graph_;
+  const Grouping& grouping_;
+  /// Of the last stage, along each shared axis.
+  Shape block_;
+  Exprs starts_;
+  std::unordered_map<uint64_t, std::pair<const Link*, te::Tensor>> scratch_;
+  Kernel kernel_;
+};
+
+}  // namespace
+
+void addFills(const te::Tensor& tensor, const Border& border, std::vector<Stage>& into) {
+  for (size_t d = 0; d < tensor.shape().size(); ++d) {
+    std::map<int64_t, Shape> startsByWidth;
+    startsByWidth[border.before[d]].push_back(0);
+    startsByWidth[border.after[d]].push_back(tensor.shape()[d] - border.after[d]);
+    startsByWidth.erase(0);
+    for (const auto& [width, starts] : startsByWidth) {
+      Shape strip = tensor.shape();
+      strip[d] = width;
+      Exprs axes = te::axes("b", strip);
+      Exprs indices = axes;
+      const Expr side = te::axis("side", std::ssize(starts));
+      indices[d] = indices[d] + starts.front() + side * (starts.back() - starts.front());
+      axes.insert(axes.begin() + static_cast<ptrdiff_t>(d), side);
+      into.push_back({axes, {{te::simplify(tensor(indices)), border.fill}}, {}});
+    }
+  }
+}
+
+Kernel buildKernel(Graph& graph, const Grouping& grouping, const std::vector<Stage>& stages) {
+  return KernelBuilder(graph, grouping).build(stages);
+}
+
+}  // namespace irc::schedule

@@ -1,0 +1,151 @@
+#include "Grouping.h"
+
+#include <algorithm>
+
+#include "schedule/cost/Core.h"
+#include "schedule/cost/Memory.h"
+#include "schedule/cost/Threads.h"
+#include "te/Walk.h"
+
+namespace irc::schedule {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+
+constexpr double kTaskCycles = 20;
+
+double shareOf(const Member& member, const Shape& block) {
+  return static_cast<double>(elementCount(block)) / points(member.shared);
+}
+
+}  // namespace
+
+int64_t Window::sourceSize(int64_t size) const {
+  const auto needed = [&](int64_t block) {
+    const int64_t start = std::min(block * size, extent - size);
+    return std::min(stride * (start + size - 1) + reach.max + 1, sourceExtent) -
+           std::max<int64_t>(stride * start + reach.min, 0);
+  };
+  const int64_t blocks = ceilDiv(extent, size);
+  const int64_t most = blocks > 2 ? stride * (size - 1) + reach.max - reach.min + 1 : std::max(needed(0), needed(1));
+  return std::clamp<int64_t>(most, 1, sourceExtent);
+}
+
+void Grouping::dropShared(size_t slot) {
+  const auto at = static_cast<ptrdiff_t>(slot);
+  for (Member& member : members) member.shared.erase(member.shared.begin() + at);
+  for (Link& link : links) link.dimensions.erase(link.dimensions.begin() + at);
+}
+
+Shape Grouping::blockOf(const Member& member, Shape block) const {
+  if (window && member.feedsWindow) block.back() = window->sourceSize(block.back());
+  return block;
+}
+
+GroupingCosts::GroupingCosts(const Graph& graph, const std::vector<Stage>& stages) : graph_(graph) {
+  for (const Stage& stage : stages) estimates_.push_back(estimate(stage));
+}
+
+GroupingCosts::Estimate GroupingCosts::estimate(const Stage& stage) const {
+  constexpr double kEpilogueSteps = 8;
+  if (stage.isFallback()) return {.axes = stage.axes};
+  const std::vector<Reduction> sums = reductionsOf(graph_, stage);
+  if (const auto contraction = sums.empty() ? std::nullopt : asContraction(graph_, stage, sums[0])) {
+    const double cycles = fmaCycles(graph_.target, points(stage.axes) * (points(sums[0].axes) + kEpilogueSteps));
+    return {cycles, sums[0].operands, {contraction->column}, stage.axes};
+  }
+  Estimate result{vectorCycles(graph_.target, work(stage)), {}, {}, stage.axes};
+  const Exprs accesses = te::collect(stage.expressions(), te::Op::Load);
+  const auto largest = std::max_element(accesses.begin(), accesses.end(), [](const Expr& a, const Expr& b) {
+    return elementCount(a.tensor().shape()) < elementCount(b.tensor().shape());
+  });
+  for (const Expr& axis : stage.axes) {
+    if (offsetOf(*largest).stride(axis) == 1) result.contiguous.push_back(axis);
+  }
+  return result;
+}
+
+double GroupingCosts::cyclesAlone(size_t position) const {
+  const double cycles = estimates_[position].cycles;
+  const Machine& machine = graph_.target;
+  return std::min(cycles + launchCycles(machine, false), cycles / machine.threads + launchCycles(machine, true));
+}
+
+double GroupingCosts::trafficCycles(const te::Tensor& tensor) const {
+  return roundTripCycles(graph_.target, static_cast<double>(byteCount(tensor)) / graph_.target.threads);
+}
+
+double GroupingCosts::spillCycles(const te::Tensor& tensor) const {
+  const int64_t spilled = std::max<int64_t>(byteCount(tensor) / graph_.target.threads - graph_.target.l2Bytes, 0);
+  return 2 * static_cast<double>(spilled) / graph_.target.l3BytesPerCycle;
+}
+
+std::vector<Blocking> GroupingCosts::blockings(const Grouping& kernel) const {
+  const auto cycles = [&](const Shape& block, double) { return blockCycles(kernel, block); };
+  return searchBlocks(graph_.target, {extents(kernel.members[0].shared), cycles});
+}
+
+double GroupingCosts::blockCycles(const Grouping& kernel, const Shape& block) const {
+  const Machine& machine = graph_.target;
+  double touched = kernel.rereadBytes * shareOf(kernel.members[0], block);
+  double scratch = 0;
+  for (const Link& link : kernel.links) {
+    const Member& writer = kernel.members[link.writer];
+    const double bytes = static_cast<double>(byteCount(link.tensor)) * shareOf(writer, kernel.blockOf(writer, block));
+    if (link.isPrivate) scratch += bytes;
+    // What a fallback writes seldom reaches the cache.
+    if (estimates_[writer.position].cycles > 0) touched += bytes;
+  }
+  double cycles = scratchCycles(machine, touched);
+  Reloads reloads;
+  for (const Member& member : kernel.members) cycles += memberCycles(member, kernel.blockOf(member, block), reloads);
+  if (scratch + reloads.packedBytes > kMostScratchBytes) return INFINITY;
+  if (reloads.bytes <= l2Room(machine)) return cycles;
+  // Weights stream from L3 mostly behind the arithmetic, but not from memory.
+  constexpr double kExposedShare = 1.0 / 6;
+  return cycles + reloads.bytes / farBytesPerCycle(machine, reloads.bytes) *
+                      (reloads.bytes <= l3Room(machine) ? kExposedShare : 1);
+}
+
+double GroupingCosts::memberCycles(const Member& member, const Shape& block, Reloads& reloads) const {
+  constexpr int64_t kFullWidth = 32;
+  constexpr double kFullRows = 8;
+  // In rows' worth of arithmetic. A run-time operand may have to be packed again for each block.
+  constexpr double kLoadingWeights = 0.6;
+  constexpr double kPacking = 3;
+  const Estimate& estimate = estimates_[member.position];
+  double slowdown = 1;
+  for (size_t slot = 0; slot < block.size(); ++slot) {
+    const Expr& axis = member.shared[slot];
+    if (block[slot] == axis.extent() || !contains(estimate.contiguous, axis)) continue;
+    slowdown *= static_cast<double>(ceilDiv(block[slot], kFullWidth) * kFullWidth) / static_cast<double>(block[slot]);
+  }
+  for (const Expr& operand : estimate.operands) {
+    // An operand is loaded again for each block, and shared by the rows of the block that it does not depend on.
+    double rows = 1;
+    double allRows = 1;
+    double bytes = points(operand.freeAxes()) * byteSize(operand.dtype());
+    if (operand.op() == te::Op::Load) bytes = std::min(bytes, static_cast<double>(byteCount(operand.tensor())));
+    for (size_t slot = 0; slot < block.size(); ++slot) {
+      const auto extent = static_cast<double>(member.shared[slot].extent());
+      if (operand.dependsOn(member.shared[slot])) {
+        bytes *= static_cast<double>(block[slot]) / extent;
+      } else {
+        rows *= static_cast<double>(block[slot]);
+        allRows *= extent;
+      }
+    }
+    if (allRows > 1 && !graph_.isKnown(operand)) reloads.packedBytes += bytes;
+    if (rows == allRows) continue;
+    reloads.bytes += bytes;
+    for (const Expr& axis : estimate.axes) {
+      if (!contains(member.shared, axis) && !operand.dependsOn(axis)) rows *= static_cast<double>(axis.extent());
+    }
+    const double overhead = graph_.isKnown(operand) ? kLoadingWeights : kPacking;
+    slowdown = std::max(slowdown, rows < kFullRows ? kFullRows / rows : 1 + overhead / rows);
+  }
+  return estimate.cycles * shareOf(member, block) * slowdown + kTaskCycles;
+}
+
+}  // namespace irc::schedule

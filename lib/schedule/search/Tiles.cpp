@@ -1,0 +1,578 @@
+#include "Tiles.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "loop/Access.h"
+#include "schedule/cost/Memory.h"
+#include "schedule/cost/Threads.h"
+#include "te/Walk.h"
+
+namespace irc::schedule {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+using te::Op;
+
+constexpr double kTileOverhead = 6;
+constexpr double kFoldCycles = 4;
+constexpr int kMostVectors = 8;
+/// For each term, where every other pair is crossed.
+constexpr double kCrossedMultiplications = 0.75;
+/// How many taps of a window that is too wide to unroll whole are unrolled.
+constexpr int kUnrolledTaps = 4;
+
+/// In plain loads of a vector.
+namespace in_loads {
+constexpr double kBroadcast = 0.5;
+constexpr double kLookupPerRegister = 3;
+constexpr double kGatherPerLane = 2;
+constexpr double kInsertPerLane = 1.5;
+constexpr double kScatterPerLane = 3;
+constexpr double kShufflePerStride = 2.5;
+constexpr double kInterleave = 4;
+constexpr double kTranspose = 3;
+constexpr double kStore = 1.5;
+}  // namespace in_loads
+
+int lanesFor(int most, int64_t extent) {
+  return static_cast<int>(std::min<uint64_t>(most, std::bit_ceil<uint64_t>(extent)));
+}
+
+/// What one vector access along `axis` takes, in plain loads. `beside` is an axis of which `width` steps are unrolled.
+double accessCost(const Machine& target, const Expr& access, const Expr& axis, int lanes, const Unrolled& beside = {}) {
+  if (!access.dependsOn(axis)) return in_loads::kBroadcast;
+  const std::optional<int64_t> stride = strideAlong(access, axis);
+  const double registers = std::max(1.0, static_cast<double>(lanes) / target.lanes(access.dtype()));
+  if (stride == 1) return registers;
+  if (!stride) {
+    const bool looksUp = elementCount(access.tensor().shape()) <= loop::lookupEntries(target, access.dtype());
+    const double table = static_cast<double>(byteCount(access.tensor())) / target.vectorBytes;
+    return looksUp ? in_loads::kLookupPerRegister * std::max(table, 1.0) : in_loads::kGatherPerLane * lanes;
+  }
+  const bool hasNeighbours = beside.axis.defined() && strideAlong(access, beside.axis) == 1;
+  if (hasNeighbours && *stride == beside.count && *stride <= loop::kWidestStride)
+    return in_loads::kInterleave * registers;
+  if (hasNeighbours && loop::transposes(lanes, beside.count))
+    return (in_loads::kTranspose + 2.0 * lanes / beside.count) * registers;
+  return std::abs(*stride) <= loop::kWidestStride
+             ? in_loads::kShufflePerStride * static_cast<double>(std::abs(*stride)) * registers
+             : in_loads::kInsertPerLane * lanes;
+}
+
+/// The loads outside every reduction.
+Exprs outerLoads(const Stage& stage) {
+  Exprs loads;
+  te::ExprSet seen;
+  const std::function<void(const Expr&)> find = [&](const Expr& e) {
+    if (!e.hasLoad() || e.op() == Op::Reduce || !seen.insert(e).second) return;
+    if (e.op() == Op::Load) loads.push_back(e);
+    std::for_each(e.args().begin(), e.args().end(), find);
+  };
+  for (const Store& store : stage.stores) find(store.value);
+  return loads;
+}
+
+class Chooser {
+ public:
+  Chooser(const Graph& graph, const Stage& stage, const Setting& setting)
+      : graph_(graph),
+        target_(graph.target),
+        stage_(stage),
+        setting_(setting),
+        reductions_(reductionsOf(graph, stage)),
+        loads_(outerLoads(stage)) {
+    outerCost_ = cost(stage.values()) - static_cast<double>(loads_.size());
+    for (const Reduction& reduction : reductions_) outerCost_ -= cost(reduction.whole);
+    outerCost_ = std::max(outerCost_, 0.0);
+  }
+
+  std::vector<Tiling> run() {
+    best_ = {{.cycles = work(stage_)}};
+    for (const Expr& axis : stage_.axes) {
+      if (!canVectorize(axis)) continue;
+      if (reductions_.empty()) {
+        tryElementwise(axis);
+        continue;
+      }
+      tryAcross(axis, {});
+      for (const Expr& tap : reductions_[0].axes) {
+        if (tap.extent() > kWidestWindow && reductions_.size() == 1) tryAcross(axis, {tap, kUnrolledTaps});
+      }
+    }
+    if (!reductions_.empty()) tryAlong();
+    return best_;
+  }
+
+ private:
+  struct Slide {
+    /// In positions of the window.
+    double step;
+    double window;
+    /// Steps of the reduction that must be unrolled for the results to share loads.
+    double unrolled;
+  };
+  /// An operand of a reduction, under one choice of vector axis.
+  struct Operand {
+    Expr expr;
+    double loads;
+    double operations;
+    bool isVector;
+    /// By the axis along which a window slides over it.
+    te::ExprMap<Slide> slides = {};
+  };
+  struct Sum {
+    std::vector<Operand> operands;
+    double steps;
+    double operations;
+    int spareRegisters;
+    bool crossesPairs;
+    /// Reductions over the same axes run in one loop. This many do, with this one.
+    int inLoop;
+  };
+
+  bool isSequential(const Expr& axis) const { return stage_.sequential.defined() && stage_.sequential.same(axis); }
+
+  bool canVectorize(const Expr& axis) const {
+    if (isSequential(axis)) return false;
+    bool possible = std::none_of(stage_.stores.begin(), stage_.stores.end(), [&](const Store& store) {
+      return store.guard.defined() && store.guard.dependsOn(axis);
+    });
+    for (const Expr& e : te::collect(stage_.values(), Op::Intrinsic)) {
+      possible &= !isIntrinsic(e, Intrinsic::Word) || !e.dependsOn(axis);
+      possible &= !isIntrinsic(e, Intrinsic::CrossedPair) || te::Linear::of(e.arg(1)).stride(axis) == 1;
+    }
+    return possible;
+  }
+
+  bool isGood(double cycles) const {
+    return best_.size() < kMostOptions ? std::isfinite(cycles) : cycles < best_.back().cycles;
+  }
+
+  /// The loads and stores outside the reductions, for one vector.
+  double outerAccesses(const Expr& axis, int lanes, const Unrolled& beside) const {
+    double total = 0;
+    for (const Expr& load : loads_) total += accessCost(target_, load, axis, lanes, beside);
+    for (const Store& store : stage_.stores) {
+      const double each = accessCost(target_, store.target, axis, lanes, beside);
+      // A lone strided store cannot be widened as a load can.
+      const bool scatters =
+          strideAlong(store.target, axis) != 1 && each == accessCost(target_, store.target, axis, lanes);
+      total += scatters ? in_loads::kScatterPerLane * lanes : in_loads::kStore * each;
+    }
+    return total;
+  }
+
+  void tryElementwise(const Expr& axis) {
+    int narrowest = 8;
+    int widest = 1;
+    te::visit(stage_.expressions(), [&](const Expr& e) {
+      if (!e.hasLoad() || !e.dependsOn(axis) || (e.op() != Op::Load && !isFloat(e.dtype()) && byteSize(e.dtype()) != 4))
+        return;
+      widest = std::max(widest, byteSize(e.dtype()));
+      if (e.op() == Op::Load) narrowest = std::min(narrowest, byteSize(e.dtype()));
+    });
+    // Narrow values fill a register only if the wide ones beside them take several, which long expressions cannot
+    // spare.
+    constexpr double kShortCost = 16;
+    constexpr double kMediumCost = 40;
+    constexpr double kMostTransposedCost = 200;
+    const int mostRegisters = outerCost_ <= kShortCost ? 4 : outerCost_ <= kMediumCost ? 2 : 1;
+    const int mostLanes = target_.vectorBytes / std::max(narrowest, widest / mostRegisters);
+
+    std::vector<Unrolled> choices(1);
+    for (const Expr& other : stage_.axes) {
+      if (!other.same(axis) && !isSequential(other) && outerCost_ <= kMostTransposedCost) choices.push_back({other, 0});
+    }
+    for (Unrolled beside : choices) {
+      const bool interleaves = beside.axis.defined() && beside.axis.extent() <= loop::kWidestStride;
+      const int lanes =
+          lanesFor(beside.axis.defined() && !interleaves ? std::min(target_.vectorBytes / widest, 16) : mostLanes,
+                   axis.extent());
+      if (beside.axis.defined())
+        beside.count = static_cast<int>(std::min<int64_t>(beside.axis.extent(), std::max(lanes, 4)));
+      const double accesses = outerAccesses(axis, lanes, beside);
+      if (beside.axis.defined() && accesses >= outerAccesses(axis, lanes, {})) continue;
+      const double registers = std::max(1.0, static_cast<double>(lanes * widest) / target_.vectorBytes);
+      const double each = accesses / target_.loadPorts + outerCost_ * registers / target_.vectorPorts;
+      const auto count = static_cast<double>(ceilDiv(axis.extent(), lanes));
+      Tiling tiling{.vector = axis, .lanes = lanes, .transposes = beside.axis.defined() && !interleaves};
+      if (beside.axis.defined()) tiling.unrolled = {beside};
+      // Independent vectors hide latency and the loop's own instructions.
+      constexpr double kShortCycles = 10;
+      constexpr double kMediumCycles = 24;
+      const int wanted = beside.axis.defined() || graph_.isKnown(stage_) ? 1
+                         : each < kShortCycles                           ? 4
+                         : each < kMediumCycles                          ? 2
+                                                                         : 1;
+      tiling.vectors = static_cast<int>(std::min<double>(count, std::max(1.0, wanted / registers)));
+      const double tail = axis.extent() % lanes != 0 ? accesses : 0;
+      tiling.cycles = points(stage_.axes) / static_cast<double>(axis.extent()) * (count * each + tail + 2);
+      keepIfGood(best_, std::move(tiling));
+    }
+  }
+
+  /// Whether an operand is better copied once into the order in which it is read, and what that costs on each call.
+  std::optional<double> packingCycles(const Expr& operand, const Expr& axis, const Expr& innermost, double loads,
+                                      int lanes) const {
+    const double size = points(operand.freeAxes());
+    const double source = largestSource(operand);
+    const bool isPlain = operand.op() == Op::Load;
+    const double reuse = points(stage_.axes) / points(axesUsed(operand, stage_.axes));
+    if (graph_.isKnown(stage_)) return std::nullopt;
+    if (graph_.isKnown(operand)) {
+      constexpr double kCachedElements = 4096;
+      const bool jumps =
+          isPlain && size > kCachedElements && !operand.dependsOn(axis) && strideAlong(operand, innermost) != 1;
+      const bool gains = !isPlain || jumps || (operand.dependsOn(axis) && (loads > 1 || contains(stage_.axes, axis)));
+      // A sliding window would be stored once for each position.
+      constexpr double kMostGrowth = 40;
+      constexpr double kSmallCopy = 65536;
+      return gains && size <= std::max(kMostGrowth * source, kSmallCopy) ? std::optional(0.0) : std::nullopt;
+    }
+    constexpr double kLeastReuse = 4;
+    // The copy would be made whether or not a fallback runs.
+    if (stage_.isFallback() || !operand.dependsOn(axis) || size > 2 * source || reuse < kLeastReuse)
+      return std::nullopt;
+    // Rows that lie far apart miss the cache and its prefetcher even when each is contiguous.
+    constexpr int64_t kFarBytes = 1024;
+    constexpr int64_t kManyRows = 64;
+    constexpr double kLeastFarReuse = 24;
+    const bool isFar = isPlain &&
+                       strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) >= kFarBytes &&
+                       innermost.extent() >= kManyRows && reuse >= kLeastFarReuse && contains(stage_.axes, axis);
+    if (isPlain && loads <= 1 && !isFar) return std::nullopt;
+    constexpr double kCopyCycles = 2;
+    constexpr double kRearrangeCycles = 3;
+    const double perVector = loads <= 1 ? kCopyCycles : kRearrangeCycles * (2 + cost(operand));
+    return size / points(axesUsed(operand, setting_.taskAxes)) / lanes * perVector;
+  }
+
+  /// The innermost short axes of the reduction are unrolled whole, unless `taps` says otherwise.
+  te::ExprMap<Slide> slidesOver(const Expr& operand, const Reduction& reduction, const Unrolled& taps) const {
+    te::ExprMap<Slide> slides;
+    const std::optional<PaddedLoad> read = asPadded(operand);
+    if (!read) return slides;
+    std::vector<Unrolled> windows;
+    for (auto tap = reduction.axes.rbegin(); tap != reduction.axes.rend() && tap->extent() <= kWidestWindow; ++tap)
+      windows.push_back({*tap, static_cast<int>(tap->extent())});
+    if (taps.axis.defined()) windows = {taps};
+    double unrolled = 1;
+    for (const auto& [tap, count] : windows) {
+      unrolled *= count;
+      const int64_t pitch = strideAlong(read->load, tap).value_or(0);
+      for (const Expr& axis : stage_.axes) {
+        const int64_t stride = strideAlong(read->load, axis).value_or(0);
+        if (pitch <= 0 || stride <= 0 || stride % pitch != 0 || stride / pitch >= count) continue;
+        slides[axis] = {static_cast<double>(stride) / static_cast<double>(pitch), static_cast<double>(count), unrolled};
+      }
+    }
+    return slides;
+  }
+
+  Sum model(const Reduction& reduction, const Expr& axis, int lanes, Tiling& tiling) const {
+    const Expr& body = reduction.body;
+    const bool fuses = reduction.whole.combiner() == Op::Add &&
+                       ((body.op() == Op::Mul && isFloat(body.dtype())) || body.op() == Op::Intrinsic);
+    const bool isOneInstruction =
+        fuses && (body.op() == Op::Mul || isIntrinsic(body, Intrinsic::DotBfloats) || target_.dotBytes);
+    Sum sum{{},
+            points(reduction.axes),
+            cost(body) - cost(reduction.operands) + (fuses ? 0 : 1),
+            isOneInstruction ? 1 : 2,
+            reduction.crossesPairs(),
+            static_cast<int>(std::ranges::count_if(reductions_, [&](const Reduction& other) {
+              return std::ranges::equal(other.axes, reduction.axes, te::ExprSame());
+            }))};
+    sum.operations = sum.crossesPairs ? kCrossedMultiplications : std::max(sum.operations, 1.0);
+    // Widening each product at once takes another multiplication, by a register of ones.
+    if (const Expr& term = reduction.whole.arg(0); isIntrinsic(term, Intrinsic::AddHalves) && term.arg(0).same(body)) {
+      ++sum.spareRegisters;
+      ++sum.operations;
+    }
+    for (const Expr& operand : reduction.operands) {
+      Operand each{operand, 0, cost(operand), operand.dependsOn(axis)};
+      for (const Expr& load : te::collect(operand, Op::Load)) {
+        each.loads += std::max(accessCost(target_, load, axis, lanes), 1.0);
+        each.operations -= isIntrinsic(operand, Intrinsic::Word) ? 2 : 1;
+      }
+      if (const std::optional<double> packing =
+              packingCycles(operand, axis, reduction.axes.back(), each.loads, lanes)) {
+        each = {operand, 1, 0, each.isVector};
+        tiling.packed.push_back(operand);
+        tiling.cycles += *packing;
+      }
+      if (!contains(tiling.packed, operand)) each.slides = slidesOver(operand, reduction, tiling.taps);
+      sum.operands.push_back(each);
+    }
+    return sum;
+  }
+
+  /// What one step of a tile's reduction issues.
+  struct Step {
+    double operations;
+    double loads;
+    double vectors;
+    double broadcasts;
+  };
+
+  double stepCycles(const Sum& sum, int ways, const Step& step) const {
+    // A short chain overlaps with that of the next tile, and a long one that only just keeps the units busy stalls.
+    constexpr double kLongChain = 32;
+    const double latency = target_.fmaLatency * (sum.steps >= kLongChain ? 1.1 : 0.5) * std::min(sum.operations, 1.0);
+    double cycles = std::max({latency, step.operations / target_.fmaPorts, step.loads / target_.loadPorts});
+    if (sum.steps / ways * step.vectors * target_.vectorBytes > l1Room(target_)) {
+      // L2 reaches only this share of its bandwidth, and starts to slow the arithmetic at the lower one.
+      constexpr double kReachedShare = 0.83;
+      constexpr double kFreeShare = 0.36;
+      const double fromL2 = step.vectors * target_.vectorBytes / target_.l2BytesPerCycle;
+      cycles += std::max(fromL2 - kFreeShare * cycles, 0.0) / 2;
+      cycles = std::max(cycles, fromL2 / kReachedShare);
+    }
+    // Even a load that has a free unit takes a little from the arithmetic.
+    constexpr double kVectorDrag = 0.13;
+    constexpr double kBroadcastDrag = 0.055;
+    return cycles + kVectorDrag * step.vectors + kBroadcastDrag * step.broadcasts;
+  }
+
+  /// For the reductions of one tile of `a` by `b` accumulators; infinite if they do not fit the registers.
+  double tileCycles(const std::vector<Sum>& sums, const Unrolled& a, const Unrolled& b, int ways = 1) const {
+    double cycles = kTileOverhead;
+    for (const Sum& sum : sums) {
+      const int accumulators = a.count * b.count * ways;
+      double loads = 0;
+      double vectorLoads = 0;
+      double broadcasts = 0;
+      double operations = sum.operations * accumulators;
+      int heldForA = 0;
+      int heldForB = 0;
+      for (const Operand& operand : sum.operands) {
+        const bool alongA = a.axis.defined() && operand.expr.dependsOn(a.axis);
+        const bool alongB = b.axis.defined() && operand.expr.dependsOn(b.axis);
+        const int copies = (alongA ? a.count : 1) * (alongB ? b.count : 1) * ways;
+        double distinct = copies;
+        if (const auto slide = alongB ? operand.slides.find(b.axis) : operand.slides.end();
+            slide != operand.slides.end()) {
+          const auto [step, window, unrolled] = slide->second;
+          if (unrolled * accumulators <= kMostUnrolledTerms) {
+            distinct *= (step * (b.count - 1) + window) / (window * b.count);
+            // Each element that is loaded meets the weights of every position of the window.
+            heldForA += (static_cast<int>(window) - 1) * a.count;
+          }
+        }
+        loads += operand.loads * distinct;
+        operations += operand.operations * distinct;
+        (operand.isVector ? vectorLoads : broadcasts) += distinct;
+        heldForA += !alongB && b.count > 1 ? (alongA ? a.count : 1) : 0;
+        heldForB += !alongA && a.count > 1 ? 1 : 0;
+      }
+      int held = heldForA + std::max(heldForB - 1, 0);
+      // Both sides of a pair are held. A row's last crossed pair overwrites its operands, and the others need room.
+      if (sum.crossesPairs) held = 2 * a.count + (a.count > 2 ? 3 : 1);
+      const int registers = accumulators * (accumulators > 1 ? sum.inLoop : 1) + held + sum.spareRegisters;
+      if (registers > target_.vectorRegisters) return INFINITY;
+      cycles += sum.steps / ways * stepCycles(sum, ways, {operations, loads, vectorLoads, broadcasts});
+    }
+    return cycles;
+  }
+
+  /// The tiles of `count` steps that cover `extent`, as (how many, of what size).
+  static std::array<std::pair<double, int>, 2> cover(int64_t extent, int count, bool balanced) {
+    const int64_t tiles = ceilDiv(extent, count);
+    const int size = static_cast<int>(balanced ? ceilDiv(extent, tiles) : count);
+    const int64_t whole = balanced ? extent - tiles * (size - 1) : extent / size;
+    return {{{static_cast<double>(whole), size},
+             {static_cast<double>(tiles - whole), balanced ? size - 1 : static_cast<int>(extent % size)}}};
+  }
+
+  /// For the whole stage. `a` counts vectors if `lanes` is above 1.
+  double stageCycles(const std::vector<Sum>& sums, const Unrolled& a, int lanes, const Unrolled& b, double perResult,
+                     int ways = 1) const {
+    const int64_t extentA = a.axis.defined() ? a.axis.extent() : 1;
+    const int64_t extentB = b.axis.defined() ? b.axis.extent() : 1;
+    const double repeats = points(stage_.axes) / static_cast<double>(extentA * extentB);
+    double cycles = 0;
+    double tiles = 0;
+    int versions = 0;
+    for (const auto& [timesA, sizeA] : cover(ceilDiv(extentA, lanes), a.count, lanes == 1)) {
+      for (const auto& [timesB, sizeB] : cover(extentB, b.count, true)) {
+        const double times = timesA * timesB * repeats;
+        if (times == 0) continue;
+        cycles += times * (tileCycles(sums, {a.axis, sizeA}, {b.axis, sizeB}, ways) + perResult * sizeA * sizeB);
+        tiles += times;
+        ++versions;
+      }
+    }
+    double imbalance = turns(tiles, setting_.threads) * setting_.threads / tiles;
+    if (const Expr& split = setting_.splitAxis; split.defined()) {
+      // The first thread gets the larger tiles.
+      const int64_t count = ceilDiv(split.extent(), b.axis.defined() && b.axis.same(split) ? b.count : 1);
+      const int64_t first = ceilDiv(count, setting_.threads) * ceilDiv(split.extent(), count);
+      imbalance = static_cast<double>(first * setting_.threads) / static_cast<double>(split.extent());
+    }
+    if (!threadsPay(target_, cycles)) imbalance = 1;
+    // Each version is more code to compile.
+    constexpr double kVersionPenalty = 0.002;
+    return cycles * imbalance * (1 + kVersionPenalty * versions);
+  }
+
+  /// Each spatial axis but `except`, unrolled to each useful depth; and no axis at all.
+  std::vector<Unrolled> rowChoices(const Expr& except, int most) const {
+    std::vector<Unrolled> choices(1);
+    for (auto axis = stage_.axes.rbegin(); axis != stage_.axes.rend(); ++axis) {
+      if ((except.defined() && axis->same(except)) || isSequential(*axis)) continue;
+      for (int count = 2; count <= std::min<int64_t>(most, axis->extent()); ++count) choices.push_back({*axis, count});
+    }
+    return choices;
+  }
+
+  int mostLanes() const { return target_.vectorBytes / byteSize(reductions_[0].whole.dtype()); }
+
+  /// Vectors across results: each lane has a sum of its own.
+  void tryAcross(const Expr& axis, const Unrolled& taps) {
+    const auto slides = [&](const Expr& operand) { return !slidesOver(operand, reductions_[0], taps).empty(); };
+    if (taps.axis.defined() && std::ranges::none_of(reductions_[0].operands, slides)) return;
+    Tiling base{.vector = axis, .lanes = lanesFor(mostLanes(), axis.extent()), .taps = taps, .cycles = 0};
+    std::vector<Sum> sums;
+    for (const Reduction& reduction : reductions_) sums.push_back(model(reduction, axis, base.lanes, base));
+    // Weights that are broadcast one by one are not prefetched, and a copy made on each call crosses between the cores.
+    const auto isKnown = [&](const Expr& operand) { return graph_.isKnown(operand); };
+    const Exprs& operands = reductions_[0].operands;
+    constexpr double kSwappedPenalty = 1.1;
+    const bool swapped = std::any_of(operands.begin(), operands.end(), isKnown) &&
+                         !std::all_of(base.packed.begin(), base.packed.end(), isKnown);
+    const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(axis.extent(), base.lanes));
+    for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : setting_.mostRows)) {
+      const double perResult =
+          outerAccesses(axis, base.lanes, rows) / target_.loadPorts + outerCost_ / target_.vectorPorts;
+      // Vectors cross their pairs in turn, so a tile must start at an even one.
+      const int step = sums[0].crossesPairs && most > 1 ? 2 : 1;
+      for (int vectors = step; vectors <= most; vectors += step) {
+        if (taps.axis.defined() && taps.count * rows.count * vectors > kMostUnrolledTerms) break;
+        const double cycles = base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult) *
+                                                (swapped ? kSwappedPenalty : 1);
+        if (!isGood(cycles)) continue;
+        Tiling tiling = base;
+        tiling.vectors = vectors;
+        tiling.cycles = cycles;
+        if (rows.axis.defined()) tiling.unrolled = {rows};
+        keepIfGood(best_, std::move(tiling));
+      }
+    }
+  }
+
+  /// Vectors along each reduction: the lanes are folded at its end.
+  void tryAlong() {
+    Tiling base{.lanes = mostLanes(), .cycles = 0};
+    std::vector<Sum> sums;
+    for (const Reduction& reduction : reductions_) {
+      if (!te::collect(reduction.whole, Op::Intrinsic).empty() || reduction.body.hasReduce()) return;
+      const auto loadsAlong = [&](const Expr& axis) {
+        double loads = 0;
+        for (const Expr& load : te::collect(reduction.body, Op::Load))
+          loads += accessCost(target_, load, axis, base.lanes);
+        return loads * static_cast<double>(ceilDiv(axis.extent(), base.lanes)) / static_cast<double>(axis.extent());
+      };
+      const Expr axis = *std::min_element(reduction.axes.begin(), reduction.axes.end(),
+                                          [&](const Expr& a, const Expr& b) { return loadsAlong(a) < loadsAlong(b); });
+      for (const Reduction& other : reductions_) {
+        if (!std::equal(other.axes.begin(), other.axes.end(), reduction.axes.begin(), reduction.axes.end(),
+                        te::ExprSame()) &&
+            contains(other.axes, axis)) {
+          return;
+        }
+      }
+      if (!contains(base.reducedVectors, axis)) base.reducedVectors.push_back(axis);
+      Sum& sum = sums.emplace_back(model(reduction, axis, base.lanes, base));
+      sum.steps *= static_cast<double>(ceilDiv(axis.extent(), base.lanes)) / static_cast<double>(axis.extent());
+    }
+    const double perResult = kFoldCycles * static_cast<double>(sums.size()) + outerCost_ / 2 +
+                             static_cast<double>(loads_.size() + stage_.stores.size());
+    const Exprs& operands = reductions_[0].operands;
+    const bool readsWeights = std::any_of(operands.begin(), operands.end(), [&](const Expr& operand) {
+      return graph_.isKnown(operand) &&
+             points(operand.freeAxes()) * byteSize(operand.dtype()) > static_cast<double>(target_.l2Bytes);
+    });
+    constexpr int kMostSide = 4;
+    constexpr int kMostAccumulators = 12;
+    // Several streams of rows prefetch worse than the one stream of a packed panel.
+    constexpr double kWeightStreamsPenalty = 1.3;
+    constexpr double kPenaltyPerStream = 0.01;
+    for (const Unrolled& a : rowChoices({}, kMostSide)) {
+      for (const Unrolled& b : a.axis.defined() ? rowChoices(a.axis, kMostSide) : std::vector<Unrolled>(1)) {
+        for (int ways = 1; ways * a.count * b.count <= kMostAccumulators &&
+                           (ways == 1 || 2 * ways * base.lanes <= base.reducedVectors[0].extent());
+             ways *= 2) {
+          const double cycles =
+              base.cycles + stageCycles(sums, a, 1, b, perResult + ways - 1, ways) *
+                                (readsWeights ? kWeightStreamsPenalty : 1 + kPenaltyPerStream * a.count * b.count);
+          if (!isGood(cycles)) continue;
+          Tiling tiling = base;
+          tiling.vectors = ways;
+          tiling.cycles = cycles;
+          for (const Unrolled& each : {b, a}) {
+            if (each.axis.defined()) tiling.unrolled.push_back(each);
+          }
+          keepIfGood(best_, std::move(tiling));
+        }
+      }
+    }
+  }
+
+  const Graph& graph_;
+  const Machine& target_;
+  const Stage& stage_;
+  const Setting& setting_;
+  std::vector<Reduction> reductions_;
+  Exprs loads_;
+  double outerCost_;
+  std::vector<Tiling> best_;
+};
+
+}  // namespace
+
+Expr Tiling::columnAxis() const {
+  if (vector.defined()) return vector;
+  return unrolled.empty() ? Expr() : unrolled.back().axis;
+}
+
+std::string Tiling::text() const {
+  std::vector<std::string> parts;
+  for (const Unrolled& each : unrolled) parts.push_back(fmt::format("{} {}", each.axis.name(), each.count));
+  if (taps.axis.defined()) parts.push_back(fmt::format("{} {}", taps.axis.name(), taps.count));
+  for (const Expr& axis : vector.defined() ? Exprs{vector} : reducedVectors)
+    parts.push_back(fmt::format("{} {}x{}", axis.name(), vectors, lanes));
+  return parts.empty() ? "scalar" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+int Tiling::count(const Expr& axis) const {
+  for (const Unrolled& each : unrolled) {
+    if (each.axis.same(axis)) return each.count;
+  }
+  return vector.defined() && vector.same(axis) ? lanes * vectors : 1;
+}
+
+std::optional<int64_t> strideAlong(const Expr& access, const Expr& axis) {
+  const std::function<std::optional<int64_t>(const Expr&)> strideOf = [&](const Expr& index) -> std::optional<int64_t> {
+    int64_t total = 0;
+    for (const auto& [atom, coefficient] : te::Linear::of(index).terms) {
+      if (!atom.dependsOn(axis)) continue;
+      const bool clamps = (atom.op() == Op::Min || atom.op() == Op::Max) && atom.arg(1).op() == Op::Const;
+      const std::optional<int64_t> stride = atom.op() == Op::Axis ? 1 : clamps ? strideOf(atom.arg(0)) : std::nullopt;
+      if (!stride) return std::nullopt;
+      total += *stride * coefficient;
+    }
+    return total;
+  };
+  return strideOf(access.args().size() == 1 ? access.arg(0) : offsetOf(access).expr());
+}
+
+std::vector<Tiling> searchTiles(const Graph& graph, const Stage& stage, const Setting& setting) {
+  return Chooser(graph, stage, setting).run();
+}
+
+}  // namespace irc::schedule
