@@ -69,6 +69,8 @@ GroupingCosts::Estimate GroupingCosts::estimate(const Stage& stage) const {
 double GroupingCosts::cyclesAlone(size_t position) const {
   const double cycles = estimates_[position].cycles;
   const Machine& machine = graph_.target;
+  // A fallback's launch is shared, in case there is work for it.
+  if (cycles == 0) return launchCycles(machine, machine.threads > 1);
   return std::min(cycles + launchCycles(machine, false), cycles / machine.threads + launchCycles(machine, true));
 }
 

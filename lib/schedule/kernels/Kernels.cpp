@@ -68,14 +68,24 @@ class KernelFormer {
                           [&](const Expr& e) { return !contains(costs_.contiguousAxes(last), e); });
     kernel.blocking.cycles = kernel.cyclesApart = costs_.cyclesAlone(last);
     if (!canShare(last)) return kernel;
+    // Where a stage that slows the kernel has led nowhere, those before it may still gain without it.
+    return absorb(absorb(kernel, true), false);
+  }
+
+  /// Adds the stages before its first one that gain, and with `mayLose` also those that lead to a larger gain.
+  Grouping absorb(Grouping kernel, bool mayLose) const {
+    const size_t last = kernel.members.front().position;
+    const size_t first = kernel.members.back().position;
     Grouping best = kernel;
     std::unordered_set<uint64_t> readBetween;
     for (size_t position = last; position-- > last - std::min(last, kReach);) {
-      if (taken_[position]) continue;
+      if (taken_[position] || std::ranges::count(kernel.members, position, &Member::position) > 0) continue;
       const std::vector<te::Tensor> writes = stages_[position].writes();
       const bool mayWait =
           std::none_of(writes.begin(), writes.end(), [&](const te::Tensor& t) { return readBetween.contains(t.id()); });
-      if (std::optional<Grouping> larger = mayWait && canShare(position) ? extend(kernel, position) : std::nullopt) {
+      std::optional<Grouping> larger =
+          position < first && mayWait && canShare(position) ? extend(kernel, position) : std::nullopt;
+      if (larger && (mayLose || larger->gain() >= best.gain())) {
         kernel = std::move(*larger);
         if (kernel.gain() >= best.gain()) best = kernel;
       } else {
@@ -126,6 +136,8 @@ class KernelFormer {
   std::optional<Grouping> link(Grouping kernel, size_t position) const {
     Member joining{position, Exprs(kernel.sharedCount())};
     kernel.cyclesApart += costs_.cyclesAlone(position);
+    // A fallback seldom runs, so it moves no data either way.
+    const bool runs = !stages_[position].isFallback();
     size_t readers = 0;
     size_t feeding = 0;
     bool isPrivate = true;
@@ -144,8 +156,8 @@ class KernelFormer {
       for (size_t slot = 0; slot < kernel.sharedCount(); ++slot) {
         link.dimensions.push_back(matchAxis(members, slot, tensor, joining));
       }
-      kernel.cyclesApart += costs_.trafficCycles(tensor) * (link.isPrivate ? 1 : kReadingShare);
-      if (members.size() > 1) kernel.rereadBytes -= static_cast<double>(byteCount(tensor));
+      if (runs) kernel.cyclesApart += costs_.trafficCycles(tensor) * (link.isPrivate ? 1 : kReadingShare);
+      if (runs && members.size() > 1) kernel.rereadBytes -= static_cast<double>(byteCount(tensor));
       readers += members.size();
       feeding += std::count_if(members.begin(), members.end(), std::mem_fn(&Member::feedsWindow));
       kernel.links.push_back(std::move(link));
@@ -155,7 +167,7 @@ class KernelFormer {
     if (readers == 0 || (joining.feedsWindow && (feeding < readers || !isPrivate))) return std::nullopt;
     // What two members read is fetched once.
     for (const te::Tensor& tensor : reads_[position]) {
-      const size_t others = readersOf(kernel, tensor).size();
+      const size_t others = runs ? readersOf(kernel, tensor).size() : 0;
       if (others > 0) kernel.cyclesApart += costs_.trafficCycles(tensor) / 2;
       if (others == 1) kernel.rereadBytes += static_cast<double>(byteCount(tensor));
     }
