@@ -127,6 +127,7 @@ class Model {
   bool bfloat16 = false;
   int64_t l2Bytes = Machine().l2Bytes;
   Tolerance tolerance;
+  Choices choices;
 
   explicit Model(const Recipe& recipe) {
     std::string params;
@@ -144,7 +145,7 @@ class Model {
   Lowered lower(const char* cpu) const {
     Lowered lowered;
     lowered.program =
-        schedule::lower(*optimised_, {.target = target(cpu), .bfloat16 = bfloat16, .remarks = &lowered.remarks});
+        schedule::lower(*optimised_, {.target = target(cpu), .bfloat16 = bfloat16, .remarks = &lowered.remarks, .choices = choices});
     return lowered;
   }
 

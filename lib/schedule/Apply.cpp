@@ -164,7 +164,9 @@ class Applier {
   void orderOuterLoops() {
     if (roles_.panel.defined()) return orderContraction();
     Expr largest = stage_.stores[0].target;
-    for (const Expr& load : reductions_.empty() ? Exprs() : stage_.loads()) {
+    // Scratch memory is in cache, so a copy into it follows its source.
+    const bool followsLoads = !reductions_.empty() || graph_[largest.tensor()].role == Role::Scratch;
+    for (const Expr& load : followsLoads ? stage_.loads() : Exprs()) {
       if (byteCount(load.tensor()) > byteCount(largest.tensor())) largest = load;
     }
     Exprs axes = byStride(stage_, largest);

@@ -74,11 +74,16 @@ std::vector<te::Tensor> Stage::writes() const {
 }
 
 void Stage::update(const std::function<te::Expr(const te::Expr&)>& change) {
+  std::vector<te::Expr*> places;
+  te::Exprs parts;
   for (Store& store : stores) {
     for (te::Expr* e : {&store.target, &store.value, &store.guard}) {
-      if (e->defined()) *e = te::simplify(change(*e));
+      if (e->defined()) parts.push_back(*places.emplace_back(e));
     }
   }
+  // Under one root, what the stores share is changed once.
+  const te::Expr changed = te::simplify(change(te::intrinsic(-1, DType::F32, std::move(parts))));
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = changed.arg(i);
 }
 
 void Stage::substitute(const te::Exprs& from, const te::Exprs& to) {

@@ -30,13 +30,13 @@ TEST(Kernels, AUsersElementwiseOperatorJoinsTheDenseBeforeIt) {
 TEST(Kernels, AttentionNeverStoresAllItsScores) {
   Model model({R"(%scores = nn.batch_matmul(%q, %k, transpose_b=True) * 0.25f + %mask;
                   nn.batch_matmul(nn.softmax(%scores), %v, transpose_b=False))",
-               {{"q", random({3, 67, 16})},
+               {{"q", random({3, 83, 16})},
                 {"k", random({3, 77, 16})},
                 {"v", random({3, 77, 24})},
                 {"mask", tabulate(DType::F32, {77}, [](int64_t i) { return i % 5 == 0 ? -INFINITY : 0; })}}});
   for (const char* cpu : kAllCpus) {
     for (const loop::Buffer& buffer : model.check(cpu).program.buffers) {
-      EXPECT_LT(buffer.bytes, 3 * 67 * 77 * 4) << buffer.name << " for " << cpu;
+      EXPECT_LT(buffer.bytes, 3 * 83 * 77 * 4) << buffer.name << " for " << cpu;
     }
   }
 }

@@ -120,7 +120,8 @@ class LayoutChooser {
     }
     // A copy costs one pass over the tensor, which only heavy reuse pays for.
     const auto isShared = [&](const auto& read) { return !read.first.dependsOn(contraction->column); };
-    const bool mayCopy = contraction ? std::any_of(reads.begin(), reads.end(), isShared) : reads.size() > 9;
+    const double uses = static_cast<double>(reads.size()) * (reductions.empty() ? 1 : points(reductions[0].axes));
+    const bool mayCopy = (contraction && std::any_of(reads.begin(), reads.end(), isShared)) || uses > 9;
     if (reductions.empty() && !mayCopy) return;
 
     Exprs from;

@@ -239,7 +239,7 @@ class Chooser {
     if (stage_.isFallback() || !operand.dependsOn(axis) || size > 2 * source || reuse < kLeastReuse)
       return std::nullopt;
     // Rows that lie far apart miss the cache and its prefetcher even when each is contiguous.
-    constexpr int64_t kFarBytes = 1024;
+    constexpr int64_t kFarBytes = 512;
     constexpr int64_t kManyRows = 64;
     constexpr double kLeastFarReuse = 24;
     const bool isFar = isPlain &&
