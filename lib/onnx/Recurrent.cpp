@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "Site.h"
 
@@ -8,25 +9,30 @@ namespace {
 /// About how many nodes one step of a cell takes.
 constexpr int64_t kNodesPerStep = 25;
 
+/// The recurrent weights of some gates, and their bias, which may be absent.
+struct Projection {
+  Term weights;
+  Term bias;
+
+  Term operator()(const Term& state) const {
+    const Term product = call("nn.dense", {state, weights}, {{"units", Attr()}});
+    return bias ? product + bias : product;
+  }
+};
+
 /// One direction of an RNN, a GRU or an LSTM.
 struct Cell {
   Site& site;
-  int64_t direction;
   int64_t hidden;
-  /// The recurrent weights, and their bias, which may be absent.
-  Term weights;
-  Term bias;
   std::vector<std::string> activations;
+  /// What is the same at every step is cut out once: a slice of constants in each step would be folded into a copy.
+  std::vector<Projection> projections = {};
+  /// An LSTM's, for its first three gates; empty if it has none.
+  Terms peepholes = {};
 
   /// The part of `x`, along its last axis, for the gates from `first` up to `last`.
   Term gates(const Term& x, int64_t first, int64_t last) const { return x.slice(-1, first * hidden, last * hidden); }
   Term gate(const Term& x, int64_t which) const { return gates(x, which, which + 1); }
-
-  Term project(const Term& state, int64_t first, int64_t last) const {
-    const Term product =
-        call("nn.dense", {state, weights.slice(0, first * hidden, last * hidden)}, {{"units", Attr()}});
-    return bias ? product + gates(bias, first, last) : product;
-  }
 
   Term activate(size_t which, const Term& x) const {
     if (!site.has("clip")) return call(activations[which], {x});
@@ -35,33 +41,39 @@ struct Cell {
 };
 
 struct CellKind {
-  int64_t gateCount;
+  /// How many gates each product with the recurrent weights feeds.
+  Shape gatesPerProjection;
   size_t stateCount;
   std::vector<std::string> activations;
   /// The next state, whose first entry is the output. `input` has been through the input weights.
   Terms (*step)(const Cell& cell, const Term& input, const Terms& state);
+
+  int64_t gateCount() const { return std::reduce(gatesPerProjection.begin(), gatesPerProjection.end()); }
 };
 
 Terms rnnStep(const Cell& cell, const Term& input, const Terms& state) {
-  return {cell.activate(0, input + cell.project(state[0], 0, 1))};
+  return {cell.activate(0, input + cell.projections[0](state[0]))};
 }
 
 Terms gruStep(const Cell& cell, const Term& input, const Terms& state) {
   const Term& h = state[0];
-  const Term gates = cell.activate(0, cell.gates(input, 0, 2) + cell.project(h, 0, 2));
-  const Term update = cell.gate(gates, 0);
-  const Term reset = cell.gate(gates, 1);
+  const Term projected = cell.projections[0](h);
+  const auto opening = [&](int64_t gate) {
+    return cell.activate(0, cell.gate(input, gate) + cell.gate(projected, gate));
+  };
+  const Term update = opening(0);
+  const Term reset = opening(1);
   const Term recurrent =
-      cell.site.flag("linear_before_reset") ? reset * cell.project(h, 2, 3) : cell.project(reset * h, 2, 3);
+      cell.site.flag("linear_before_reset") ? reset * cell.gate(projected, 2) : cell.projections[1](reset * h);
   return {(1 - update) * cell.activate(1, cell.gate(input, 2) + recurrent) + update * h};
 }
 
 Terms lstmStep(const Cell& cell, const Term& input, const Terms& state) {
   enum Gate : uint8_t { Input, Output, Forget, Candidate };
-  const Term sums = input + cell.project(state[0], 0, 4);
+  const Term sums = input + cell.projections[0](state[0]);
   const auto opening = [&](Gate gate, const Term& memory) {
-    if (!cell.site.has(7)) return cell.activate(0, cell.gate(sums, gate));
-    return cell.activate(0, cell.gate(sums, gate) + cell.gate(pick(cell.site[7], 0, cell.direction), gate) * memory);
+    if (cell.peepholes.empty()) return cell.activate(0, cell.gate(sums, gate));
+    return cell.activate(0, cell.gate(sums, gate) + cell.peepholes[gate] * memory);
   };
   const Term admit = opening(Input, state[1]);
   const Term retain = cell.site.flag("input_forget") ? 1 - admit : opening(Forget, state[1]);
@@ -86,17 +98,35 @@ std::vector<std::string> activationsOf(Site& site, const CellKind& kind, int64_t
   return ops;
 }
 
+/// `bias` is that of the recurrent weights, and may be absent.
+Cell makeCell(Site& site, const CellKind& kind, int64_t direction, const Term& bias) {
+  Cell cell{site, site[2].dim(-1), activationsOf(site, kind, direction)};
+  const Term weights = pick(site[2], 0, direction);
+  int64_t first = 0;
+  for (const int64_t count : kind.gatesPerProjection) {
+    const int64_t last = first + count;
+    cell.projections.push_back(
+        {weights.slice(0, first * cell.hidden, last * cell.hidden), bias ? cell.gates(bias, first, last) : Term()});
+    first = last;
+  }
+  if (site.has(7)) {
+    const Term peepholes = pick(site[7], 0, direction);
+    cell.peepholes = {cell.gate(peepholes, 0), cell.gate(peepholes, 1), cell.gate(peepholes, 2)};
+  }
+  return cell;
+}
+
 /// The outputs of all steps, then each last state. `x` and `state` have time and direction first.
 Terms runDirection(Site& site, const CellKind& kind, const Term& x, Terms state, int64_t direction, bool backwards) {
-  const int64_t hidden = site[2].dim(-1);
-  const int64_t width = kind.gateCount * hidden;
-  Cell cell{site, direction, hidden, pick(site[2], 0, direction), {}, activationsOf(site, kind, direction)};
+  const int64_t width = site[2].dim(1);
   Term inputs = call("nn.dense", {x, pick(site[1], 0, direction)}, {{"units", width}});
+  Term recurrentBias;
   if (site.has(3)) {
     const Term biases = pick(site[3], 0, direction);
     inputs = inputs + biases.slice(0, 0, width);
-    cell.bias = biases.slice(0, width, 2 * width);
+    recurrentBias = biases.slice(0, width, 2 * width);
   }
+  const Cell cell = makeCell(site, kind, direction, recurrentBias);
   const int64_t steps = x.dim(0);
   Terms outputs(steps);
   for (int64_t i = 0; i < steps; ++i) {
@@ -121,7 +151,7 @@ Outputs unroll(Site& site, const CellKind& kind) {
   const std::string order = site.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = order == "bidirectional" ? 2 : 1;
   const int64_t hidden = site.integer("hidden_size", site[2].dim(-1));
-  if (hidden != site[2].dim(-1) || site[2].shape() != Shape{directions, kind.gateCount * hidden, hidden}) {
+  if (hidden != site[2].dim(-1) || site[2].shape() != Shape{directions, kind.gateCount() * hidden, hidden}) {
     throw site.error("the recurrent weights {} do not fit {} directions of size {}", site[2].type(), directions,
                      hidden);
   }
@@ -146,9 +176,12 @@ Outputs unroll(Site& site, const CellKind& kind) {
 }  // namespace
 
 void addRecurrent(Converters& table) {
-  table["GRU"] = roundedOnce([](Site& site) { return unroll(site, {3, 1, {"sigmoid", "tanh"}, gruStep}); });
-  table["LSTM"] = roundedOnce([](Site& site) { return unroll(site, {4, 2, {"sigmoid", "tanh", "tanh"}, lstmStep}); });
-  table["RNN"] = roundedOnce([](Site& site) { return unroll(site, {1, 1, {"tanh"}, rnnStep}); });
+  table["GRU"] = roundedOnce([](Site& site) {
+    const Shape gatesPerProjection = site.flag("linear_before_reset") ? Shape{3} : Shape{2, 1};
+    return unroll(site, {gatesPerProjection, 1, {"sigmoid", "tanh"}, gruStep});
+  });
+  table["LSTM"] = roundedOnce([](Site& site) { return unroll(site, {{4}, 2, {"sigmoid", "tanh", "tanh"}, lstmStep}); });
+  table["RNN"] = roundedOnce([](Site& site) { return unroll(site, {{1}, 1, {"tanh"}, rnnStep}); });
 }
 
 }  // namespace irc::onnx
