@@ -121,7 +121,8 @@ class Equation {
 void defineEinsum(Registry& ops) {
   define(ops,
          {.name = "einsum",
-          .summary = "A sum of products in NumPy's notation, such as \"...mk,...kn->...mn\". Extents of 1 broadcast.",
+          .summary = "A sum of products in NumPy's notation, such as \"...mk,...kn->...mn\". Extents of 1 broadcast. "
+                     "Compiled code contracts the operands two at a time, in the cheapest order that it finds.",
           .inputs = {"data..."},
           .attrs = {{"equation", Kind::String}},
           .infer = [](const Call& call) { return Equation(call).resultType(); },

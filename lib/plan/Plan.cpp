@@ -20,8 +20,9 @@ std::vector<Step> steps(const Options& options) {
   return {
       {"search-thresholds", searchThresholds},  // First: what it leaves is elementwise, and inlines as such.
       {"scans", findScans},
+      {"factor-sums", factorSums},  // Before inlining, which puts scales into the products.
       {"inline", inlineProducers},
-      {"split-axes", splitAllAxes},  // The steps below match affine indices.
+      {"split-axes", splitAllAxes},   // The steps below match affine indices.
       {"integer-dots", useIntegerDots},
       {"bfloat-dots", useBfloatDots, options.bfloat16 && options.target.dotBfloats},
       {"merge-consumers", mergeConsumers},  // After the dots, whose narrow copies join their producers here.

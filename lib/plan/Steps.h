@@ -17,6 +17,9 @@ void searchThresholds(Graph& graph);
 /// Turns running sums and products, which as reductions take quadratic time, into sequential stages.
 void findScans(Graph& graph);
 
+/// Contracts a product of several tensors two at a time, in the order that multiplies least.
+void factorSums(Graph& graph);
+
 /// Computes values where they are read instead of storing them, where that repeats no costly work. A stage that
 /// joins tensors is cut into one stage for each part.
 void inlineProducers(Graph& graph);
