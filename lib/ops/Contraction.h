@@ -7,7 +7,9 @@ namespace irc::ops {
 
 /// `out_dtype`, or the dtype of the first two operands, which may differ only if it is given.
 DType contractionDType(const Call& call);
-/// The sum of `a * b` over `axes`, with both converted to `dtype` first, in the working dtype of that.
+/// `a * b`, with both converted to `dtype` first, in the working dtype of that.
+Expr contractionTerm(DType dtype, const Expr& a, const Expr& b);
+/// The sum of that over `axes`.
 Expr contract(DType dtype, const Exprs& axes, const Expr& a, const Expr& b);
 
 /// The logical shape (O, I, ...) of a convolution's weight, and that of a vector over its output channels.

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "Contraction.h"
 #include "Families.h"
 #include "Layout.h"
@@ -96,6 +98,7 @@ Type inferTransposed(const Call& c, const Convolution& conv) {
 }
 
 /// With a stride s, only every s-th cell of the window meets an input. Without dilation the sum runs over just those.
+/// The taps go forwards through the input, as those of a convolution do, and so backwards through the weight.
 Expr computeTransposed(const Call& c, const Convolution& conv, const Exprs& i) {
   const Exprs out = conv.outLayout.logicalIndex(i);
   Exprs taps = cellAxes(conv.windows);
@@ -106,23 +109,28 @@ Expr computeTransposed(const Call& c, const Convolution& conv, const Exprs& i) {
   for (size_t d = 0; d < taps.size(); ++d) {
     const Window& window = conv.windows[d];
     const Expr position = out[d + 2] + window.before;
-    const int64_t size = taps[d].extent();
     if (window.dilation == 1) {
-      taps[d] = te::axis(taps[d].name(), (size + window.stride - 1) / window.stride);
-      const Expr cell = te::floorMod(position, window.stride) + taps[d] * window.stride;
-      at.push_back(te::floorDiv(position, window.stride) - taps[d]);
-      meets = meets && cell < size;
-      cells[d] = te::minimum(cell, size - 1);
+      // Any stride describes a lone input, and this one leaves a single tap.
+      const int64_t stride = conv.data[d + 2] == 1 ? std::max(window.stride, window.size) : window.stride;
+      taps[d] = te::axis(taps[d].name(), (window.size + stride - 1) / stride);
+      const Expr back = taps[d].extent() - 1 - taps[d];
+      const Expr cell = te::floorMod(position, stride) + back * stride;
+      at.push_back(te::floorDiv(position, stride) - back);
+      meets = meets && cell < window.size;
+      cells[d] = te::minimum(cell, window.size - 1);
     } else {
-      const Expr spread = position - taps[d] * window.dilation;
+      cells[d] = window.size - 1 - taps[d];
+      const Expr spread = position - cells[d] * window.dilation;
       at.push_back(te::floorDiv(spread, window.stride));
       meets = meets && te::eq(te::floorMod(spread, window.stride), 0);
     }
   }
-  const Expr zero = te::integer(c.type(0).dtype(), 0);
-  const Expr x = te::select(meets, te::padded(c.input(0), conv.dataLayout.index(at), zero), zero);
+  const DType dtype = c.result().dtype();
+  const Expr x = te::padded(c.input(0), conv.dataLayout.index(at), te::integer(c.type(0).dtype(), 0));
   const Expr w = c.input(1)(conv.weightLayout.index(joined({conv.placeInGroup(out[1]), at[1]}, cells)));
-  return te::cast(c.result().dtype(), contract(c.result().dtype(), joined(taps, {k}), x, w));
+  // The guard is around the product, so that an infinite weight stays out of the results that it has no part in.
+  const Expr term = contractionTerm(dtype, x, w);
+  return te::cast(dtype, te::sum(joined(taps, {k}), te::select(meets, term, te::integer(term.dtype(), 0))));
 }
 
 std::optional<Type> weightType(const Type& data, const Attrs& attrs, int spatialAxes, bool transposed) {

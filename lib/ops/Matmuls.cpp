@@ -117,8 +117,12 @@ DType contractionDType(const Call& call) {
   return dtypeIn(call, "out_dtype", kNumbers, requireDType(call, 0, kNumbers).dtype());
 }
 
+Expr contractionTerm(DType dtype, const Expr& a, const Expr& b) {
+  return widened(te::cast(dtype, a)) * widened(te::cast(dtype, b));
+}
+
 Expr contract(DType dtype, const Exprs& axes, const Expr& a, const Expr& b) {
-  return te::sum(axes, widened(te::cast(dtype, a)) * widened(te::cast(dtype, b)));
+  return te::sum(axes, contractionTerm(dtype, a, b));
 }
 
 void defineMatmuls(Registry& ops) {

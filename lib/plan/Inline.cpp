@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "Phases.h"
 #include "Steps.h"
 #include "irc/plan/Analysis.h"
 #include "irc/te/Walk.h"
@@ -53,6 +54,14 @@ bool keepsEdges(const Expr& value) {
     if (extent > 1 && (value.arg(d).op() != Op::Axis || value.arg(d).extent() != extent)) return false;
   }
   return true;
+}
+
+/// Whether an index joins axes or takes one apart.
+bool reshapes(const Expr& load) {
+  return std::ranges::any_of(load.args(), [](const Expr& index) {
+    const te::Linear sum = te::Linear::of(index);
+    return sum.terms.size() > 1 || (sum.terms.size() == 1 && sum.terms[0].atom.op() != Op::Axis);
+  });
 }
 
 /// Where a stage stops reading one tensor and starts on another, as in a concatenation.
@@ -165,6 +174,8 @@ class Inliner {
       for (const Use& use : uses) {
         if (!isInside(use.load) && use.inReduction && !keepsEdges(value)) return false;
         if ((value.hasReduce() || seamed) && (use.inReduction || !isInside(use.load))) return false;
+        // The phases could no longer be told apart by one axis.
+        if (value.hasReduce() && reshapes(use.load) && skipsTermsByPhase(graph_, producer)) return false;
         // Work in a reduction's inner loop is repeated for every result that shares the operand.
         if (use.inReduction && use.count > size && !padding && !known && !view) return false;
         evaluations += use.count;

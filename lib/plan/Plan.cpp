@@ -22,6 +22,7 @@ std::vector<Step> steps(const Options& options) {
       {"scans", findScans},
       {"factor-sums", factorSums},  // Before inlining, which puts scales into the products.
       {"inline", inlineProducers},
+      {"split-phases", splitPhases},  // After inlining, so that each phase has the epilogue.
       {"split-axes", splitAllAxes},   // The steps below match affine indices.
       {"integer-dots", useIntegerDots},
       {"bfloat-dots", useBfloatDots, options.bfloat16 && options.target.dotBfloats},
@@ -29,6 +30,7 @@ std::vector<Step> steps(const Options& options) {
       {"byte-tables", tabulateBytes},
       {"hoist", hoistInvariants},
       {"winograd", useWinograd},
+      {"stage-outputs", stageScatteredOutputs},
       {"layouts", chooseLayouts},
       {"split-reductions", splitLongReductions},
   };

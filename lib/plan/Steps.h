@@ -24,6 +24,9 @@ void factorSums(Graph& graph);
 /// joins tensors is cut into one stage for each part.
 void inlineProducers(Graph& graph);
 
+/// Makes each phase of a sum that repeats along an axis, as in a transposed convolution, a dense contraction.
+void splitPhases(Graph& graph);
+
 /// Moves elementwise stages into the stage that writes their operand, and removes stores that nothing reads.
 void mergeConsumers(Graph& graph);
 
@@ -41,6 +44,9 @@ void hoistInvariants(Graph& graph);
 
 /// Replaces 3x3 convolutions by Winograd's transforms around smaller contractions, where that is faster.
 void useWinograd(Graph& graph);
+
+/// Sends a contraction through a temporary where it could write an output only one element at a time.
+void stageScatteredOutputs(Graph& graph);
 
 /// Picks each temporary's contiguous axis, and gives it a border in place of its readers' bounds checks.
 void chooseLayouts(Graph& graph);

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "irc/plan/Stages.h"
+
+namespace irc::plan {
+
+/// Whether a sum in `stage` skips terms in a pattern that repeats along one of the stage's axes.
+bool skipsTermsByPhase(const Graph& graph, const Stage& stage);
+
+}  // namespace irc::plan

@@ -1,0 +1,164 @@
+// A contraction's vectors run along its columns. A temporary is laid out to suit that, but an output's layout is given.
+// Where a tile's rows do not lie side by side there either, every lane would be stored alone, to a line of its own:
+//
+//   for (c, i, phase) out[c, i * 2 + phase] = sum(k) x[k, i] * w[k, c, phase]
+//
+// becomes a contraction into a temporary, and a copy that transposes whole vectors:
+//
+//   for (c, i, phase) t[c, i, phase] = sum(k) x[k, i] * w[k, c, phase]
+//   for (c, i, phase) out[c, i * 2 + phase] = t[c, i, phase]
+//
+// An input such as x, whose summed dimension is not the contiguous one, gets a transposed copy too.
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "Steps.h"
+#include "irc/plan/Analysis.h"
+#include "irc/plan/Axes.h"
+#include "irc/te/Walk.h"
+
+namespace irc::plan {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+
+/// Sums that are longer than this on average hide their scattered stores, and the copy would cost more than it saves.
+constexpr double kLongSum = 400;
+
+bool scatters(const Graph& graph, const Stage& stage, const std::vector<Reduction>& sums, const Store& store) {
+  const std::optional<Contraction> contraction = sums.empty() ? std::nullopt : asContraction(graph, stage, sums[0]);
+  if (!contraction || !graph.isKnown(contraction->weights)) return false;
+  const int lanes = graph.target.lanes(sums[0].whole.dtype());
+  const te::Linear offset = offsetOf(store.target);
+  if (contraction->column.extent() < lanes || offset.stride(contraction->column).value_or(0) < lanes) return false;
+  return std::ranges::none_of(stage.axes, [&](const Expr& axis) {
+    const bool isRow = !contraction->weights.dependsOn(axis);
+    const bool isWideColumn = !contraction->data.dependsOn(axis) && axis.extent() >= lanes;
+    return offset.stride(axis) == 1 && (isRow || isWideColumn);
+  });
+}
+
+struct Writers {
+  te::Tensor output;
+  std::vector<Store*> stores;
+  /// Of their stages.
+  std::vector<size_t> positions;
+  double scatteredElements = 0;
+  /// Of the sums for those elements.
+  double terms = 0;
+  bool mayMove = true;
+};
+
+/// The stage's axes with its rows side by side, so that they can be tiled as one. The output's contiguous axis stays
+/// last, for the copy.
+Exprs rowsTogether(const Graph& graph, const Stage& stage, const Store& store) {
+  const Expr weights = asContraction(graph, stage, reductionsOf(graph, stage)[0])->weights;
+  const te::Linear offset = offsetOf(store.target);
+  Exprs columns;
+  Exprs others;
+  for (const Expr& axis : stage.axes) {
+    (weights.dependsOn(axis) && offset.stride(axis) != 1 ? columns : others).push_back(axis);
+  }
+  return joined(columns, others);
+}
+
+Stage copyStage(const te::Tensor& to, const te::Tensor& from, const Stage& user) {
+  const Exprs axes = te::axes("i", to.shape());
+  Stage copy{axes, {{te::simplify(to(axes)), te::simplify(from(axes))}}, user.origins, user.group};
+  splitAxes(copy);
+  return copy;
+}
+
+/// Sends the stores to a temporary, and gives the stage that copies it to the output.
+Stage redirect(Graph& graph, const Writers& writers) {
+  const te::Tensor& output = writers.output;
+  const Stage& last = graph.stages[writers.positions.back()];
+  const std::string name = output.name() + "_staged";
+  if (writers.stores.size() > 1) {
+    const te::Tensor staged = graph.add(name, output.dtype(), output.shape());
+    for (Store* store : writers.stores) store->target = staged(store->target.args());
+    return copyStage(output, staged, last);
+  }
+  // Indexed by its writer's own axes, the temporary can pass to the copy block by block.
+  Store& store = *writers.stores[0];
+  const Exprs dimensions = rowsTogether(graph, last, store);
+  const Expr staged = graph.add(name, output.dtype(), extents(dimensions))(dimensions);
+  Stage copy{te::axes("i", extents(last.axes)), {{store.target, staged}}, last.origins, last.group};
+  copy.substitute(last.axes, copy.axes);
+  store.target = staged;
+  return copy;
+}
+
+/// An input that the stage's contraction walks with a stride, and the dimension that it sums over.
+std::optional<std::pair<te::Tensor, int>> stridedInput(const Graph& graph, const Stage& stage) {
+  const std::vector<Reduction> sums = reductionsOf(graph, stage);
+  const std::optional<Contraction> contraction = sums.empty() ? std::nullopt : asContraction(graph, stage, sums[0]);
+  const std::optional<PaddedLoad> read = contraction ? asPadded(contraction->data) : std::nullopt;
+  if (!read || graph[read->load.tensor()].role != Role::Input) return std::nullopt;
+  const te::Tensor& input = read->load.tensor();
+  const bool readsMost = 2 * points(read->load.freeAxes()) > static_cast<double>(elementCount(input.shape()));
+  for (int d = input.rank() - 1; d >= 0 && readsMost; --d) {
+    if (!contains(sums[0].axes, read->load.arg(d))) continue;
+    if (denseStrides(input.shape())[d] == 1 || input.shape()[d] < graph.target.lanes(input.dtype())) break;
+    return std::pair(input, d);
+  }
+  return std::nullopt;
+}
+
+/// Each phase passes over the input again, so all of them read one copy whose summed dimension is contiguous.
+std::optional<Stage> copyInput(Graph& graph, const Writers& writers) {
+  for (const size_t position : writers.positions) {
+    const Stage& reader = graph.stages[position];
+    const auto strided = stridedInput(graph, reader);
+    if (!strided) continue;
+    const te::Tensor& input = strided->first;
+    const te::Tensor staged =
+        graph.add(input.name() + "_staged", input.dtype(), input.shape(), {.innermost = strided->second});
+    for (const size_t each : writers.positions) {
+      graph.stages[each].update([&](const Expr& root) {
+        return te::transform(
+            root, [&](const Expr& e) { return e.op() == te::Op::Load && e.tensor() == input ? staged(e.args()) : e; });
+      });
+    }
+    return copyStage(staged, input, reader);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void stageScatteredOutputs(Graph& graph) {
+  std::map<int, Writers> outputs;
+  for (size_t position = 0; position < graph.stages.size(); ++position) {
+    Stage& stage = graph.stages[position];
+    for (Store& store : stage.stores) {
+      if (graph[store.tensor()].role != Role::Output) continue;
+      Writers& writers = outputs[graph[store.tensor()].index];
+      writers.output = store.tensor();
+      writers.stores.push_back(&store);
+      writers.positions.push_back(position);
+      writers.mayMove &= !stage.isRigid() && !store.guard.defined();
+      const std::vector<Reduction> sums = reductionsOf(graph, stage);
+      if (!scatters(graph, stage, sums, store)) continue;
+      writers.scatteredElements += points(stage.axes);
+      writers.terms += points(stage.axes) * points(sums[0].axes);
+    }
+  }
+  // By the position before which they go, last first.
+  std::multimap<size_t, Stage, std::greater<>> copies;
+  for (const auto& [index, writers] : outputs) {
+    const bool mostScatter = 2 * writers.scatteredElements > static_cast<double>(elementCount(writers.output.shape()));
+    if (!writers.mayMove || !mostScatter) continue;
+    if (std::optional<Stage> copy = copyInput(graph, writers)) copies.emplace(writers.positions[0], std::move(*copy));
+    if (writers.terms > kLongSum * writers.scatteredElements) continue;
+    copies.emplace(writers.positions.back() + 1, redirect(graph, writers));
+  }
+  for (auto& [position, copy] : copies) {
+    graph.stages.insert(graph.stages.begin() + static_cast<ptrdiff_t>(position), std::move(copy));
+  }
+}
+
+}  // namespace irc::plan
