@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import chart
+import layers
 import operators
 import options
 import report
@@ -32,6 +32,7 @@ class Suite:
 SUITES = {
     "seeds": Suite(seeds.recipes, ["onnxruntime", "openvino", "jax"], 0.5),
     "operators": Suite(operators.recipes, ["onnxruntime"], 0.1),
+    "layers": Suite(layers.recipes, ["onnxruntime"], 0.25),
     "user-ops": Suite(user_ops.recipes, ["onnxruntime"], 0.5),
     "models": Suite(None, ["onnxruntime", "openvino"], 0.5),
 }
@@ -114,6 +115,8 @@ def run_suite(name: str, bench: Bench) -> bool:
     if not args.no_write:
         report.publish(name, text)
         if not suite.recipes:
+            import chart  # Only this needs matplotlib.
+
             chart.draw(rows, peers, report.PAGE.with_name("models.svg"))
     return not any(row.timings["irc"].failure for row in rows)
 
