@@ -25,7 +25,7 @@ using te::Op;
 /// A bit for each axis of the nest.
 using AxisSet = uint64_t;
 constexpr size_t kMostAxes = 64;
-constexpr size_t kMostFactors = 64;
+constexpr int kMostProducts = 63;
 
 /// Costs are in multiply-adds. This one is for storing an element and loading it again.
 constexpr double kStoreCost = 4;
@@ -40,12 +40,12 @@ constexpr int kSearchSteps = 5000;
 
 bool covers(const Expr& a, const Expr& b) { return axesUsed(a, b.freeAxes()).size() == b.freeAxes().size(); }
 
-/// A tensor and its scales stay one factor, since the later steps look for that form.
-Exprs factorsOf(const Expr& e) {
-  if (e.op() != Op::Mul) return {e};
-  Exprs factors = factorsOf(e.arg(0));
-  if (factors.size() > kMostFactors) return {e};
-  factors = joined(std::move(factors), e.arg(1).same(e.arg(0)) ? Exprs(factors) : factorsOf(e.arg(1)));
+/// A tensor and its scales stay one factor, since the later steps look for that form. `budget` counts the products
+/// that may still be opened: where operands are shared, as in repeated squaring, their number is exponential.
+Exprs factorsOf(const Expr& e, int& budget) {
+  if (e.op() != Op::Mul || --budget < 0) return {e};
+  const Exprs left = factorsOf(e.arg(0), budget);
+  const Exprs factors = joined(left, factorsOf(e.arg(1), budget));
   const bool scales = factors.size() == 2 && (covers(factors[0], factors[1]) || covers(factors[1], factors[0]));
   return scales ? Exprs{e} : factors;
 }
@@ -163,8 +163,9 @@ Expr storePartial(Graph& graph, const Exprs& axes, const Exprs& summed, const Ex
 void factorSum(Graph& graph, Stage& stage, const Reduction& sum, std::vector<Stage>& before) {
   const Exprs resultAxes = axesUsed(sum.whole, stage.axes);
   const Exprs axes = joined(resultAxes, sum.axes);
-  Exprs values = factorsOf(sum.body);
-  if (values.size() < 2 || values.size() > kMostFactors || axes.size() > kMostAxes) return;
+  int budget = kMostProducts;
+  Exprs values = factorsOf(sum.body, budget);
+  if (values.size() < 2 || axes.size() > kMostAxes) return;
   // An axis that no factor has repeats every term, and no step would sum over it.
   if (axesUsed(sum.body, axes).size() < axes.size()) return;
 

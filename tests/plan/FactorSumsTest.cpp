@@ -66,5 +66,15 @@ TEST(FactorSums, AUsersOperatorIsTakenApartToo) {
   EXPECT_EQ(multiplyAdds(model.check(kAvx2)), 12 * 20 * 24 + 12 * 16 * 24);
 }
 
+TEST(FactorSums, ASquaredProductKeepsBothOfItsHalves) {
+  Model model({"my.energy(%a, %b)",
+               {{"a", random({12, 20})}, {"b", random({24})}},
+               {},
+               R"(op my.energy(%a: Tensor[(X, I), T], %b: Tensor[(J), T]) -> Tensor[(X), T] {
+                    compute [x] { sum(i < I, j < J) { (%a[x, i] * %b[j]) * (%a[x, i] * %b[j]) } }
+                  })"});
+  EXPECT_TRUE(model.check(kAvx2).says("4 factors"));
+}
+
 }  // namespace
 }  // namespace irc::testing
