@@ -16,7 +16,9 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
   return {
       {"search-thresholds", searchThresholds},  // First: what it leaves is elementwise, and inlines as such.
       {"scans", findScans},
+      {"factor-sums", factorSums},  // Before inlining, which puts scales into the products.
       {"inline", inlineProducers},
+      {"split-phases", splitPhases},  // After inlining, so that each phase has the epilogue.
       {"split-axes", splitAllAxes},  // The steps below match affine indices.
       {"integer-sums", narrowContractions},
       {"bfloat-dots", bfloat16 ? useBfloatDots : [](Graph&) {}},
@@ -25,6 +27,7 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
       {"hoist", hoistInvariants},
       {"algorithms", std::move(chooseAlgorithms)},  // After merging, since they rearrange whole epilogues.
       {"integer-dots", useDotProducts},
+      {"stage-outputs", stageScatteredOutputs},
       {"layouts", chooseLayouts},
       {"split-reductions", splitLongReductions},
   };

@@ -11,9 +11,15 @@ void searchThresholds(Graph& graph);
 /// Turns running sums and products, which as reductions take quadratic time, into sequential stages.
 void findScans(Graph& graph);
 
+/// Contracts a product of several tensors two at a time, in the order that multiplies least.
+void factorSums(Graph& graph);
+
 /// Computes values where they are read instead of storing them, where that repeats no costly work. A stage that
 /// joins tensors is cut into one stage for each part.
 void inlineProducers(Graph& graph);
+
+/// Makes each phase of a sum that repeats along an axis, as in a transposed convolution, a dense contraction.
+void splitPhases(Graph& graph);
 
 /// Moves elementwise stages into the stage that writes their operand, and removes stores that nothing reads.
 void mergeConsumers(Graph& graph);
@@ -32,6 +38,9 @@ void hoistInvariants(Graph& graph);
 
 /// Puts the integer contractions that are still direct on dot products of 32-bit words.
 void useDotProducts(Graph& graph);
+
+/// Sends a contraction through a temporary where it could write an output only one element at a time.
+void stageScatteredOutputs(Graph& graph);
 
 /// Picks each temporary's contiguous axis, and gives it a border in place of its readers' bounds checks.
 void chooseLayouts(Graph& graph);
