@@ -52,6 +52,6 @@ target_link_options(irc PRIVATE
   LINKER:-z,pack-relative-relocs)
 
 # Clang blames the caller for a deprecated function that libstdc++ 12's own std::stable_sort uses.
-set_source_files_properties(stage/Analysis.cpp plan/fuse/Merge.cpp schedule/Algorithms.cpp schedule/Roles.cpp
+set_source_files_properties(stage/Contractions.cpp plan/fuse/Merge.cpp schedule/Algorithms.cpp schedule/Roles.cpp
   schedule/kernels/Kernels.cpp schedule/search/Blocks.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)

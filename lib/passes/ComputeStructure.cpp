@@ -3,6 +3,8 @@
 #include <optional>
 
 #include "Structure.h"
+#include "te/AxisLists.h"
+#include "te/OperationCost.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
 
@@ -13,19 +15,7 @@ using te::Expr;
 using te::Exprs;
 using te::Op;
 
-bool contains(std::span<const Expr> axes, const Expr& axis) {
-  return std::any_of(axes.begin(), axes.end(), [&](const Expr& each) { return each.same(axis); });
-}
-
-bool usesAny(const Expr& e, std::span<const Expr> axes) {
-  return std::any_of(axes.begin(), axes.end(), [&](const Expr& axis) { return e.dependsOn(axis); });
-}
-
-double pointsOf(std::span<const Expr> axes) {
-  double points = 1;
-  for (const Expr& axis : axes) points *= static_cast<double>(axis.extent());
-  return points;
-}
+bool usesAny(const Expr& e, std::span<const Expr> axes) { return !axesUsed(e, axes).empty(); }
 
 double sizeOf(const te::Tensor& tensor) { return static_cast<double>(elementCount(tensor.shape())); }
 bool isTable(const Expr& load) { return sizeOf(load.tensor()) <= kMaxTableSize; }
@@ -61,29 +51,6 @@ Rows rowsOf(const Exprs& axes, Predicate isRepeated) {
     rows.back() *= axis.extent();
   }
   return rows;
-}
-
-double costOf(const Expr& e) {
-  switch (e.op()) {
-    case Op::Const:
-    case Op::Axis:
-    case Op::Load:
-    case Op::Reinterpret: return 0;
-    case Op::Div:
-    case Op::Sqrt: return 5;
-    case Op::Mod:
-    case Op::FloorDiv:
-    case Op::FloorMod: return 10;
-    case Op::Pow:
-    case Op::Exp:
-    case Op::Log:
-    case Op::Erf:
-    case Op::Tanh:
-    case Op::Sigmoid:
-    case Op::Sin:
-    case Op::Cos: return 16;
-    default: return 1;
-  }
 }
 
 class ComputeReader {
@@ -149,15 +116,15 @@ class ComputeReader {
     for (const Expr& load : loads) {
       Access access = accessAtResult(load);
       if (access.kind == Access::Other || loads.size() > 1) {
-        const bool isShuffle = body_.op() == Op::Load && elements == pointsOf(axes_);
-        access = {isShuffle ? Access::Permuted : Access::Other, pointsOf(axes_) / std::max(1.0, elements), {}};
+        const bool isShuffle = body_.op() == Op::Load && elements == points(axes_);
+        access = {isShuffle ? Access::Permuted : Access::Other, points(axes_) / std::max(1.0, elements), {}};
       }
       accesses_[load] = access;
     }
   }
 
   Access accessAtResult(const Expr& load) const {
-    const double reads = pointsOf(axes_) / std::max(1.0, sizeOf(load.tensor()));
+    const double reads = points(axes_) / std::max(1.0, sizeOf(load.tensor()));
     if (dependsOnData(load)) return {isTable(load) ? Access::Table : Access::Other, reads, {}};
     const std::optional<Exprs> walk = walkOf(load);
     if (!walk || reads == 0) return {Access::Other, reads, {}};
@@ -170,7 +137,7 @@ class ComputeReader {
 
   void readReduce(const Expr& reduce) {
     const std::span<const Expr> reduced = reduce.reducedAxes();
-    const double points = pointsOf(reduce.freeAxes()) * pointsOf(reduced);
+    const double terms = points(reduce.freeAxes()) * points(reduced);
     Exprs swept;
     bool readsOwnElement = false;
     for (const Expr& load : te::collect(reduce.arg(0), Op::Load)) {
@@ -184,7 +151,7 @@ class ComputeReader {
                                   return isTable(load) && !usesAny(load, axes_);
                                 });
     for (const Expr& load : swept) {
-      const double reads = points / std::max(1.0, sizeOf(load.tensor()));
+      const double reads = terms / std::max(1.0, sizeOf(load.tensor()));
       if (searchesTables) {
         accesses_[load] = {Access::Table, reads, {}};
         continue;
@@ -207,11 +174,11 @@ class ComputeReader {
 
   /// Arithmetic on indices alone is left out: loops take most of it away.
   void addCost() {
-    const double results = std::max(1.0, pointsOf(axes_));
+    const double results = std::max(1.0, points(axes_));
     te::visit(body_, [&](const Expr& e) {
       if (!e.hasLoad() && !isFloat(e.dtype())) return;
-      const double steps = e.op() == Op::Reduce ? pointsOf(e.reducedAxes()) : 1;
-      structure_.cost += costOf(e) * steps * pointsOf(e.freeAxes()) / results;
+      const double steps = e.op() == Op::Reduce ? points(e.reducedAxes()) : 1;
+      structure_.cost += te::operationCost(e.op()) * steps * points(e.freeAxes()) / results;
     });
   }
 

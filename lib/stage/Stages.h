@@ -13,9 +13,17 @@
 #include "irc/ir/Op.h"
 #include "irc/ir/Origin.h"
 #include "irc/target/Machine.h"
+#include "te/AxisLists.h"
 
 /// A model as stages of tensor expressions. Planning rewrites these until each can be scheduled on its own.
 namespace irc::plan {
+
+using te::axesUsed;
+using te::ceilDiv;
+using te::contains;
+using te::extents;
+using te::joined;
+using te::points;
 
 struct Store {
   /// A load that names the element to be written.
