@@ -2,4 +2,5 @@
 
 #include "Accesses.h"
 #include "Contractions.h"
+#include "Printer.h"
 #include "Work.h"

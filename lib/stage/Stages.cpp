@@ -7,7 +7,6 @@
 
 #include "Analysis.h"
 #include "irc/interp/Interpreter.h"
-#include "te/Print.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
 
@@ -27,13 +26,6 @@ std::vector<te::Tensor> distinctTensors(const te::Exprs& accesses) {
 }
 
 bool isClosed(const te::Expr& e, const te::Exprs& axes) { return axesUsed(e, axes).size() == e.freeAxes().size(); }
-
-std::string ranges(const te::Exprs& axes) {
-  std::string text;
-  for (const te::Expr& axis : axes)
-    text += fmt::format("{}{} < {}", text.empty() ? "" : ", ", axis.name(), axis.extent());
-  return text;
-}
 
 }  // namespace
 
@@ -227,30 +219,6 @@ void Graph::forEachStage(const std::function<void(Stage&, std::vector<Stage>&)>&
 
 void Graph::remark(const Stage& stage, const std::string& topic, const std::string& message) const {
   if (remarks != nullptr && !stage.origins.empty()) remarks->push_back({stage.origins.front().loc, topic, message});
-}
-
-std::string print(const Stage& stage, const std::string& indent) {
-  std::string text = indent + "//";
-  for (const Origin& origin : stage.origins) text += " " + origin.op;
-  if (stage.external) return text + ": external code\n";
-  text += fmt::format("\n{}for ({}) {{\n", indent, ranges(stage.axes));
-  const std::string inner = indent + "  ";
-  const te::Printed values = te::print(stage.values(), inner, kIntrinsicNames);
-  text += values.lets;
-  for (size_t i = 0; i < stage.stores.size(); ++i) {
-    const Store& store = stage.stores[i];
-    const std::string guard =
-        store.guard.defined() ? fmt::format("if ({}) ", te::print({store.guard}, inner, kIntrinsicNames).roots[0]) : "";
-    text += fmt::format("{}{}{} = {};\n", inner, guard, te::print(store.target), values.roots[i]);
-  }
-  return text + indent + "}\n";
-}
-
-std::string print(const Kernel& kernel) {
-  const std::string indent = kernel.axes.empty() ? "" : "  ";
-  std::string text;
-  for (const Stage& stage : kernel.stages) text += print(stage, indent);
-  return kernel.axes.empty() ? text : fmt::format("parallel ({}) {{\n{}}}\n", ranges(kernel.axes), text);
 }
 
 }  // namespace irc::plan

@@ -194,7 +194,4 @@ class Graph {
   std::map<std::pair<size_t, int64_t>, te::Expr> standardAxes_;
 };
 
-std::string print(const Stage& stage, const std::string& indent = "");
-std::string print(const Kernel& kernel);
-
 }  // namespace irc::plan

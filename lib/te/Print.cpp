@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "Walk.h"
 
@@ -19,6 +20,8 @@ struct Spelling {
 };
 
 constexpr int kTightest = 9;
+/// Deeper operands get a `let`, which keeps the text within a reader's limit on nesting.
+constexpr int kMostNesting = 32;
 
 // clang-format off
 constexpr std::array<Spelling, static_cast<size_t>(Op::Intrinsic) + 1> kSpellings = {{
@@ -35,19 +38,16 @@ constexpr std::array<Spelling, static_cast<size_t>(Op::Intrinsic) + 1> kSpelling
 
 const Spelling& spellingOf(Op op) { return kSpellings[static_cast<size_t>(op)]; }
 
-std::string_view reductionName(Op combiner) {
-  switch (combiner) {
-    case Op::Add: return "sum";
-    case Op::Mul: return "prod";
-    case Op::Min:
-    case Op::And: return "min";
-    default: return "max";
-  }
+std::string typedLiteral(const Expr& constant) {
+  const DType dtype = constant.dtype();
+  if (dtype == DType::BF16) return fmt::format("{}{}", static_cast<float>(constant.real()), literalSuffix(dtype));
+  return isInteger(dtype) && dtype != DType::I64 ? literal(constant).append(literalSuffix(dtype)) : literal(constant);
 }
 
 class Printer {
  public:
-  Printer(const Exprs& roots, std::span<const std::string_view> intrinsics) : intrinsics_(intrinsics) {
+  Printer(const Exprs& roots, const Vocabulary& vocabulary) : vocabulary_(vocabulary) {
+    for (const char* keyword : {"let", "True", "False", "inff", "nanf"}) taken_[keyword] = 1;
     for (const Expr& root : roots) ++uses_[root];
     visit(roots, [&](const Expr& e) {
       for (const Expr& arg : e.args()) ++uses_[arg];
@@ -76,9 +76,12 @@ class Printer {
   std::string text(const Expr& e, int context) {
     if (const auto found = names_.find(e); found != names_.end()) return found->second;
     // A short value reads better in place. A `let` is evaluated only where it is used, so it may hold a guarded read.
-    if (uses_[e] < 2 || (e.depth() < 4 && !e.hasReduce()) || (e.dtype() == DType::I64 && e.depth() < 5))
-      return spell(e, context);
-    const std::string value = spell(e, 0);
+    const bool isShort = (e.depth() < 4 && !e.hasReduce()) || (e.dtype() == DType::I64 && e.depth() < 5);
+    const bool inPlace = isShort || (uses_[e] < 2 && nesting_ < kMostNesting);
+    const int outer = std::exchange(nesting_, inPlace ? nesting_ + 1 : 0);
+    const std::string value = spell(e, inPlace ? context : 0);
+    nesting_ = outer;
+    if (inPlace) return value;
     size_t level = scopes_.size() - 1;
     const auto varies = [&](const Expr& axis) { return e.dependsOn(axis); };
     while (level > 0 && std::none_of(scopes_[level].axes.begin(), scopes_[level].axes.end(), varies)) --level;
@@ -94,9 +97,18 @@ class Printer {
     return earlier == 0 ? name : freshName(fmt::format("{}_{}", name, earlier));
   }
 
-  std::string list(std::span<const Expr> items) {
+  /// The last two operands of a select or a binary operation have one dtype, so one of them is enough to show it.
+  std::string operand(const Expr& e, size_t i, int context) {
+    const size_t count = e.args().size();
+    const bool isPaired = (e.op() == Op::Select && i > 0) || (e.op() >= Op::Add && e.op() <= Op::Le);
+    const bool isImplied = isPaired && e.arg(i + 1 == count ? i - 1 : i + 1).op() != Op::Const;
+    const Expr& arg = e.arg(i);
+    return isImplied && arg.op() == Op::Const && isInteger(arg.dtype()) ? literal(arg) : text(arg, context);
+  }
+
+  std::string operands(const Expr& e) {
     std::string joined;
-    for (const Expr& item : items) joined += (joined.empty() ? "" : ", ") + text(item, 0);
+    for (size_t i = 0; i < e.args().size(); ++i) joined += (i == 0 ? "" : ", ") + operand(e, i, 0);
     return joined;
   }
 
@@ -115,42 +127,60 @@ class Printer {
 
   std::string spell(const Expr& e, int context) {
     switch (e.op()) {
-      case Op::Const: return literal(e);
+      case Op::Const: return typedLiteral(e);
       case Op::Axis: return names_[e] = freshName(e.name());
-      case Op::Load: return fmt::format("%{}[{}]", e.tensor().name(), list(e.args()));
+      case Op::Load: return fmt::format("%{}[{}]", vocabulary_.tensorName(e.tensor()), operands(e));
       case Op::Reduce: return reduction(e);
       case Op::Cast:
-      case Op::Reinterpret: return fmt::format("{}({}, dtype=\"{}\")", opName(e.op()), list(e.args()), e.dtype());
-      case Op::RoundEven: return fmt::format("round({}, rounding=\"TOEVEN\")", list(e.args()));
+      case Op::Reinterpret: return fmt::format("{}({}, dtype=\"{}\")", opName(e.op()), operands(e), e.dtype());
+      case Op::RoundEven: return fmt::format("round({}, rounding=\"TOEVEN\")", operands(e));
       case Op::Intrinsic:
-        return fmt::format("{}({})", e.integer() < std::ssize(intrinsics_) ? intrinsics_[e.integer()] : "intrinsic",
-                           list(e.args()));
+        if (e.integer() >= std::ssize(vocabulary_.intrinsics)) break;
+        return fmt::format("{}({})", vocabulary_.intrinsics[e.integer()], operands(e));
       default: break;
     }
     const Spelling& spelling = spellingOf(e.op());
     if (e.op() == Op::Not && e.dtype() == DType::Bool) return "!" + text(e.arg(0), kTightest);
     const bool bitwise = (e.op() == Op::And || e.op() == Op::Or) && e.dtype() != DType::Bool;
     const bool dividesIntegers = e.op() == Op::Div && !isFloat(e.dtype());
-    if (spelling.symbol.empty() || bitwise || dividesIntegers)
-      return fmt::format("{}({})", spelling.name, list(e.args()));
-    const std::string left = text(e.arg(0), spelling.precedence);
-    const std::string infix = fmt::format("{} {} {}", left, spelling.symbol, text(e.arg(1), spelling.precedence + 1));
+    if (spelling.symbol.empty() || bitwise || dividesIntegers) return fmt::format("{}({})", spelling.name, operands(e));
+    const std::string left = operand(e, 0, spelling.precedence);
+    const std::string infix = fmt::format("{} {} {}", left, spelling.symbol, operand(e, 1, spelling.precedence + 1));
     return spelling.precedence < context ? "(" + infix + ")" : infix;
   }
 
-  std::span<const std::string_view> intrinsics_;
+  const Vocabulary& vocabulary_;
   ExprMap<int> uses_;
   ExprMap<std::string> names_;
   std::map<std::string, int> taken_;
   std::vector<Scope> scopes_;
-
   int lets_ = 0;
+  int nesting_ = 0;
 };
 
 }  // namespace
 
 std::string_view opName(Op op) { return spellingOf(op).name; }
 std::string_view opSymbol(Op op) { return spellingOf(op).symbol; }
+int opPrecedence(Op op) { return spellingOf(op).precedence; }
+
+std::string_view reductionName(Op combiner) {
+  switch (combiner) {
+    case Op::Add: return "sum";
+    case Op::Mul: return "prod";
+    case Op::Min: return "min";
+    case Op::Max: return "max";
+    case Op::And: return "all";
+    case Op::Or: return "any";
+    default: return "";
+  }
+}
+
+std::string_view literalSuffix(DType dtype) {
+  constexpr std::string_view kSuffixes[] = {"",    "i8",  "i16", "i32",  "i64", "u8", "u16",
+                                            "u32", "u64", "f16", "bf16", "f",   "f64"};
+  return kSuffixes[static_cast<size_t>(dtype)];
+}
 
 std::string literal(const Expr& constant) {
   switch (constant.dtype()) {
@@ -164,8 +194,8 @@ std::string literal(const Expr& constant) {
   }
 }
 
-Printed print(const Exprs& roots, const std::string& indent, std::span<const std::string_view> intrinsics) {
-  return Printer(roots, intrinsics).block(roots, {}, indent);
+Printed print(const Exprs& roots, const std::string& indent, const Vocabulary& vocabulary) {
+  return Printer(roots, vocabulary).block(roots, {}, indent);
 }
 
 std::string print(const Expr& e, const std::string& indent) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -11,10 +12,17 @@ namespace irc::te {
 std::string_view opName(Op op);
 /// The infix spelling, or "".
 std::string_view opSymbol(Op op);
+/// How tightly the infix spelling binds, from 1 up.
+int opPrecedence(Op op);
+/// Such as "sum"; "" if `combiner` cannot combine a reduction.
+std::string_view reductionName(Op combiner);
 /// A constant as the text format writes it.
 std::string literal(const Expr& constant);
+/// What follows a number to give its dtype, such as "f" or "u8".
+std::string_view literalSuffix(DType dtype);
 
-/// `e` as the body of a `compute`: shared subexpressions become `let` lines, each starting with `indent`.
+/// Shared subexpressions become `let` lines, each starting with `indent`. A number has its suffix unless it is an
+/// int64, or an integer beside an operand that gives the dtype.
 std::string print(const Expr& e, const std::string& indent = "");
 
 struct Printed {
@@ -22,7 +30,13 @@ struct Printed {
   std::string lets;
   std::vector<std::string> roots;
 };
-/// Several expressions that are evaluated together. `intrinsics` names those by their numbers.
-Printed print(const Exprs& roots, const std::string& indent, std::span<const std::string_view> intrinsics);
+struct Vocabulary {
+  /// By their numbers.
+  std::span<const std::string_view> intrinsics = {};
+  /// What follows the `%`.
+  std::function<std::string(const Tensor&)> tensorName = &Tensor::name;
+};
+/// Several expressions that are evaluated together. Distinct axes get distinct names, in the order of their first use.
+Printed print(const Exprs& roots, const std::string& indent, const Vocabulary& vocabulary);
 
 }  // namespace irc::te

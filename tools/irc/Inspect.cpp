@@ -13,6 +13,7 @@
 #include "irc/inspect/View.h"
 #include "irc/text/Printer.h"
 #include "ops/Reference.h"
+#include "schedule/RunSteps.h"
 #include "support/Files.h"
 
 namespace irc::cli {
@@ -75,7 +76,12 @@ int check(const Settings& settings) {
 
 int opt(const Settings& settings) {
   const Workbench workbench(settings);
-  outputModule(settings, workbench.compiler().runPasses(workbench.load(workbench.readInputs()), settings.passes));
+  const Compiler& compiler = workbench.compiler();
+  if (hasExtension(settings.file, ".stages")) {
+    output(settings, schedule::runSteps(readSource(settings.file), settings.passes, compiler.lowerOptions()));
+  } else {
+    outputModule(settings, compiler.runPasses(workbench.load(workbench.readInputs()), settings.passes));
+  }
   return kSuccess;
 }
 

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "Decider.h"
+#include "irc/schedule/Lower.h"
+#include "plan/Plan.h"
+
+namespace irc::schedule {
+
+/// Takes a graph through the planning steps, and hands `LowerOptions::dump` its stages whenever they have changed.
+class Planner {
+ public:
+  /// The step after all of `steps()`.
+  static constexpr const char* kKernelsStep = "kernels";
+
+  Planner(Graph& graph, const LowerOptions& options, Decider& decider);
+
+  std::vector<Step> steps() const;
+  void run(const Step& step);
+  /// Takes the stages out of the graph.
+  std::vector<Kernel> makeKernels();
+
+ private:
+  void dumpIfChanged(const char* step);
+
+  Graph& graph_;
+  const LowerOptions& options_;
+  Decider& decider_;
+  std::string dumped_;
+};
+
+}  // namespace irc::schedule
