@@ -1,4 +1,4 @@
-"""Configures LLVM's test runner, lit, which runs the `// RUN:` lines of every .relay and .test file in this folder.
+"""Configures LLVM's test runner, lit, which runs the `// RUN:` lines of each .relay, .stages and .test file here.
 
 On those lines `irc`, `FileCheck`, `not`, `split-file` and the example programs are on the path, and:
   %s, %S, %t   the file, its folder, and a scratch path of its own
@@ -29,7 +29,7 @@ here = Path(__file__).resolve().parent
 build = Path(params["build"]).resolve()
 
 config.name = "irc"
-config.suffixes = [".relay", ".test"]
+config.suffixes = [".relay", ".stages", ".test"]
 config.excludes = ["Inputs"]
 config.test_format = lit.formats.ShTest(execute_external=True)
 config.test_source_root = str(here)

@@ -24,6 +24,7 @@
 #include "irc/text/Printer.h"
 #include "passes/Expand.h"
 #include "passes/Fuse.h"
+#include "schedule/RunSteps.h"
 #include "text/Reader.h"
 
 namespace irc::differential {
@@ -73,6 +74,16 @@ const Compiler& defaultCompiler() {
 
 Module read(const std::string& text) {
   return readRelay(std::make_shared<Source>(Source{"printed", text}), {.registry = defaultCompiler().registry()});
+}
+
+/// A dump leaves out the data of large constants, so that is made up.
+void checkStagesReadBack(const std::string& step, const std::string& text) {
+  constexpr std::string_view kLeftOut = "= ...;";
+  std::string whole = text;
+  for (size_t at = 0; (at = whole.find(kLeftOut, at)) != std::string::npos;)
+    whole.replace(at, kLeftOut.size(), "= random(0);");
+  if (schedule::runSteps(std::make_shared<Source>(Source{"after " + step, whole}), {}, {}) != text)
+    throw std::runtime_error(fmt::format("the stages after {} print differently after reading them back", step));
 }
 
 /// Throws what is wrong with one case.
@@ -183,7 +194,7 @@ class Checker {
       target.l1Bytes = 1 << 10;
       target.l2Bytes = 8 << 10;
     }
-    const Executable model = Executable::compile(mainOf(module), {.target = target});
+    const Executable model = Executable::compile(mainOf(module), {.target = target, .dump = checkStagesReadBack});
     // The second call also shows that nothing is left over from the first.
     for (const bool atEnd : {true, false}) {
       std::vector<Tensor> inputs;

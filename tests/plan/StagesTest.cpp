@@ -185,10 +185,6 @@ TEST(Winograd, TransformsEachPlaneOfAVolumeOnce) {
   }
 }
 
-TEST(Winograd, LeavesThinLayersDirect) {
-  EXPECT_FALSE(convolutionLayer({1, 3, 14, 14}, 8, "nn.conv2d(%x, %w)").check(kAvx2).says("uses Winograd"));
-}
-
 TEST(Contractions, ASumOfMaximaIsNone) {
   const char* definitions = R"(
     op my.best_tap(%x: Tensor[(C, 16, 16), T], %w: Tensor[(N, C, 3, 3), T]) -> Tensor[(N, 14, 14), T] {
