@@ -150,16 +150,21 @@ void StageEmitter::emitTile(const Nest::Tile& tile) {
   emitBranches(tile, parts);
 }
 
+Id StageEmitter::anyHolds(const Exprs& calls, size_t operand) {
+  std::optional<Id> any;
+  for (const Expr& call : calls) {
+    Id holds = values_.emit(call.arg(operand));
+    if (ir_.type(holds).lanes > 1)
+      holds = ir_.pure({.opcode = Opcode::Fold, .type = {DType::Bool, 1}, .args = {holds}, .op = Op::Or});
+    any = any ? ir_.apply(Op::Or, DType::Bool, {*any, holds}) : holds;
+  }
+  return *any;
+}
+
 void StageEmitter::emitBranches(const Nest::Tile& tile, const Exprs& parts) {
   Exprs tests = branches_ ? testsIn(parts) : Exprs();
   if (tests.empty()) return emitStores(tile, parts);
-  Id any = ir_.constant(truth(false));
-  for (const Expr& test : tests) {
-    Id holds = values_.emit(test.arg(0));
-    if (ir_.type(holds).lanes > 1)
-      holds = ir_.pure({.opcode = Opcode::Fold, .type = {DType::Bool, 1}, .args = {holds}, .op = Op::Or});
-    any = &test == tests.data() ? holds : ir_.apply(Op::Or, DType::Bool, {any, holds});
-  }
+  const Id any = anyHolds(tests, 0);
   // Where the reductions differ, only their loops are worth a second copy.
   if (!testsIn(te::collect(parts, Op::Reduce)).empty()) {
     for (const Expr& test : tests) values_.bind(test, any);
@@ -339,20 +344,30 @@ void StageEmitter::emitTerms(Nest& nest, const Exprs& group, const std::vector<I
       }
       terms.insert(terms.end(), step.begin(), step.end());
     }
-    const Exprs hints = advanceHints(nest, tile);
-    if (plan::isIntrinsic(terms[0], Intrinsic::CrossedPair)) {
-      expandPairs(updates);
-    } else {
-      emitReductions(terms);
-      followSlidingOperand(updates, group.size());
-    }
-    hints_ = hints;
-    // Where a dot product is a multiplication and an addition, two of each in turn keep the units busiest.
-    const size_t together = updates[0].term.op() == Op::Intrinsic && !schedule_.target().dotBytes ? 2 : 1;
-    for (size_t i = 0; i < updates.size(); i += together) {
-      emitUpdates(std::span(updates).subspan(i, std::min(together, updates.size() - i)));
-    }
+    const auto isSkippable = [](const Expr& term) { return plan::isIntrinsic(term, Intrinsic::ZeroUnless); };
+    if (!std::ranges::all_of(terms, isSkippable)) return emitStep(nest, tile, std::move(updates), group.size());
+    ir_.branch(anyHolds(terms, 1), [&] { emitStep(nest, tile, std::move(updates), group.size()); });
   });
+}
+
+void StageEmitter::emitStep(const Nest& nest, const Nest::Tile& tile, std::vector<Update> updates, size_t reductions) {
+  Exprs terms;
+  for (Update& update : updates) {
+    if (plan::isIntrinsic(update.term, Intrinsic::ZeroUnless)) update.term = Expr(update.term.arg(0));
+    terms.push_back(update.term);
+  }
+  const Exprs hints = advanceHints(nest, tile);
+  if (plan::isIntrinsic(terms[0], Intrinsic::CrossedPair)) {
+    expandPairs(updates);
+  } else {
+    emitReductions(terms);
+    followSlidingOperand(updates, reductions);
+  }
+  hints_ = hints;
+  // Where a dot product is a multiplication and an addition, two of each in turn keep the units busiest.
+  const size_t together = updates[0].term.op() == Op::Intrinsic && !schedule_.target().dotBytes ? 2 : 1;
+  for (size_t i = 0; i < updates.size(); i += together)
+    emitUpdates(std::span(updates).subspan(i, std::min(together, updates.size() - i)));
 }
 
 void StageEmitter::emitUpdates(std::span<const Update> updates) {

@@ -34,6 +34,8 @@ class StageEmitter {
   /// Branches to code for range number `choice` of the first axis, or a later one, and so on for the other axes.
   void emitNarrowed(const Nest::Tile& tile, std::span<const Versions> versions, size_t choice);
   void emitTile(const Nest::Tile& tile);
+  /// Whether that operand holds for any lane of any of the calls.
+  Id anyHolds(const te::Exprs& calls, size_t operand);
   /// Branches on each `AnyInTile` in `parts`, which are the target, value and guard of each store of each element.
   void emitBranches(const Nest::Tile& tile, const te::Exprs& parts);
   /// Emits both sides, with `roots` in which the `tests` are all true, and all false.
@@ -44,6 +46,8 @@ class StageEmitter {
   void emitReductionGroup(const te::Exprs& group);
   /// Emits the loops of `nest`. Each reduction has `nest.vectors()` accumulators in a row.
   void emitTerms(Nest& nest, const te::Exprs& group, const std::vector<Id>& accumulators);
+  /// One turn of the innermost loop, with the terms of that many reductions.
+  void emitStep(const Nest& nest, const Nest::Tile& tile, std::vector<Update> updates, size_t reductions);
   void expandPairs(std::vector<Update>& updates) const;
   /// One, or two whose instructions take turns.
   void emitUpdates(std::span<const Update> updates);

@@ -45,6 +45,9 @@ void stageScatteredOutputs(Graph& graph);
 /// Picks each temporary's contiguous axis, and gives it a border in place of its readers' bounds checks.
 void chooseLayouts(Graph& graph);
 
+/// Lets a convolution skip the taps that lie in the border, where those are many, as with a wide dilation.
+void skipPadding(Graph& graph);
+
 /// Computes long reductions with few results in parts, which threads can share and caches can hold.
 void splitLongReductions(Graph& graph);
 

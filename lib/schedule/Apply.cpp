@@ -49,6 +49,7 @@ class Applier {
       if (roles_.panel.defined() && operand.same(roles_.panel) && graph_.isKnown(packed)) prefetchNextPanel(packed);
     }
     prefetchNextTask();
+    prefetchNextStrip();
     const Expr& result = stage_.stores[0].target;
     const bool walksInOrder =
         reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1 && !stage_.isRigid();
@@ -195,6 +196,20 @@ class Applier {
     rowsOutside_ = panelBytes * (splitsRows_ ? points(batch) : 1) <= l2Room(target_) &&
                    points(roles_.rows) >= kFewestPassingRows && !reductions_[0].crossesPairs();
     if (!splitsRows_) append(batch);
+    // A shallow product is bound by its stores, which want long runs of each row. So rows pass over a few panels.
+    constexpr double kShallow = 64;
+    const bool isShallow = points(reductions_[0].axes) <= kShallow && roles_.columns.size() == 1 && !splitsRows_ &&
+                           !reductions_[0].crossesPairs();
+    if (!rowsOutside_ && isShallow && roles_.panelBytes > l1Room(target_)) {
+      const Loop tiles = schedule_.loopOf(roles_.columns[0]);
+      const double panels = static_cast<double>(schedule_.extent(tiles)) * l1Room(target_) / roles_.panelBytes;
+      const auto [block, inside] = schedule_.split(tiles, std::max<int64_t>(static_cast<int64_t>(panels), 1));
+      outer_.push_back(block);
+      append(roles_.rows);
+      outer_.push_back(inside);
+      rowsOutside_ = true;
+      return;
+    }
     if (rowsOutside_) {
       append(roles_.rows);
       if (splitsRows_) append(batch);
@@ -256,6 +271,20 @@ class Applier {
       for (int at = 0; at < tiling_.count(tiling_.vector); at += Machine::kCacheLineBytes / byteSize(load.dtype())) {
         schedule_.prefetch(load.tensor()({next + at}));
       }
+    }
+  }
+
+  /// A vector times a large run-time matrix walks down a strip of its columns, which the hardware does not prefetch.
+  void prefetchNextStrip() {
+    const Expr& panel = roles_.panel;
+    if (!panel.defined() || !roles_.rows.empty() || !tiling_.vector.defined() || reductions_[0].axes.size() > 1) return;
+    if (panel.op() != te::Op::Load || panel.args().size() != 1 || contains(tiling_.packed, panel)) return;
+    const int64_t stride = strideAlong(panel, reductions_[0].axes[0]).value_or(0);
+    const int64_t width = tiling_.count(tiling_.vector);
+    if (byteCount(panel.tensor()) <= target_.l2Bytes || stride <= width) return;
+    for (int64_t step = 0; step < stepsPerTurn_; ++step) {
+      for (int64_t at = 0; at < width; at += Machine::kCacheLineBytes / byteSize(panel.dtype()))
+        schedule_.prefetch(panel.tensor()({panel.arg(0) + step * stride + width + at}));
     }
   }
 

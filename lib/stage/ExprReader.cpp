@@ -78,7 +78,7 @@ Expr applyOp(Op op, Exprs args) {
 
 Expr applyIntrinsic(Intrinsic which, Exprs args) {
   const bool isUnary = which == Intrinsic::AddHalves || which == Intrinsic::Word || which == Intrinsic::AnyInTile;
-  requireCount(kIntrinsicNames[static_cast<int>(which)], args, isUnary ? 1 : 3);
+  requireCount(kIntrinsicNames[static_cast<int>(which)], args, isUnary ? 1 : which == Intrinsic::ZeroUnless ? 2 : 3);
   const DType dtype = which == Intrinsic::Word ? DType::I32 : args[0].dtype();
   return intrinsic(which, dtype, std::move(args));
 }

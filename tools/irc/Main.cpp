@@ -198,7 +198,7 @@ int dispatch(int argc, char** argv) {
 
   addShared(add("check", check, "Reads and type-checks a model"), s);
 
-  CLI::App& optCommand = add("opt", opt, "Runs graph passes and prints the module");
+  CLI::App& optCommand = add("opt", opt, "Runs graph passes on a model, or planning steps on a .stages file");
   addShared(optCommand, s);
   addList(optCommand, "--passes", "A,B", "The passes to run; 'default' is the whole pipeline", s.passes)
       ->delimiter(',');

@@ -144,7 +144,7 @@ void Workbench::dumpGraph(const std::string& pass, const Module& module) {
 }
 
 void Workbench::dumpStage(const std::string& step, const std::string& text) {
-  dump(step, ".txt", step == "loops" ? "" : std::exchange(lastStages_, text), text, text);
+  dump(step, step == "loops" ? ".txt" : ".stages", step == "loops" ? "" : std::exchange(lastStages_, text), text, text);
 }
 
 void Workbench::dump(const std::string& step, const std::string& extension, const std::string& earlier,

@@ -138,7 +138,8 @@ LlvmValue emitIntrinsic(VectorBuilder& b, Intrinsic intrinsic, DType dtype, Llvm
     case Intrinsic::MulAdd: return mulAdd(b, dtype, args);
     case Intrinsic::Word:
     case Intrinsic::CrossedPair:
-    case Intrinsic::AnyInTile: break;
+    case Intrinsic::AnyInTile:
+    case Intrinsic::ZeroUnless: break;
   }
   throw std::logic_error("unknown intrinsic");
 }
