@@ -49,7 +49,6 @@ class Applier {
       if (roles_.panel.defined() && operand.same(roles_.panel) && graph_.isKnown(packed)) prefetchNextPanel(packed);
     }
     prefetchNextTask();
-    prefetchNextStrip();
     const Expr& result = stage_.stores[0].target;
     const bool walksInOrder =
         reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1 && !stage_.isRigid();
@@ -271,20 +270,6 @@ class Applier {
       for (int at = 0; at < tiling_.count(tiling_.vector); at += Machine::kCacheLineBytes / byteSize(load.dtype())) {
         schedule_.prefetch(load.tensor()({next + at}));
       }
-    }
-  }
-
-  /// A vector times a large run-time matrix walks down a strip of its columns, which the hardware does not prefetch.
-  void prefetchNextStrip() {
-    const Expr& panel = roles_.panel;
-    if (!panel.defined() || !roles_.rows.empty() || !tiling_.vector.defined() || reductions_[0].axes.size() > 1) return;
-    if (panel.op() != te::Op::Load || panel.args().size() != 1 || contains(tiling_.packed, panel)) return;
-    const int64_t stride = strideAlong(panel, reductions_[0].axes[0]).value_or(0);
-    const int64_t width = tiling_.count(tiling_.vector);
-    if (byteCount(panel.tensor()) <= target_.l2Bytes || stride <= width) return;
-    for (int64_t step = 0; step < stepsPerTurn_; ++step) {
-      for (int64_t at = 0; at < width; at += Machine::kCacheLineBytes / byteSize(panel.dtype()))
-        schedule_.prefetch(panel.tensor()({panel.arg(0) + step * stride + width + at}));
     }
   }
 

@@ -57,11 +57,12 @@ GroupingCosts::Estimate GroupingCosts::estimate(const Stage& stage) const {
   }
   Estimate result{vectorCycles(graph_.target, work(stage)), {}, {}, stage.axes};
   const Exprs accesses = te::collect(stage.expressions(), te::Op::Load);
-  const auto largest = std::max_element(accesses.begin(), accesses.end(), [](const Expr& a, const Expr& b) {
-    return elementCount(a.tensor().shape()) < elementCount(b.tensor().shape());
-  });
+  // A transposing copy has two: that of its source, and that of its result.
+  const auto size = [](const Expr& access) { return elementCount(access.tensor().shape()); };
+  const int64_t largest = size(std::ranges::max(accesses, {}, size));
   for (const Expr& axis : stage.axes) {
-    if (offsetOf(*largest).stride(axis) == 1) result.contiguous.push_back(axis);
+    const auto walks = [&](const Expr& access) { return 2 * size(access) > largest && offsetOf(access).stride(axis) == 1; };
+    if (std::ranges::any_of(accesses, walks)) result.contiguous.push_back(axis);
   }
   return result;
 }

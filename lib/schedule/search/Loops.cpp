@@ -93,6 +93,8 @@ class LoopSearch {
     const te::Exprs& columns = current_.roles.columns;
     const Tiling& tiling = current_.best();
     if (columns.size() < 2 || !tiling.vector.defined() || !columns.back().same(tiling.vector)) return;
+    // Only a packed panel has its vectors in a line.
+    if (!contains(tiling.packed, current_.roles.panel)) return;
     if (tiling.vector.extent() % tiling.count(tiling.vector) == 0 && tiling.vector.extent() >= 2 * tiling.lanes) return;
     tryFusing(columns, kMostRows);
   }

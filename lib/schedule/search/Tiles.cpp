@@ -124,6 +124,7 @@ class Chooser {
     bool isVector;
     /// By the axis along which a window slides over it.
     te::ExprMap<Slide> slides = {};
+    bool isStrip = false;
   };
   struct Sum {
     std::vector<Operand> operands;
@@ -274,6 +275,13 @@ class Chooser {
     return slides;
   }
 
+  /// Of a matrix beyond L2. Each step down a strip waits for a line that was not prefetched, so wide strips are best.
+  bool isReadOnceInStrips(const Expr& operand, const Reduction& reduction) const {
+    return operand.op() == Op::Load && byteCount(operand.tensor()) > target_.l2Bytes && reduction.operands.size() > 1 &&
+           axesUsed(operand, stage_.axes).size() == stage_.axes.size() && reduction.axes.size() == 1 &&
+           strideAlong(operand, reduction.axes[0]).value_or(0) * byteSize(operand.dtype()) > Machine::kCacheLineBytes;
+  }
+
   Sum model(const Reduction& reduction, const Expr& axis, int lanes, Tiling& tiling) const {
     const Expr& body = reduction.body;
     const bool fuses = reduction.whole.combiner() == Op::Add &&
@@ -306,7 +314,10 @@ class Chooser {
         tiling.packed.push_back(operand);
         tiling.cycles += *packing;
       }
-      if (!contains(tiling.packed, operand)) each.slides = slidesOver(operand, reduction, tiling.taps);
+      if (!contains(tiling.packed, operand)) {
+        each.slides = slidesOver(operand, reduction, tiling.taps);
+        each.isStrip = each.isVector && isReadOnceInStrips(operand, reduction);
+      }
       sum.operands.push_back(each);
     }
     return sum;
@@ -364,6 +375,7 @@ class Chooser {
             heldForA += (static_cast<int>(window) - 1) * a.count;
           }
         }
+        if (operand.isStrip) cycles += sum.steps * (alongB ? b.count : 1) * Machine::kCacheLineBytes / target_.l3BytesPerCycle;
         loads += operand.loads * distinct;
         operations += operand.operations * distinct;
         (operand.isVector ? vectorLoads : broadcasts) += distinct;
@@ -500,7 +512,7 @@ class Chooser {
     constexpr int kMostSide = 4;
     constexpr int kMostAccumulators = 12;
     // Several streams of rows prefetch worse than the one stream of a packed panel.
-    constexpr double kWeightStreamsPenalty = 1.3;
+    constexpr double kWeightStreamsPenalty = 1.6;
     constexpr double kPenaltyPerStream = 0.01;
     for (const Unrolled& a : rowChoices({}, kMostSide)) {
       for (const Unrolled& b : a.axis.defined() ? rowChoices(a.axis, kMostSide) : std::vector<Unrolled>(1)) {
