@@ -73,12 +73,10 @@ class LayoutChooser {
   /// The axis along which the stage would like its results to lie; undefined if it does not care.
   Expr contiguousAxis(const Stage& stage, const std::vector<Reduction>& reductions) const {
     constexpr int64_t kFewestLanes = 4;
-    if (!reductions.empty()) {
-      const std::optional<Contraction> contraction = asContraction(graph_, stage, reductions[0]);
-      if (contraction && graph_.isKnown(contraction->weights) && contraction->column.extent() >= kFewestLanes) {
-        return contraction->column;
-      }
-    }
+    const std::optional<Contraction> contraction =
+        reductions.empty() ? std::nullopt : asContraction(graph_, stage, reductions[0]);
+    const bool hasColumns = contraction && contraction->column.extent() >= kFewestLanes;
+    if (hasColumns && graph_.isKnown(contraction->weights)) return contraction->column;
     // Otherwise follow the largest tensor that has a layout.
     Expr axis;
     int64_t largest = 0;
@@ -87,6 +85,11 @@ class LayoutChooser {
       if (innermost < 0 || byteCount(load.tensor()) <= largest) continue;
       const Exprs moving = axesUsed(load.arg(innermost), stage.axes);
       if (moving.empty()) continue;
+      // In x[head * 64 + k] it is the sum that runs along memory. Vectors across heads would share no operand.
+      if (hasColumns && !axesUsed(load.arg(innermost), contraction->sum.axes).empty() &&
+          te::Linear::of(load.arg(innermost)).stride(moving.back()) != 1) {
+        continue;
+      }
       axis = moving.back();
       largest = byteCount(load.tensor());
     }
