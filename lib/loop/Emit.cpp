@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "StageEmitter.h"
 #include "stage/Analysis.h"
@@ -21,12 +22,13 @@ class KernelEmitter {
   }
 
   EmittedKernel run(const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
-                    std::span<const StageSchedule> fills) {
+                    std::span<const StageSchedule> fills, const std::optional<plan::Kernel::InnerLoop>& innerLoop) {
     for (const StageSchedule& schedule : stages) findStarts(schedule.stage());
     const bool ownTasks = taskAxes.empty() && stages.size() == 1;
     const Shape shape = ownTasks ? StageEmitter(ir_, values_, stages[0]).taskShape() : plan::extents(taskAxes);
     result_.kernel.tasks = elementCount(shape);
-    const size_t kept = taskAxes.empty() ? 0 : countKeptStages(stages, taskAxes.back());
+    const size_t kept =
+        taskAxes.empty() ? 0 : countKeptStages(stages, innerLoop ? innerLoop->begin : stages.size(), taskAxes.back());
     if (kept > 0) result_.kernel.scratchBytes = kScratchAlignment;
     const Id begin = ir_.pure({.opcode = Opcode::TaskBegin});
     const Id end = ir_.pure({.opcode = Opcode::TaskEnd});
@@ -46,21 +48,25 @@ class KernelEmitter {
         unlessKept(te::simplify(te::floorDiv(task, shape.back()) + 1),
                    [&] { emitStages(stages.first(kept), indices); });
       }
-      emitStages(stages.subspan(kept), indices);
+      if (!innerLoop) return emitStages(stages.subspan(kept), indices);
+      emitStages(stages.first(innerLoop->begin).subspan(kept), indices);
+      emitInnerLoop(*innerLoop, stages.first(innerLoop->end).subspan(innerLoop->begin), indices);
+      emitStages(stages.subspan(innerLoop->end), indices);
     });
     ir_.finish();
     return std::move(result_);
   }
 
  private:
-  /// The first stages, if they fill scratch memory alike for every step of `axis`, and nothing later writes it.
-  size_t countKeptStages(std::span<const StageSchedule> stages, const te::Expr& axis) const {
+  /// The first stages, up to `most`, if they fill scratch memory alike for every step of `axis`, and nothing later
+  /// writes it.
+  size_t countKeptStages(std::span<const StageSchedule> stages, size_t most, const te::Expr& axis) const {
     if (axis.extent() == 1) return 0;
     std::vector<te::Tensor> filled;
     size_t count = 0;
     for (const StageSchedule& schedule : stages) {
       const te::Exprs parts = schedule.stage().expressions();
-      bool isKept = &schedule == &stages[count] &&
+      bool isKept = count < most && &schedule == &stages[count] &&
                     std::none_of(parts.begin(), parts.end(), [&](const te::Expr& e) { return e.dependsOn(axis); });
       for (const te::Tensor& view : schedule.stage().writes()) isKept &= graph_[view].role == plan::Role::Scratch;
       for (const te::Tensor& view : schedule.stage().writes()) {
@@ -91,6 +97,28 @@ class KernelEmitter {
       carried_ = stage.sequential.defined() ? graph_.storage(stage.stores[0].tensor()) : te::Tensor();
       StageEmitter(ir_, values_, schedule).emit(taskIndices);
     }
+  }
+
+  void emitInnerLoop(const plan::Kernel::InnerLoop& inner, std::span<const StageSchedule> stages,
+                     const te::Exprs& taskIndices) {
+    for (const StageSchedule& schedule : stages) {
+      for (const te::Tensor& view : schedule.stage().writes()) rewritten_.insert(graph_.storage(view).id());
+    }
+    const auto emitStep = [&] {
+      for (const StageSchedule& schedule : stages) {
+        // Equal loads are made once while they are visible, so a block of its own hides a stage's from the next.
+        ir_.loop("stage", ir_.constant(0), ir_.constant(1), [&](Id) {
+          stageDepth_ = ir_.depth();
+          emitStages({&schedule, 1}, taskIndices);
+        });
+      }
+    };
+    ir_.loop(inner.axis.name(), ir_.constant(0), ir_.constant(inner.axis.extent()), [&](Id step) {
+      values_.bind(inner.axis, step);
+      if (!inner.condition.defined()) return emitStep();
+      ir_.branch(values_.emit(inner.condition), emitStep);
+    });
+    rewritten_.clear();
   }
 
   void findStarts(const plan::Stage& stage) {
@@ -135,7 +163,8 @@ class KernelEmitter {
     }
     if (written) place.depth = taskDepth_;
     if (written && place.buffer != kScratch) kernel.params[place.buffer].written = true;
-    return tensor == carried_ ? Place{place.buffer, place.offset, ir_.depth()} : place;
+    if (tensor == carried_) return {place.buffer, place.offset, ir_.depth()};
+    return rewritten_.contains(tensor.id()) ? Place{place.buffer, place.offset, stageDepth_} : place;
   }
 
   const plan::Graph& graph_;
@@ -148,6 +177,9 @@ class KernelEmitter {
   int taskDepth_ = 0;
   /// What the current stage both writes and reads. Its loads stay where they are, even at a fixed index.
   te::Tensor carried_;
+  /// Within the inner loop: the tensors that it writes, whose loads stay in the block of the current stage.
+  std::unordered_set<uint64_t> rewritten_;
+  int stageDepth_ = 0;
 };
 
 }  // namespace
@@ -157,8 +189,9 @@ int64_t allocatedBytes(const te::Tensor& tensor) {
 }
 
 EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
-                         std::span<const StageSchedule> fills) {
-  return KernelEmitter(graph).run(taskAxes, stages, fills);
+                         std::span<const StageSchedule> fills,
+                         const std::optional<plan::Kernel::InnerLoop>& innerLoop) {
+  return KernelEmitter(graph).run(taskAxes, stages, fills, innerLoop);
 }
 
 }  // namespace irc::loop

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,8 +20,10 @@ struct EmittedKernel {
 
 /// The loops of `stages`, run in order for each point of `taskAxes`. With no such axes, a lone stage's parallel loops
 /// make the tasks. Each of `fills` has at most one parallel loop, whose turns are spread over the tasks.
+/// `innerLoop` counts in `stages`.
 EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
-                         std::span<const StageSchedule> fills);
+                         std::span<const StageSchedule> fills,
+                         const std::optional<plan::Kernel::InnerLoop>& innerLoop = {});
 
 /// What a tensor takes in memory: a word that starts at its last element may be read.
 int64_t allocatedBytes(const te::Tensor& tensor);

@@ -7,7 +7,7 @@
 namespace irc::schedule {
 namespace {
 
-constexpr const Algorithm* kAlgorithms[] = {&kWinograd, &kCrossedPairs};
+constexpr const Algorithm* kAlgorithms[] = {&kWinograd, &kCrossedPairs, &kRunningSoftmax};
 
 void choose(Site site, Algorithm::Phase phase, Decider& decider) {
   if (site.stage.external || site.stage.isRigid() || site.stage.isFallback() || site.graph.isKnown(site.stage)) return;
@@ -26,10 +26,12 @@ void choose(Site site, Algorithm::Phase phase, Decider& decider) {
 
 }  // namespace
 
-void chooseAlgorithms(Graph& graph, Decider& decider) {
+FormedKernels chooseAlgorithms(Graph& graph, Decider& decider) {
+  FormedKernels formed;
   graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
-    choose({graph, stage, before}, Algorithm::Phase::BeforeLayouts, decider);
+    choose({graph, stage, before, nullptr, &formed}, Algorithm::Phase::BeforeLayouts, decider);
   });
+  return formed;
 }
 
 void chooseAlgorithms(Graph& graph, Kernel& kernel, Decider& decider) {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "Decider.h"
+#include "algorithms/FormedKernels.h"
 
 namespace irc::schedule {
 
 /// Gives each stage the fastest algorithm that suits it, of those that come before layouts.
-void chooseAlgorithms(Graph& graph, Decider& decider);
+FormedKernels chooseAlgorithms(Graph& graph, Decider& decider);
 /// The same for those that work within a kernel.
 void chooseAlgorithms(Graph& graph, Kernel& kernel, Decider& decider);
 

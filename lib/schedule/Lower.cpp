@@ -40,7 +40,8 @@ loop::Program lower(const Function& fn, const LowerOptions& options) {
   }
 
   Decider decider(options.choices);
-  const auto algorithms = [&](Graph& each) { chooseAlgorithms(each, decider); };
+  FormedKernels formed;
+  const auto algorithms = [&](Graph& each) { formed = chooseAlgorithms(each, decider); };
   for (const Step& step : planningSteps(options.bfloat16 && options.target.dotBfloats, algorithms)) {
     graph.forgetStoredValues();
     step.run(graph);
@@ -49,6 +50,7 @@ loop::Program lower(const Function& fn, const LowerOptions& options) {
   graph.forgetStoredValues();
   std::vector<Kernel> kernels = formKernels(graph, decider);
   for (Kernel& kernel : kernels) chooseAlgorithms(graph, kernel, decider);
+  formed.putBack(kernels);
   dumps.show("kernels", kernels, true);
 
   loop::Program program = buildProgram(plan, scheduleKernels(graph, std::move(kernels), decider, bool(options.dump)));

@@ -105,7 +105,7 @@ loop::Program buildProgram(const Plan& plan, const std::list<ScheduledKernel>& k
     inParallel(batch.size(), batch.size() < kFewestShared ? 1 : runtime::usableCpus(), [&](size_t i) {
       const ScheduledKernel& each = *batch[i];
       if (!each.kernel.stages[0].external)
-        emitted[i] = loop::emitKernel(plan.graph, each.kernel.axes, each.stages, each.fills);
+        emitted[i] = loop::emitKernel(plan.graph, each.kernel.axes, each.stages, each.fills, each.innerLoop);
     });
     for (size_t i = 0; i < batch.size(); ++i) builder.add(*batch[i], std::move(emitted[i]));
   }

@@ -13,7 +13,7 @@ using loop::StageSchedule;
 using Position = std::list<ScheduledKernel>::iterator;
 
 /// Adds the multiplications and additions of a stage's contractions, or else its elementwise operations.
-void countOperations(const Graph& graph, const Stage& stage, double tasks, loop::Launch& launch) {
+void countOperations(const Graph& graph, const Stage& stage, double runs, loop::Launch& launch) {
   double perPoint = 0;
   for (const Reduction& sum : reductionsOf(graph, stage)) {
     const auto is = [&](Intrinsic which) { return isIntrinsic(sum.body, which); };
@@ -25,7 +25,7 @@ void countOperations(const Graph& graph, const Stage& stage, double tasks, loop:
   }
   launch.reduces |= perPoint > 0;
   if (perPoint == 0) perPoint = std::max(cost(stage.values()) - static_cast<double>(stage.loads().size()), 0.0);
-  launch.operations += static_cast<int64_t>(tasks * points(stage.axes) * perPoint);
+  launch.operations += static_cast<int64_t>(runs * points(stage.axes) * perPoint);
 }
 
 class KernelScheduler {
@@ -45,13 +45,21 @@ class KernelScheduler {
       return;
     }
     if (printsStages_) launch.stages = print(kernel);
-    for (const Stage& stage : kernel.stages) {
-      if (!stage.isFallback()) countOperations(graph_, stage, points(kernel.axes), launch);
+    const std::optional<Kernel::InnerLoop>& inner = kernel.innerLoop;
+    for (size_t i = 0; i < kernel.stages.size(); ++i) {
+      const int64_t steps = inner && i >= inner->begin && i < inner->end ? inner->axis.extent() : 1;
+      if (!kernel.stages[i].isFallback())
+        countOperations(graph_, kernel.stages[i], points(kernel.axes) * static_cast<double>(steps), launch);
     }
 
     blockForPacking(graph_, kernel, decider_);
     const int threads = kernel.isOneLoopNest() ? graph_.target.threads : 1;
-    for (Stage& stage : kernel.stages) scheduleStage(position, stage, threads, position->stages);
+    std::vector<size_t> starts{0};
+    for (Stage& stage : kernel.stages) {
+      scheduleStage(position, stage, threads, position->stages);
+      starts.push_back(position->stages.size());
+    }
+    if (inner) position->innerLoop = {inner->axis, starts[inner->begin], starts[inner->end], inner->condition};
     for (Stage& fill : kernel.fills) {
       scheduleStage(position, fill, 1, position->fills);
       StageSchedule& schedule = position->fills.back();

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <optional>
 #include <vector>
 
 #include "Decider.h"
@@ -22,6 +23,8 @@ struct ScheduledKernel {
   /// In order, with the packs that run in each task.
   std::vector<loop::StageSchedule> stages;
   std::vector<loop::StageSchedule> fills;
+  /// The kernel's, counted in `stages`.
+  std::optional<Kernel::InnerLoop> innerLoop;
   /// Its description; the kernel and the buffers are still to come.
   loop::Launch launch;
 };

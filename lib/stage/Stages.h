@@ -84,12 +84,23 @@ void addStage(std::vector<Stage>& into, const Stage& user, te::Exprs axes, std::
 /// Stages that run one after another for each point of `axes`, which their expressions may use. The points are the
 /// kernel's tasks; a kernel of one stage has no such axes and takes its tasks from that stage's schedule.
 struct Kernel {
+  /// The stages from `begin` to before `end` run once for each step of `axis`, in order. They may update scratch memory
+  /// in place: a stage may read the element that it is about to write.
+  struct InnerLoop {
+    te::Expr axis;
+    size_t begin;
+    size_t end;
+    /// If defined, a step runs only where this holds.
+    te::Expr condition = {};
+  };
+
   te::Exprs axes;
   std::vector<Stage> stages;
   /// Stages that write the borders of the kernel's results.
   std::vector<Stage> fills = {};
   /// Whether it works on blocks, even if there is only one, and so packs its run-time operands into scratch memory.
   bool isBlocked = false;
+  std::optional<InnerLoop> innerLoop = {};
 
   /// Then the parallel loops of its stage are its tasks.
   bool isOneLoopNest() const { return !isBlocked && axes.empty() && stages.size() == 1; }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "FormedKernels.h"
 #include "schedule/Decider.h"
 
 /// Ways to compute a stage other than as it is written. Each is a file here and a row in Algorithms.cpp.
@@ -15,6 +16,8 @@ struct Site {
   Stage& stage;
   std::vector<Stage>& before;
   Kernel* kernel = nullptr;
+  /// Before there are kernels: where an algorithm that forms its own leaves it.
+  FormedKernels* formed = nullptr;
 };
 
 /// One way to use an algorithm.
@@ -44,5 +47,6 @@ struct Algorithm {
 
 extern const Algorithm kWinograd;
 extern const Algorithm kCrossedPairs;
+extern const Algorithm kRunningSoftmax;
 
 }  // namespace irc::schedule

@@ -1,0 +1,37 @@
+#include "FormedKernels.h"
+
+#include <algorithm>
+
+#include "te/Walk.h"
+
+namespace irc::schedule {
+
+plan::Stage FormedKernels::setAside(plan::Graph& graph, plan::Kernel kernel) {
+  const auto external = std::make_shared<plan::External>();
+  const auto share = [&](const te::Tensor& tensor, std::vector<te::Tensor>& list) {
+    if (graph[tensor].role == plan::Role::Scratch || std::ranges::find(list, tensor) != list.end()) return;
+    graph[tensor].pinned = true;
+    list.push_back(tensor);
+  };
+  plan::Stage standIn;
+  for (const plan::Stage& stage : kernel.stages) {
+    standIn.addOrigins(stage.origins);
+    for (const te::Tensor& tensor : stage.reads()) share(tensor, external->inputs);
+    for (const te::Tensor& tensor : stage.writes()) share(tensor, external->outputs);
+  }
+  if (kernel.innerLoop && kernel.innerLoop->condition.defined()) {
+    for (const te::Expr& load : te::collect(kernel.innerLoop->condition, te::Op::Load))
+      share(load.tensor(), external->inputs);
+  }
+  standIn.external = external;
+  kernels_.emplace(external, std::move(kernel));
+  return standIn;
+}
+
+void FormedKernels::putBack(std::vector<plan::Kernel>& kernels) {
+  for (plan::Kernel& kernel : kernels) {
+    if (auto formed = kernels_.extract(kernel.stages[0].external)) kernel = std::move(formed.mapped());
+  }
+}
+
+}  // namespace irc::schedule
