@@ -37,8 +37,8 @@ Model withSmallCache(const Recipe& recipe) {
 }
 
 Recipe recipeOf(Case each) {
-  each.inputs.insert(each.inputs.end(), {{"q", each.q}, {"k", each.k}, {"v", each.v}});
-  return {fmt::format("%s = nn.batch_matmul(%q, %k); %p = nn.softmax({}); nn.batch_matmul({}, %v, transpose_b=False)",
+  each.inputs.merge(NamedTensors{{"q", each.q}, {"k", each.k}, {"v", each.v}});
+  return {fmt::format("%s = nn.batch_matmul(%q, %k, transpose_b=True); %p = nn.softmax({}); nn.batch_matmul({}, %v)",
                       each.scores, each.weights),
           each.inputs, each.constants};
 }
@@ -114,7 +114,7 @@ TEST(Attention, TheBlocksAreAChoice) {
 
 TEST(Attention, WeightsThatAreAlsoAResultStayDirect) {
   Recipe recipe = recipeOf({});
-  recipe.body = "%p = nn.softmax(nn.batch_matmul(%q, %k)); (nn.batch_matmul(%p, %v, transpose_b=False), %p)";
+  recipe.body = "%p = nn.softmax(nn.batch_matmul(%q, %k, transpose_b=True)); (nn.batch_matmul(%p, %v), %p)";
   EXPECT_FALSE(withSmallCache(recipe).check(kAvx2).says(kRunning));
 }
 
@@ -220,9 +220,9 @@ TEST(Attention, ProjectedHeadsKeepTheKeysInnermost) {
                {{"x", random({40, 24})}},
                {{"wq", random({128, 24})}, {"wk", random({128, 24}, DType::F32, 1)}}});
   const Lowered lowered = model.check(kAvx2);
-  // With the heads innermost, the scores are stored or loaded lane by lane.
-  EXPECT_FALSE(lowered.uses(loop::Opcode::Scatter));
-  EXPECT_FALSE(lowered.uses(loop::Opcode::Gather));
+  // With the heads innermost, the last product could not share a kernel with the softmax.
+  EXPECT_EQ(lowered.launches(), 3);
+  EXPECT_EQ(lowered.temporaries(), 2);
 }
 
 }  // namespace

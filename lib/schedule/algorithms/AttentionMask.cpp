@@ -50,26 +50,36 @@ std::optional<AttentionMask> findMask(const Graph& graph, const Attention& atten
   return AttentionMask{bias, gain};
 }
 
-BlockedAxis::BlockedAxis(const Expr& whole, int64_t steps, const char* name)
-    : size(steps), block(te::axis(name, ceilDiv(whole.extent(), steps))), start(blockStart(whole, block, steps)) {}
+BlockedAxis::BlockedAxis(const Expr& axis, int64_t steps, const char* name)
+    : whole(axis),
+      size(steps),
+      block(te::axis(name, ceilDiv(axis.extent(), steps))),
+      start(blockStart(axis, block, steps)) {}
 
-Expr isRuledOut(Site& site, const Attention& attention, const AttentionMask& mask, const BlockedAxis& rows,
-                const BlockedAxis& keys, const Expr& largestProduct) {
-  const Exprs axes = joined(attention.batches, {attention.row, rows.block, keys.block});
-  const auto tabulate = [&](const char* name, const Expr& value) {
-    const Expr simplified = te::simplify(value);
-    return site.graph.materialise(name, axesUsed(simplified, axes), simplified, site.stage, site.before);
-  };
-  const auto overBlock = [](Op combiner, const Expr& e, const Expr& axis, const BlockedAxis& blocked) {
-    const Expr step = te::axis(axis.name(), blocked.size);
-    return e.dependsOn(axis) ? te::reduce(combiner, {step}, te::substitute(e, {{axis, blocked.start + step}})) : e;
-  };
-  const Expr blockPeak = tabulate("mask_block_peaks", overBlock(Op::Max, mask.bias, attention.key, keys));
-  const Expr rowPeak = tabulate("mask_row_peaks", te::reduce(Op::Max, {keys.block}, blockPeak));
+Expr BlockedAxis::reduce(Op combiner, const Expr& e) const {
+  const Expr step = te::axis(whole.name(), size);
+  return e.dependsOn(whole) ? te::reduce(combiner, {step}, te::substitute(e, {{whole, start + step}})) : e;
+}
+
+Expr MaskTables::tabulate(const char* name, const Expr& value) {
+  const Expr simplified = te::simplify(value);
+  const Exprs axes = axesUsed(simplified, joined(attention_.batches, {rows_.whole, rows_.block, keys_.block}));
+  return site_.graph.materialise(name, axes, simplified, site_.stage, site_.before);
+}
+
+Expr MaskTables::isRuledOut(const AttentionMask& mask, const Expr& largestProduct) {
+  const Expr blockPeak = tabulate("mask_block_peaks", keys_.reduce(Op::Max, mask.bias));
+  const Expr rowPeak = tabulate("mask_row_peaks", te::reduce(Op::Max, {keys_.block}, blockPeak));
   // A row that sees no key weighs the masked ones alike, so it needs them all.
-  const Expr isMasked = tabulate("masked_blocks", overBlock(Op::Max, blockPeak, attention.row, rows) < kMaskedBias &&
-                                                      overBlock(Op::Min, rowPeak, attention.row, rows) > kVisibleBias);
+  const Expr isMasked = tabulate(
+      "masked_blocks", rows_.reduce(Op::Max, blockPeak) < kMaskedBias && rows_.reduce(Op::Min, rowPeak) > kVisibleBias);
   return isMasked && largestProduct < kLargestChange / mask.gain;
+}
+
+Expr MaskTables::readOnceIfUniform(const Expr& part) {
+  const Expr first = te::substitute(part, {{rows_.whole, rows_.start}, {keys_.whole, keys_.start}});
+  const Expr varies = tabulate("mixed_blocks", rows_.reduce(Op::Or, keys_.reduce(Op::Or, te::ne(part, first))));
+  return te::select(intrinsic(Intrinsic::AnyInTile, DType::Bool, {varies}), part, first);
 }
 
 }  // namespace irc::schedule

@@ -98,26 +98,28 @@ Expr powerBelow(const Expr& peak, const Expr& score) { return te::apply(Op::Exp,
 
 class KernelBuilder {
  public:
-  KernelBuilder(Site& site, const Attention& attention, const Blocks& blocks)
+  KernelBuilder(Site& site, const Attention& attention, const std::optional<AttentionMask>& mask, const Blocks& blocks)
       : site_(site),
         attention_(attention),
+        mask_(mask),
         panel_(te::axis("panel", blocks.panels)),
         lane_(te::axis("row", panelRows(site.graph.target))),
         step_(te::axis("key", blocks.keys)),
         rows_(attention.row, blocks.panels * lane_.extent(), "row_block"),
         keys_(attention.key, blocks.keys, "key_block"),
+        tables_(site, attention, rows_, keys_),
         inBlock_{{attention.row, rows_.start + panel_ * lane_.extent() + lane_}, {attention.key, keys_.start + step_}},
         kernel_{joined(attention.batches, {rows_.block}), {}} {}
 
-  Kernel build(const std::optional<AttentionMask>& mask) {
+  Kernel build() {
     // What depends on neither block comes first, so that a thread keeps it for its next block of rows.
     const Expr valuePeak = keep("value_peaks", attention_.columns, largest(attention_.value, {attention_.key}));
-    const Expr keyPeak = mask ? addKeyPeak(valuePeak) : Expr();
+    const Expr keyPeak = mask_ ? addKeyPeak(valuePeak) : Expr();
     const Expr query = keep("queries", across(attention_.depth), local(attention_.query));
     Expr isNeeded;
-    if (mask) {
+    if (mask_) {
       const Expr bound = keep("largest_product", {}, largest(query, across(attention_.depth)) * keyPeak);
-      isNeeded = te::simplify(!isRuledOut(site_, attention_, *mask, rows_, keys_, bound));
+      isNeeded = te::simplify(!tables_.isRuledOut(*mask_, bound));
     }
 
     // With more blocks than this, the rounding of the running sums would show in float32.
@@ -183,7 +185,7 @@ class KernelBuilder {
       return load.dependsOn(attention_.row) && load.dependsOn(attention_.key);
     };
     if (e.op() == Op::Reduce || std::ranges::none_of(te::collect(e, Op::Load), spansScores)) return e;
-    if (!e.hasReduce()) return keep("mask", across({step_}), local(e));
+    if (!e.hasReduce()) return keep("mask", across({step_}), local(mask_ ? tables_.readOnceIfUniform(e) : e));
     Exprs args;
     for (const Expr& arg : e.args()) args.push_back(withMasksInPanels(arg));
     return e.with(std::move(args));
@@ -221,12 +223,14 @@ class KernelBuilder {
 
   Site& site_;
   const Attention& attention_;
+  const std::optional<AttentionMask>& mask_;
   /// Within a block: the panel of rows, the row within that, and the key.
   Expr panel_;
   Expr lane_;
   Expr step_;
   BlockedAxis rows_;
   BlockedAxis keys_;
+  MaskTables tables_;
   te::ExprMap<Expr> inBlock_;
   Kernel kernel_;
 };
@@ -238,7 +242,7 @@ bool apply(Site& site, const Attention& attention, const std::optional<Attention
   site.stage.origins = std::move(all.origins);
   for (auto position = attention.absorbed.rbegin(); position != attention.absorbed.rend(); ++position)
     site.before.erase(site.before.begin() + static_cast<ptrdiff_t>(*position));
-  site.stage = site.formed->setAside(site.graph, KernelBuilder(site, attention, blocks).build(mask));
+  site.stage = site.formed->setAside(site.graph, KernelBuilder(site, attention, mask, blocks).build());
   return true;
 }
 
