@@ -13,8 +13,8 @@ constexpr const char* kSkips = "skips those that the mask rules out";
 
 /// No block size divides the rows or the keys.
 constexpr int64_t kHeads = 4;
-constexpr int64_t kRows = 150;
-constexpr int64_t kKeys = 203;
+constexpr int64_t kRows = 187;
+constexpr int64_t kKeys = 211;
 constexpr int64_t kDepth = 12;
 constexpr int64_t kWidth = 20;
 
@@ -137,7 +137,7 @@ TEST(Attention, BatchesOfGroupedHeadsWithAnEpilogue) {
 
 TEST(Attention, VeryManyBlocksOfKeys) {
   constexpr int64_t kMany = 20011;
-  expectRunning(modelOf({.q = random({1, 70, 8}), .k = random({1, kMany, 8}), .v = random({1, kMany, 9})}));
+  expectRunning(modelOf({.q = random({1, 125, 8}), .k = random({1, kMany, 8}), .v = random({1, kMany, 9})}));
 }
 
 TEST(Attention, ScoresThatRiseSteeply) {

@@ -7,6 +7,7 @@
 #include "AttentionMask.h"
 #include "schedule/cost/Core.h"
 #include "schedule/cost/Memory.h"
+#include "schedule/cost/Threads.h"
 #include "schedule/search/Blocks.h"
 #include "te/Summation.h"
 #include "te/Walk.h"
@@ -50,24 +51,41 @@ struct Blocks {
   double cycles;
 };
 
-/// Of one task. `skips` says that a mask rules some blocks out.
-double taskCycles(const Machine& machine, const Attention& attention, double rows, double keys, bool skips) {
+/// Of so many scores and their share of the results, with the operands in cache.
+double arithmeticCycles(const Machine& machine, const Attention& attention, double scores) {
   // For each score: its scale, maximum, exponential and sum.
   constexpr double kSoftmaxOperations = 24;
-  // To start a register tile and to store it, in steps of its sum.
-  constexpr double kTileSteps = 4;
-  const double depth = points(attention.depth);
-  const double columns = points(attention.columns);
-  const double copied = keys * (depth + columns) * sizeof(float);
-  const double held = copied + rows * (depth + columns + keys * (skips ? 2 : 1)) * sizeof(float);
-  if (held > l2Room(machine) && rows > static_cast<double>(panelRows(machine))) return INFINITY;
+  return fmaCycles(machine, scores * (points(attention.depth) + points(attention.columns))) +
+         vectorCycles(machine, scores * kSoftmaxOperations);
+}
+
+/// `skips` says that a mask may rule some blocks out.
+double taskCycles(const Machine& machine, const Attention& attention, double rows, double keys, bool skips) {
+  // To load, fade and store a running sum.
+  constexpr double kUpdateOperations = 6;
+  const double features = points(attention.depth) + points(attention.columns);
+  const double copied = keys * features * sizeof(float);
+  const double held = copied + rows * (features + keys * (skips ? 2 : 1)) * sizeof(float);
   if (held > kMostScratchBytes) return INFINITY;
-  const double block = fmaCycles(machine, rows * (keys * (depth + kTileSteps) + columns * (keys + kTileSteps))) +
-                       vectorCycles(machine, rows * keys * kSoftmaxOperations) + copied / machine.l3BytesPerCycle +
-                       scratchCycles(machine, held);
+  const double block = arithmeticCycles(machine, attention, rows * keys) +
+                       vectorCycles(machine, rows * points(attention.columns) * kUpdateOperations) +
+                       copied / machine.l3BytesPerCycle + scratchCycles(machine, held);
   const auto length = static_cast<double>(attention.key.extent());
   // Taken for a causal mask: half of the keys, and the blocks that the diagonal crosses.
   return block * (skips ? (length + rows + keys) / 2 / keys : std::ceil(length / keys));
+}
+
+/// Of the direct form, once a head's keys and values do not fit L2.
+double directCycles(const Machine& machine, const Attention& attention) {
+  // Fitted on Zen 3: for each score, its division by the total and its trips through the caches.
+  constexpr double kExtraOperations = 48;
+  // Scores that outgrow scratch memory go out to memory and back, three times.
+  constexpr double kSpilledSlowdown = 2;
+  const double perHead = points(Exprs{attention.row, attention.key});
+  const double scores = points(attention.batches) * perHead;
+  const double cycles = arithmeticCycles(machine, attention, scores) + vectorCycles(machine, scores * kExtraOperations);
+  return cycles * (perHead * sizeof(float) > kMostScratchBytes ? kSpilledSlowdown : 1) / machine.threads +
+         launchCycles(machine, true);
 }
 
 std::vector<Blocks> searchAttentionBlocks(const Machine& machine, const Attention& attention, bool skips) {
@@ -247,23 +265,23 @@ bool apply(Site& site, const Attention& attention, const std::optional<Attention
 }
 
 std::vector<Variant> enumerate(const Site& site) {
-  // Of the direct form's time, once a head's keys and values crowd the scores out of L2.
-  constexpr double kRelativeTime = 0.9;
   const Machine& machine = site.graph.target;
   const std::vector<Reduction> sums = reductionsOf(site.graph, site.stage);
   const std::optional<Contraction> last = sums.empty() ? std::nullopt : asContraction(site.graph, site.stage, sums[0]);
-  // First, so that short attention and other products take no time to match.
   if (!last || site.graph.isKnown(last->weights)) return {};
-  if (2 * points(sums[0].axes) * points({&last->column, 1}) * sizeof(float) <= l2Room(machine) / 2) return {};
+  // The direct form is as fast while the keys, the values and a few rows of scores fit L2. The keys are taken to be as
+  // wide as the values, so that short attention takes no time to match.
+  constexpr double kFewRows = 16;
+  const double bytesPerKey = (2 * static_cast<double>(last->column.extent()) + kFewRows) * sizeof(float);
+  if (points(sums[0].axes) * bytesPerKey <= l2Room(machine)) return {};
   const std::optional<Attention> attention = findAttention(site, *last);
   if (!attention) return {};
 
   const std::optional<AttentionMask> mask = findMask(site.graph, *attention);
-  const std::vector<Blocks> best = searchAttentionBlocks(machine, *attention, mask.has_value());
   std::vector<Variant> variants;
-  for (const Blocks& blocks : best) {
+  for (const Blocks& blocks : searchAttentionBlocks(machine, *attention, mask.has_value())) {
     const std::string size = fmt::format("{} rows and {} keys", blocks.panels * panelRows(machine), blocks.keys);
-    variants.push_back({"running softmax of " + size, kRelativeTime * blocks.cycles / best[0].cycles,
+    variants.push_back({"running softmax of " + size, blocks.cycles / directCycles(machine, *attention),
                         [=](Site& each) { return apply(each, *attention, mask, blocks); },
                         fmt::format("uses a running softmax over blocks of {}{}", size,
                                     mask ? ", and skips those that the mask rules out" : "")});
