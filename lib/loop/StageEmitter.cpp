@@ -278,8 +278,6 @@ void StageEmitter::expandPairs(std::vector<Update>& updates) const {
 /// A long float sum is added up in blocks, each of which goes into a total:
 ///   sum(k < 1000000) x[k]   becomes   sum(b < 1954) sum(i < 512) x[b * 512 + i]
 void StageEmitter::emitReductionGroup(const Exprs& group) {
-  // With more blocks than this, the total's own rounding would show in float32.
-  constexpr double kMostNarrowBlocks = 32;
   Nest nest(ir_, values_, schedule_, group[0].reducedAxes());
   const size_t ways = nest.vectors();
   const auto variable = [&](const Expr& each, DType dtype, const char* name) {
@@ -313,7 +311,7 @@ void StageEmitter::emitReductionGroup(const Exprs& group) {
       std::any_of(group.begin(), group.end(), isFloatSum) ? nest.divideIntoBlocks(steps, endBlock) : 1;
   for (size_t i = 0; i < group.size() && blocks > 1; ++i) {
     if (isFloatSum(group[i]))
-      totals[i] = variable(group[i], blocks > kMostNarrowBlocks ? DType::F64 : group[i].dtype(), "total");
+      totals[i] = variable(group[i], blocks > te::kMostNarrowBlocks ? DType::F64 : group[i].dtype(), "total");
   }
 
   if (const Exprs tests = branches_ ? testsIn(group) : Exprs(); tests.empty()) {

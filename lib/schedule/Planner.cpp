@@ -13,9 +13,9 @@ Planner::Planner(Graph& graph, const LowerOptions& options, Decider& decider)
   dumpIfChanged("stages");
 }
 
-std::vector<Step> Planner::steps() const {
+std::vector<Step> Planner::steps() {
   return planningSteps(options_.bfloat16 && options_.target.dotBfloats,
-                       [this](Graph& graph) { chooseAlgorithms(graph, decider_); });
+                       [this](Graph& graph) { formed_ = chooseAlgorithms(graph, decider_); });
 }
 
 void Planner::run(const Step& step) {
@@ -28,6 +28,7 @@ std::vector<Kernel> Planner::makeKernels() {
   graph_.forgetStoredValues();
   std::vector<Kernel> kernels = formKernels(graph_, decider_);
   for (Kernel& kernel : kernels) chooseAlgorithms(graph_, kernel, decider_);
+  formed_.putBack(kernels);
   if (options_.dump) options_.dump(kKernelsStep, print(graph_, kernels));
   return kernels;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "Decider.h"
+#include "algorithms/FormedKernels.h"
 #include "irc/schedule/Lower.h"
 #include "plan/Plan.h"
 
@@ -17,7 +18,7 @@ class Planner {
 
   Planner(Graph& graph, const LowerOptions& options, Decider& decider);
 
-  std::vector<Step> steps() const;
+  std::vector<Step> steps();
   void run(const Step& step);
   /// Takes the stages out of the graph.
   std::vector<Kernel> makeKernels();
@@ -28,6 +29,7 @@ class Planner {
   Graph& graph_;
   const LowerOptions& options_;
   Decider& decider_;
+  FormedKernels formed_;
   std::string dumped_;
 };
 

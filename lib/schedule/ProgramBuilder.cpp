@@ -1,10 +1,12 @@
 #include "ProgramBuilder.h"
 
 #include <algorithm>
+#include <map>
 #include <string_view>
 #include <tuple>
 #include <unordered_map>
 
+#include "KernelShape.h"
 #include "loop/Emit.h"
 #include "runtime/Cpu.h"
 #include "support/Parallel.h"
@@ -44,25 +46,56 @@ class ProgramBuilder {
     }
   }
 
-  void add(const ScheduledKernel& scheduled, loop::EmittedKernel emitted) {
+  /// Emits those of the kernels whose shapes are new, on all cores, and launches them all.
+  void add(std::span<const ScheduledKernel* const> batch) {
+    constexpr size_t kFewestShared = 4;
+    std::vector<KernelShape> shapes;
+    std::vector<Code*> codes;
+    std::vector<size_t> fresh;
+    for (const ScheduledKernel* each : batch) {
+      const auto [entry, isNew] = codes_.try_emplace(shapes.emplace_back(shapeOf(graph_, *each)).words);
+      if (isNew && !each->kernel.stages[0].external) fresh.push_back(codes.size());
+      codes.push_back(&entry->second);
+    }
+    std::vector<loop::EmittedKernel> emitted(batch.size());
+    inParallel(fresh.size(), fresh.size() < kFewestShared ? 1 : runtime::usableCpus(), [&](size_t i) {
+      const ScheduledKernel& each = *batch[fresh[i]];
+      emitted[fresh[i]] = loop::emitKernel(graph_, each.kernel.axes, each.stages, each.fills, each.innerLoop);
+    });
+    for (const size_t i : fresh) {
+      *codes[i] = {share(std::move(emitted[i].kernel), batch[i]->launch.name), {}, std::move(emitted[i].offsets)};
+      for (const te::Tensor& tensor : emitted[i].tensors)
+        codes[i]->params.push_back(std::ranges::find(shapes[i].tensors, tensor) - shapes[i].tensors.begin());
+    }
+    for (size_t i = 0; i < batch.size(); ++i) addLaunch(*batch[i], *codes[i], shapes[i]);
+  }
+
+  loop::Program take() { return std::move(program_); }
+
+ private:
+  /// What the kernels of one shape have in common.
+  struct Code {
+    int kernel = -1;
+    /// Positions in `KernelShape::tensors`.
+    std::vector<size_t> params;
+    std::vector<int64_t> offsets;
+  };
+
+  void addLaunch(const ScheduledKernel& scheduled, const Code& code, const KernelShape& shape) {
     loop::Launch launch = scheduled.launch;
+    launch.kernel = code.kernel;
+    launch.offsets = code.offsets;
+    for (const size_t param : code.params) launch.buffers.push_back(bufferOf(shape.tensors[param]));
     const Stage& first = scheduled.kernel.stages[0];
     if (first.external) {
       launch.external = first.external->kernel;
       launch.externalInputs = static_cast<int>(first.external->inputs.size());
       for (const te::Tensor& tensor : first.reads()) launch.buffers.push_back(bufferOf(tensor));
       for (const te::Tensor& tensor : first.writes()) launch.buffers.push_back(bufferOf(tensor));
-    } else {
-      for (const te::Tensor& tensor : emitted.tensors) launch.buffers.push_back(bufferOf(tensor));
-      launch.offsets = std::move(emitted.offsets);
-      launch.kernel = share(std::move(emitted.kernel), launch.name);
     }
     (graph_.isKnown(first) ? program_.setup : program_.launches).push_back(std::move(launch));
   }
 
-  loop::Program take() { return std::move(program_); }
-
- private:
   int bufferOf(const te::Tensor& tensor) {
     using Kind = loop::Buffer::Kind;
     const auto [entry, isNew] = buffers_.try_emplace(tensor.id(), static_cast<int>(program_.buffers.size()));
@@ -88,26 +121,20 @@ class ProgramBuilder {
   const Graph& graph_;
   loop::Program program_;
   std::unordered_map<uint64_t, int> buffers_;
+  std::map<std::vector<int64_t>, Code> codes_;
   std::unordered_map<uint64_t, std::vector<int>> kernelsByHash_;
 };
 
 }  // namespace
 
 loop::Program buildProgram(const Plan& plan, const std::list<ScheduledKernel>& kernels) {
-  // Most kernels turn out to equal an earlier one, so only a batch of them is held at a time.
-  constexpr size_t kBatch = 64;
-  constexpr size_t kFewestShared = 4;
+  // Kernels that differ only in their offsets turn out equal once emitted, so only a batch is held at a time.
+  constexpr size_t kBatch = 256;
   ProgramBuilder builder(plan);
   for (auto next = kernels.begin(); next != kernels.end();) {
     std::vector<const ScheduledKernel*> batch;
     for (; next != kernels.end() && batch.size() < kBatch; ++next) batch.push_back(&*next);
-    std::vector<loop::EmittedKernel> emitted(batch.size());
-    inParallel(batch.size(), batch.size() < kFewestShared ? 1 : runtime::usableCpus(), [&](size_t i) {
-      const ScheduledKernel& each = *batch[i];
-      if (!each.kernel.stages[0].external)
-        emitted[i] = loop::emitKernel(plan.graph, each.kernel.axes, each.stages, each.fills);
-    });
-    for (size_t i = 0; i < batch.size(); ++i) builder.add(*batch[i], std::move(emitted[i]));
+    builder.add(batch);
   }
   return builder.take();
 }

@@ -59,7 +59,14 @@ class Printer {
     if (kernel.isOneLoopNest() && kernel.fills.empty()) return add(kernel.stages[0]);
     std::string text = kernel.isBlocked ? annotationLine({"blocked"}, "") : "";
     text += fmt::format("parallel {} {{\n", rangesText(kernel.axes, te::print(kernel.axes, "", {}).roots));
-    for (const Stage& stage : kernel.stages) text += stageText(stage, kernel.axes, "  ");
+    const std::optional<Kernel::InnerLoop>& inner = kernel.innerLoop;
+    for (size_t i = 0; i < kernel.stages.size(); ++i) {
+      const bool isInner = inner && i >= inner->begin && i < inner->end;
+      const te::Exprs around = isInner ? joined(kernel.axes, {inner->axis}) : kernel.axes;
+      if (isInner && i == inner->begin) text += innerLoopHead(around, inner->condition);
+      text += stageText(kernel.stages[i], around, isInner ? "    " : "  ");
+      if (isInner && i + 1 == inner->end) text += "  }\n";
+    }
     for (const Stage& fill : kernel.fills) text += "  #[fill] " + onOneLine(stageText(fill, kernel.axes, ""));
     addParagraph(text + "}\n");
   }
@@ -106,6 +113,17 @@ class Printer {
     return fmt::format("({})", fmt::join(names, ", "));
   }
 
+  std::string innerLoopHead(const te::Exprs& axes, const te::Expr& condition) {
+    const te::Printed printed = expressionsText(condition.defined() ? joined(axes, {condition}) : axes, "    ");
+    const std::string range = rangesText({axes.back()}, std::span(printed.roots).subspan(axes.size() - 1, 1));
+    const std::string test = condition.defined() ? fmt::format("    only_if ({});\n", printed.roots.back()) : "";
+    return fmt::format("  repeat {} {{\n{}{}", range, printed.lets, test);
+  }
+
+  te::Printed expressionsText(const te::Exprs& roots, const std::string& indent) {
+    return te::print(roots, indent, {kIntrinsicNames, [this](const te::Tensor& each) { return nameOf(each); }});
+  }
+
   std::string stageText(const Stage& stage, const te::Exprs& kernelAxes, const std::string& indent) {
     std::vector<std::string> operators;
     for (const Origin& origin : stage.origins) operators.push_back(text::dottedNameText(origin.op));
@@ -128,8 +146,7 @@ class Printer {
       roots.insert(roots.end(), store.target.args().begin(), store.target.args().end());
       roots.push_back(store.value);
     }
-    const te::Printed printed =
-        te::print(roots, indent + "  ", {kIntrinsicNames, [this](const te::Tensor& each) { return nameOf(each); }});
+    const te::Printed printed = expressionsText(roots, indent + "  ");
     std::span<const std::string> rest = std::span(printed.roots).subspan(kernelAxes.size());
     const auto next = [&](size_t count) { return std::exchange(rest, rest.subspan(count)).first(count); };
 

@@ -174,10 +174,28 @@ class Reader {
     kernel.axes = exprs_.readAxes();
     in_.expect("{");
     while (!in_.accept("}")) {
+      if (!kernel.innerLoop && in_.accept("repeat")) {
+        readInnerLoop(kernel);
+        continue;
+      }
       std::vector<Stage>& list = acceptMark("fill") ? kernel.fills : kernel.stages;
       list.push_back(readStage());
     }
     if (kernel.stages.empty()) throw error(in_.loc(start), "this kernel has no stages");
+  }
+
+  void readInnerLoop(Kernel& kernel) {
+    const ExprReader::Scope scope(exprs_);
+    const SourceLoc loc = in_.loc(in_.peek());
+    const Exprs axes = exprs_.readAxes();
+    if (axes.size() != 1) throw error(loc, "an inner loop has one axis");
+    Kernel::InnerLoop loop{axes[0], kernel.stages.size(), 0};
+    in_.expect("{");
+    exprs_.readLets();
+    if (accept("only_if", [&] { loop.condition = exprs_.read(DType::Bool); })) in_.expect(";");
+    while (kernel.stages.size() == loop.begin || !in_.accept("}")) kernel.stages.push_back(readStage());
+    loop.end = kernel.stages.size();
+    kernel.innerLoop = loop;
   }
 
   Stage readStage() {
