@@ -144,8 +144,8 @@ class Model {
 
   Lowered lower(const char* cpu) const {
     Lowered lowered;
-    lowered.program =
-        schedule::lower(*optimised_, {.target = target(cpu), .bfloat16 = bfloat16, .remarks = &lowered.remarks, .choices = choices});
+    lowered.program = schedule::lower(
+        *optimised_, {.target = target(cpu), .bfloat16 = bfloat16, .remarks = &lowered.remarks, .choices = choices});
     return lowered;
   }
 

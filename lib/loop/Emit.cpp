@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "StageEmitter.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
 
 namespace irc::loop {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "Access.h"
 #include "Values.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
 
 namespace irc::loop {
 namespace {

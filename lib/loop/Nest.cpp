@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "stage/Analysis.h"
-
 namespace irc::loop {
 
 using te::Expr;

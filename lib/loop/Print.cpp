@@ -7,7 +7,6 @@
 #include <bit>
 #include <map>
 
-#include "stage/Analysis.h"
 #include "te/Print.h"
 
 namespace irc::loop {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "stage/Analysis.h"
 #include "stage/Axes.h"
+#include "te/Simplify.h"
 #include "te/Walk.h"
 
 namespace irc::loop {

@@ -4,7 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
+#include "stage/IntrinsicCalls.h"
 #include "te/Summation.h"
 
 namespace irc::loop {

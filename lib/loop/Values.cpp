@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "stage/Analysis.h"
+#include "stage/IntrinsicCalls.h"
 #include "te/Print.h"
 
 namespace irc::loop {

@@ -5,7 +5,7 @@
 
 #include "Steps.h"
 #include "irc/ir/Builder.h"
-#include "stage/Analysis.h"
+#include "te/Simplify.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

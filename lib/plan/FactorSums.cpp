@@ -12,7 +12,8 @@
 #include <cmath>
 
 #include "Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
+#include "stage/Contractions.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

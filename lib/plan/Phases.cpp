@@ -15,8 +15,8 @@
 #include <numeric>
 
 #include "Steps.h"
-#include "stage/Analysis.h"
 #include "stage/Axes.h"
+#include "te/Simplify.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

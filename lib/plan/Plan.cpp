@@ -19,7 +19,7 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
       {"factor-sums", factorSums},  // Before inlining, which puts scales into the products.
       {"inline", inlineProducers},
       {"split-phases", splitPhases},  // After inlining, so that each phase has the epilogue.
-      {"split-axes", splitAllAxes},  // The steps below match affine indices.
+      {"split-axes", splitAllAxes},   // The steps below match affine indices.
       {"integer-sums", narrowContractions},
       {"bfloat-dots", bfloat16 ? useBfloatDots : [](Graph&) {}},
       {"merge-consumers", mergeConsumers},  // After the dots, whose narrow copies join their producers here.

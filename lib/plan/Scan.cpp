@@ -1,5 +1,5 @@
 #include "Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
 #include "te/Summation.h"
 #include "te/Walk.h"
 

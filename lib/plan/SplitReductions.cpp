@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
+#include "stage/Contractions.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

@@ -5,6 +5,8 @@
 #include "Roles.h"
 #include "cost/Memory.h"
 #include "cost/Threads.h"
+#include "stage/Accesses.h"
+#include "stage/Work.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "stage/Contractions.h"
+
 namespace irc::schedule {
 
 std::string kernelName(const std::vector<Origin>& origins) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "irc/loop/Program.h"
-#include "stage/Analysis.h"
+#include "stage/Stages.h"
 
 /// Every choice of the schedule takes three steps: a search enumerates options and costs them, the `Decider` picks
 /// one, and that one is applied. Only the last step changes anything.

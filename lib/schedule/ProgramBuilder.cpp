@@ -9,6 +9,7 @@
 #include "KernelShape.h"
 #include "loop/Emit.h"
 #include "runtime/Cpu.h"
+#include "stage/Accesses.h"
 #include "support/Parallel.h"
 
 namespace irc::schedule {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "stage/Accesses.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {

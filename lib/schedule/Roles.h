@@ -1,6 +1,7 @@
 #pragma once
 
 #include "search/Tiles.h"
+#include "stage/Contractions.h"
 
 namespace irc::schedule {
 

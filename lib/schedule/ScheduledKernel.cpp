@@ -5,6 +5,9 @@
 #include "Apply.h"
 #include "search/Packing.h"
 #include "stage/Axes.h"
+#include "stage/Contractions.h"
+#include "stage/Printer.h"
+#include "stage/Work.h"
 
 namespace irc::schedule {
 namespace {

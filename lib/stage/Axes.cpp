@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "Analysis.h"
+#include "Accesses.h"
+#include "Contractions.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

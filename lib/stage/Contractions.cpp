@@ -41,7 +41,7 @@ std::vector<Reduction> reductionsOf(const Graph& graph, const Stage& stage) {
     Reduction& r = reductions.emplace_back(Reduction{whole, {}, whole, {}});
     while ((r.body.op() == Op::Reduce && r.body.combiner() == whole.combiner()) ||
            isIntrinsic(r.body, Intrinsic::AddHalves) || isIntrinsic(r.body, Intrinsic::CrossedPair) ||
- isIntrinsic(r.body, Intrinsic::ZeroUnless)) {
+           isIntrinsic(r.body, Intrinsic::ZeroUnless)) {
       if (r.body.op() == Op::Reduce) r.axes.insert(r.axes.end(), r.body.args().begin() + 1, r.body.args().end());
       r.body = Expr(r.body.arg(0));
     }

@@ -187,7 +187,7 @@ class Reader {
   void readInnerLoop(Kernel& kernel) {
     const ExprReader::Scope scope(exprs_);
     const SourceLoc loc = in_.loc(in_.peek());
-    const Exprs axes = exprs_.readAxes();
+    const te::Exprs axes = exprs_.readAxes();
     if (axes.size() != 1) throw error(loc, "an inner loop has one axis");
     Kernel::InnerLoop loop{axes[0], kernel.stages.size(), 0};
     in_.expect("{");

@@ -5,7 +5,9 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "Analysis.h"
+#include "Accesses.h"
+#include "IntrinsicCalls.h"
+#include "Work.h"
 #include "irc/interp/Interpreter.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"

@@ -21,14 +21,14 @@ enum class Intrinsic : uint8_t {
   /// (condition): true where that holds, and also elsewhere in the same register tile. Lowering branches on it, so
   /// a tile computes only the side of a select that is picked, and nothing for stores that it guards in vain.
   AnyInTile,
-  /// (sum, condition), as the body of a sum: its first operand, which is zero unless the condition holds. Lowering skips
-  /// it for a tile in which the condition holds nowhere.
+  /// (sum, condition), as the body of a sum: its first operand, which is zero unless the condition holds. Lowering
+  /// skips it for a tile in which the condition holds nowhere.
   ZeroUnless,
 };
 
 /// For dumps, in the order of `Intrinsic`.
-inline constexpr std::string_view kIntrinsicNames[] = {"dot_bytes",  "dot_shorts",   "dot_bfloats",
-                                                       "pair_bytes", "add_halves",   "mul_add",
-                                                       "word",       "crossed_pair", "any_in_tile", "zero_unless"};
+inline constexpr std::string_view kIntrinsicNames[] = {"dot_bytes",   "dot_shorts", "dot_bfloats", "pair_bytes",
+                                                       "add_halves",  "mul_add",    "word",        "crossed_pair",
+                                                       "any_in_tile", "zero_unless"};
 
 }  // namespace irc

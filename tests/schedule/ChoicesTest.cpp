@@ -46,8 +46,8 @@ TEST(Machines, NamedCpusHaveTheirOwnCachesAndPorts) {
 }
 
 TEST(Scratch, StaysSmallWhereOneBlockWouldHoldEverything) {
-  Model model({"nn.batch_matmul(nn.softmax(nn.batch_matmul(%q, %q)), %q, transpose_b=False)",
-               {{"q", random({4, 4096, 16})}}});
+  Model model(
+      {"nn.batch_matmul(nn.softmax(nn.batch_matmul(%q, %q)), %q, transpose_b=False)", {{"q", random({4, 4096, 16})}}});
   model.threads = 1;
   for (const loop::Kernel& kernel : model.lower(kAvx2).program.kernels) EXPECT_LE(kernel.scratchBytes, 8 << 20);
 }

@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "plan/Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
+#include "stage/Contractions.h"
+#include "stage/Work.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

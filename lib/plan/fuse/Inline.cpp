@@ -5,7 +5,8 @@
 
 #include "plan/Phases.h"
 #include "plan/Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
+#include "stage/Work.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

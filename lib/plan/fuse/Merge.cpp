@@ -2,7 +2,7 @@
 #include <unordered_set>
 
 #include "plan/Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Work.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

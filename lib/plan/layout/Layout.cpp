@@ -3,7 +3,8 @@
 #include <numeric>
 
 #include "plan/Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
+#include "stage/Contractions.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

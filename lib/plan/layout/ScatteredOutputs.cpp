@@ -15,8 +15,9 @@
 #include <utility>
 
 #include "plan/Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Accesses.h"
 #include "stage/Axes.h"
+#include "stage/Contractions.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

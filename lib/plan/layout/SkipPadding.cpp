@@ -3,7 +3,8 @@
 #include <cstring>
 
 #include "plan/Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Contractions.h"
+#include "te/Simplify.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

@@ -1,5 +1,6 @@
 #include "Words.h"
 #include "plan/Steps.h"
+#include "stage/Accesses.h"
 
 namespace irc::plan {
 

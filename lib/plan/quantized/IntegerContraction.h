@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "Words.h"
+#include "stage/Accesses.h"
 
 namespace irc::plan {
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "te/Simplify.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

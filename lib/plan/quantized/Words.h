@@ -4,7 +4,7 @@
 #include <optional>
 #include <tuple>
 
-#include "stage/Analysis.h"
+#include "stage/Contractions.h"
 
 /// What contractions on dot products share: their operands are narrow values, read a 32-bit word at a time.
 namespace irc::plan {

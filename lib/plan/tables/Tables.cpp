@@ -3,7 +3,8 @@
 #include <cmath>
 
 #include "plan/Steps.h"
-#include "stage/Analysis.h"
+#include "stage/Work.h"
+#include "te/Simplify.h"
 #include "te/Walk.h"
 
 namespace irc::plan {

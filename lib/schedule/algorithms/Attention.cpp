@@ -4,6 +4,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "stage/Accesses.h"
+#include "stage/Work.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {

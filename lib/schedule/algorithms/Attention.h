@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "Algorithm.h"
+#include "stage/Contractions.h"
 
 namespace irc::schedule {
 

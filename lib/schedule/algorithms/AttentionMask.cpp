@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "stage/Axes.h"
+#include "te/Simplify.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {

@@ -5,8 +5,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "stage/Analysis.h"
-
 namespace irc::schedule {
 namespace {
 

@@ -3,6 +3,8 @@
 #include <optional>
 
 #include "schedule/Decider.h"
+#include "stage/Accesses.h"
+#include "stage/Contractions.h"
 
 namespace irc::schedule {
 

@@ -6,7 +6,7 @@
 #include <functional>
 #include <numeric>
 
-#include "stage/Analysis.h"
+#include "stage/IntrinsicCalls.h"
 
 namespace irc::schedule {
 namespace {

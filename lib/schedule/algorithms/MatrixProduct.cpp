@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "Balance.h"
+#include "stage/Accesses.h"
 
 namespace irc::schedule {
 namespace {

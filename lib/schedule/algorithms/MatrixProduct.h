@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "schedule/Decider.h"
+#include "stage/Contractions.h"
 
 namespace irc::schedule {
 

@@ -9,6 +9,7 @@
 #include "schedule/cost/Memory.h"
 #include "schedule/cost/Threads.h"
 #include "schedule/search/Blocks.h"
+#include "te/Simplify.h"
 #include "te/Summation.h"
 #include "te/Walk.h"
 

@@ -226,7 +226,8 @@ std::vector<Variant> enumerate(const Site& site) {
   const std::optional<Convolution> conv =
       read ? asConvolution(graph, site.stage, *contraction, *read, zero) : std::nullopt;
   // The transforms' vectors run along the channels and the columns.
-  if (!conv || std::min(conv->channel.extent(), contraction->column.extent()) < graph.target.lanes(DType::F32)) return {};
+  if (!conv || std::min(conv->channel.extent(), contraction->column.extent()) < graph.target.lanes(DType::F32))
+    return {};
 
   const Dot dot = integers ? integers->dot(graph.target) : Dot{Intrinsic::MulAdd, 1};
   const double direct = estimate(graph, *conv, 1, dot.run == 1 ? 2 : dot.group);

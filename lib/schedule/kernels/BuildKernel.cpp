@@ -4,6 +4,7 @@
 
 #include "Grouping.h"
 #include "stage/Axes.h"
+#include "te/Simplify.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {

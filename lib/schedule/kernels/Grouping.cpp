@@ -5,6 +5,9 @@
 #include "schedule/cost/Core.h"
 #include "schedule/cost/Memory.h"
 #include "schedule/cost/Threads.h"
+#include "stage/Accesses.h"
+#include "stage/Contractions.h"
+#include "stage/Work.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {
@@ -61,7 +64,9 @@ GroupingCosts::Estimate GroupingCosts::estimate(const Stage& stage) const {
   const auto size = [](const Expr& access) { return elementCount(access.tensor().shape()); };
   const int64_t largest = size(std::ranges::max(accesses, {}, size));
   for (const Expr& axis : stage.axes) {
-    const auto walks = [&](const Expr& access) { return 2 * size(access) > largest && offsetOf(access).stride(axis) == 1; };
+    const auto walks = [&](const Expr& access) {
+      return 2 * size(access) > largest && offsetOf(access).stride(axis) == 1;
+    };
     if (std::ranges::any_of(accesses, walks)) result.contiguous.push_back(axis);
   }
   return result;

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "Grouping.h"
+#include "stage/Accesses.h"
+#include "stage/IntrinsicCalls.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {

@@ -8,6 +8,7 @@
 #include "schedule/cost/Memory.h"
 #include "schedule/cost/Threads.h"
 #include "stage/Axes.h"
+#include "stage/Contractions.h"
 
 namespace irc::schedule {
 namespace {

@@ -9,6 +9,9 @@
 #include "loop/Access.h"
 #include "schedule/cost/Memory.h"
 #include "schedule/cost/Threads.h"
+#include "stage/Accesses.h"
+#include "stage/Contractions.h"
+#include "stage/Work.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {
@@ -375,7 +378,8 @@ class Chooser {
             heldForA += (static_cast<int>(window) - 1) * a.count;
           }
         }
-        if (operand.isStrip) cycles += sum.steps * (alongB ? b.count : 1) * Machine::kCacheLineBytes / target_.l3BytesPerCycle;
+        if (operand.isStrip)
+          cycles += sum.steps * (alongB ? b.count : 1) * Machine::kCacheLineBytes / target_.l3BytesPerCycle;
         loads += operand.loads * distinct;
         operations += operand.operations * distinct;
         (operand.isVector ? vectorLoads : broadcasts) += distinct;

@@ -1,6 +1,0 @@
-#pragma once
-
-#include "Accesses.h"
-#include "Contractions.h"
-#include "Printer.h"
-#include "Work.h"
