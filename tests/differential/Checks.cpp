@@ -16,6 +16,7 @@
 #include <system_error>
 #include <utility>
 
+#include "Dice.h"
 #include "Targets.h"
 #include "inspect/Oracle.h"
 #include "irc/driver/Compiler.h"
@@ -171,6 +172,8 @@ class Checker {
   /// Small graphs then get the blocks, packs and prefetches of large ones.
   bool hasSmallCaches() const { return progress_.seed % 7 < 3; }
 
+  bool takesOtherOptions() const { return progress_.seed % 5 < 2; }
+
   void checkTargets(const Module& module) {
     const size_t cpus = options_.cpus.size();
     const size_t counts = options_.threads.size();
@@ -194,7 +197,15 @@ class Checker {
       target.l1Bytes = 1 << 10;
       target.l2Bytes = 8 << 10;
     }
-    const Executable model = Executable::compile(mainOf(module), {.target = target, .dump = checkStagesReadBack});
+    schedule::LowerOptions options{.target = target};
+    // Every option that `irc tune` can pick must be right too. An option raises new questions, so this asks twice.
+    Dice dice(progress_.seed);
+    for (int round = 0; round < 2 && takesOtherOptions(); ++round) {
+      for (const Decision& decision : schedule::lower(mainOf(module), options).decisions)
+        options.choices.try_emplace(decision.question, dice.oneOf(decision.options));
+    }
+    options.dump = checkStagesReadBack;
+    const Executable model = Executable::compile(mainOf(module), options);
     // The second call also shows that nothing is left over from the first.
     for (const bool atEnd : {true, false}) {
       std::vector<Tensor> inputs;
