@@ -1,6 +1,6 @@
 #include "OnnxModelTest.h"
-#include "irc/passes/FoldConstants.h"
 #include "irc/support/Random.h"
+#include "passes/FoldConstants.h"
 
 namespace irc {
 namespace {

@@ -52,7 +52,7 @@ GroupingCosts::GroupingCosts(const Graph& graph, const std::vector<Stage>& stage
 
 GroupingCosts::Estimate GroupingCosts::estimate(const Stage& stage) const {
   constexpr double kEpilogueSteps = 8;
-  if (stage.isFallback()) return {.axes = stage.axes};
+  if (stage.external || stage.isFallback()) return {.axes = stage.axes};
   const std::vector<Reduction> sums = reductionsOf(graph_, stage);
   if (const auto contraction = sums.empty() ? std::nullopt : asContraction(graph_, stage, sums[0])) {
     const double cycles = fmaCycles(graph_.target, points(stage.axes) * (points(sums[0].axes) + kEpilogueSteps));
