@@ -12,7 +12,7 @@ namespace {
 LaunchProfile describe(const loop::Program& program, const loop::Launch& launch) {
   LaunchProfile profile{launch.name,       launch.origins,     launch.schedule,
                         launch.operations, launch.operandType, launch.reduces};
-  for (const int id : launch.buffers) profile.bytes += program.buffers[id].bytes;
+  for (const int id : launch.buffers) profile.bytes += program.buffers[id].bytes.typical();
   return profile;
 }
 

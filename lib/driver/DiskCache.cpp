@@ -142,7 +142,9 @@ void transfer(Archive& archive, T& value) {
   } else if constexpr (std::is_same_v<T, loop::Origin>) {
     fields(value.op, value.loc);
   } else if constexpr (std::is_same_v<T, IndexRange>) {
-    fields(value.extent, value.fromEnd, value.user, value.loc);
+    int64_t extent = value.extent.value();
+    fields(extent, value.fromEnd, value.user, value.loc);
+    value.extent = extent;
   } else if constexpr (std::is_same_v<T, codegen::WeightRecipe::Buffer>) {
     fields(value.bytes, value.data);
   } else if constexpr (std::is_same_v<T, codegen::WeightRecipe::Launch>) {

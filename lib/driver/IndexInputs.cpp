@@ -57,7 +57,7 @@ std::map<Value, int64_t> indexInputBounds(const Function& fn) {
       };
       if (bounds[id] != kUnbounded) boundSources(compute.body, bounds[id], tightenInput);
       for (const IndexCheck& check : checksOf(node, nodes, compute.inputs)) {
-        boundSources(check.index, std::min(check.range.extent, kUsualBound), tightenInput);
+        boundSources(check.index, std::min(check.range.extent.value(), kUsualBound), tightenInput);
       }
     }
   }

@@ -1,5 +1,6 @@
 #include "irc/ir/Attr.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "irc/support/Diagnostic.h"
@@ -28,19 +29,26 @@ std::string quoted(const std::string& text) {
 
 }  // namespace
 
+Attr::Attr(const Extent& value) : value_(value) {
+  if (!value.isOpen()) value_ = value.value();
+}
+
 bool Attr::flag() const {
   if (is<bool>()) return std::get<bool>(value_);
-  if (is<int64_t>()) return integer() != 0;
+  if (is<int64_t>() || is<Extent>()) return integer() != 0;
   throw wrongKind(*this, "True or False");
 }
 
-int64_t Attr::integer() const {
+int64_t Attr::integer() const { return extent().value(); }
+
+Extent Attr::extent() const {
+  if (is<Extent>()) return std::get<Extent>(value_);
   if (!is<int64_t>()) throw wrongKind(*this, "an integer");
   return std::get<int64_t>(value_);
 }
 
 double Attr::real() const {
-  if (is<int64_t>()) return static_cast<double>(integer());
+  if (is<int64_t>() || is<Extent>()) return static_cast<double>(integer());
   if (!is<double>()) throw wrongKind(*this, "a number");
   return std::get<double>(value_);
 }
@@ -55,19 +63,31 @@ const Attr::List& Attr::list() const {
   return std::get<List>(value_);
 }
 
-std::vector<int64_t> Attr::integers() const {
+std::vector<int64_t> Attr::integers() const { return extents().values(); }
+
+Extents Attr::extents() const {
   if (isNone()) return {};
-  if (!is<List>()) return {integer()};
-  std::vector<int64_t> values;
+  if (!is<List>()) return {extent()};
+  Extents values;
   values.reserve(list().size());
-  for (const Attr& item : list()) values.push_back(item.integer());
+  for (const Attr& item : list()) values.push_back(item.extent());
   return values;
+}
+
+bool Attr::isOpen() const { return is<Extent>() || (is<List>() && std::ranges::any_of(list(), &Attr::isOpen)); }
+
+Attr Attr::with(const ExtentValues& values) const {
+  if (is<Extent>()) return extent().with(values);
+  if (!is<List>()) return *this;
+  List items;
+  for (const Attr& item : list()) items.push_back(item.with(values));
+  return items;
 }
 
 std::string Attr::str() const {
   if (isNone()) return "None";
   if (is<bool>()) return flag() ? "True" : "False";
-  if (is<int64_t>()) return std::to_string(integer());
+  if (is<int64_t>() || is<Extent>()) return extent().str();
   if (is<double>()) return fmt::format("{}f", real());
   if (is<std::string>()) return quoted(text());
   std::string out = "[";

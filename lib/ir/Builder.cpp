@@ -163,11 +163,13 @@ Value Builder::call(std::span<const OpRef> overloads, Values operands, const Att
   if (overloads.empty()) throw error(loc_, "a call needs an operator");
   checkOperands(operands);
   Node node{.kind = NodeKind::Op, .operands = std::move(operands), .loc = loc_};
-  const Call use(node, fn_.nodes_);
+  Call use(node, fn_.nodes_);
+  use.requirements_ = &node.requirements;
   std::optional<Diagnostic> refusal;
   for (const OpRef& op : overloads) {
     if (op->inputs.size() != node.operands.size()) continue;
     node.op = op;
+    node.requirements.clear();
     try {
       node.attrs = completeAttrs(*op, attrs, loc_);
       checkOperandKinds(use);
@@ -181,6 +183,9 @@ Value Builder::call(std::span<const OpRef> overloads, Values operands, const Att
         refusal = reason;
       }
       continue;
+    } catch (OpenExtent& open) {
+      open.blame(op->name, loc_);
+      throw;
     }
     if (op->builtin && op->expand && hasConstantInTuple(node, fn_.nodes_)) {
       // The type rule cannot see inside a tuple, but the expansion can, and may refuse a value there.
@@ -345,6 +350,11 @@ Value Builder::expand(const Node& node) {
     loc_ = std::move(outer);
     fn_.nodes_.resize(first);
     throw definitionError(failure, use);
+  } catch (OpenExtent& open) {
+    loc_ = std::move(outer);
+    fn_.nodes_.resize(first);
+    open.blame(self.op->name, self.loc);
+    throw;
   }
   loc_ = std::move(outer);
   for (size_t i = first; i < fn_.nodes_.size(); ++i) fn_.nodes_[i].loc = self.loc;

@@ -47,7 +47,38 @@ void verifyFunction(const Function& fn, FunctionSet& verified) {
   verified.insert(&fn);
 }
 
+void addNames(const Extents& extents, ExtentValues& names) {
+  for (const Extent& extent : extents) {
+    for (const Extent& each : extent.names()) names.emplace(each.name(), each);
+  }
+}
+
+void addNames(const Attr& value, ExtentValues& names) {
+  if (value.is<Extent>()) addNames(value.extents(), names);
+  if (!value.is<Attr::List>()) return;
+  for (const Attr& item : value.list()) addNames(item, names);
+}
+
 }  // namespace
+
+ExtentValues namedExtents(const Node& node) {
+  ExtentValues names;
+  if (node.type.isOpen()) {
+    for (const Type& leaf : node.type.leaves()) addNames(leaf.extents(), names);
+  }
+  for (const Attrs::Entry& attr : node.attrs) addNames(attr.second, names);
+  return names;
+}
+
+ExtentValues namedExtents(const Function& fn) {
+  FunctionSet functions{&fn};
+  addCallees(fn, functions);
+  ExtentValues names;
+  for (const Function* each : functions) {
+    for (const Node& node : each->nodes()) names.merge(namedExtents(node));
+  }
+  return names;
+}
 
 bool Node::is(std::string_view opName) const { return op && op->builtin && op->name == opName; }
 

@@ -7,8 +7,8 @@
 namespace irc {
 
 void IndexRange::require(uint64_t offset) const {
-  if (offset < count()) return;
-  const auto index = static_cast<int64_t>(offset + static_cast<uint64_t>(lowest()));
+  if (offset < static_cast<uint64_t>(count().value())) return;
+  const auto index = static_cast<int64_t>(offset + static_cast<uint64_t>(lowest().value()));
   throw error(loc, "{}: index {} is outside an axis of extent {}", user, index, extent);
 }
 
@@ -22,7 +22,7 @@ std::vector<IndexCheck> checksOf(const Node& node, const std::vector<Node>& grap
   if (!node.op->checks) return {};
   std::vector<IndexCheck> checks = node.op->checks(Call(node, graph, inputs));
   std::erase_if(checks, [](const IndexCheck& check) {
-    return std::ranges::any_of(check.index.freeAxes(), [](const te::Expr& axis) { return axis.extent() == 0; });
+    return std::ranges::any_of(check.index.freeAxes(), [](const te::Expr& axis) { return axis.size() == 0; });
   });
   for (IndexCheck& check : checks) {
     check.range.loc = node.loc;

@@ -75,6 +75,11 @@ std::span<const te::Tensor> Call::inputs(size_t operand) const {
 
 Error Call::errorText(const std::string& message) const { return irc::error(loc(), "{}: {}", op().name, message); }
 
+void Call::requireText(const Condition& condition, const std::string& message) const {
+  if (condition.neverHolds()) throw errorText(message);
+  if (requirements_) requirements_->push_back({condition, fmt::format("{}: {}", op().name, message), loc()});
+}
+
 OpRef Registry::add(OpDef def) {
   checkComplete(def);
   auto& table = def.builtin ? builtin_ : user_;
@@ -120,13 +125,13 @@ te::Compute computeOf(const Node& node, const std::vector<Node>& graph) {
     const std::string name = op.inputs[i].substr(0, op.inputs[i].rfind("..."));
     int field = 0;
     for (const Type& leaf : type.leaves()) {
-      compute.inputs.emplace_back(type.isTensor() ? name : name + std::to_string(field++), leaf.dtype(), leaf.shape());
+      compute.inputs.emplace_back(type.isTensor() ? name : name + std::to_string(field++), leaf.dtype(), leaf.extents());
     }
   }
   const Call call(node, graph, compute.inputs);
   try {
     if (!node.type.isTensor()) throw call.error("a `compute` gives one tensor, but the result's type is {}", node.type);
-    compute.axes = te::axes("i", node.type.shape());
+    compute.axes = te::axes("i", node.type.extents());
     compute.body = op.compute(call, compute.axes);
     if (!compute.body.defined()) throw call.error("its `compute` returned no expression");
     if (compute.body.dtype() != node.type.dtype()) {
@@ -142,6 +147,9 @@ te::Compute computeOf(const Node& node, const std::vector<Node>& graph) {
     compute.body = te::checkReads(compute.body);
   } catch (const Error& failure) {
     throw definitionError(failure, call);
+  } catch (OpenExtent& open) {
+    open.blame(op.name, node.loc);
+    throw;
   }
   return compute;
 }

@@ -15,6 +15,8 @@ struct ReadOptions {
   RegistryRef registry;
   /// Shapes by parameter name. They decide named and unknown extents.
   std::map<std::string, Shape> shapes;
+  /// What named extents stand for: numbers, or themselves with a range. A name that nothing decides stays open.
+  ExtentValues extents;
   /// Values that are known for some parameters. They give shapes and missing types, and an input that decides a shape
   /// is specialised on its value. The parameters stay parameters.
   NamedTensors inputs;

@@ -71,7 +71,42 @@ class FunctionMapper {
   std::unordered_map<const Function*, FunctionRef> done_;
 };
 
+class ExtentBinder {
+ public:
+  explicit ExtentBinder(const ExtentValues& values) : values_(values) {}
+
+  FunctionRef bind(const FunctionRef& fn) {
+    if (const auto found = done_.find(fn.get()); found != done_.end()) return found->second;
+    Builder builder = builderLike(*fn);
+    Values renamed;
+    for (Node node : fn->nodes()) {
+      for (Value& operand : node.operands) operand = renamed[operand.id];
+      node.type = node.type.with(values_);
+      for (const auto& [name, value] : Attrs(node.attrs)) node.attrs.set(name, value.with(values_));
+      if (node.callee) node.callee = bind(node.callee);
+      builder.setLoc(node.loc);
+      const size_t first = builder.nodes().size();
+      renamed.push_back(addChecked(builder, node));
+      if (renamed.back().id >= first) builder.setName(renamed.back(), node.name);
+    }
+    return done_[fn.get()] = builder.finish(renamed[fn->result().id]);
+  }
+
+ private:
+  const ExtentValues& values_;
+  std::unordered_map<const Function*, FunctionRef> done_;
+};
+
 }  // namespace
+
+Module bindExtents(const Module& module, const ExtentValues& values) {
+  ExtentBinder binder(values);
+  Module result = module;
+  for (FunctionRef& fn : result.functions) fn = binder.bind(fn);
+  return result;
+}
+
+FunctionRef bindExtents(const FunctionRef& fn, const ExtentValues& values) { return ExtentBinder(values).bind(fn); }
 
 Value addChecked(Builder& builder, const Node& node) {
   switch (node.kind) {

@@ -45,7 +45,7 @@ Error unknownAttr(const OpDef& op, const std::string& name, const SourceLoc& loc
 }
 
 void checkType(const Type& type, const SourceLoc& loc, int depth, int64_t& fields) {
-  if (type.isTensor()) return checkShape(type.dtype(), type.shape(), loc);
+  if (type.isTensor()) return checkExtents(type.dtype(), type.extents(), loc);
   if (depth >= kMaxTupleDepth) throw error(loc, "tuples nest deeper than the limit of {}", kMaxTupleDepth);
   fields += static_cast<int64_t>(type.fields().size());
   if (fields > kMaxTupleFields) throw error(loc, "a tuple has more than the limit of {} fields", kMaxTupleFields);
@@ -62,8 +62,9 @@ std::optional<Attr> normalisedAttr(AttrKind kind, const Attr& value) {
     case AttrKind::Bool:
       if (value == Attr(0) || value == Attr(1)) return Attr(value.flag());
       return keepIf(value.is<bool>());
-    case AttrKind::Int: return keepIf(value.is<int64_t>());
-    case AttrKind::Real: return value.is<int64_t>() ? Attr(value.real()) : keepIf(value.is<double>());
+    case AttrKind::Int: return keepIf(value.is<int64_t>() || value.is<Extent>());
+    case AttrKind::Real: 
+      return value.is<int64_t>() || value.is<Extent>() ? Attr(value.real()) : keepIf(value.is<double>());
     case AttrKind::String: return keepIf(value.is<std::string>());
     case AttrKind::DType:
       // TVM prints a dtype that is not set as "" or as "void", depending on its version.

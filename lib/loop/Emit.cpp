@@ -153,7 +153,7 @@ class KernelEmitter {
     const auto [entry, isNew] = places_.try_emplace(tensor.id());
     Place& place = entry->second;
     if (isNew && graph_[tensor].role == plan::Role::Scratch) {
-      place = {kScratch, kernel.scratchBytes, 0};
+      place = {kScratch, kernel.scratchBytes.value(), 0};
       kernel.scratchBytes += plan::ceilDiv(allocatedBytes(tensor), kScratchAlignment) * kScratchAlignment;
     } else if (isNew) {
       place = {static_cast<int>(kernel.params.size()), -starts_[tensor.id()], 0};

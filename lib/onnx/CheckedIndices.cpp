@@ -18,7 +18,7 @@ Term checkedConstant(const Site& site, const Tensor& indices, const Shape& exten
     const IndexRange& range = ranges[i % ranges.size()];
     const int64_t index = indices.integer(i);
     range.require(range.offsetOf(index));
-    values[i] = index < 0 ? index + range.extent : index;
+    values[i] = index < 0 ? index + range.extent.value() : index;
   }
   return site.constant(Tensor::fromIntegers(indices.dtype(), indices.shape(), values));
 }

@@ -12,6 +12,11 @@ int Term::axis(int64_t axis) const {
   return static_cast<int>(axis < 0 ? axis + rank() : axis);
 }
 
+Extents Term::extents(int first, int last) const {
+  const Extents all = extents();
+  return {all.begin() + first, all.begin() + last};
+}
+
 std::vector<Term> Term::fields() const {
   std::vector<Term> fields;
   for (int i = 0; i < std::ssize(type_.fields()); ++i) fields.push_back(field(i));
@@ -25,8 +30,10 @@ Term Term::with(std::string_view op, Values others, const Attrs& attrs) const {
 
 Term Term::cast(DType dtype) const { return dtype == this->dtype() ? *this : call("cast", {{"dtype", dtype}}); }
 
-Term Term::reshape(const Shape& shape) const {
-  if (shape == this->shape()) return *this;
+Term Term::reshape(const Extents& extents) const {
+  if (extents == this->extents()) return *this;
+  if (extents.isOpen() || type_.isOpen()) return call("reshape", {{"newshape", extents}, {"allowzero", true}});
+  const Shape shape = extents.values();
   // The operator gives negative extents meanings of their own.
   if (std::any_of(shape.begin(), shape.end(), [](int64_t extent) { return extent < 0; }) ||
       elementCount(shape) != size()) {
@@ -38,14 +45,14 @@ Term Term::reshape(const Shape& shape) const {
 }
 
 Term Term::along(int axis, int rank) const {
-  if (size() == 1) return reshape({});
-  Shape shape(std::max(rank - axis, 1), 1);
-  shape[0] = size();
+  if (count() == 1) return reshape({});
+  Extents shape(std::max(rank - axis, 1), 1);
+  shape[0] = count();
   return reshape(shape);
 }
 
-Term Term::slice(int64_t axis, int64_t begin, int64_t end) const {
-  if (begin == 0 && end == dim(axis)) return *this;
+Term Term::slice(int64_t axis, const Extent& begin, const Extent& end) const {
+  if (begin == 0 && end == extent(axis)) return *this;
   return call("strided_slice", {{"begin", begin}, {"end", end}, {"strides", 1}, {"axes", this->axis(axis)}});
 }
 

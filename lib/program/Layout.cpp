@@ -32,7 +32,7 @@ Layout layOut(const loop::Program& program) {
     }
     if (number < 0) {
       number = std::ssize(lifetimes);
-      lifetimes.push_back({buffer.bytes, step, step});
+      lifetimes.push_back({buffer.bytes.value(), step, step});
     }
     lifetimes[number].last = step;
     return {Argument::Arena, number};
@@ -47,13 +47,13 @@ Layout layOut(const loop::Program& program) {
     placed.argumentCount = std::ssize(launch.buffers);
     if (launch.kernel < 0) continue;
     placed.symbol = kernelSymbol(program, launch.kernel);
-    placed.tasks = program.kernels[launch.kernel].tasks;
-    layout.scratchBytes = std::max(layout.scratchBytes, program.kernels[launch.kernel].scratchBytes);
+    placed.tasks = program.kernels[launch.kernel].tasks.value();
+    layout.scratchBytes = std::max(layout.scratchBytes, program.kernels[launch.kernel].scratchBytes.value());
   }
 
   for (const loop::Check& check : program.checks) {
     const Argument result = argumentFor(check.buffer, static_cast<int>(layout.launches.size()));
-    layout.checks.push_back({result.position, check.range.count()});
+    layout.checks.push_back({result.position, static_cast<uint64_t>(check.range.count().value())});
   }
 
   const ArenaPlan arena = planArena(lifetimes);

@@ -27,7 +27,7 @@ bool sameCode(const loop::Kernel& a, const loop::Kernel& b) {
 
 /// Equal for kernels of the same code.
 uint64_t hashOf(const loop::Kernel& kernel) {
-  std::vector<int64_t> words{kernel.tasks};
+  std::vector<int64_t> words{kernel.tasks.typical()};
   for (const loop::Instr& instr : kernel.instrs) {
     words.insert(words.end(), {static_cast<int64_t>(instr.opcode), static_cast<int64_t>(instr.op), instr.bits});
     words.insert(words.end(), instr.args.begin(), instr.args.end());

@@ -1,5 +1,7 @@
 #include "Limits.h"
 
+#include <algorithm>
+
 namespace irc {
 
 void checkShape(DType dtype, const Shape& shape, const SourceLoc& loc) {
@@ -13,6 +15,12 @@ void checkShape(DType dtype, const Shape& shape, const SourceLoc& loc) {
                   shapeText(shape), kMaxTensorBytes);
     }
   }
+}
+
+void checkExtents(DType dtype, const Extents& extents, const SourceLoc& loc) {
+  Shape least;
+  for (const Extent& extent : extents) least.push_back(std::max(extent.min(), std::min<int64_t>(extent.max(), 0)));
+  checkShape(dtype, least, loc);
 }
 
 }  // namespace irc

@@ -26,5 +26,7 @@ inline constexpr int64_t kMaxGraphNodes = int64_t{1} << 21;
 
 /// Throws `Error` at `loc` if an extent is negative, or the rank or size is past its limit.
 void checkShape(DType dtype, const Shape& shape, const SourceLoc& loc);
+/// The same for what open extents are at least. Their calls are held to the limit when they come.
+void checkExtents(DType dtype, const Extents& extents, const SourceLoc& loc);
 
 }  // namespace irc

@@ -5,15 +5,16 @@
 
 namespace irc::te {
 
-Shape extents(std::span<const Expr> axes) {
-  Shape shape;
-  for (const Expr& axis : axes) shape.push_back(axis.extent());
+Extents sizes(std::span<const Expr> axes) {
+  Extents shape;
+  for (const Expr& axis : axes) shape.push_back(axis.size());
   return shape;
 }
 
 double points(std::span<const Expr> axes) {
   double product = 1;
-  for (const Expr& axis : axes) product *= static_cast<double>(axis.extent());
+  for (const Expr& axis : axes) 
+    product *= static_cast<double>(std::max<int64_t>(axis.size().typical(), axis.isOpen() ? 1 : 0));
   return product;
 }
 

@@ -6,9 +6,12 @@
 
 namespace irc::te {
 
-Shape extents(std::span<const Expr> axes);
-/// The product of the extents.
+Extents sizes(std::span<const Expr> axes);
+/// Throws `OpenExtent` if one is open.
+inline Shape extents(std::span<const Expr> axes) { return sizes(axes).values(); }
+/// The product of the extents, for costs: an open one counts with its typical value, and at least as 1.
 double points(std::span<const Expr> axes);
+inline double points(const Expr& axis) { return points({&axis, 1}); }
 bool contains(std::span<const Expr> list, const Expr& e);
 Exprs joined(Exprs first, const Exprs& second);
 /// Those of `axes` on which `e` depends.

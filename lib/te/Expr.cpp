@@ -8,6 +8,7 @@
 #include <iterator>
 
 #include "Intervals.h"
+#include "OpenBounds.h"
 #include "Print.h"
 #include "irc/support/Diagnostic.h"
 
@@ -19,7 +20,7 @@ struct Expr::Node {
   Exprs args;
   /// A constant's value (a float's as a double), an axis's id, a reduction's combiner or an intrinsic's number.
   int64_t bits = 0;
-  int64_t extent = 0;
+  Extent size;
   std::string name;
   Tensor tensor;
 
@@ -27,6 +28,7 @@ struct Expr::Node {
   Exprs freeAxes;
   bool hasLoad = false;
   bool hasReduce = false;
+  bool isOpen = false;
   int depth = 1;
   Fingerprint fingerprint;
 };
@@ -61,8 +63,8 @@ Interval reductionBounds(const Node& node) {
   Interval count{1, 1};
   for (size_t i = 1; i < node.args.size(); ++i) {
     // A walk that rebuilds the reduction may have put a constant for an axis of one step.
-    const int64_t steps = node.args[i].op() == Op::Axis ? node.args[i].extent() : 1;
-    count = combine(Op::Mul, count, {steps, steps});
+    const Extent steps = node.args[i].op() == Op::Axis ? node.args[i].size() : 1;
+    count = combine(Op::Mul, count, {std::max<int64_t>(steps.min(), 0), steps.max()});
   }
   const auto combiner = static_cast<Op>(node.bits);
   if (combiner == Op::Add) return combine(Op::Mul, each, count);
@@ -73,7 +75,8 @@ Interval unwrappedBounds(const Node& node) {
   const auto of = [&](size_t i) { return node.args[i].bounds(); };
   switch (node.op) {
     case Op::Const: return {node.bits, node.bits};
-    case Op::Axis: return {0, std::max<int64_t>(node.extent - 1, 0)};
+    case Op::Axis: return {0, std::max<int64_t>(node.size.max(), 1) - 1};
+    case Op::Extent: return {node.size.min(), node.size.max()};
     case Op::Reduce: return reductionBounds(node);
     case Op::Select: return {std::min(of(1).min, of(2).min), std::max(of(1).max, of(2).max)};
     case Op::Cast: return of(0);
@@ -110,11 +113,16 @@ Expr finish(Node node) {
          node.tensor ? node.tensor.id() : static_cast<uint64_t>(node.bits));
   node.hasLoad = node.op == Op::Load;
   node.hasReduce = node.op == Op::Reduce;
+  node.isOpen = node.size.isOpen() || (node.tensor && node.tensor.isOpen());
+  if (node.op == Op::Extent) {
+    for (const char letter : node.size.str()) absorb(node.fingerprint, 0, letter);
+  }
   for (const Expr& arg : node.args) {
     absorb(node.fingerprint, arg.fingerprint().low, arg.fingerprint().high);
     addFreeAxes(node.freeAxes, arg.freeAxes());
     node.hasLoad |= arg.hasLoad();
     node.hasReduce |= arg.hasReduce();
+    node.isOpen |= arg.isOpen();
     node.depth = std::max(node.depth, arg.depth() + 1);
   }
   if (node.depth > kMaxDepth) throw error({}, "a tensor expression is more than {} operations deep", kMaxDepth);
@@ -142,14 +150,21 @@ void requireDType(bool accepted, Op op, DType dtype) {
 
 }  // namespace
 
-Tensor::Tensor(std::string name, DType dtype, Shape shape)
-    : info_(std::make_shared<const Info>(Info{std::move(name), dtype, std::move(shape), freshId()})) {}
+Tensor::Tensor(std::string name, DType dtype, Extents extents) {
+  const bool isOpen = extents.isOpen();
+  Shape shape = isOpen ? Shape() : extents.values();
+  info_ = std::make_shared<const Info>(
+      Info{std::move(name), dtype, std::move(extents), isOpen, std::move(shape), freshId()});
+}
+
+const Shape& Tensor::shape() const {
+  if (isOpen()) extents().values();
+  return info_->shape;
+}
 
 Expr Tensor::operator()(Exprs indices) const {
-  if (indices.size() != shape().size()) {
-    throw error({}, "%{} has shape {} and takes {} indices, not {}", name(), shapeText(shape()), rank(),
-                indices.size());
-  }
+  if (indices.size() != extents().size())
+    throw error({}, "%{} has shape {} and takes {} indices, not {}", name(), extents().str(), rank(), indices.size());
   for (Expr& index : indices) {
     if (!isInteger(index.dtype())) throw error({}, "an index of %{} is {}, not an integer", name(), index.dtype());
     index = cast(DType::I64, index);
@@ -157,19 +172,23 @@ Expr Tensor::operator()(Exprs indices) const {
   return finish({.op = Op::Load, .dtype = dtype(), .args = std::move(indices), .tensor = *this});
 }
 
+Expr::Expr(const Extent& value)
+    : Expr(value.isOpen() ? finish({.op = Op::Extent, .size = value}) : index(value.value())) {}
+
 Expr Expr::index(int64_t value) { return make(Op::Const, DType::I64, {}, value); }
 Op Expr::op() const { return node_->op; }
 DType Expr::dtype() const { return node_->dtype; }
 const Exprs& Expr::args() const { return node_->args; }
 int64_t Expr::integer() const { return node_->bits; }
 const std::string& Expr::name() const { return node_->name; }
-int64_t Expr::extent() const { return node_->extent; }
+const Extent& Expr::size() const { return node_->size; }
 uint64_t Expr::id() const { return node_->bits; }
 const Tensor& Expr::tensor() const { return node_->tensor; }
 Op Expr::combiner() const { return static_cast<Op>(node_->bits); }
 Interval Expr::bounds() const { return node_->bounds; }
 bool Expr::hasLoad() const { return node_->hasLoad; }
 bool Expr::hasReduce() const { return node_->hasReduce; }
+bool Expr::isOpen() const { return node_->isOpen; }
 int Expr::depth() const { return node_->depth; }
 const Fingerprint& Expr::fingerprint() const { return node_->fingerprint; }
 
@@ -228,13 +247,14 @@ Expr lowest(DType dtype) {
   return integer(dtype, isSigned(dtype) ? rangeOf(dtype).min : 0);
 }
 
-Expr axis(std::string name, int64_t extent) {
-  return finish({.op = Op::Axis, .bits = static_cast<int64_t>(freshId()), .extent = extent, .name = std::move(name)});
+Expr axis(std::string name, Extent extent) {
+  return finish(
+      {.op = Op::Axis, .bits = static_cast<int64_t>(freshId()), .size = std::move(extent), .name = std::move(name)});
 }
 
-Exprs axes(const std::string& prefix, const Shape& shape) {
+Exprs axes(const std::string& prefix, const Extents& shape) {
   Exprs result;
-  for (const int64_t extent : shape) result.push_back(axis(prefix + std::to_string(result.size()), extent));
+  for (const Extent& extent : shape) result.push_back(axis(prefix + std::to_string(result.size()), extent));
   return result;
 }
 
@@ -310,23 +330,23 @@ Expr padded(const Tensor& tensor, const Exprs& indices, Expr fill) {
   const auto require = [&](const Expr& condition) { inside = inside.defined() ? inside && condition : condition; };
   for (size_t d = 0; d < indices.size(); ++d) {
     const Expr& index = load.arg(d);
-    if (index.bounds().min < 0) require(index >= 0);
-    if (index.bounds().max >= tensor.shape()[d]) require(index < tensor.shape()[d]);
+    if (!isAtLeast(index, 0)) require(index >= 0);
+    if (!isBelow(index, tensor.extents()[d])) require(index < tensor.extents()[d]);
   }
   return inside.defined() ? select(inside, load, std::move(fill)) : load;
 }
 
-Expr flatten(const Exprs& indices, const Shape& shape) {
+Expr flatten(const Exprs& indices, const Extents& shape) {
   Expr position = 0;
   for (size_t d = 0; d < indices.size(); ++d) position = d == 0 ? indices[d] : position * shape[d] + indices[d];
   return position;
 }
 
-Exprs unflatten(const Expr& position, const Shape& shape) {
+Exprs unflatten(const Expr& position, const Extents& shape) {
   Exprs indices(shape.size());
-  int64_t stride = 1;
+  Extent stride = 1;
   for (size_t d = shape.size(); d-- > 0;) {
-    const int64_t extent = std::max<int64_t>(shape[d], 1);
+    const Extent extent = maximum(shape[d], 1);
     indices[d] = floorMod(floorDiv(position, stride), extent);
     stride *= extent;
   }

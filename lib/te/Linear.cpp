@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include "Intervals.h"
+#include "OpenBounds.h"
 #include "Simplify.h"
 
 namespace irc::te {
@@ -22,6 +23,21 @@ void addTerm(Linear& sum, const Expr& atom, int64_t coefficient) {
   if (found->coefficient == 0) sum.terms.erase(found);
 }
 
+/// For an extent, or a product with one, whose terms each get a product of names as their last factor.
+std::optional<Linear> distributed(const Expr& e) {
+  if (e.op() == Op::Extent) return OpenLinear{{}, e.size()}.linear();
+  if (e.op() != Op::Mul || !e.isOpen()) return std::nullopt;
+  for (const size_t side : {1, 0}) {
+    const std::optional<Extent> factor = asExtent(e.arg(side));
+    if (!factor) continue;
+    OpenLinear product = OpenLinear::of(Linear::of(e.arg(1 - side)));
+    for (OpenLinear::Term& term : product.terms) term.coefficient *= *factor;
+    product.constant *= *factor;
+    return product.linear();
+  }
+  return std::nullopt;
+}
+
 /// `budget` bounds the work on shared operands, as in a long chain of `x + x`; past it a sum stays one atom.
 void accumulate(Linear& sum, const Expr& e, int64_t scale, int& budget) {
   const Op op = --budget > 0 || e.op() == Op::Const ? e.op() : Op::Load;
@@ -35,6 +51,8 @@ void accumulate(Linear& sum, const Expr& e, int64_t scale, int& budget) {
   } else if (op == Op::Mul && (e.arg(0).op() == Op::Const || e.arg(1).op() == Op::Const)) {
     const size_t factor = e.arg(1).op() == Op::Const ? 1 : 0;
     accumulate(sum, e.arg(1 - factor), multiplyAdd(scale, e.arg(factor).integer(), 0), budget);
+  } else if (const std::optional<Linear> parts = op == e.op() ? distributed(e) : std::nullopt) {
+    sum.add(*parts, scale);
   } else {
     addTerm(sum, e, scale);
   }

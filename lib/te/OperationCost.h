@@ -10,6 +10,7 @@ constexpr double operationCost(Op op) {
   switch (op) {
     case Op::Const:
     case Op::Axis:
+    case Op::Extent:
     case Op::Load:
     case Op::Reinterpret: return 0;
     case Op::Div:

@@ -25,7 +25,7 @@ constexpr int kMostNesting = 32;
 
 // clang-format off
 constexpr std::array<Spelling, static_cast<size_t>(Op::Intrinsic) + 1> kSpellings = {{
-    {"constant"}, {"axis"}, {"load"}, {"reduce"}, {"where"}, {"cast"}, {"reinterpret"},
+    {"constant"}, {"axis"}, {"extent"}, {"load"}, {"reduce"}, {"where"}, {"cast"}, {"reinterpret"},
     {"add", "+", 5}, {"subtract", "-", 5}, {"multiply", "*", 6}, {"divide", "/", 6}, {"mod"}, {"floor_divide"},
     {"floor_mod"}, {"minimum"}, {"maximum"}, {"power"}, {"left_shift"}, {"right_shift"},
     {"bitwise_and", "&&", 2}, {"bitwise_or", "||", 1}, {"bitwise_xor"},
@@ -115,7 +115,7 @@ class Printer {
   std::string reduction(const Expr& e) {
     std::string ranges;
     for (const Expr& each : e.reducedAxes()) {
-      ranges += fmt::format("{}{} < {}", ranges.empty() ? "" : ", ", text(each, 0), each.extent());
+      ranges += fmt::format("{}{} < {}", ranges.empty() ? "" : ", ", text(each, 0), each.size());
     }
     const std::string outer = scopes_.back().indent;
     const Printed body = block({&e.arg(0), 1}, e.reducedAxes(), outer + "  ");
@@ -129,6 +129,10 @@ class Printer {
     switch (e.op()) {
       case Op::Const: return typedLiteral(e);
       case Op::Axis: return names_[e] = freshName(e.name());
+      case Op::Extent: {
+        const bool isCompound = e.size().kind() == Extent::Kind::Sum || e.size().kind() == Extent::Kind::Product;
+        return isCompound && context > 0 ? fmt::format("({})", e.size()) : e.size().str();
+      }
       case Op::Load: return fmt::format("%{}[{}]", vocabulary_.tensorName(e.tensor()), operands(e));
       case Op::Reduce: return reduction(e);
       case Op::Cast:

@@ -1,9 +1,11 @@
 #include "Simplify.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "Intervals.h"
+#include "OpenBounds.h"
 #include "Walk.h"
 
 namespace irc::te {
@@ -121,10 +123,38 @@ bool rejoinOnce(Linear& sum) {
   return false;
 }
 
+/// The same for an open extent: x / n * n + x % n is x.
+bool rejoinOpenOnce(Linear& sum) {
+  const auto isOpenDigit = [](const auto& term) { return term.atom.op() == Op::FloorMod && term.atom.arg(1).isOpen(); };
+  if (std::ranges::none_of(sum.terms, [](const Linear::Term& term) { return term.atom.isOpen(); })) return false;
+  const OpenLinear open = OpenLinear::of(sum);
+  for (const OpenLinear::Term& low : open.terms) {
+    const std::optional<Extent> modulus = isOpenDigit(low) ? asExtent(low.atom.arg(1)) : std::nullopt;
+    if (!modulus || modulus->min() < 1) continue;
+    const Expr upper = apply(Op::FloorDiv, low.atom.arg(0), low.atom.arg(1));
+    for (const OpenLinear::Term& high : open.terms) {
+      if (!high.atom.same(upper) || high.coefficient != low.coefficient * *modulus) continue;
+      sum.add(OpenLinear{{low, high}, 0}.linear(), -1);
+      sum.add(Linear::of(low.atom.arg(0) * low.coefficient));
+      return true;
+    }
+  }
+  return false;
+}
+
 Expr canonical(Linear sum) {
-  while (sum.terms.size() > 1 && isSmall(sum) && rejoinOnce(sum)) {
+  while (sum.terms.size() > 1 && ((isSmall(sum) && rejoinOnce(sum)) || rejoinOpenOnce(sum))) {
   }
   return sum.expr();
+}
+
+/// The bounds of an open sum, narrowed to the side of 0 on which it is proved to lie.
+Interval withProvedSign(const Linear& sum) {
+  Interval range = sum.bounds();
+  const Expr e = sum.expr();
+  if (range.min <= 0 && isAtLeast(e, 0)) range.min = isAtLeast(e, 1) ? 1 : 0;
+  if (range.max >= 0 && range.min <= 0 && isBelow(e, 1)) range.max = isBelow(e, 0) ? -1 : 0;
+  return range;
 }
 
 /// Bounds of `a - b` for integers; unbounded where nothing is known.
@@ -135,7 +165,7 @@ Interval difference(const Expr& a, const Expr& b) {
     const Linear other = Linear::of(b);
     if (isSmall(gap) && isSmall(other)) {
       gap.add(other, -1);
-      return gap.bounds();
+      return a.isOpen() || b.isOpen() ? withProvedSign(gap) : gap.bounds();
     }
   }
   return combine(Op::Sub, a.bounds(), b.bounds());
@@ -195,8 +225,32 @@ Expr simplifyArithmetic(const Expr& e) {
   return e;
 }
 
+/// By a positive extent: (i * n + j) / n is i, where j < n.
+Expr simplifyOpenDivision(const Expr& e, const Extent& divisor) {
+  OpenLinear rest = OpenLinear::of(Linear::of(e.arg(0)));
+  OpenLinear whole;
+  for (const auto& [atom, coefficient] : std::vector(rest.terms)) {
+    const Extent times = floorDiv(coefficient, divisor);
+    if (times * divisor != coefficient) continue;
+    whole.add(atom, times);
+    rest.add(atom, -coefficient);
+  }
+  const Expr remainder = rest.linear().expr();
+  const bool isExact = isAtLeast(remainder, 0) && isBelow(remainder, divisor);
+  const Expr by = Linear::of(divisor).expr();
+  if (e.op() == Op::Mod || e.op() == Op::FloorMod) return isExact ? remainder : floorMod(remainder, by);
+  Linear result = whole.linear();
+  if (!isExact) result.add(Linear::of(floorDiv(remainder, by)));
+  return result.expr();
+}
+
 Expr simplifyIndexDivision(const Expr& e) {
   const bool truncates = e.op() == Op::Div || e.op() == Op::Mod;
+  if (const std::optional<Extent> divisor = e.arg(1).isOpen() ? asExtent(e.arg(1)) : std::nullopt) {
+    const bool mayWrap = e.hasLoad() && !isSmall(Linear::of(e.arg(0)));
+    if (divisor->min() < 1 || mayWrap || (truncates && !isAtLeast(e.arg(0), 0))) return e;
+    return simplifyOpenDivision(e, *divisor);
+  }
   if (divisorOf(e, e.op()) == 0 || (truncates && e.arg(0).bounds().min < 0)) return e;
   const auto divide = e.op() == Op::Div || e.op() == Op::FloorDiv ? quotient : modulo;
   return canonical(divide(Linear::of(e.arg(0)), e.arg(1).integer()));
@@ -207,14 +261,15 @@ Expr simplifyReduce(const Expr& e) {
   Exprs axes;
   for (const Expr& each : e.reducedAxes()) {
     if (each.op() != Op::Axis) continue;
-    if (each.extent() == 0) return identity(e.combiner(), e.dtype());
+    if (each.size() == 0) return identity(e.combiner(), e.dtype());
     axes.push_back(each);
   }
   return axes.size() == e.reducedAxes().size() ? e : reduce(e.combiner(), axes, e.arg(0));
 }
 
 Expr simplifyNode(const Expr& e) {
-  if (e.op() == Op::Axis) return e.extent() == 1 ? Expr(0) : e;
+  if (e.op() == Op::Axis) return e.size() == 1 ? Expr(0) : e;
+  if (const std::optional<Extent> value = e.isOpen() ? asExtent(e) : std::nullopt) return Linear::of(*value).expr();
   if (e.op() == Op::Reduce) return simplifyReduce(e);
   if (!isConst(e) && e.bounds().min == e.bounds().max && e.freeAxes().empty())
     return integer(e.dtype(), e.bounds().min);

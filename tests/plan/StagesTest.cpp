@@ -120,7 +120,7 @@ TEST(Kernels, LayersThatShareWeightsPackThemOnce) {
     int64_t bytes = 0;
     for (const loop::Buffer& buffer :
          Model({body, {{"x", random(data)}}, {{"w", random(weights)}}}).check(kAvx2).program.buffers) {
-      if (buffer.name.starts_with("packed")) bytes += buffer.bytes;
+      if (buffer.name.starts_with("packed")) bytes += buffer.bytes.value();
     }
     return bytes;
   };

@@ -64,7 +64,7 @@ void expectRunning(Model model, const char* remark = kRunning) {
 
 int64_t scratchBytes(const Lowered& lowered) {
   int64_t most = 0;
-  for (const loop::Kernel& kernel : lowered.program.kernels) most = std::max(most, kernel.scratchBytes);
+  for (const loop::Kernel& kernel : lowered.program.kernels) most = std::max(most, kernel.scratchBytes.value());
   return most;
 }
 
@@ -73,7 +73,7 @@ double maskedShare(const Lowered& lowered) {
   for (const loop::Buffer& buffer : lowered.program.buffers) {
     if (buffer.name != "masked_blocks" || !buffer.data.defined()) continue;
     const auto* flags = static_cast<const uint8_t*>(buffer.data.data());
-    return static_cast<double>(std::count(flags, flags + buffer.bytes, 1)) / static_cast<double>(buffer.bytes);
+    return static_cast<double>(std::count(flags, flags + buffer.bytes.value(), 1)) / static_cast<double>(buffer.bytes.value());
   }
   return 0;
 }

@@ -129,7 +129,7 @@ TEST(Threads, ShareLargeKernelsOnly) {
   const auto tasks = [](int64_t size, int threads) {
     Model model({"exp(%x)", {{"x", random({size})}}});
     model.threads = threads;
-    return model.check(kAvx2).program.kernels[0].tasks;
+    return model.check(kAvx2).program.kernels[0].tasks.value();
   };
   EXPECT_EQ(tasks(100, 2), 1);
   EXPECT_EQ(tasks(100'003, 1), 1);

@@ -10,10 +10,11 @@
 #include <vector>
 
 #include "irc/support/DType.h"
+#include "irc/support/Extent.h"
 
 namespace irc {
 
-/// The value of an attribute: None, a bool, an integer, a real, a string (dtypes too) or a list.
+/// The value of an attribute: None, a bool, an integer, an open extent, a real, a string (dtypes too) or a list.
 class Attr {
  public:
   using List = std::vector<Attr>;
@@ -29,9 +30,12 @@ class Attr {
   Attr(DType value) : value_(std::string(dtypeName(value))) {}
   Attr(List values) : value_(std::move(values)) {}
   Attr(const std::vector<int64_t>& values) : value_(List(values.begin(), values.end())) {}
+  /// A fixed extent is an integer.
+  Attr(const Extent& value);
+  Attr(const std::vector<Extent>& values) : value_(List(values.begin(), values.end())) {}
 
   bool isNone() const { return value_.index() == 0; }
-  /// T is bool, int64_t, double, std::string or List.
+  /// T is bool, int64_t, Extent (an open one), double, std::string or List.
   template <typename T>
   bool is() const {
     return std::holds_alternative<T>(value_);
@@ -44,6 +48,12 @@ class Attr {
   const List& list() const;
   /// A list of integers; one integer gives a list of one, and None an empty list.
   std::vector<int64_t> integers() const;
+  /// Like `integer` and `integers`, which throw `OpenExtent` for an open extent.
+  Extent extent() const;
+  Extents extents() const;
+  /// Whether it is an open extent, or a list with one.
+  bool isOpen() const;
+  Attr with(const ExtentValues& values) const;
 
   /// As in Relay text; reads back exactly.
   std::string str() const;
@@ -51,7 +61,7 @@ class Attr {
   bool operator==(const Attr& other) const;
 
  private:
-  std::variant<std::monostate, bool, int64_t, double, std::string, List> value_;
+  std::variant<std::monostate, bool, int64_t, double, std::string, List, Extent> value_;
 };
 
 /// Named attributes, in order.

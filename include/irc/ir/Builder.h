@@ -43,6 +43,8 @@ class Builder {
   /// A field of a `tuple(...)` is that operand itself.
   Value field(Value tuple, int index);
   Value ifElse(Value condition, Value then, Value otherwise);
+  /// Repeats `body`. docs/text-format.md describes the operands and attributes.
+  Value loop(FunctionRef body, Values operands, const Attrs& attrs);
 
   /// Adds a node as it is, without checks: a copy of a checked node whose operands are values of this builder.
   Value append(Node node);
@@ -84,6 +86,10 @@ Module mapFunctions(const Module& module, const std::function<FunctionRef(const 
 
 /// Replaces the parameters of `fn` that `values` names by constants. A wrong type throws `Error`.
 FunctionRef bindParams(const Function& fn, const NamedTensors& values);
+
+/// Puts `values` in place of those named extents, and checks each node again. A node that they do not fit throws `Error`.
+Module bindExtents(const Module& module, const ExtentValues& values);
+FunctionRef bindExtents(const FunctionRef& fn, const ExtentValues& values);
 
 /// `fn` with calls inlined and operators expanded, all the way down: only `compute` and `external` operators remain.
 FunctionRef primitiveForm(const Function& fn);

@@ -35,7 +35,16 @@ enum class NodeKind : uint8_t {
   Call,      ///< `callee` on `operands`.
   Tuple,     ///< Of `operands`.
   Field,     ///< Number `field` of `operands[0]`.
-  If,        ///< `operands` are the condition and the two results. Both may be computed, with their checks.
+  If,        ///< `operands` are the condition and the two results. What only one of those needs runs only for it.
+  Loop,      ///< Repeats `callee`. See `Builder::loop` for `operands` and `attrs`.
+};
+
+/// What a node demands of open extents. A call in which it does not hold is refused.
+struct Requirement {
+  Condition condition;
+  /// What is wrong then, such as "add: shapes (n) and (m) do not broadcast".
+  std::string message;
+  SourceLoc loc;
 };
 
 struct Node {
@@ -50,6 +59,8 @@ struct Node {
   /// A parameter's name. On other nodes, the name that the source gave the value, if any; it has no meaning.
   std::string name;
   SourceLoc loc;
+  /// From the operator's type rule.
+  std::vector<Requirement> requirements = {};
 
   /// Whether this calls the built-in operator `opName`.
   bool is(std::string_view opName) const;
@@ -86,6 +97,10 @@ class Function {
 
 /// For each node, its users in order, one entry per use.
 std::vector<Values> usersOf(const Function& fn);
+
+/// The named extents in the types and attributes of `node`, or of `fn` and the functions that it calls.
+ExtentValues namedExtents(const Node& node);
+ExtentValues namedExtents(const Function& fn);
 
 struct Module {
   /// The built-in operators and the user's.

@@ -12,19 +12,19 @@ namespace irc {
 
 /// The indices that pick from one axis.
 struct IndexRange {
-  int64_t extent = 0;
+  Extent extent;
   /// Negative indices count from the end.
   bool fromEnd = false;
   /// What picks, for the message, such as "Gather 'embed'".
   std::string user;
   SourceLoc loc;
 
-  int64_t lowest() const { return fromEnd ? -extent : 0; }
-  uint64_t count() const { return extent - lowest(); }
+  Extent lowest() const { return fromEnd ? -extent : 0; }
+  Extent count() const { return extent - lowest(); }
   /// How far `index` is above the lowest one, with wrap-around. It is below `count()` for valid indices only, so the
   /// largest offset of many tells whether all are valid, and names one that is not.
-  uint64_t offsetOf(int64_t index) const { return static_cast<uint64_t>(index) - static_cast<uint64_t>(lowest()); }
-  /// Throws `Error` unless `offset` is that of a valid index.
+  uint64_t offsetOf(int64_t index) const { return static_cast<uint64_t>(index) - lowest().value(); }
+  /// Throws `Error` unless `offset` is that of a valid index. Like `offsetOf`, it needs a fixed extent.
   void require(uint64_t offset) const;
 };
 

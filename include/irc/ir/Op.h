@@ -62,9 +62,16 @@ class Call {
     return errorText(fmt::format(format, std::forward<Args>(args)...));
   }
 
+  /// For `infer`. Throws that error if `condition` never holds. If it may fail, each call of the model checks it.
+  template <typename... Args>
+  void require(const Condition& condition, fmt::format_string<Args...> format, Args&&... args) const {
+    if (!condition.alwaysHolds()) requireText(condition, fmt::format(format, std::forward<Args>(args)...));
+  }
+
  private:
   friend class Builder;
   Error errorText(const std::string& message) const;
+  void requireText(const Condition& condition, const std::string& message) const;
   const Node& operandNode(size_t operand) const;
 
   const Node& node_;
@@ -72,6 +79,8 @@ class Call {
   std::span<const te::Tensor> inputs_;
   /// `graph_` holds just a copy of each operand, in order.
   bool detached_ = false;
+  /// Null but during `infer`.
+  std::vector<Requirement>* requirements_ = nullptr;
 };
 
 /// Code that irc calls but cannot see into. It gets dense row-major tensors, tuples flattened, and fills the outputs.
@@ -105,6 +114,8 @@ struct OpDef {
   bool commutative = false;
   /// `raise` looks for this operator's expansion in graphs.
   bool raisable = false;
+  /// Its first operand, an int64 scalar, is the value of the named extent in its attribute `extent`.
+  bool setsExtent = false;
 
   /// Set for irc's own operators, whose definitions are not checked again at each call.
   bool builtin = false;

@@ -35,9 +35,9 @@ enum class Opcode : uint8_t {
               ///< entries; one outside the table gives any value. The table has 2^n lanes, within the target's limit.
   Load,       ///< (offset[, mask]): consecutive elements. Only the first `active` lanes, and of those only the ones
               ///< in the mask, touch memory; the others get any value.
-  Store,      ///< (offset, value): the first `active` lanes. With `bits` 1, a hint to bypass the cache.
-  Gather,     ///< (offset, indices): lane i is element indices[i], int32 or int64, after offset; `active` lanes.
-  Scatter,    ///< (offset, indices, value).
+  Store,      ///< (offset, value[, mask]): those lanes. With `bits` 1, a hint to bypass the cache.
+  Gather,     ///< (offset, indices[, mask]): those lanes, where lane i is element indices[i], int32 or int64.
+  Scatter,    ///< (offset, indices, value[, mask]).
   Prefetch,   ///< (offset), which need not be valid. `bits` is the cache level, 1 or 2.
   Variable,   ///< (initial): a mutable register, named by this instruction.
   Read,       ///< (variable).
@@ -84,8 +84,8 @@ struct Kernel {
   std::vector<Param> params;
   std::vector<Instr> instrs;
   Block body;
-  int64_t tasks = 1;
-  int64_t scratchBytes = 0;
+  Extent tasks = 1;
+  Extent scratchBytes;
 };
 
 }  // namespace irc::loop

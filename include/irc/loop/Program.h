@@ -36,20 +36,28 @@ struct Buffer {
     Constant,   ///< `data`.
     Prepared,   ///< Written by the program's `setup`, over zeros, such as packed weights.
     Temporary,  ///< Lives in the workspace from its first launch to its last.
+    Extent,     ///< An int64: this call's value of the named extent `name`.
   };
 
   std::string name;
   Kind kind = Kind::Temporary;
-  int64_t bytes = 0;
+  Extent bytes;
   int index = 0;
   Tensor data;
 };
 
 using irc::Origin;
 
-/// One run of a kernel, or of external code.
+/// One run of a kernel or of external code, or a step that steers the others.
 struct Launch {
-  /// A position in `Program::kernels`; -1 with `external`.
+  enum class Control : uint8_t {
+    None,
+    SetExtent,   ///< The named `extent` takes the value of the int64 in its one buffer, for the launches that follow.
+    Jump,        ///< Goes on at `target`.
+    JumpUnless,  ///< Does so unless the bool in its one buffer is true.
+  };
+
+  /// A position in `Program::kernels`; -1 with `external` or `control`.
   int kernel = -1;
   /// Positions in `Program::buffers`, one per kernel parameter. For `external`: its inputs, then its outputs.
   std::vector<int> buffers;
@@ -70,6 +78,11 @@ struct Launch {
   /// Whether `operations` are mostly the terms of reductions. Elementwise ones are only an estimate.
   bool reduces = false;
 
+  Control control = Control::None;
+  /// A position in `Program::launches`, or their end.
+  int target = 0;
+  Extent extent = {};
+
   int64_t offsetOf(size_t parameter) const { return offsets.empty() ? 0 : offsets[parameter]; }
 };
 
@@ -77,6 +90,18 @@ struct Launch {
 struct Check {
   int buffer;
   IndexRange range;
+};
+
+/// An output that a session feeds into an input of its next call.
+struct State {
+  int input;
+  int output;
+  /// Whether the two are one buffer, of which the launches write only what changes.
+  bool isInPlace = false;
+  /// If the output is the input with steps appended: their axis, and the named extent that the buffer's rows are laid
+  /// out for along it. Whoever calls picks its value, which must be at least the output's extent there.
+  int axis = -1;
+  Extent capacity = {};
 };
 
 /// A whole model. Launches that are the same but for their buffers and offsets share a kernel.
@@ -90,6 +115,9 @@ struct Program {
   /// Tested in order after the last launch.
   std::vector<Check> checks;
   std::vector<Decision> decisions;
+  /// The launches may run only where these hold, and each named extent is in its range.
+  std::vector<Requirement> requirements;
+  std::vector<State> states;
 };
 
 }  // namespace irc::loop

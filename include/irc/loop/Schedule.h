@@ -47,6 +47,10 @@ class StageSchedule {
     int64_t extent;
     Kind kind = Kind::Serial;
     Tail tail = Tail::Peel;
+    /// The outermost loop of an open axis takes as many turns as that needs, and `extent` is their typical number.
+    bool isOpen = false;
+
+    Extent turns() const { return isOpen ? ceilDiv(axis.size(), step) : extent; }
   };
 
   /// `kernel` holds `stage`, which the steps change in place. The stages that pack its operands go to `packs`.

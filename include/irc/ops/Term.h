@@ -27,9 +27,14 @@ class Term {
   int64_t size() const { return type_.size(); }
   /// `axis` counted from the front; a negative one counts from the end.
   int axis(int64_t axis) const;
-  int64_t dim(int64_t axis) const { return shape()[this->axis(axis)]; }
+  int64_t dim(int64_t axis) const { return extent(axis).value(); }
   /// The extents of the axes from `first` up to `last`.
-  Shape dims(int first, int last) const { return {shape().begin() + first, shape().begin() + last}; }
+  Shape dims(int first, int last) const { return extents(first, last).values(); }
+  // Like `shape`, `dims`, `dim` and `size`, but they may be open.
+  Extents extents() const { return type_.extents(); }
+  Extents extents(int first, int last) const;
+  Extent extent(int64_t axis) const { return type_.extent(this->axis(axis)); }
+  Extent count() const { return type_.count(); }
   /// Undefined unless this is a constant with data.
   Tensor constant() const { return (*builder_)[value_].constant; }
 
@@ -43,11 +48,11 @@ class Term {
 
   // These add no node where it would change nothing.
   Term cast(DType dtype) const;
-  Term reshape(const Shape& shape) const;
+  Term reshape(const Extents& shape) const;
   /// A vector, shaped to broadcast along `axis` of a tensor of `rank`. One element becomes a scalar.
   Term along(int axis, int rank) const;
   /// The elements from `begin` up to `end` along `axis`.
-  Term slice(int64_t axis, int64_t begin, int64_t end) const;
+  Term slice(int64_t axis, const Extent& begin, const Extent& end) const;
 
  private:
   Builder* builder_ = nullptr;

@@ -20,6 +20,8 @@ struct LowerOptions {
   std::function<void(const std::string& step, const std::string& text)> dump;
   Remarks* remarks = nullptr;
   Choices choices = {};
+  /// The numbers of each input and output that will be a `loop::State`.
+  std::vector<std::pair<int, int>> states = {};
 };
 
 /// Plans `fn`, schedules each kernel and lowers it to loops. Inputs and outputs are the tensors of the parameters and

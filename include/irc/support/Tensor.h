@@ -9,10 +9,9 @@
 #include <vector>
 
 #include "irc/support/DType.h"
+#include "irc/support/Extent.h"
 
 namespace irc {
-
-using Shape = std::vector<int64_t>;
 
 int64_t elementCount(const Shape& shape);
 /// Row-major strides, in elements.

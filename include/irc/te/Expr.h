@@ -17,7 +17,8 @@ namespace irc::te {
 // clang-format off
 enum class Op : uint8_t {
   Const,        ///< `integer()` or `real()`.
-  Axis,         ///< An int64 index that runs from 0 to `extent()` - 1.
+  Axis,         ///< An int64 index that runs from 0 to `size()` - 1.
+  Extent,       ///< The open extent `size()`, as an int64.
   Load,         ///< `tensor()` at the indices `args()`.
   Reduce,       ///< Combines `args()[0]` by `combiner()` over the axes that follow it.
   Select,       ///< (condition, then, otherwise). Only the side that is picked reads memory.
@@ -47,12 +48,15 @@ using Exprs = std::vector<Expr>;
 class Tensor {
  public:
   Tensor() = default;
-  Tensor(std::string name, DType dtype, Shape shape);
+  Tensor(std::string name, DType dtype, Extents extents);
 
   const std::string& name() const { return info_->name; }
   DType dtype() const { return info_->dtype; }
-  const Shape& shape() const { return info_->shape; }
-  int rank() const { return static_cast<int>(shape().size()); }
+  const Extents& extents() const { return info_->extents; }
+  bool isOpen() const { return info_->isOpen; }
+  /// Throws `OpenExtent` if it is open.
+  const Shape& shape() const;
+  int rank() const { return static_cast<int>(extents().size()); }
   uint64_t id() const { return info_->id; }
   explicit operator bool() const { return info_ != nullptr; }
   bool operator==(const Tensor&) const = default;
@@ -64,6 +68,8 @@ class Tensor {
   struct Info {
     std::string name;
     DType dtype;
+    Extents extents;
+    bool isOpen;
     Shape shape;
     uint64_t id;
   };
@@ -87,6 +93,7 @@ class Expr {
   /// An int64 constant, so that indices can be written as numbers.
   template <std::integral T>
   Expr(T value) : Expr(index(static_cast<int64_t>(value))) {}
+  Expr(const Extent& value);
   explicit Expr(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
 
   bool defined() const { return node_ != nullptr; }
@@ -101,7 +108,9 @@ class Expr {
   double real() const;
   /// Of an Axis.
   const std::string& name() const;
-  int64_t extent() const;
+  /// Of an Axis or an Extent. `extent` throws `OpenExtent` if it is open.
+  const Extent& size() const;
+  int64_t extent() const { return size().value(); }
   /// Of an Axis: unique, and rising in order of creation.
   uint64_t id() const;
   /// Of a Load.
@@ -117,6 +126,8 @@ class Expr {
   bool dependsOn(const Expr& axis) const;
   bool hasLoad() const;
   bool hasReduce() const;
+  /// Whether it has an open extent, an axis of one or a load from an open tensor.
+  bool isOpen() const;
   /// The length of the longest chain of operands.
   int depth() const;
 
@@ -147,9 +158,9 @@ Expr integer(DType dtype, int64_t value);
 Expr lowest(DType dtype);
 Expr highest(DType dtype);
 /// A new axis, distinct from every other whatever its name.
-Expr axis(std::string name, int64_t extent);
+Expr axis(std::string name, Extent extent);
 /// One new axis per extent, named `prefix0`, `prefix1` and so on.
-Exprs axes(const std::string& prefix, const Shape& shape);
+Exprs axes(const std::string& prefix, const Extents& shape);
 
 Expr apply(Op op, Expr a);
 Expr apply(Op op, Expr a, Expr b);
@@ -162,9 +173,9 @@ Expr reduce(Op combiner, const Exprs& axes, Expr body);
 Expr identity(Op combiner, DType dtype);
 inline Expr sum(const Exprs& axes, Expr body) { return reduce(Op::Add, axes, std::move(body)); }
 
-/// An operand that is an expression or a C++ number. A number takes the dtype of the other operand.
+/// An operand that is an expression, an extent or a C++ number. Those two take the dtype of the other operand.
 template <typename T>
-concept Operand = std::same_as<T, Expr> || std::is_arithmetic_v<T>;
+concept Operand = std::same_as<T, Expr> || std::same_as<T, Extent> || std::is_arithmetic_v<T>;
 template <typename A, typename B>
 concept Operands = Operand<A> && Operand<B> && (std::same_as<A, Expr> || std::same_as<B, Expr>);
 
@@ -172,6 +183,8 @@ template <Operand T>
 Expr like(const Expr& other, const T& value) {
   if constexpr (std::same_as<T, Expr>) {
     return value;
+  } else if constexpr (std::same_as<T, Extent>) {
+    return value.isOpen() ? cast(other.dtype(), value) : integer(other.dtype(), value.value());
   } else if constexpr (std::integral<T>) {
     return integer(other.dtype(), static_cast<int64_t>(value));
   } else {
@@ -227,8 +240,8 @@ Expr clamp(const Expr& value, const Low& low, const High& high) {
 Expr padded(const Tensor& tensor, const Exprs& indices, Expr fill);
 
 /// The row-major position of `indices` in `shape`, and back.
-Expr flatten(const Exprs& indices, const Shape& shape);
-Exprs unflatten(const Expr& position, const Shape& shape);
+Expr flatten(const Exprs& indices, const Extents& shape);
+Exprs unflatten(const Expr& position, const Extents& shape);
 
 /// A whole tensor: `body` at every point of `axes`, as a function of `inputs`.
 struct Compute {

@@ -35,7 +35,7 @@ std::map<int, int64_t> bytesWritten(const loop::Program& program, const std::vec
     if (launch.kernel < 0) continue;
     int64_t& total = bytes[launch.kernel];
     for (size_t i = 0; i < launch.buffers.size(); ++i) {
-      if (program.kernels[launch.kernel].params[i].written) total += program.buffers[launch.buffers[i]].bytes;
+      if (program.kernels[launch.kernel].params[i].written) total += program.buffers[launch.buffers[i]].bytes.typical();
     }
   }
   return bytes;
