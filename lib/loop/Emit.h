@@ -16,6 +16,8 @@ struct EmittedKernel {
   std::vector<te::Tensor> tensors;
   /// Where each parameter points, in bytes. Kernels that work on different slices of their tensors then come out equal.
   std::vector<int64_t> offsets;
+  /// The named extents that are the kernel's parameters after those.
+  std::vector<Extent> extents;
 };
 
 /// The loops of `stages`, run in order for each point of `taskAxes`. With no such axes, a lone stage's parallel loops
