@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "Loop.h"
+#include "SetExtents.h"
 #include "Signature.h"
 #include "support/Allowance.h"
 #include "support/Limits.h"
@@ -327,6 +329,15 @@ Value Builder::ifElse(Value condition, Value then, Value otherwise) {
   return add({.kind = NodeKind::If, .type = type(then), .operands = {condition, then, otherwise}});
 }
 
+Value Builder::loop(FunctionRef body, Values operands, const Attrs& attrs) {
+  if (!body) throw error(loc_, "a loop needs a body");
+  checkOperands(operands);
+  Node node{
+      .kind = NodeKind::Loop, .operands = std::move(operands), .attrs = attrs, .callee = std::move(body), .loc = loc_};
+  inferLoop(node, fn_.nodes_);
+  return add(std::move(node));
+}
+
 Value Builder::expand(const Node& node) {
   // `node` and its operands may live in this builder, whose nodes move as it grows.
   const Node self = node;  // NOLINT(performance-unnecessary-copy-initialization)
@@ -376,37 +387,30 @@ Value Builder::inlineCall(const Function& callee, const Values& operands) {
 FunctionRef Builder::finish(Value result) {
   checkOperands({result});
   std::vector<Node>& all = fn_.nodes_;
-  std::vector<char> live(all.size());
-  live[result.id] = 1;
-  size_t count = fn_.params_.size();
+  const Values order = neededInOrder(all, result, extentSetters(all, result));
   fn_.inlinedSize_ = checks_ ? checks_->expanded : 0;
-  for (size_t i = all.size(); i-- > 0;) {
-    const Node& node = all[i];
-    if (!live[i] || node.kind == NodeKind::Param) continue;
-    ++count;
-    for (const Value operand : node.operands) live[operand.id] = 1;
+  for (auto value = order.rbegin(); value != order.rend(); ++value) {
+    const Node& node = all[value->id];
     fn_.inlinedSize_ += weightOf(node) + (node.callee ? node.callee->inlinedSize_ : 0);
     if (fn_.inlinedSize_ > kMaxGraphNodes) throw graphTooLarge(node.loc);
     if (node.callee) fn_.callDepth_ = std::max(fn_.callDepth_, node.callee->callDepth_ + 1);
     if (fn_.callDepth_ > kMaxCallDepth) throw error(node.loc, "calls nest deeper than the limit of {}", kMaxCallDepth);
   }
 
+  const size_t count = fn_.params_.size() + order.size();
   const bool paramsFirst = fn_.params_.empty() || fn_.params_.back().id + 1 == fn_.params_.size();
-  if (count != all.size() || !paramsFirst) {
+  if (count != all.size() || !paramsFirst || !std::ranges::is_sorted(order)) {
     std::vector<Node> kept;
     kept.reserve(count);
     Values renamed(all.size());
-    const auto keep = [&](size_t i) {
-      for (Value& operand : all[i].operands) operand = renamed[operand.id];
-      renamed[i] = {static_cast<uint32_t>(kept.size())};
-      kept.push_back(std::move(all[i]));
-      live[i] = 0;
-      return renamed[i];
+    const auto keep = [&](Value value) {
+      for (Value& operand : all[value.id].operands) operand = renamed[operand.id];
+      renamed[value.id] = {static_cast<uint32_t>(kept.size())};
+      kept.push_back(std::move(all[value.id]));
+      return renamed[value.id];
     };
-    for (Value& parameter : fn_.params_) parameter = keep(parameter.id);
-    for (size_t i = 0; i < all.size(); ++i) {
-      if (live[i]) keep(i);
-    }
+    for (Value& parameter : fn_.params_) parameter = keep(parameter);
+    for (const Value value : order) keep(value);
     result = renamed[result.id];
     all = std::move(kept);
   }

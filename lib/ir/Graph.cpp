@@ -25,7 +25,8 @@ void verifyFunction(const Function& fn, FunctionSet& verified) {
   for (size_t i = 0; i < fn.nodes().size(); ++i) {
     const Node& node = fn.nodes()[i];
     if ((node.kind == NodeKind::Param) != (i < fn.params().size())) throw error(node.loc, "parameters must come first");
-    if ((node.kind == NodeKind::Call) != (node.callee != nullptr)) throw error(node.loc, "only calls have a callee");
+    if ((node.kind == NodeKind::Call || node.kind == NodeKind::Loop) != (node.callee != nullptr))
+      throw error(node.loc, "only calls and loops have a callee");
     if (node.callee && !verified.contains(node.callee.get())) {
       if (!node.callee->name().empty()) {
         throw error(node.loc, "the callee @{} is not among the module's functions before its caller",
@@ -38,8 +39,9 @@ void verifyFunction(const Function& fn, FunctionSet& verified) {
     if (checked.type != node.type) {
       throw error(node.loc, "a node has the type {}, but its operands give {}", node.type, checked.type);
     }
-    if (node.op && checked.attrs != node.attrs) {
-      throw error(node.loc, "{}: the node does not hold every attribute in the operator's order", node.op->name);
+    if ((node.op || node.kind == NodeKind::Loop) && checked.attrs != node.attrs) {
+      throw error(node.loc, "{}: the node does not hold every attribute in the operator's order",
+                  node.op ? node.op->name : "loop");
     }
     // A field of a tuple adds no node, but positions must stay the same.
     if (builder.nodes().size() == i) builder.append(node);

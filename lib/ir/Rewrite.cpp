@@ -19,12 +19,20 @@ Value keep(Builder& builder, Node&& node) {
   return builder.append(std::move(node));
 }
 
-bool isPrimitive(const Node& node) { return !node.callee && !(node.op && node.op->expand); }
+bool isPrimitive(const Node& node) {
+  if (node.kind == NodeKind::Loop) return std::ranges::all_of(node.callee->nodes(), isPrimitive);
+  return !node.callee && !(node.op && node.op->expand);
+}
 
-/// Adds a call or an expanding operator in primitive form. The levels in between are left for `finish` to drop.
+/// Adds a call, a loop or an expanding operator in primitive form. The levels in between are left for `finish` to drop.
 Value addPrimitives(Builder& builder, const Node& node, int depth) {
   if (depth > kMaxExpansionDepth) {
     throw error(node.loc, "expansions nest deeper than the limit of {}", kMaxExpansionDepth);
+  }
+  if (node.kind == NodeKind::Loop) {
+    Node loop = node;
+    loop.callee = primitiveForm(*node.callee);
+    return builder.append(std::move(loop));
   }
   const auto first = static_cast<uint32_t>(builder.nodes().size());
   const Value result = node.callee ? builder.inlineCall(*node.callee, node.operands) : builder.expand(node);
@@ -59,7 +67,9 @@ class FunctionMapper {
     }
     const auto repoint = [this](Builder& builder, const Node& node, Value) -> std::optional<Value> {
       if (!node.callee) return std::nullopt;
-      return builder.call(done_.at(node.callee.get()), node.operands);
+      Node repointed = node;
+      repointed.callee = done_.at(node.callee.get());
+      return addChecked(builder, repointed);
     };
     FunctionRef changed = change_(calleeChanged ? rewrite(*fn, repoint) : fn);
     done_.emplace(fn.get(), changed);
@@ -115,6 +125,7 @@ Value addChecked(Builder& builder, const Node& node) {
       return node.constant.defined() ? builder.constant(node.constant) : builder.missingConstant(node.name, node.type);
     case NodeKind::Op: return builder.call(std::span(&node.op, node.op ? 1 : 0), node.operands, node.attrs);
     case NodeKind::Call: return builder.call(node.callee, node.operands);
+    case NodeKind::Loop: return builder.loop(node.callee, node.operands, node.attrs);
     case NodeKind::Tuple: return builder.tuple(node.operands);
     case NodeKind::Field: return builder.field(node.operands.at(0), node.field);
     default: return builder.ifElse(node.operands.at(0), node.operands.at(1), node.operands.at(2));
