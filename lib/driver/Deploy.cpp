@@ -1,16 +1,14 @@
-// The ways from a module to running code: the JIT with its disk cache, open models, and built libraries.
+// The ways from a module to running code: the JIT with its disk cache, specialisation by shape, and built libraries.
 
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
-#include <memory>
 #include <utility>
 
 #include "DiskCache.h"
 #include "LoadedModel.h"
-#include "OpenModel.h"
-#include "Ranges.h"
-#include "SharedWeights.h"
+#include "ModelSource.h"
+#include "Specialiser.h"
 #include "Timed.h"
 #include "codegen/Target.h"
 #include "codegen/library/Library.h"
@@ -37,10 +35,6 @@ void requireReplaceable(const std::string& path, std::string_view ownStart) {
       .hint("move it away, or give the library another name");
 }
 
-bool hasOpenRank(const std::vector<TensorSpec>& inputs) {
-  return std::ranges::any_of(inputs, [](const TensorSpec& input) { return input.type == Type(); });
-}
-
 }  // namespace
 
 std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const Machine& target) const {
@@ -59,7 +53,7 @@ std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const Machi
   return found;
 }
 
-CompiledModel Compiler::compileOrFetch(Module module, const std::function<void()>& beforePacking) const {
+CompiledModel Compiler::compileOrFetch(Module module) const {
   const schedule::LowerOptions options = lowerOptions();
   codegen::requireHostRuns(options.target);
   std::optional<CacheEntry> cached = cacheEntry(module, options.target);
@@ -69,7 +63,6 @@ CompiledModel Compiler::compileOrFetch(Module module, const std::function<void()
       std::optional<CompiledModel> found = cached->read();
       if (!found) return found;
       module = {};
-      if (beforePacking) beforePacking();
       found->prepareWeights();
       return found;
     });
@@ -90,7 +83,6 @@ CompiledModel Compiler::compileOrFetch(Module module, const std::function<void()
     } catch (const Error& failure) {
       notes.push_back({failure.diagnostic().loc, "the model is not cached: " + failure.diagnostic().message});
     }
-    if (beforePacking) beforePacking();
     compiled.prepareWeights();
     return compiled;
   });
@@ -100,36 +92,39 @@ CompiledModel Compiler::compileOrFetch(Module module, const std::function<void()
 }
 
 Executable Compiler::compile(Module module) const {
-  if (hasOpenInputs(*entry(module))) return Executable(std::make_shared<OpenModel>(*this, std::move(module), OpenModel::Origin()));
   return Executable(std::make_shared<const LoadedModel>(compileOrFetch(std::move(module))));
 }
 
-Executable Compiler::compileSource(std::unique_ptr<ModelSource> source, const LoadOptions& options) const {
-  std::optional<Module> module;
+Executable Compiler::compileOpen(std::shared_ptr<ModelSource> source, const LoadOptions& options) const {
+  std::vector<std::string> openInputs;
+  LoadOptions probing = options;
+  probing.openInputs = &openInputs;
   try {
-    module = read(*source, options);
-  } catch (const NeedsFixedExtent&) {
-    if (namedExtents(source->inputs).empty() && !hasOpenRank(source->inputs)) throw;
-  } catch (const Error&) {
-    if (!hasOpenRank(source->inputs)) throw;
-  }
-  if (module && !hasOpenInputs(*entry(*module))) {
+    Module module = read(*source, probing);
     source.reset();  // The module now holds the last reference to each weight.
-    return compile(std::move(*module));
+    return compile(std::move(module));
+  } catch (const Error&) {
+    if (!source || openInputs.empty()) throw;
   }
-  OpenModel::Origin origin{std::move(source), options};
-  // The caller's inputs may be views of memory that it frees.
-  for (auto& entry : origin.options.inputs) entry.second = copyOf(entry.second);
-  return Executable(module ? std::make_shared<OpenModel>(*this, std::move(*module), std::move(origin))
-                           : std::make_shared<OpenModel>(*this, std::move(origin)));
+  if (options_.maxShapes < 1) throw error({}, "maxShapes is {}, but must be at least 1", options_.maxShapes);
+  codegen::requireHostRuns(lowerOptions().target);
+
+  // In memory, the files would hold every weight a second time.
+  source->files.moveToDisk();
+  const auto compileFor = [compiler = *this, source,
+                           params = options.params](const std::map<std::string, Shape>& shapes) {
+    // Inputs give their shapes only: the code must be right for the values of later calls too.
+    return compiler.compileOrFetch(compiler.read(*source, {.params = params, .shapes = shapes}));
+  };
+  return Executable(std::make_shared<Specialiser>(std::move(openInputs), compileFor, options_.maxShapes));
 }
 
 Executable Compiler::compileFile(const std::string& path, const LoadOptions& options) const {
-  return compileSource(std::make_unique<ModelSource>(ModelSource{path}), options);
+  return compileOpen(std::make_shared<ModelSource>(ModelSource{path}), options);
 }
 
 Executable Compiler::compileText(std::string text, const LoadOptions& options) const {
-  return compileSource(std::make_unique<ModelSource>(ModelSource::ofText("<text>", std::move(text))), options);
+  return compileOpen(std::make_shared<ModelSource>(ModelSource::ofText("<text>", std::move(text))), options);
 }
 
 void Compiler::build(Module module, const std::string& path, const BuildOptions& how) const {
@@ -149,14 +144,8 @@ void Compiler::build(Module module, const std::string& path, const BuildOptions&
                                         .defaultThreads = options_.threads,
                                         .soname = file.extension() == ".so" ? file.filename().string() : ""};
   const schedule::LowerOptions options = lowerOptions();
-  const ExtentValues declared = namedExtents(Signature::of(*entry(module)).inputs);
-  FunctionRef fn = optimisedEntry(settleExtents(std::move(module)));
+  FunctionRef fn = optimisedEntry(std::move(module));
   const Signature signature = Signature::of(*fn);
-  for (const auto& [name, extent] : namedExtents(signature.inputs)) {
-    if (hasRange(declared.at(name))) continue;
-    report({{fn->loc(), fmt::format("'{0}' has no range, so the library takes {1}..{2}; choose with --shape {0}=1..512",
-                                    name, extent.min(), extent.max())}});
-  }
   loop::Program program = lowerEntry(*fn, options);
   fn.reset();
   const codegen::LibraryFiles files = timed(observer_, "codegen", [&] {
