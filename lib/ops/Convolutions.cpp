@@ -16,18 +16,19 @@ struct Convolution {
         weightLayout(Layout::of(c, "kernel_layout", "OI" + letters)),
         outLayout(Layout::of(c, "out_layout", "NC" + letters, "data_layout")),
         data(dataLayout.logicalShape(c, 0)),
-        weight(weightLayout.logicalShape(c, 1)),
+        weight(weightLayout.logicalShape(c, 1).values()),
+        inputs(data[1].value()),
         groups(integerIn(c, "groups", 1)),
         windows(windowsOf(c, slice(weight, 2))) {
-    if (data[1] % groups != 0) throw c.error("groups={} does not divide the {} input channels", groups, data[1]);
-    multiplierForm = !transposed && groups > 1 && groups == data[1] && groups == weight[0] && weight[1] != 1;
-    channels = multiplierForm || transposed ? checkedProduct(c, groups, weight[transposed ? 0 : 1]) : weight[0];
+    if (inputs % groups != 0) throw c.error("groups={} does not divide the {} input channels", groups, inputs);
+    multiplierForm = !transposed && groups > 1 && groups == inputs && groups == weight[0] && weight[1] != 1;
+    channels = multiplierForm || transposed ? checkedProduct(c, groups, weight[transposed ? 0 : 1]).value() : weight[0];
     if (channels % groups != 0) throw c.error("groups={} does not divide the {} output channels", groups, channels);
-    if (const int64_t wanted = transposed ? data[1] : data[1] / groups; !multiplierForm && weight[1] != wanted) {
+    if (const int64_t wanted = transposed ? inputs : inputs / groups; !multiplierForm && weight[1] != wanted) {
       throw c
           .error("data {} has {} channels and groups={}, so axis I of weight {} in layout {} must be {}, not {}",
-                 shapeText(c.type(0).shape()), data[1], groups, shapeText(c.type(1).shape()),
-                 c.attr("kernel_layout").text(), wanted, weight[1])
+                 c.type(0).extents().str(), inputs, groups, c.type(1).extents().str(), c.attr("kernel_layout").text(),
+                 wanted, weight[1])
           .hint(fmt::format("data is read as data_layout={}; name another if its channels are elsewhere",
                             c.attr("data_layout").str()));
     }
@@ -36,15 +37,15 @@ struct Convolution {
 
   void checkDeclaredSizes(const Call& c) const {
     if (const Attr& declared = c.attr("channels"); !declared.isNone() && declared.integer() != channels) {
-      throw c.error("channels={}, but weight {} gives {}", declared.str(), shapeText(c.type(1).shape()), channels);
+      throw c.error("channels={}, but weight {} gives {}", declared.str(), c.type(1).extents().str(), channels);
     }
-    if (!c.attr("kernel_size").isNone() && perAxis(c, "kernel_size", windows.size(), 1) != slice(weight, 2)) {
+    if (!c.attr("kernel_size").isNone() && perAxis(c, "kernel_size", windows.size(), 1).values() != slice(weight, 2)) {
       throw c.error("kernel_size={}, but weight {} in layout {} has {}", c.attr("kernel_size").str(),
-                    shapeText(c.type(1).shape()), c.attr("kernel_layout").text(), shapeText(slice(weight, 2)));
+                    c.type(1).extents().str(), c.attr("kernel_layout").text(), shapeText(slice(weight, 2)));
     }
   }
 
-  Type resultType(const Call& c, const Shape& spatial) const {
+  Type resultType(const Call& c, const Extents& spatial) const {
     return {contractionDType(c), outLayout.shape(c, joined({data[0], channels}, spatial))};
   }
 
@@ -52,7 +53,7 @@ struct Convolution {
   Expr inputChannel(const Expr& out, const Expr& k) const {
     if (groups == 1) return k;
     const Expr group = channels == groups ? out : te::floorDiv(out, channels / groups);
-    return data[1] == groups ? group : group * (data[1] / groups) + k;
+    return inputs == groups ? group : group * (inputs / groups) + k;
   }
 
   /// The number of the output channel `out` within its group.
@@ -62,8 +63,10 @@ struct Convolution {
   Layout dataLayout;
   Layout weightLayout;
   Layout outLayout;
-  Shape data;
+  Extents data;
   Shape weight;
+  /// The number of input channels.
+  int64_t inputs;
   int64_t groups;
   std::vector<Window> windows;
   /// A depthwise weight of shape (channels, multiplier, ...), as TFLite's models have it.
@@ -74,7 +77,7 @@ struct Convolution {
 Expr computeConvolution(const Call& c, const Convolution& conv, const Exprs& i) {
   const Exprs out = conv.outLayout.logicalIndex(i);
   const Exprs cells = cellAxes(conv.windows);
-  const Expr k = te::axis("c", conv.data[1] / conv.groups);
+  const Expr k = te::axis("c", conv.inputs / conv.groups);
   Exprs at{out[0], conv.inputChannel(out[1], k)};
   for (size_t d = 0; d < cells.size(); ++d) at.push_back(conv.windows[d].inputIndex(out[d + 2], cells[d]));
   const Expr x = te::padded(c.input(0), conv.dataLayout.index(at), te::integer(c.type(0).dtype(), 0));
@@ -84,14 +87,13 @@ Expr computeConvolution(const Call& c, const Convolution& conv, const Exprs& i) 
 }
 
 Type inferTransposed(const Call& c, const Convolution& conv) {
-  const Ints extra = perAxis(c, "output_padding", conv.windows.size(), 0);
-  Shape spatial;
+  const Extents extra = perAxis(c, "output_padding", conv.windows.size(), 0);
+  Extents spatial;
   for (const Window& window : conv.windows) {
     const size_t d = spatial.size();
-    const int64_t full = checkedProduct(c, window.stride, conv.data[d + 2]) - window.stride + window.span() + extra[d];
-    if (full < window.before + window.after) {
-      throw c.error("padding={} cuts more than the {} elements of spatial axis {}", c.attr("padding").str(), full, d);
-    }
+    const Extent full = checkedProduct(c, window.stride, conv.data[d + 2]) - window.stride + window.span() + extra[d];
+    c.require(Condition::atMost(window.before + window.after, full),
+              "padding={} cuts more than the {} elements of spatial axis {}", c.attr("padding").str(), full, d);
     spatial.push_back(full - window.before - window.after);
   }
   return conv.resultType(c, spatial);
@@ -103,7 +105,7 @@ Expr computeTransposed(const Call& c, const Convolution& conv, const Exprs& i) {
   const Exprs out = conv.outLayout.logicalIndex(i);
   Exprs taps = cellAxes(conv.windows);
   Exprs cells = taps;
-  const Expr k = te::axis("c", conv.data[1] / conv.groups);
+  const Expr k = te::axis("c", conv.inputs / conv.groups);
   Exprs at{out[0], conv.inputChannel(out[1], k)};
   Expr meets = te::integer(DType::Bool, 1);
   for (size_t d = 0; d < taps.size(); ++d) {
@@ -141,13 +143,13 @@ std::optional<Type> weightType(const Type& data, const Attrs& attrs, int spatial
   };
   const std::optional<Layout> dataLayout = layout("data_layout", "NC", "NC");
   const std::optional<Layout> weightLayout = layout("kernel_layout", "OI", transposed ? "IO" : "OI");
-  const std::optional<Shape> logical = dataLayout ? dataLayout->logicalShape(data.shape()) : std::nullopt;
+  const std::optional<Extents> logical = dataLayout ? dataLayout->logicalShape(data.extents()) : std::nullopt;
   const Ints channels = writtenIntegers(attrs, "channels");
   const int64_t groups = joined(writtenIntegers(attrs, "groups"), {1})[0];
   Ints kernel = writtenIntegers(attrs, "kernel_size");
   if (kernel.size() == 1) kernel.resize(spatialAxes, kernel[0]);
   if (!logical || !weightLayout || channels.size() != 1 || groups < 1 || kernel.size() != letters.size()) return {};
-  const int64_t inputs = (*logical)[1];
+  const int64_t inputs = (*logical)[1].value();
   const Shape weight =
       joined(transposed ? Shape{channels[0] / groups, inputs} : Shape{channels[0], inputs / groups}, kernel);
   for (const int64_t extent : weight) {

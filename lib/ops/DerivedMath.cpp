@@ -132,7 +132,7 @@ void defineDerivedMath(Registry& ops) {
               [](const Call& c) {
                 const Type& exponent = requireSameDType(c, 1, 0);
                 const Type& base = requireDType(c, 0, kIntegers);
-                return Type(base.dtype(), broadcastShapes(c, base.shape(), exponent.shape()));
+                return Type(base.dtype(), broadcastShapes(c, base.extents(), exponent.extents()));
               },
           .compute = [](const Call& c,
                         const Exprs& i) { return integerPower(broadcastInput(c, 0, i), broadcastInput(c, 1, i)); }});

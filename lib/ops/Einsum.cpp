@@ -41,7 +41,7 @@ class Equation {
   }
 
   Type resultType() const {
-    Shape shape;
+    Extents shape;
     for (const Label label : result_) shape.push_back(extents_.at(label));
     return {call_.type(0).fields()[0].dtype(), shape};
   }
@@ -58,7 +58,7 @@ class Equation {
     for (size_t k = 0; k < operands_.size(); ++k) {
       const te::Tensor& operand = call_.inputs(0)[k];
       Exprs at;
-      for (const Label label : operands_[k]) at.push_back(operand.shape()[at.size()] == 1 ? 0 : positions[label]);
+      for (const Label label : operands_[k]) at.push_back(operand.extents()[at.size()] == 1 ? 0 : positions[label]);
       const Expr factor = widened(operand(at));
       product = k == 0 ? factor : product * factor;
     }
@@ -87,11 +87,13 @@ class Equation {
     if (std::ssize(labels) != type.rank()) throw call_.error("\"{}\" does not fit {}", term, type);
     for (int axis = 0; axis < type.rank(); ++axis) {
       const Label label = labels[axis];
-      int64_t& extent = extents_.emplace(label, 1).first->second;
-      if (extent == 1) extent = type.dim(axis);
-      if (type.dim(axis) != 1 && type.dim(axis) != extent) {
-        throw call_.error("in \"{}\" on {}, axis {} of {} should have the extent {}", text_, call_.type(0), axis, type,
-                          extent);
+      Extent& extent = extents_.emplace(label, 1).first->second;
+      const Extent own = type.extent(axis);
+      if (extent == 1) extent = own;
+      if (own != 1) {
+        call_.require(Condition::equal(own, extent), "in \"{}\" on {}, axis {} of {} should have the extent {}", text_,
+                      call_.type(0), axis, type, extent);
+        extent = simpler(extent, own);
       }
       ++uses_[label];
     }
@@ -112,7 +114,7 @@ class Equation {
   std::string text_;
   std::vector<Labels> operands_;
   Labels result_;
-  std::map<Label, int64_t> extents_;
+  std::map<Label, Extent> extents_;
   std::map<Label, int> uses_;
 };
 

@@ -107,7 +107,7 @@ void defineConversions(Registry& ops) {
   define(ops, {.name = "cast_like",
                .summary = "Converts to the dtype of `like`.",
                .inputs = {"data", "like"},
-               .infer = [](const Call& c) { return Type(c.type(1).dtype(), c.type(0).shape()); },
+               .infer = [](const Call& c) { return Type(c.type(1).dtype(), c.type(0).extents()); },
                .expand = [](Builder& b, const Call& c) -> Value { return Term(b, c[0]).cast(c.result().dtype()); }});
 
   define(ops, unary("copy", "The operand, unchanged.", kAnyDType, unchanged));
@@ -133,7 +133,8 @@ void defineBinary(Registry& ops) {
                        const Type& rhs = requireSameDType(c, 1, 0);
                        const Type& lhs = requireDType(c, 0, dtypes);
                        const bool compares = op >= Op::Eq && op <= Op::Le;
-                       return Type(compares ? DType::Bool : lhs.dtype(), broadcastShapes(c, lhs.shape(), rhs.shape()));
+                       return Type(compares ? DType::Bool : lhs.dtype(),
+                                   broadcastShapes(c, lhs.extents(), rhs.extents()));
                      },
                  .compute =
                      [=](const Call& c, const Exprs& i) {
@@ -181,8 +182,8 @@ void defineBinary(Registry& ops) {
                .infer =
                    [](const Call& c) {
                      const Type& y = requireSameDType(c, 2, 1);
-                     const Shape sides = broadcastShapes(c, c.type(1).shape(), y.shape());
-                     return Type(y.dtype(), broadcastShapes(c, c.type(0).shape(), sides));
+                     const Extents sides = broadcastShapes(c, c.type(1).extents(), y.extents());
+                     return Type(y.dtype(), broadcastShapes(c, c.type(0).extents(), sides));
                    },
                .compute =
                    [](const Call& c, const Exprs& i) {
@@ -267,7 +268,7 @@ OpDef unary(std::string name, std::string summary, DTypes dtypes, Formula formul
       .infer =
           [dtypes, resultDType = std::move(resultDType)](const Call& c) {
             const Type& data = requireDType(c, 0, dtypes);
-            return Type(resultDType ? resultDType(c) : data.dtype(), data.shape());
+            return Type(resultDType ? resultDType(c) : data.dtype(), data.extents());
           },
       .compute = [formula = std::move(formula)](const Call& c, const Exprs& i) { return formula(c.input(0)(i), c); },
   };

@@ -1,4 +1,6 @@
 #include <cmath>
+#include <numeric>
+#include <tuple>
 
 #include "Families.h"
 #include "Layout.h"
@@ -10,22 +12,30 @@ namespace {
 /// A place in the input as an exact fraction. In floats, 23 * (14 / 46) would fall short of 7.
 struct Coordinate {
   Expr numerator;
-  int64_t denominator;
+  Extent denominator;
 };
 
-Coordinate sourceCoordinate(const std::string& mode, const Expr& i, int64_t in, int64_t out) {
-  if (out <= 1 && (mode == "align_corners" || mode == "pytorch_half_pixel")) return {0, 1};
-  if (mode == "align_corners") return {i * (in - 1), out - 1};
-  if (mode == "asymmetric") return {i * in, out};
-  return {i * (2 * in) + (mode == "tf_half_pixel_for_nn" ? in : in - out), 2 * out};
+Coordinate sourceCoordinate(const std::string& mode, const Expr& i, Extent in, Extent out) {
+  if (out.max() <= 1 && (mode == "align_corners" || mode == "pytorch_half_pixel")) return {0, 1};
+  if (mode == "align_corners") return {i * (in - 1), maximum(out - 1, 1)};
+  const Extent isSpread = mode == "pytorch_half_pixel" ? minimum(out - 1, 1) : 1;
+  // Open extents in a fixed ratio cancel, which leaves a division by a number.
+  if (in.isOpen() && out.isOpen() && in.typical() > 0 && out.typical() > 0) {
+    const int64_t common = std::gcd(in.typical(), out.typical());
+    const std::pair<Extent, Extent> ratio(in.typical() / common, out.typical() / common);
+    if (in * ratio.second == out * ratio.first) std::tie(in, out) = ratio;
+  }
+  if (mode == "asymmetric") return {i * in, maximum(out, 1)};
+  const Expr numerator = i * (2 * in) + (mode == "tf_half_pixel_for_nn" ? in : in - out);
+  return {isSpread == 1 ? numerator : numerator * isSpread, 2 * maximum(out, 1)};
 }
 
 Expr nearestIndex(const Coordinate& at, const std::string& rounding) {
-  const int64_t d = at.denominator;
+  const Extent& d = at.denominator;
   if (rounding == "floor") return te::floorDiv(at.numerator, d);
   if (rounding == "ceil") return te::floorDiv(at.numerator + (d - 1), d);
   // Negative ties would go the other way under "round", but they are clamped to 0 either way.
-  return te::floorDiv(at.numerator + (rounding == "round_prefer_floor" ? d - 1 : d) / 2, d);
+  return te::floorDiv(at.numerator + floorDiv(rounding == "round_prefer_floor" ? d - 1 : d, 2), d);
 }
 
 std::string withoutBi(const std::string& word) { return word.starts_with("bi") ? word.substr(2) : word; }
@@ -51,7 +61,7 @@ struct Taps {
 };
 
 /// Keys's cubic convolution kernel.
-Exprs cubicWeights(const Call& c, const Expr& t, const Exprs& indices, int64_t extent) {
+Exprs cubicWeights(const Call& c, const Expr& t, const Exprs& indices, const Extent& extent) {
   const double a = c.attr("cubic_alpha").real();
   const auto near = [&](const Expr& x) { return ((a + 2) * x - (a + 3)) * x * x + 1; };
   const auto far = [&](const Expr& x) { return a * (x - 1) * (x - 2) * (x - 2); };
@@ -65,7 +75,7 @@ Exprs cubicWeights(const Call& c, const Expr& t, const Exprs& indices, int64_t e
   return weights;
 }
 
-Taps tapsOf(const Call& c, const Expr& i, int64_t in, int64_t out, DType working) {
+Taps tapsOf(const Call& c, const Expr& i, const Extent& in, const Extent& out, DType working) {
   const std::string& mode = c.attr("coordinate_transformation_mode").text();
   const std::string method = resizeMethod(c);
   const Coordinate at = sourceCoordinate(mode, i, in, out);
@@ -80,15 +90,15 @@ Taps tapsOf(const Call& c, const Expr& i, int64_t in, int64_t out, DType working
     taps.weights = method == "linear" ? Exprs{t} : cubicWeights(c, t, taps.indices, in);
   }
   for (Expr& index : taps.indices) {
-    if (!index.bounds().within(0, in - 1)) index = te::clamp(index, 0, in - 1);
+    if (!liesWithin(index, 0, in)) index = te::clamp(index, 0, in - 1);
   }
   return taps;
 }
 
-Type resized(const Call& c, const ImageLayouts& image, const Shape& size, DType dtype) {
+Type resized(const Call& c, const ImageLayouts& image, const Extents& size, DType dtype) {
   for (size_t d = 0; d < size.size(); ++d) {
-    const int64_t extent = image.shape[image.leading + d];
-    if (extent == 0 && size[d] > 0) throw c.error("cannot resize the empty {} to {}", c.type(0), shapeText(size));
+    const Extent& extent = image.shape[image.leading + d];
+    c.require(canPick(size[d], extent), "cannot resize the empty {} to {}", c.type(0), size.str());
     checkedProduct(c, extent, size[d]);
   }
   return {dtype, image.resultShape(c, size)};
@@ -105,7 +115,7 @@ Type inferResize(const Call& c, int spatialAxes) {
 
 Expr computeResize(const Call& c, const Exprs& i, int spatialAxes) {
   const ImageLayouts image(c, spatialAxes);
-  const Shape size = perAxis(c, "size", spatialAxes, 0);
+  const Extents size = perAxis(c, "size", spatialAxes, 0);
   const bool copies = c.attr("method").text() == "nearest_neighbor";
   const DType working = c.type(0).dtype() == DType::F64 ? DType::F64 : DType::F32;
   const Exprs out = image.out.logicalIndex(i);
@@ -143,12 +153,20 @@ OpDef resize(int spatialAxes) {
           .compute = [=](const Call& c, const Exprs& i) { return computeResize(c, i, spatialAxes); }};
 }
 
-Shape upsampledSize(const Call& c) {
-  Shape size = ImageLayouts(c, 2).spatialShape();
+Extents upsampledSize(const Call& c) {
+  Extents size = ImageLayouts(c, 2).spatialShape();
   auto extent = size.begin();
   for (const char* name : {"scale_h", "scale_w"}) {
     const double scale = c.attr(name).real();
-    const double scaled = std::round(static_cast<double>(*extent) * scale);
+    // Whole factors, halves, quarters and so on multiply without rounding, so that the size is a formula.
+    constexpr int64_t kParts = 256;
+    const double parts = scale * kParts;
+    if (extent->isOpen() && scale > 0 && scale <= kParts && parts == std::trunc(parts)) {
+      *extent = floorDiv(*extent * static_cast<int64_t>(parts) + kParts / 2, kParts);
+      ++extent;
+      continue;
+    }
+    const double scaled = std::round(static_cast<double>(extent->value()) * scale);
     if (!(scale > 0 && scaled <= kMaxExtent)) throw c.error("cannot scale {} elements by {}={}", *extent, name, scale);
     *extent++ = static_cast<int64_t>(scaled);
   }
@@ -187,10 +205,10 @@ struct Blocks {
       : layout(Layout::of(c, "layout", "NCHW")),
         shape(layout.logicalShape(c, 0)),
         side(integerIn(c, "block_size", 1)),
-        area(checkedProduct(c, side, side)) {}
+        area(checkedProduct(c, side, side).value()) {}
 
   Layout layout;
-  Shape shape;
+  Extents shape;
   int64_t side;
   int64_t area;
 };
@@ -198,8 +216,8 @@ struct Blocks {
 Type inferDepthToSpace(const Call& c) {
   oneOf(c, "mode", {"DCR", "CRD", "CDR"});
   const auto [layout, in, side, area] = Blocks(c);
-  if (in[1] % area != 0) throw c.error("the {} channels do not fill blocks of {} x {}", in[1], side, side);
-  const Shape out{in[0], in[1] / area, checkedProduct(c, in[2], side), checkedProduct(c, in[3], side)};
+  c.require(divides(area, in[1]), "the {} channels do not fill blocks of {} x {}", in[1], side, side);
+  const Extents out{in[0], floorDiv(in[1], area), checkedProduct(c, in[2], side), checkedProduct(c, in[3], side)};
   return {c.type(0).dtype(), layout.shape(c, out)};
 }
 
@@ -207,16 +225,18 @@ Expr computeDepthToSpace(const Call& c, const Exprs& i) {
   const auto [layout, in, side, area] = Blocks(c);
   const Exprs out = layout.logicalIndex(i);
   const Expr cell = te::floorMod(out[2], side) * side + te::floorMod(out[3], side);
-  const Expr channel = c.attr("mode").text() == "DCR" ? cell * (in[1] / area) + out[1] : out[1] * area + cell;
+  const Expr channel = c.attr("mode").text() == "DCR" ? cell * floorDiv(in[1], area) + out[1] : out[1] * area + cell;
   return c.input(0)(layout.index({out[0], channel, te::floorDiv(out[2], side), te::floorDiv(out[3], side)}));
 }
 
 Type inferSpaceToDepth(const Call& c) {
   const auto [layout, in, side, area] = Blocks(c);
-  if (in[2] % side != 0 || in[3] % side != 0) {
-    throw c.error("an image of {} x {} does not split into blocks of {} x {}", in[2], in[3], side, side);
+  for (const size_t d : {2, 3}) {
+    c.require(divides(side, in[d]), "an image of {} x {} does not split into blocks of {} x {}", in[2], in[3], side,
+              side);
   }
-  return {c.type(0).dtype(), layout.shape(c, {in[0], checkedProduct(c, in[1], area), in[2] / side, in[3] / side})};
+  return {c.type(0).dtype(),
+          layout.shape(c, {in[0], checkedProduct(c, in[1], area), floorDiv(in[2], side), floorDiv(in[3], side)})};
 }
 
 Expr computeSpaceToDepth(const Call& c, const Exprs& i) {

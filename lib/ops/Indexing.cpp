@@ -15,18 +15,20 @@ constexpr int64_t kMaxSearchedUpdates = 2048;
 
 Expr indexInput(const Call& c, const Exprs& index) { return te::cast(DType::I64, c.input(1)(index)); }
 
-/// The result's type, after checking that there is an element for every index to be clamped to.
-Type gathered(const Call& c, const Shape& shape) {
-  const bool empty = std::find(shape.begin(), shape.end(), 0) != shape.end();
-  if (c.type(0).size() == 0 && !empty) throw c.error("cannot pick elements from the empty {}", c.type(0));
+/// The result's type, after checking that of the `choices` there is one for every index to be clamped to.
+Type gathered(const Call& c, const Extents& shape, const Extent& choices) {
+  if (choices.min() < 1)
+    c.require(canPick(shape.product(), choices), "cannot pick elements from the empty {}", c.type(0));
   return {c.type(0).dtype(), shape};
 }
 
 /// The first `count` axes of the data must be those of the indices from `first` on.
 void requireSameBatch(const Call& c, size_t count, size_t first) {
-  if (slice(c.type(0).shape(), 0, count) == slice(c.type(1).shape(), first, first + count)) return;
-  throw c.error("data {} and indices {} must agree on their {} batch axes", shapeText(c.type(0).shape()),
-                shapeText(c.type(1).shape()), count);
+  const Extents data = c.type(0).extents();
+  const Extents indices = c.type(1).extents();
+  requireEqual(c, slice(data, 0, count), slice(indices, first, first + count), [&] {
+    return fmt::format("data {} and indices {} must agree on their {} batch axes", data.str(), indices.str(), count);
+  });
 }
 
 int takeBatchAxes(const Call& c) {
@@ -37,26 +39,27 @@ int takeBatchAxes(const Call& c) {
 
 Type inferTake(const Call& c) {
   oneOf(c, "mode", {"clip", "wrap", "fast"});
-  const Shape& indices = requireDType(c, 1, kIntegers).shape();
-  if (c.attr("axis").isNone()) return gathered(c, indices);
+  const Extents indices = requireDType(c, 1, kIntegers).extents();
+  if (c.attr("axis").isNone()) return gathered(c, indices, c.type(0).count());
   const int axis = axisOf(c);
   const int batch = takeBatchAxes(c);
   if (batch > axis) throw c.error("batch_dims={} must not be more than axis={}", batch, axis);
   requireSameBatch(c, batch, 0);
-  const Shape& data = c.type(0).shape();
-  return gathered(c, joined(joined(slice(data, 0, axis), slice(indices, batch)), slice(data, axis + 1)));
+  const Extents data = c.type(0).extents();
+  return gathered(c, joined(joined(slice(data, 0, axis), slice(indices, batch)), slice(data, axis + 1)), data[axis]);
 }
 
 Expr computeTake(const Call& c, const Exprs& i) {
-  const auto inRange = [&](const Expr& index, int64_t extent) {
-    return c.attr("mode").text() == "wrap" ? te::floorMod(index, extent) : te::clamp(index, 0, extent - 1);
+  const auto inRange = [&](const Expr& index, const Extent& extent) {
+    return c.attr("mode").text() == "wrap" ? te::floorMod(index, maximum(extent, 1)) : te::clamp(index, 0, extent - 1);
   };
   const Type& data = c.type(0);
-  if (c.attr("axis").isNone()) return c.input(0)(te::unflatten(inRange(indexInput(c, i), data.size()), data.shape()));
+  if (c.attr("axis").isNone())
+    return c.input(0)(te::unflatten(inRange(indexInput(c, i), data.count()), data.extents()));
   const int axis = axisOf(c);
   const int batch = takeBatchAxes(c);
   const int after = axis + c.type(1).rank() - batch;
-  const Expr picked = inRange(indexInput(c, joined(slice(i, 0, batch), slice(i, axis, after))), data.dim(axis));
+  const Expr picked = inRange(indexInput(c, joined(slice(i, 0, batch), slice(i, axis, after))), data.extent(axis));
   return c.input(0)(joined(joined(slice(i, 0, axis), {picked}), slice(i, after)));
 }
 
@@ -67,9 +70,9 @@ int elementsAxis(const Call& c) {
   const Type& indices = requireRank(c, 1, data.rank());
   const int axis = axisOf(c);
   for (int d = 0; d < data.rank(); ++d) {
-    if (d == axis || indices.dim(d) <= data.dim(d)) continue;
-    throw c.error("indices {} are longer than data {} along axis {}", shapeText(indices.shape()),
-                  shapeText(data.shape()), d);
+    if (d == axis) continue;
+    c.require(Condition::atMost(indices.extent(d), data.extent(d)), "indices {} are longer than data {} along axis {}",
+              indices.extents().str(), data.extents().str(), d);
   }
   return axis;
 }
@@ -80,12 +83,14 @@ Type inferGatherNd(const Call& c) {
   const int64_t batch = integerIn(c, "batch_dims", 0, indices.rank() - 1);
   if (batch + indices.dim(0) > c.type(0).rank()) {
     throw c
-        .error("indices {} give {} coordinates after {} batch axes, but data is {}", shapeText(indices.shape()),
+        .error("indices {} give {} coordinates after {} batch axes, but data is {}", indices.extents().str(),
                indices.dim(0), batch, c.type(0))
         .hint("the coordinates run along the first axis of indices");
   }
   requireSameBatch(c, batch, 1);
-  return gathered(c, joined(slice(indices.shape(), 1), slice(c.type(0).shape(), batch + indices.dim(0))));
+  const Extents data = c.type(0).extents();
+  const int64_t picked = batch + indices.dim(0);
+  return gathered(c, joined(slice(indices.extents(), 1), slice(data, picked)), slice(data, batch, picked).product());
 }
 
 Expr computeGatherNd(const Call& c, const Exprs& i) {
@@ -93,7 +98,7 @@ Expr computeGatherNd(const Call& c, const Exprs& i) {
   Exprs index = slice(i, 0, c.attr("batch_dims").integer());
   for (int64_t k = 0; k < c.type(1).dim(0); ++k) {
     const Expr coordinate = indexInput(c, joined({Expr(k)}, slice(i, 0, points)));
-    index.push_back(te::clamp(coordinate, 0, c.type(0).shape()[index.size()] - 1));
+    index.push_back(te::clamp(coordinate, 0, c.type(0).extents()[index.size()] - 1));
   }
   return c.input(0)(joined(index, slice(i, points)));
 }
@@ -101,10 +106,10 @@ Expr computeGatherNd(const Call& c, const Exprs& i) {
 Type inferScatter(const Call& c) {
   elementsAxis(c);
   const Type& updates = requireSameDType(c, 2, 0);
-  if (updates.shape() != c.type(1).shape()) {
-    throw c.error("indices {} and updates {} must have one shape", shapeText(c.type(1).shape()),
-                  shapeText(updates.shape()));
-  }
+  requireEqual(c, c.type(1).extents(), updates.extents(), [&] {
+    return fmt::format("indices {} and updates {} must have one shape", c.type(1).extents().str(),
+                       updates.extents().str());
+  });
   const bool copies = oneOf(c, "reduction", {"update", "add", "mul", "mean", "min", "max"}) == "update";
   return requireDType(c, 0, copies ? kAnyDType : kNumbers);
 }
@@ -127,18 +132,21 @@ Expr computeScatter(const Call& c, const Exprs& i) {
   const int axis = axisOf(c);
   const Type& indices = c.type(1);
   Expr original = c.input(0)(i);
-  if (indices.size() == 0) return original;
+  if (indices.count() == 0) return original;
 
-  const Expr k = te::axis("k", indices.dim(axis));
+  const Expr k = te::axis("k", indices.extent(axis));
   Exprs source = replaced(i, axis, k);
   Exprs covered;
   for (int d = 0; d < indices.rank(); ++d) {
-    if (d == axis || indices.dim(d) == c.result().dim(d)) continue;
-    covered.push_back(i[d] < indices.dim(d));
-    source[d] = te::minimum(i[d], indices.dim(d) - 1);
+    if (d == axis || indices.extent(d) == c.result().extent(d)) continue;
+    covered.push_back(i[d] < indices.extent(d));
+    source[d] = te::minimum(i[d], indices.extent(d) - 1);
   }
-  const Expr target = indexInput(c, source);
-  Expr hit = te::eq(te::select(target < 0, target + c.result().dim(axis), target), i[axis]);
+  // A row that the indices leave out reads their last one, if they have any.
+  const Expr read = indexInput(c, source);
+  const Expr target =
+      covered.empty() || indices.count().min() > 0 ? read : te::select(Expr(indices.count()) > 0, read, 0);
+  Expr hit = te::eq(te::select(target < 0, target + c.result().extent(axis), target), i[axis]);
   for (const Expr& condition : covered) hit = hit && condition;
 
   const std::string& mode = c.attr("reduction").text();
@@ -154,7 +162,7 @@ Expr computeScatter(const Call& c, const Exprs& i) {
 
 /// Combines each of `values` with all before it that have the same of the sorted `targets`.
 Term runningTotals(Term values, const Term& targets, int axis, const char* combiner) {
-  for (int64_t step = 1; step < values.dim(axis); step *= 2) {
+  for (int64_t step = 1; step < mostSorted(values.extent(axis)); step *= 2) {
     const auto earlier = [&](const Term& x) {
       const Attr::List widths = replaced(Attr::List(x.rank(), Ints{0, 0}), axis, Ints{step, -step});
       return x.with("nn.pad", {x.builder().scalar(DType::I32, -1)}, {{"pad_width", widths}});
@@ -169,25 +177,31 @@ Term runningTotals(Term values, const Term& targets, int axis, const char* combi
 Value expandScatter(Builder& b, const Call& c) {
   const Term data(b, c[0]);
   const int axis = axisOf(c);
-  const int64_t extent = data.dim(axis), count = c.type(1).dim(axis);
-  if (std::min(extent, count) <= kMaxSearchedUpdates || std::max(extent, count) > kMaxSorted || c.type(1).size() == 0) {
+  const Extent extent = data.extent(axis), count = c.type(1).extent(axis);
+  const bool isShort = std::min(extent.max(), count.max()) <= kMaxSearchedUpdates ||
+                       std::max(extent.typical(), count.typical()) <= kMaxSearchedUpdates;
+  if (isShort || std::max(extent.min(), count.min()) > kMaxSorted || c.type(1).count() == 0) {
     return b.call("scatter_by_search", c.operands(), c.attrs());
   }
   Attr::List widths;
-  for (int d = 0; d < data.rank(); ++d) widths.emplace_back(Ints{0, d == axis ? 0 : data.dim(d) - c.type(1).dim(d)});
+  for (int d = 0; d < data.rank(); ++d) {
+    widths.emplace_back(Extents{0, d == axis ? 0 : data.extent(d) - c.type(1).extent(d)});
+  }
   // The rows that the indices leave out get updates that are aimed at nothing.
   const auto allRows = [&](const Term& x) {
     return x.with("nn.pad", {b.scalar(DType::I32, -1)}, {{"pad_width", widths}});
   };
   const Term written = Term(b, c[1]).cast(DType::I64);
-  const Term fromFront = (written < 0).with("where", {written + static_cast<double>(extent), written});
-  const Term unsorted = allRows(fromFront.call("clip", {{"a_min", -1}, {"a_max", extent}}).cast(DType::I32));
+  const Term limit = tensorOfExtents(b, DType::I64, {}, {extent});
+  const Term fromFront = (written < 0).with("where", {written + limit, written});
+  const Term unsorted =
+      allRows(fromFront.with("minimum", {limit}).with("maximum", {limit.scalar(-1)}).cast(DType::I32));
   const Attrs along{{"axis", axis}};
   const Term order = unsorted.call("argsort", along);
   const Term targets = unsorted.with("gather", {order}, along);
   const Term updates = allRows({b, c[2]}).with("gather", {order}, along);
 
-  const Term places = ownPositions(b, data.shape(), axis);
+  const Term places = ownPositions(b, data.extents(), axis);
   const Term begin = targets.with("searchsorted", {places}, along);
   const Term end = targets.with("searchsorted", {places}, {{"axis", axis}, {"right", true}});
   const auto lastOf = [&](const Term& values) { return values.with("gather", {end - 1}, along); };
@@ -207,21 +221,21 @@ Value expandScatter(Builder& b, const Call& c) {
 
 Type inferCheckIndices(const Call& c) {
   const Type& indices = requireDType(c, 0, kIntegers);
-  const int64_t count = std::ssize(integersIn(c, "extents", 0));
-  if (count != 1 && (count == 0 || indices.rank() == 0 || indices.shape().back() != count)) {
+  const int64_t count = std::ssize(extentsIn(c, "extents", 0));
+  if (count != 1 && (count == 0 || indices.rank() == 0 || indices.dim(-1) != count)) {
     throw c.error("it needs one extent, or one for each position along the last axis of {}, but has {}", indices,
                   count);
   }
-  return {DType::I64, indices.shape()};
+  return {DType::I64, indices.extents()};
 }
 
 bool countsFromEnd(const Call& c) { return c.attr("from_end").flag() && isSigned(c.type(0).dtype()); }
 
 std::vector<IndexCheck> checksOfIndices(const Call& c) {
-  const Ints extents = c.attr("extents").integers();
+  const Extents extents = c.attr("extents").extents();
   std::vector<IndexCheck> checks;
-  for (const int64_t extent : extents) {
-    Exprs at = te::axes("i", c.type(0).shape());
+  for (const Extent& extent : extents) {
+    Exprs at = te::axes("i", c.type(0).extents());
     if (extents.size() > 1) at.back() = checks.size();
     checks.push_back({c.input(0)(at), {extent, countsFromEnd(c), c.attr("node").text()}});
   }
@@ -230,11 +244,36 @@ std::vector<IndexCheck> checksOfIndices(const Call& c) {
 
 /// The clamp keeps the kernels that follow inside their tensors: a failed check is reported only after they have run.
 Expr computeCheckIndices(const Call& c, const Exprs& i) {
-  const Ints extents = c.attr("extents").integers();
+  const Extents extents = c.attr("extents").extents();
   Expr extent = extents[0];
   for (size_t k = 1; k < extents.size(); ++k) extent = te::select(te::eq(i.back(), k), extents[k], extent);
   const Expr index = te::cast(DType::I64, c.input(0)(i));
   return te::clamp(countsFromEnd(c) ? te::select(index < 0, index + extent, index) : index, 0, extent - 1);
+}
+
+Type inferArgWhere(const Call& c) {
+  const DType dtype = dtypeIn(c, "dtype", kIntegers, DType::I32);
+  for (const Extent& extent : c.type(0).extents()) requireCounts(c, dtype, extent - 1);
+  c.require(Condition::atMost(c.type(0).count(), kMaxSorted), "{} is past the limit of {} elements", c.type(0),
+            kMaxSorted);
+  return {dtype, {countedExtent(c), c.type(0).rank()}};
+}
+
+/// Number k of the elements that are set is the first at which their running count passes k.
+Value expandArgWhere(Builder& b, const Call& c) {
+  const Term condition(b, c[0]);
+  const Term isSet = condition.cast(DType::Bool).cast(DType::I32).reshape({condition.count()});
+  const Term numbers = isSet.call("sum").cast(DType::I64).call("counted", {{"extent", c.attr("extent")}});
+  const Term positions =
+      isSet.call("cumsum", {{"axis", 0}}).with("searchsorted", {numbers.cast(DType::I32)}, {{"right", true}});
+  Extents strides;
+  for (int d = 0; d < condition.rank(); ++d) strides.push_back(condition.extents(d + 1, condition.rank()).product());
+  const auto perAxis = [&](const Extents& values) {
+    return tensorOfExtents(b, DType::I32, {condition.rank()}, values);
+  };
+  Term coordinates = positions.reshape({numbers.count(), 1});
+  if (condition.rank() != 1) coordinates = (coordinates / perAxis(strides)).with("mod", {perAxis(condition.extents())});
+  return coordinates.cast(c.result().dtype());
 }
 
 Type inferTrilu(const Call& c) {
@@ -261,20 +300,17 @@ void defineIndexing(Registry& ops) {
           .attrs = {{"batch_dims", Kind::Int, 0}, {"axis", Kind::Int, Attr()}, {"mode", Kind::String, "clip"}},
           .infer = inferTake,
           .compute = computeTake});
-  define(ops, {.name = "gather",
-               .summary = "For each index, the element at the same position but for `axis`. Indices are clamped.",
-               .inputs = {"data", "indices"},
-               .attrs = {{"axis", Kind::Int}},
-               .infer =
-                   [](const Call& c) {
-                     elementsAxis(c);
-                     return gathered(c, c.type(1).shape());
-                   },
-               .compute =
-                   [](const Call& c, const Exprs& i) {
-                     const int axis = axisOf(c);
-                     return c.input(0)(replaced(i, axis, te::clamp(indexInput(c, i), 0, c.type(0).dim(axis) - 1)));
-                   }});
+  define(ops,
+         {.name = "gather",
+          .summary = "For each index, the element at the same position but for `axis`. Indices are clamped.",
+          .inputs = {"data", "indices"},
+          .attrs = {{"axis", Kind::Int}},
+          .infer = [](const Call& c) { return gathered(c, c.type(1).extents(), c.type(0).extent(elementsAxis(c))); },
+          .compute =
+              [](const Call& c, const Exprs& i) {
+                const int axis = axisOf(c);
+                return c.input(0)(replaced(i, axis, te::clamp(indexInput(c, i), 0, c.type(0).extent(axis) - 1)));
+              }});
   define(ops, {.name = "gather_nd",
                .summary = "The slices at the coordinates that run along the first axis of `indices`, clamped.",
                .inputs = {"data", "indices"},
@@ -283,7 +319,7 @@ void defineIndexing(Registry& ops) {
                .compute = computeGatherNd});
   define(ops, {.name = "check_indices",
                .summary = "The indices as int64, counted from the front. One outside its axis is an error that names "
-                          "`node`, also on the side of an `if` that is not taken. `extents` has one entry, or one for "
+                          "`node`. `extents` has one entry, or one for "
                           "each position along the last axis. With `from_end`, -1 is the last element.",
                .inputs = {"indices"},
                .attrs = {{"extents", Kind::Ints}, {"from_end", Kind::Bool, true}, {"node", Kind::String, ""}},
@@ -306,6 +342,14 @@ void defineIndexing(Registry& ops) {
                .attrs = scatterAttrs,
                .infer = inferScatter,
                .compute = computeScatter});
+  define(ops,
+         {.name = "argwhere",
+          .summary = "A row of coordinates for each element that is true or not zero, in row-major order. It sets the "
+                     "named `extent` to their number. The result is int32 unless `dtype` says otherwise.",
+          .inputs = {"condition"},
+          .attrs = {{"extent", Kind::Int}, {"dtype", Kind::DType, ""}},
+          .infer = inferArgWhere,
+          .expand = expandArgWhere});
   define(ops,
          {.name = "trilu",
           .summary = "Keeps the elements on and above (or below) diagonal `k` of each matrix, and zeroes the rest.",

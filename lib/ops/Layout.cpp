@@ -55,36 +55,36 @@ std::string Layout::orderEndingIn(std::string_view text, std::string_view last) 
   return order.append(last);
 }
 
-std::optional<Shape> Layout::logicalShape(const Shape& shape) const {
+std::optional<Extents> Layout::logicalShape(const Extents& shape) const {
   if (shape.size() != axes_.size()) return std::nullopt;
-  Shape logical(order_.size(), 1);
+  Extents logical(order_.size(), 1);
   for (size_t d = 0; d < shape.size(); ++d) {
-    if (axes_[d].block != 0 && axes_[d].block != shape[d]) return std::nullopt;
+    if (axes_[d].block != 0 && axes_[d].block != shape[d].value()) return std::nullopt;
     logical[axes_[d].logical] *= shape[d];
   }
   return logical;
 }
 
-Shape Layout::logicalShape(const Call& call, size_t operand) const {
-  const Shape& shape = call.type(operand).shape();
-  if (std::optional<Shape> logical = logicalShape(shape)) return std::move(*logical);
-  throw call.error("{} has shape {}, which does not fit the layout {}", call.op().inputs[operand], shapeText(shape),
-                   text_);
+Extents Layout::logicalShape(const Call& call, size_t operand) const {
+  const Extents shape = call.type(operand).extents();
+  if (std::optional<Extents> logical = logicalShape(shape)) return std::move(*logical);
+  throw call.error("{} has shape {}, which does not fit the layout {}", call.op().inputs[operand], shape.str(), text_);
 }
 
-Shape Layout::paddedShape(const Shape& logical) const {
-  Shape shape;
+Extents Layout::paddedShape(const Extents& logical) const {
+  Extents shape;
   for (const Axis& axis : axes_) {
-    shape.push_back(axis.block != 0 ? axis.block : (logical[axis.logical] + axis.stride - 1) / axis.stride);
+    shape.push_back(axis.block != 0 ? axis.block : ceilDiv(logical[axis.logical], axis.stride));
   }
   return shape;
 }
 
-Shape Layout::shape(const Call& call, const Shape& logical) const {
+Extents Layout::shape(const Call& call, const Extents& logical) const {
   for (const Axis& axis : axes_) {
-    if (axis.block != 0 || logical[axis.logical] % axis.stride == 0) continue;
-    throw call.error("axis {} of the result has {} elements, which the layout {} cannot split into blocks of {}",
-                     order_[axis.logical], logical[axis.logical], text_, axis.stride);
+    if (axis.block != 0) continue;
+    call.require(divides(axis.stride, logical[axis.logical]),
+                 "axis {} of the result has {} elements, which the layout {} cannot split into blocks of {}",
+                 order_[axis.logical], logical[axis.logical], text_, axis.stride);
   }
   return paddedShape(logical);
 }

@@ -23,13 +23,13 @@ class Layout {
   int rank() const { return static_cast<int>(axes_.size()); }
   bool isBlocked() const { return axes_.size() > order_.size(); }
   /// Nothing if `shape` has another rank or other blocks.
-  std::optional<Shape> logicalShape(const Shape& shape) const;
+  std::optional<Extents> logicalShape(const Extents& shape) const;
   /// The logical shape of an operand, which must fit.
-  Shape logicalShape(const Call& call, size_t operand) const;
+  Extents logicalShape(const Call& call, size_t operand) const;
   /// With the last block of each axis filled up.
-  Shape paddedShape(const Shape& logical) const;
+  Extents paddedShape(const Extents& logical) const;
   /// Refuses an extent that is no multiple of its block.
-  Shape shape(const Call& call, const Shape& logical) const;
+  Extents shape(const Call& call, const Extents& logical) const;
   Exprs logicalIndex(const Exprs& index) const;
   Exprs index(const Exprs& logical) const;
 
@@ -55,9 +55,9 @@ inline std::string spatialLetters(int count) { return std::string("DHW").substr(
 struct ImageLayouts {
   ImageLayouts(const Call& call, int spatialAxes);
 
-  Shape spatialShape() const { return slice(shape, leading); }
+  Extents spatialShape() const { return slice(shape, leading); }
   /// The result's shape, given its spatial extents.
-  Shape resultShape(const Call& call, const Shape& spatial) const {
+  Extents resultShape(const Call& call, const Extents& spatial) const {
     return out.shape(call, joined(slice(shape, 0, leading), spatial));
   }
 
@@ -65,7 +65,7 @@ struct ImageLayouts {
   Layout in;
   Layout out;
   /// The operand's logical shape, and how many of its axes are not spatial.
-  Shape shape;
+  Extents shape;
   size_t leading;
 };
 

@@ -23,7 +23,7 @@ Type inferByThresholds(const Call& c) {
 }
 
 Expr computeByThresholds(const Call& c, const Exprs& i) {
-  const Expr k = te::axis("k", c.type(1).dim(0));
+  const Expr k = te::axis("k", c.type(1).extent(0));
   const Expr below = te::sum({k}, te::cast(DType::I32, c.input(1)({k}) < c.input(0)(i)));
   return scalarInput(c, 2) * te::cast(c.result().dtype(), below);
 }
@@ -33,8 +33,7 @@ Type inferLearned(const Call& c) {
   const int64_t bits = integerIn(c, "num_bits", 1, 8);
   const int64_t count = (int64_t{1} << bits) - 1;
   if (c.type(1).shape() != Shape{count}) {
-    throw c.error("num_bits={} takes {} interval widths, but a has shape {}", bits, count,
-                  shapeText(c.type(1).shape()));
+    throw c.error("num_bits={} takes {} interval widths, but a has shape {}", bits, count, c.type(1).extents().str());
   }
   if (const Attr* eps = c.attrs().find("eps"); eps && !(eps->real() >= 0)) {
     throw c.error("eps must be at least 0, not {}", eps->real());

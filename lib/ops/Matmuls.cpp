@@ -13,17 +13,17 @@ struct Product {
         b(requireMinRank(c, 1, 2)),
         transposeA(transposeA),
         transposeB(transposeB),
-        depth(a.dim(transposeA ? -2 : -1)),
-        columns(b.dim(transposeB ? -2 : -1)) {}
+        depth(a.extent(transposeA ? -2 : -1)),
+        columns(b.extent(transposeB ? -2 : -1)) {}
 
-  static Shape batchOf(const Type& matrix) { return slice(matrix.shape(), 0, std::max(matrix.rank() - 2, 0)); }
+  static Extents batchOf(const Type& matrix) { return slice(matrix.extents(), 0, std::max(matrix.rank() - 2, 0)); }
 
   const Type& a;
   const Type& b;
   bool transposeA;
   bool transposeB;
-  int64_t depth;
-  int64_t columns;
+  Extent depth;
+  Extent columns;
 };
 
 Product productOf(const Call& c) {
@@ -31,32 +31,34 @@ Product productOf(const Call& c) {
   return {c, c.attr("transpose_a").flag(), c.attr("transpose_b").flag()};
 }
 
-Error depthMismatch(const Call& c, const Product& p) {
-  Error failure =
-      c.error("{} {} and {} {} differ along the summed axis: {} against {}", c.op().inputs[0], shapeText(p.a.shape()),
-              c.op().inputs[1], shapeText(p.b.shape()), p.depth, p.b.dim(p.transposeB ? -1 : -2));
-  if (p.depth != p.columns) return failure;
-  if (!c.attrs().find("transpose_b")) {
-    return std::move(failure).hint("weight is laid out as (units, features); try transpose(...)");
-  }
-  return std::move(failure).hint(fmt::format("try transpose_b={}", Attr(!p.transposeB).str()));
+void requireSameDepth(const Call& c, const Product& p) {
+  const Extent other = p.b.extent(p.transposeB ? -1 : -2);
+  if (p.depth == other) return;
+  const std::string message =
+      fmt::format("{} {} and {} {} differ along the summed axis: {} against {}", c.op().inputs[0], p.a.extents().str(),
+                  c.op().inputs[1], p.b.extents().str(), p.depth, other);
+  const std::string hint = c.attrs().find("transpose_b")
+                               ? fmt::format("try transpose_b={}", Attr(!p.transposeB).str())
+                               : "weight is laid out as (units, features); try transpose(...)";
+  requireWithHint(c, Condition::equal(p.depth, other), message, p.depth == p.columns ? hint : "");
 }
 
 Type inferProduct(const Call& c) {
   const Product p = productOf(c);
-  if (p.depth != p.b.dim(p.transposeB ? -1 : -2)) throw depthMismatch(c, p);
-  if (const Attr* units = c.attrs().find("units"); units && !units->isNone() && units->integer() != p.columns) {
-    throw c.error("units={}, but {} {} gives {}", units->str(), c.op().inputs[1], shapeText(p.b.shape()), p.columns);
+  requireSameDepth(c, p);
+  if (const Attr* units = c.attrs().find("units"); units && !units->isNone()) {
+    c.require(Condition::equal(units->extent(), p.columns), "units={}, but {} {} gives {}", units->str(),
+              c.op().inputs[1], p.b.extents().str(), p.columns);
   }
-  Shape shape = broadcastShapes(c, Product::batchOf(p.a), Product::batchOf(p.b));
-  if (p.a.rank() > 1) shape.push_back(p.a.dim(p.transposeA ? -1 : -2));
+  Extents shape = broadcastShapes(c, Product::batchOf(p.a), Product::batchOf(p.b));
+  if (p.a.rank() > 1) shape.push_back(p.a.extent(p.transposeA ? -1 : -2));
   shape.push_back(p.columns);
   return {contractionDType(c), shape};
 }
 
 Expr computeProduct(const Call& c, const Exprs& i) {
   const Product p = productOf(c);
-  const Expr k = te::axis("k", p.depth);
+  const Expr k = te::axis("k", simpler(p.depth, p.b.extent(p.transposeB ? -1 : -2)));
   const Exprs batch = slice(i, 0, i.size() - (p.a.rank() > 1 ? 2 : 1));
   const auto element = [&](size_t operand, const Expr& outer, bool depthFirst) {
     const Exprs leading = broadcastIndex(Product::batchOf(c.type(operand)), batch);
@@ -75,20 +77,22 @@ decltype(OpDef::operandType) weightFromUnits(bool transposedByDefault) {
     const Ints units = writtenIntegers(attrs, "units");
     const int back = flag("transpose_a", false) ? 2 : 1;
     if (earlier.size() != 1 || earlier[0].rank() < back || units.size() != 1) return std::nullopt;
-    const int64_t depth = earlier[0].dim(-back);
+    const Extent depth = earlier[0].extent(-back);
     return Type(earlier[0].dtype(),
-                flag("transpose_b", transposedByDefault) ? Shape{units[0], depth} : Shape{depth, units[0]});
+                flag("transpose_b", transposedByDefault) ? Extents{units[0], depth} : Extents{depth, units[0]});
   };
 }
 
 Type inferMultiheadQ(const Call& c) {
   const Type& x = requireRank(c, 0, 3);
   const Type& w = c.type(1);
-  const bool batched = w.rank() == 3 && (w.dim(0) == 1 || w.dim(0) == x.dim(0));
-  if ((w.rank() != 2 && !batched) || w.dim(-2) != x.dim(2)) {
-    throw c.error("data has shape {}, so weight must be ({}, N) or (1 or {}, {}, N), not {}", shapeText(x.shape()),
-                  x.dim(2), x.dim(0), x.dim(2), shapeText(w.shape()));
-  }
+  const auto misfit = [&] {
+    return fmt::format("data has shape {}, so weight must be ({}, N) or (1 or {}, {}, N), not {}", x.extents().str(),
+                       x.extent(2), x.extent(0), x.extent(2), w.extents().str());
+  };
+  if (w.rank() != 2 && w.rank() != 3) throw c.error("{}", misfit());
+  if (w.rank() == 3 && w.extent(0) != 1) requireEqual(c, {w.extent(0)}, {x.extent(0)}, misfit);
+  requireEqual(c, {w.extent(-2)}, {x.extent(2)}, misfit);
   const int64_t columns = w.dim(-1);
   const DType dtype = contractionDType(c);
   const Type& bias = c.type(2);
@@ -97,13 +101,13 @@ Type inferMultiheadQ(const Call& c) {
   }
   const int64_t heads = integerIn(c, "heads", 1);
   if (columns % heads != 0) throw c.error("the {} columns of weight do not split into heads={}", columns, heads);
-  return {dtype, {x.dim(0), heads, x.dim(1), columns / heads}};
+  return {dtype, {x.extent(0), heads, x.extent(1), columns / heads}};
 }
 
 Expr computeMultiheadQ(const Call& c, const Exprs& i) {
   const DType dtype = c.result().dtype();
-  const Expr k = te::axis("k", c.type(0).dim(2));
-  const Expr column = i[1] * c.result().dim(3) + i[3];
+  const Expr k = te::axis("k", c.type(0).extent(2));
+  const Expr column = i[1] * c.result().extent(3) + i[3];
   const Expr weight = c.input(1)(joined(broadcastIndex(Product::batchOf(c.type(1)), {i[0]}), {k, column}));
   const Expr total = contract(dtype, {k}, c.input(0)({i[0], i[2], k}), weight);
   return te::cast(dtype, total + te::cast(total.dtype(), c.input(2)({column})));

@@ -67,16 +67,17 @@ Value expandInstanceNorm(Builder& b, const Call& c) {
 
 Type inferGroupNorm(const Call& c) {
   const int64_t groups = integerIn(c, "num_groups", 1);
-  const int64_t channels = c.type(0).dim(axisOf(c));
-  if (channels % groups != 0) throw c.error("num_groups={} does not divide the {} channels", groups, channels);
+  const Extent channels = c.type(0).extent(axisOf(c));
+  c.require(divides(groups, channels), "num_groups={} does not divide the {} channels", groups, channels);
   return inferNorm(c);
 }
 
 Value expandGroupNorm(Builder& b, const Call& c) {
-  const Shape& shape = c.type(0).shape();
+  const Extents shape = c.type(0).extents();
   const int axis = axisOf(c);
   const int64_t groups = c.attr("num_groups").integer();
-  const Shape grouped = joined(joined(slice(shape, 0, axis), {groups, shape[axis] / groups}), slice(shape, axis + 1));
+  const Extents grouped =
+      joined(joined(slice(shape, 0, axis), {groups, floorDiv(shape[axis], groups)}), slice(shape, axis + 1));
   const Ints axes = slice(allAxes(c.type(0).rank() + 1), axis + 1);
   return scaledAndShifted(b, c, standardized(c, widened(b, c, 0).reshape(grouped), axes).reshape(shape));
 }
@@ -126,14 +127,16 @@ Value expandL2Normalize(Builder& b, const Call& c) {
 Type inferCrossEntropy(const Call& c) {
   requireDType(c, 0, kFloats);
   const Type& x = requireRank(c, 0, 2);
-  if (c.type(1) != x) throw c.error("predictions are {} but targets are {}", x, c.type(1));
+  const auto mismatch = [&] { return fmt::format("predictions are {} but targets are {}", x, c.type(1)); };
+  if (c.type(1).dtype() != x.dtype()) throw c.error("{}", mismatch());
+  requireEqual(c, x.extents(), c.type(1).extents(), mismatch);
   return {x.dtype(), {}};
 }
 
 Value expandCrossEntropy(Builder& b, const Call& c) {
   const Term x = widened(b, c, 0);
   const Term total = (x * widened(b, c, 1)).call("sum");
-  return (total.call("negative") / static_cast<double>(c.type(0).dim(0))).cast(c.result().dtype());
+  return (total.call("negative") / tensorOfExtents(b, x.dtype(), {}, {x.extent(0)})).cast(c.result().dtype());
 }
 
 }  // namespace

@@ -22,19 +22,19 @@ Expr pooled(Pool pool, const Exprs& cells, const Expr& element, const Expr& coun
 }
 
 /// How many cells of window number `position` lie from `low` up to `high`.
-Expr cellsWithin(const Window& window, const Expr& position, int64_t low, int64_t high) {
+Expr cellsWithin(const Window& window, const Expr& position, const Extent& low, const Extent& high) {
   const Expr start = position * window.stride - window.before;
-  const auto cellsBefore = [&](int64_t limit) {
+  const auto cellsBefore = [&](const Extent& limit) {
     const Expr gap = limit - start;
     return window.dilation == 1 ? gap : te::floorDiv(gap + (window.dilation - 1), window.dilation);
   };
-  if (start.bounds().within(low, high - window.span())) return window.size;
+  if (liesWithin(start, low, high - window.span() + 1)) return window.size;
   return te::maximum(te::minimum(cellsBefore(high), window.size) - te::maximum(cellsBefore(low), 0), 0);
 }
 
 std::vector<Window> poolWindows(const Call& c, int spatialAxes) {
-  const Shape sizes = perAxis(c, "pool_size", spatialAxes, 1);
-  int64_t cells = 1;
+  const Shape sizes = perAxis(c, "pool_size", spatialAxes, 1).values();
+  Extent cells = 1;
   for (const int64_t size : sizes) cells = checkedProduct(c, cells, size);
   return windowsOf(c, sizes);
 }
@@ -48,7 +48,7 @@ Expr computePool(const Call& c, const Exprs& i, Pool pool, int spatialAxes) {
   Expr count = 1;
   for (size_t d = 0; d < windows.size(); ++d) {
     const Window& window = windows[d];
-    const int64_t extent = image.shape[image.leading + d];
+    const Extent& extent = image.shape[image.leading + d];
     Expr& position = at[image.leading + d];
     count = count * (countsPadding ? cellsWithin(window, position, -window.before, extent + window.after)
                                    : cellsWithin(window, position, 0, extent));
@@ -84,7 +84,7 @@ OpDef slidingPool(Pool pool, int spatialAxes) {
           [=](const Call& c) {
             const ImageLayouts image(c, spatialAxes);
             const bool overhang = c.attr("ceil_mode").flag();
-            const Shape counts = windowCounts(c, poolWindows(c, spatialAxes), image.spatialShape(), overhang);
+            const Extents counts = windowCounts(c, poolWindows(c, spatialAxes), image.spatialShape(), overhang);
             return Type(pooledDType(c, pool), image.resultShape(c, counts));
           },
       .compute = [=](const Call& c, const Exprs& i) { return computePool(c, i, pool, spatialAxes); }};
@@ -95,11 +95,13 @@ Type inferMaxPositions(const Call& c) {
   if (data.rank() < 3 || data.rank() > 5) throw c.error("data {} must have 1 to 3 spatial axes", data);
   requireSameDType(c, 1, 0);
   const Type& maxima = requireRank(c, 1, data.rank());
-  const Shape most = windowCounts(c, poolWindows(c, data.rank() - 2), slice(data.shape(), 2), true);
-  if (!std::ranges::equal(maxima.shape(), joined(slice(data.shape(), 0, 2), most), std::less_equal())) {
-    throw c.error("maxima {} are more than the windows over data {}", maxima, data);
+  const Extents counts = windowCounts(c, poolWindows(c, data.rank() - 2), slice(data.extents(), 2), true);
+  const Extents most = joined(slice(data.extents(), 0, 2), counts);
+  for (int d = 0; d < data.rank(); ++d) {
+    c.require(Condition::atMost(maxima.extent(d), most[d]), "maxima {} are more than the windows over data {}", maxima,
+              data);
   }
-  return {DType::I64, maxima.shape()};
+  return {DType::I64, maxima.extents()};
 }
 
 Expr computeMaxPositions(const Call& c, const Exprs& i) {
@@ -109,43 +111,43 @@ Expr computeMaxPositions(const Call& c, const Exprs& i) {
   Expr inside = te::integer(DType::Bool, 1);
   for (size_t d = 0; d < windows.size(); ++d) {
     at[d + 2] = windows[d].inputIndex(i[d + 2], cells[d]);
-    inside = inside && at[d + 2] >= 0 && at[d + 2] < c.type(0).shape()[d + 2];
+    inside = inside && at[d + 2] >= 0 && at[d + 2] < c.type(0).extent(static_cast<int>(d) + 2);
   }
   const Expr x = te::padded(c.input(0), at, te::integer(c.type(0).dtype(), 0));
   const Expr isMaximum = inside && (te::eq(x, c.input(1)(i)) || te::ne(x, x));
-  return te::reduce(te::Op::Min, cells, te::select(isMaximum, te::flatten(at, c.type(0).shape()), c.type(0).size()));
+  return te::reduce(te::Op::Min, cells, te::select(isMaximum, te::flatten(at, c.type(0).extents()), c.type(0).count()));
 }
 
 /// The result's spatial extents: `output_size`, or ones for a global pool.
-Shape adaptiveShape(const Call& c, const ImageLayouts& image) {
-  Shape own = image.spatialShape();
-  if (!c.attrs().find("output_size")) return Shape(own.size(), 1);
+Extents adaptiveShape(const Call& c, const ImageLayouts& image) {
+  Extents own = image.spatialShape();
+  if (!c.attrs().find("output_size")) return Extents(own.size(), 1);
   if (c.attr("output_size").list().empty()) return own;
-  Shape wanted = perAxis(c, "output_size", own.size(), 1);
+  Extents wanted = perAxis(c, "output_size", own.size(), 1);
   for (size_t d = 0; d < own.size(); ++d) checkedProduct(c, own[d], wanted[d]);
   return wanted;
 }
 
 Expr computeAdaptivePool(const Call& c, const Exprs& i, Pool pool, int spatialAxes) {
   const ImageLayouts image(c, spatialAxes);
-  const Shape own = image.spatialShape();
-  const Shape wanted = adaptiveShape(c, image);
-  const auto even = [&](size_t d) { return wanted[d] == 0 || own[d] % wanted[d] == 0; };
-  std::vector<Window> windows;
+  const Extents own = image.spatialShape();
+  const Extents wanted = adaptiveShape(c, image);
+  const auto even = [&](size_t d) { return wanted[d] == 0 || floorMod(own[d], wanted[d]) == 0; };
+  Extents sizes;
   for (size_t d = 0; d < own.size(); ++d) {
+    const Extent size = floorDiv(own[d], wanted[d]);
     // An uneven window is rounded outwards at both ends.
-    const int64_t size = own[d] / std::max<int64_t>(wanted[d], 1) + (even(d) ? 0 : 2);
-    windows.push_back({.size = std::min(size, own[d]), .stride = size});
+    sizes.push_back(even(d) ? size : minimum(size + 2, own[d]));
   }
-  const Exprs cells = cellAxes(windows);
+  const Exprs cells = cellAxes(sizes);
   Exprs at = image.out.logicalIndex(i);
   Expr count = 1;
   Expr inside;
   for (size_t d = 0; d < own.size(); ++d) {
     Expr& position = at[image.leading + d];
     if (even(d)) {
-      count = count * windows[d].size;
-      position = wanted[d] == 1 ? cells[d] : windows[d].inputIndex(position, cells[d]);
+      count = count * sizes[d];
+      position = wanted[d] == 1 ? cells[d] : (sizes[d] == 1 ? position : position * sizes[d]) + cells[d];
       continue;
     }
     const Expr start = te::floorDiv(position * own[d], wanted[d]);

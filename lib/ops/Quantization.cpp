@@ -14,7 +14,7 @@ constexpr int kFractionBits = 31;
 /// A product of two int32 values that is shifted this far has rounded to 0, as it would for any larger count.
 constexpr int kMaxShift = 63;
 
-void checkParameter(const Call& c, size_t operand, DType dtype, std::optional<int64_t> channels) {
+void checkParameter(const Call& c, size_t operand, DType dtype, const std::optional<Extent>& channels) {
   const Type& type = c.type(operand);
   const std::string& name = c.op().inputs[operand];
   if (type.dtype() != dtype) {
@@ -24,9 +24,11 @@ void checkParameter(const Call& c, size_t operand, DType dtype, std::optional<in
   }
   if (!channels) {
     requireOneElement(c, operand);
-  } else if (type.size() != 1 && type.shape() != Shape{*channels}) {
-    throw c.error("{} must have one element or one for each of {} channels, but has shape {}", name, *channels,
-                  shapeText(type.shape()));
+  } else if (type.count() != 1) {
+    requireEqual(c, type.extents(), {*channels}, [&] {
+      return fmt::format("{} must have one element or one for each of {} channels, but has shape {}", name, *channels,
+                         type.extents().str());
+    });
   }
 }
 
@@ -102,7 +104,7 @@ Term multiplied(const Term& value, const FixedPoint& ratio, bool tiesAwayFromZer
 
 /// An operand, shaped to broadcast along the attribute `axis` of the first one.
 Term parameter(Builder& b, const Call& c, size_t operand) {
-  return Term(b, c[operand]).along(c.type(operand).size() == 1 ? 0 : axisOf(c), c.type(0).rank());
+  return Term(b, c[operand]).along(c.type(operand).count() == 1 ? 0 : axisOf(c), c.type(0).rank());
 }
 
 /// The whole float `steps` plus the zero point, saturated to `dtype`. NaN gives the maximum.
@@ -117,7 +119,7 @@ Type inferQuantize(const Call& c) {
   oneOf(c, "rounding", {"TONEAREST", "TOEVEN"});
   const Type& data = requireDType(c, 0, kFloats);
   checkParameters(c, 1, ScaleUse::Divisor, 0, "axis");
-  return {dtypeIn(c, "out_dtype", kQuantized), data.shape()};
+  return {dtypeIn(c, "out_dtype", kQuantized), data.extents()};
 }
 
 Value expandQuantize(Builder& b, const Call& c) {
@@ -131,7 +133,7 @@ Value expandQuantize(Builder& b, const Call& c) {
 Type inferDequantize(const Call& c) {
   const Type& data = requireDType(c, 0, kQuantized);
   checkParameters(c, 1, ScaleUse::Factor, 0, "axis");
-  return {dtypeIn(c, "out_dtype", kFloats, DType::F32), data.shape()};
+  return {dtypeIn(c, "out_dtype", kFloats, DType::F32), data.extents()};
 }
 
 Value expandDequantize(Builder& b, const Call& c) {
@@ -151,7 +153,7 @@ Type inferRequantize(const Call& c) {
   const Type& data = requireDType(c, 0, kQuantized);
   checkParameters(c, 1, ScaleUse::Factor, 0, "axis");
   checkParameters(c, 3, ScaleUse::Divisor);
-  return {dtypeIn(c, "out_dtype", kQuantized, data.dtype()), data.shape()};
+  return {dtypeIn(c, "out_dtype", kQuantized, data.dtype()), data.extents()};
 }
 
 Value expandRequantize(Builder& b, const Call& c) {
@@ -183,7 +185,7 @@ Type inferFixedPointMultiply(const Call& c) {
 
 }  // namespace
 
-void checkScale(const Call& call, size_t operand, ScaleUse use, std::optional<int64_t> channels) {
+void checkScale(const Call& call, size_t operand, ScaleUse use, const std::optional<Extent>& channels) {
   checkParameter(call, operand, DType::F32, channels);
   if (const Tensor* data = call.constant(operand)) checkScaleValues(call, call.op().inputs[operand], *data, use);
 }
@@ -199,18 +201,18 @@ void checkScaleValues(const Call& call, std::string_view name, const Tensor& dat
   }
 }
 
-void checkZeroPoint(const Call& call, size_t operand, std::optional<int64_t> channels) {
+void checkZeroPoint(const Call& call, size_t operand, const std::optional<Extent>& channels) {
   checkParameter(call, operand, DType::I32, channels);
 }
 
 int checkParameters(const Call& call, size_t operand, ScaleUse use, size_t data, std::string_view axisName) {
-  if (call.type(operand).size() == 1 && call.type(operand + 1).size() == 1) {
+  if (call.type(operand).count() == 1 && call.type(operand + 1).count() == 1) {
     checkParameters(call, operand, use);
     return 0;
   }
   const int axis = checkedAxis(call, call.attr(axisName).integer(), call.type(data).rank());
-  checkScale(call, operand, use, call.type(data).dim(axis));
-  checkZeroPoint(call, operand + 1, call.type(data).dim(axis));
+  checkScale(call, operand, use, call.type(data).extent(axis));
+  checkZeroPoint(call, operand + 1, call.type(data).extent(axis));
   return axis;
 }
 

@@ -20,8 +20,8 @@ enum class ScaleUse : uint8_t {
 
 /// Checks a scale, which is float32, and a zero point, which is int32. Each has one element or, given `channels`, may
 /// be a vector of that many.
-void checkScale(const Call& call, size_t operand, ScaleUse use, std::optional<int64_t> channels = {});
-void checkZeroPoint(const Call& call, size_t operand, std::optional<int64_t> channels = {});
+void checkScale(const Call& call, size_t operand, ScaleUse use, const std::optional<Extent>& channels = {});
+void checkZeroPoint(const Call& call, size_t operand, const std::optional<Extent>& channels = {});
 /// The check of the values alone, for a scale that is no operand of its own.
 void checkScaleValues(const Call& call, std::string_view name, const Tensor& data, ScaleUse use);
 /// Checks the scale `operand` and the zero point after it, which may run along the attribute `axisName` of the operand

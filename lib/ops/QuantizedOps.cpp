@@ -51,7 +51,7 @@ Type inferBinary(const Call& c) {
   checkSide(c, 0);
   checkSide(c, 1);
   checkParameters(c, kResultScale, ScaleUse::Divisor);
-  return {c.type(0).dtype(), broadcastShapes(c, c.type(0).shape(), c.type(1).shape())};
+  return {c.type(0).dtype(), broadcastShapes(c, c.type(0).extents(), c.type(1).extents())};
 }
 
 struct Side {
@@ -135,7 +135,7 @@ Term inScale(const Side& side, const Term& scale) { return rescaled(side.steps, 
 
 /// Where the weight's zero point and scale may vary, for one kind of contraction.
 struct WeightChannels {
-  std::function<std::optional<int64_t>(const Call&)> count;
+  std::function<std::optional<Extent>(const Call&)> count;
   /// Shapes a vector over those channels to broadcast against the weight.
   std::function<Term(const Call&, const Term&)> align;
 };
@@ -157,16 +157,16 @@ void defineContraction(Registry& ops, const std::string& name, const WeightChann
   def.infer = [=](const Call& c) {
     requireDType(c, 0, kQuantized);
     requireDType(c, 1, kQuantized);
-    const Shape shape = plain->infer(c).shape();
+    const Extents shape = plain->infer(c).extents();
     checkZeroPoint(c, 2);
     checkZeroPoint(c, 3, channels.count(c));
-    checkScale(c, 4, ScaleUse::Ignored, c.type(4).size());
+    checkScale(c, 4, ScaleUse::Ignored, c.type(4).count());
     checkScale(c, 5, ScaleUse::Ignored, channels.count(c));
     return Type(dtypeIn(c, "out_dtype", kIntegers, DType::I32), shape);
   };
   def.expand = [=](Builder& b, const Call& c) -> Value {
     const Term data = centred({b, c[0]}, scalar(b, c[2]));
-    const Term weight = centred({b, c[1]}, c.type(3).size() == 1 ? scalar(b, c[3]) : channels.align(c, {b, c[3]}));
+    const Term weight = centred({b, c[1]}, c.type(3).count() == 1 ? scalar(b, c[3]) : channels.align(c, {b, c[3]}));
     const DType dtype = c.result().dtype();
     return data.with(plain->name, {weight}, Attrs(c.attrs()).set("out_dtype", dtype));
   };
@@ -269,7 +269,7 @@ void defineQuantizedOps(Registry& ops) {
   defineContraction(ops, "conv2d_transpose", convolutionChannels(true));
   defineContraction(
       ops, "dense",
-      {[](const Call& c) { return c.type(1).dim(0); }, [](const Call&, const Term& v) { return v.along(0, 2); }});
+      {[](const Call& c) { return c.type(1).extent(0); }, [](const Call&, const Term& v) { return v.along(0, 2); }});
   defineContraction(ops, "batch_matmul", {[](const Call&) { return std::nullopt; }, {}});
   defineAveragePool(ops);
   define(ops,

@@ -18,12 +18,12 @@ std::vector<bool> reducedAxes(const Call& c) {
   return reduced;
 }
 
-Shape reducedShape(const Call& c, bool keepDims) {
-  Shape shape;
-  auto extent = c.type(0).shape().begin();
+Extents reducedShape(const Call& c, bool keepDims) {
+  Extents shape;
+  int axis = 0;
   for (const bool reduced : reducedAxes(c)) {
-    if (!reduced || keepDims) shape.push_back(reduced ? 1 : *extent);
-    ++extent;
+    if (!reduced || keepDims) shape.push_back(reduced ? 1 : c.type(0).extent(axis));
+    ++axis;
   }
   return shape;
 }
@@ -37,7 +37,7 @@ struct Domain {
     size_t next = 0;
     for (const bool reduced : reducedAxes(c)) {
       if (reduced) {
-        extents.push_back(c.type(0).shape()[index.size()]);
+        extents.push_back(c.type(0).extent(static_cast<int>(index.size())));
         axes.push_back(te::axis(fmt::format("k{}", axes.size()), extents.back()));
       }
       index.push_back(reduced ? axes.back() : result[next]);
@@ -45,9 +45,9 @@ struct Domain {
     }
   }
 
-  int64_t count() const { return elementCount(extents); }
+  Extent count() const { return extents.product(); }
 
-  Shape extents;
+  Extents extents;
   Exprs axes;
   Exprs index;
 };
@@ -76,9 +76,13 @@ Expr computeMean(const Call& c, const Exprs& i) {
 
 Type inferVariance(const Call& c) {
   const Type& mean = requireSameDType(c, 1, 0);
-  if (const Shape wanted = reducedShape(c, true); mean.shape() != wanted) {
-    throw c.error("mean must have shape {}, but has {}", shapeText(wanted), shapeText(mean.shape()))
-        .hint("take the mean over the same axes, with keepdims=True");
+  const Extents wanted = reducedShape(c, true);
+  if (mean.extents() != wanted) {
+    const std::string message = fmt::format("mean must have shape {}, but has {}", wanted.str(), mean.extents().str());
+    const std::string hint = "take the mean over the same axes, with keepdims=True";
+    if (mean.rank() != c.type(0).rank()) throw c.error("{}", message).hint(hint);
+    for (int d = 0; d < mean.rank(); ++d)
+      requireWithHint(c, Condition::equal(mean.extent(d), wanted[d]), message, hint);
   }
   return reducedType(c, requireDType(c, 0, kNumbers).dtype());
 }
@@ -86,15 +90,15 @@ Type inferVariance(const Call& c) {
 Expr computeVariance(const Call& c, const Exprs& i) {
   const Domain domain(c, i);
   const Expr deviation = widened(c.input(0)(domain.index)) - widened(broadcastInput(c, 1, domain.index));
-  const int64_t count = std::max<int64_t>(domain.count() - (c.attr("unbiased").flag() ? 1 : 0), 0);
+  const Extent count = maximum(domain.count() - (c.attr("unbiased").flag() ? 1 : 0), 0);
   return te::cast(c.result().dtype(), average(te::sum(domain.axes, deviation * deviation), count));
 }
 
 Type inferArgExtreme(const Call& c) {
   const Type result = reducedType(c, dtypeIn(c, "dtype", kIntegers, DType::I32));
-  if (result.size() == 0) return result;
-  const int64_t count = c.type(0).size() / result.size();
-  if (count == 0) throw c.error("the reduced axes of {} have no elements", c.type(0));
+  if (result.count() == 0) return result;
+  const Extent count = Domain(c, Exprs(result.rank())).count();
+  c.require(canPick(result.count(), count), "the reduced axes of {} have no elements", c.type(0));
   requireCounts(c, result.dtype(), count - 1);
   return result;
 }
@@ -120,9 +124,9 @@ OpDef argExtreme(const char* name, const char* summary, Op extreme) {
 Type inferScan(const Call& c) {
   const Type& data = c.type(0);
   const DType dtype = dtypeIn(c, "dtype", kNumbers, data.dtype());
-  if (c.attr("axis").isNone()) return {dtype, {data.size()}};
+  if (c.attr("axis").isNone()) return {dtype, {data.count()}};
   axisOf(c);
-  return {dtype, data.shape()};
+  return {dtype, data.extents()};
 }
 
 OpDef scan(const char* name, const char* noun, Op combiner) {
@@ -137,8 +141,8 @@ OpDef scan(const char* name, const char* noun, Op combiner) {
             const bool flat = c.attr("axis").isNone();
             const int axis = flat ? 0 : axisOf(c);
             const DType dtype = c.result().dtype();
-            const Expr k = te::axis("k", c.result().dim(axis));
-            const Expr x = c.input(0)(flat ? te::unflatten(k, c.type(0).shape()) : replaced(i, axis, k));
+            const Expr k = te::axis("k", c.result().extent(axis));
+            const Expr x = c.input(0)(flat ? te::unflatten(k, c.type(0).extents()) : replaced(i, axis, k));
             const Expr reached = c.attr("exclusive").flag() ? k < i[axis] : k <= i[axis];
             const Expr term = widened(te::cast(dtype, x));
             return te::cast(dtype,

@@ -8,40 +8,68 @@ namespace irc::ops {
 namespace {
 
 struct Range {
-  int64_t begin = 0;
+  Extent begin = 0;
   int64_t stride = 1;
-  int64_t length = 0;
+  Extent length = 0;
 };
 
-Range rangeToEnd(const Call& c, int64_t extent, int64_t begin, int64_t end, int64_t stride) {
-  if (stride == 0) throw c.error("strides={} must not hold 0", c.attr("strides").str());
-  const auto place = [&](int64_t index) {
-    const int64_t shift = stride < 0 ? 1 : 0;
-    return std::clamp(index < 0 ? index + extent : index, -shift, extent - shift);
-  };
-  const int64_t distance = stride > 0 ? place(end) - place(begin) : place(begin) - place(end);
-  if (distance < 0) {
-    throw c.error("the range from {} to {} of {} elements runs against its stride of {}", begin, end, extent, stride);
-  }
-  const int64_t step = std::clamp(stride, -extent - 1, extent + 1);
-  return {place(begin), step, (distance + std::abs(step) - 1) / std::abs(step)};
+/// Whether `index` is negative. An open one is required to keep the sign that it typically has.
+bool isNegative(const Call& c, const Extent& index) {
+  const bool negative = index.typical() < 0;
+  c.require(negative ? Condition::atMost(index, -1) : Condition::atMost(0, index), "the bound {} must {}be negative",
+            index, negative ? "" : "not ");
+  return negative;
 }
 
-Range rangeOfSize(int64_t extent, int64_t begin, int64_t size) {
-  const int64_t first = std::clamp<int64_t>(begin < 0 ? begin + extent : begin, 0, extent);
-  return {first, 1, size < 0 ? extent - first : std::min(size, extent - first)};
+/// `index` counted from the front. One that is past the limit of all extents gives the end that it lies beyond.
+Extent fromFront(const Call& c, const Extent& index, const Extent& extent) {
+  if (index.min() > kMaxExtent) return extent;
+  if (index.max() < -kMaxExtent) return -1;
+  return isNegative(c, index) ? index + extent : index;
+}
+
+Extent clamped(const Extent& value, const Extent& low, const Extent& high) {
+  return maximum(minimum(value, high), low);
+}
+
+Range rangeToEnd(const Call& c, const Extent& extent, const Extent& begin, const Extent& end, int64_t stride) {
+  if (stride == 0) throw c.error("strides={} must not hold 0", c.attr("strides").str());
+  const Extent from = fromFront(c, begin, extent);
+  const Extent to = fromFront(c, end, extent);
+  const int64_t shift = stride < 0 ? 1 : 0;
+  const Extent first = clamped(from, -shift, extent - shift);
+  const Extent last = clamped(to, -shift, extent - shift);
+  const Extent distance = stride > 0 ? last - first : first - last;
+  if (distance.isOpen() && distance.typical() == 1 && stride > 0 && to - from == 1) {
+    // Only a fixed extent of 1 broadcasts, so a slice of one element demands that it is there.
+    for (const Condition& inside : {Condition::atMost(0, from), Condition::atMost(to, extent)}) {
+      c.require(inside, "there is no element {} among {}", begin, extent);
+    }
+    return {from, 1, 1};
+  }
+  c.require(Condition::atMost(0, distance), "the range from {} to {} of {} elements runs against its stride of {}",
+            begin, end, extent, stride);
+  const int64_t longest = std::min(extent.max(), kMaxExtent) + 1;
+  const int64_t step = std::clamp(stride, -longest, longest);
+  return {first, step, ceilDiv(distance, std::abs(step))};
+}
+
+Range rangeOfSize(const Call& c, const Extent& extent, const Extent& begin, const Extent& size) {
+  const Extent first = clamped(fromFront(c, begin, extent), 0, extent);
+  return {first, 1, isNegative(c, size) || size.min() > kMaxExtent ? extent - first : minimum(size, extent - first)};
 }
 
 std::vector<Range> sliceRanges(const Call& c) {
   const Type& data = c.type(0);
   const bool bySize = oneOf(c, "slice_mode", {"end", "size"}) == "size";
-  const Ints begin = c.attr("begin").integers();
-  const Ints end = c.attr("end").integers();
+  const Extents begin = c.attr("begin").extents();
+  const Extents end = c.attr("end").extents();
   const Ints strides = bySize ? Ints() : c.attr("strides").integers();
   std::vector<int> axes = axesOf(c, "axes", data.rank());
   if (c.attr("axes").isNone()) {
     // TVM prints strides=[1] even for a scalar.
-    if (std::max(begin.size(), end.size()) > data.shape().size() || (data.rank() > 0 && strides.size() > data.rank())) {
+    if (std::max(begin.size(), end.size()) > data.extents().size() ||
+        (data.rank() > 0 && strides.size() > data.rank())) {
       throw c.error("begin={}, end={} and strides={} must have at most one entry for each axis of {}",
                     c.attr("begin").str(), c.attr("end").str(), c.attr("strides").str(), data);
     }
@@ -52,19 +80,19 @@ std::vector<Range> sliceRanges(const Call& c) {
   }
 
   std::vector<Range> ranges;
-  for (const int64_t extent : data.shape()) ranges.push_back({.length = extent});
+  for (const Extent& extent : data.extents()) ranges.push_back({.length = extent});
   for (size_t k = 0; k < axes.size(); ++k) {
-    const int64_t extent = data.dim(axes[k]);
+    const Extent extent = data.extent(axes[k]);
     const int64_t stride = k < strides.size() ? strides[k] : 1;
-    const int64_t first = k < begin.size() ? begin[k] : (stride > 0 ? 0 : INT64_MAX);
-    const int64_t last = k < end.size() ? end[k] : (stride > 0 ? INT64_MAX : INT64_MIN);
-    ranges[axes[k]] = bySize ? rangeOfSize(extent, first, last) : rangeToEnd(c, extent, first, last, stride);
+    const Extent first = k < begin.size() ? begin[k] : (stride > 0 ? 0 : INT64_MAX);
+    const Extent last = k < end.size() ? end[k] : (stride > 0 ? INT64_MAX : INT64_MIN);
+    ranges[axes[k]] = bySize ? rangeOfSize(c, extent, first, last) : rangeToEnd(c, extent, first, last, stride);
   }
   return ranges;
 }
 
 Type inferSlice(const Call& c) {
-  Shape shape;
+  Extents shape;
   for (const Range& range : sliceRanges(c)) shape.push_back(range.length);
   return {c.type(0).dtype(), shape};
 }
@@ -85,48 +113,54 @@ Type inferSliceLike(const Call& c) {
   if (c.attr("axes").isNone()) {
     for (int axis = 0; axis < std::min(data.rank(), like.rank()); ++axis) axes.push_back(axis);
   }
-  Shape shape = data.shape();
+  Extents shape = data.extents();
   for (const int axis : axes) {
-    if (axis >= like.rank() || like.dim(axis) > shape[axis]) {
-      throw c.error("cannot cut axis {} of {} to that of {}", axis, shapeText(data.shape()), shapeText(like.shape()));
-    }
-    shape[axis] = like.dim(axis);
+    const std::string message =
+        fmt::format("cannot cut axis {} of {} to that of {}", axis, data.extents().str(), like.extents().str());
+    if (axis >= like.rank()) throw c.error("{}", message);
+    c.require(Condition::atMost(like.extent(axis), shape[axis]), "{}", message);
+    shape[axis] = like.extent(axis);
   }
   return {data.dtype(), shape};
 }
 
 /// Where each section starts, and where the last one ends.
-Ints splitPoints(const Call& c) {
+Extents splitPoints(const Call& c) {
   const int axis = axisOf(c);
-  const int64_t extent = c.type(0).dim(axis);
+  const Extent extent = c.type(0).extent(axis);
   const Attr& cuts = c.attr("indices_or_sections");
-  Ints points{0};
-  if (cuts.is<int64_t>()) {
+  Extents points{0};
+  if (cuts.is<int64_t>() || cuts.is<Extent>()) {
     const int64_t sections = integerIn(c, "indices_or_sections", 1, kMaxTupleFields);
-    if (extent % sections != 0) {
-      throw c.error("axis {} has {} elements, which do not split into {} equal sections", axis, extent, sections);
+    c.require(divides(sections, extent), "axis {} has {} elements, which do not split into {} equal sections", axis,
+              extent, sections);
+    for (int64_t k = 1; k <= sections; ++k) points.push_back(k * floorDiv(extent, sections));
+    return points;
+  }
+  if (cuts.isNone()) throw c.error("indices_or_sections must be a count or a list of cut points, not None");
+  const std::string written = cuts.str();
+  for (const Extent& cut : cuts.extents()) {
+    for (const Condition& inside : {Condition::atMost(0, cut), Condition::atMost(cut, extent)}) {
+      c.require(inside, "the entries of indices_or_sections must be from 0 to {}, not {}", extent, written);
     }
-    for (int64_t k = 1; k < sections; ++k) points.push_back(k * (extent / sections));
-  } else {
-    if (cuts.isNone()) throw c.error("indices_or_sections must be a count or a list of cut points, not None");
-    points = joined(points, integersIn(c, "indices_or_sections", 0, extent));
-    if (!std::is_sorted(points.begin(), points.end())) throw c.error("the cut points {} must rise", cuts.str());
+    c.require(Condition::atMost(points.back(), cut), "the cut points {} must rise", written);
+    points.push_back(cut);
   }
   points.push_back(extent);
   return points;
 }
 
 Type inferSplit(const Call& c) {
-  const Ints points = splitPoints(c);
+  const Extents points = splitPoints(c);
   std::vector<Type> sections;
   for (size_t k = 1; k < points.size(); ++k) {
-    sections.emplace_back(c.type(0).dtype(), replaced(c.type(0).shape(), axisOf(c), points[k] - points[k - 1]));
+    sections.emplace_back(c.type(0).dtype(), replaced(c.type(0).extents(), axisOf(c), points[k] - points[k - 1]));
   }
   return Type::tuple(std::move(sections));
 }
 
 Value expandSplit(Builder& b, const Call& c) {
-  const Ints points = splitPoints(c);
+  const Extents points = splitPoints(c);
   Values sections;
   for (size_t k = 1; k < points.size(); ++k) {
     sections.push_back(Term(b, c[0]).slice(axisOf(c), points[k - 1], points[k]));
@@ -147,37 +181,25 @@ const std::vector<Type>& parts(const Call& c) {
   return fields;
 }
 
-struct Piece {
-  int64_t start;
-  Expr element;
-};
-
-/// A balanced tree, so that its depth stays small for any number of pieces.
-Expr pick(std::span<const Piece> pieces, const Expr& position) {
-  if (pieces.size() == 1) return pieces[0].element;
-  const size_t half = pieces.size() / 2;
-  return te::select(position < pieces[half].start, pick(pieces.first(half), position),
-                    pick(pieces.subspan(half), position));
-}
-
 Expr computeConcatenate(const Call& c, const Exprs& i) {
   const int axis = axisOf(c, c.result().rank());
   std::vector<Piece> pieces;
-  int64_t start = 0;
+  Extent start = 0;
   for (const te::Tensor& part : c.inputs(0)) {
-    if (part.shape()[axis] == 0) continue;
+    if (part.extents()[axis] == 0) continue;
     pieces.push_back({start, part(start == 0 ? i : replaced(i, axis, i[axis] - start))});
-    start += part.shape()[axis];
+    start += part.extents()[axis];
   }
   return pieces.empty() ? te::integer(c.result().dtype(), 0) : pick(pieces, i[axis]);
 }
 
 Type inferStack(const Call& c) {
   const std::vector<Type>& fields = parts(c);
+  Extents shape = fields[0].extents();
   for (size_t k = 0; k < fields.size(); ++k) {
-    if (fields[k] != fields[0]) throw c.error("field 0 is {} but field {} is {}", fields[0], k, fields[k]);
+    shape = requireEqual(c, shape, fields[k].extents(),
+                         [&] { return fmt::format("field 0 is {} but field {} is {}", fields[0], k, fields[k]); });
   }
-  Shape shape = fields[0].shape();
   shape.insert(shape.begin() + axisOf(c, fields[0].rank() + 1), static_cast<int64_t>(fields.size()));
   return {fields[0].dtype(), shape};
 }
@@ -194,14 +216,14 @@ Value expandStack(Builder& b, const Call& c) {
 Expr computeReverse(const Call& c, const Exprs& i) {
   Exprs index = i;
   for (int axis = 0; axis < c.result().rank(); ++axis) {
-    if (c.attr("axis").isNone() || axis == axisOf(c)) index[axis] = c.result().dim(axis) - 1 - i[axis];
+    if (c.attr("axis").isNone() || axis == axisOf(c)) index[axis] = c.result().extent(axis) - 1 - i[axis];
   }
   return c.input(0)(index);
 }
 
 struct Margin {
-  int64_t before;
-  int64_t after;
+  Extent before;
+  Extent after;
 };
 
 std::vector<Margin> margins(const Call& c) {
@@ -209,13 +231,14 @@ std::vector<Margin> margins(const Call& c) {
   const auto malformed = [&] {
     return c.error("pad_width={} must have one [before, after] for each axis of {}", widths.str(), c.type(0));
   };
-  if (!widths.is<Attr::List>() || widths.list().size() != c.type(0).shape().size()) throw malformed();
+  if (!widths.is<Attr::List>() || widths.list().size() != c.type(0).extents().size()) throw malformed();
   std::vector<Margin> result;
   for (const Attr& entry : widths.list()) {
-    const Ints pair = entry.integers();
+    const Extents pair = entry.extents();
     if (pair.size() != 2) throw malformed();
-    for (const int64_t width : pair) {
-      if (width < -kMaxExtent || width > kMaxExtent) throw c.error("a width of {} is past the size limit", width);
+    for (const Extent& width : pair) {
+      if (width.max() < -kMaxExtent || width.min() > kMaxExtent)
+        throw c.error("a width of {} is past the size limit", width);
     }
     result.push_back({pair[0], pair[1]});
   }
@@ -223,29 +246,28 @@ std::vector<Margin> margins(const Call& c) {
 }
 
 Type paddedType(const Call& c, bool copiesElements) {
-  Shape shape;
+  Extents shape;
   for (const Margin& margin : margins(c)) {
     const size_t axis = shape.size();
-    const int64_t extent = c.type(0).shape()[axis];
+    const Extent extent = c.type(0).extent(static_cast<int>(axis));
     shape.push_back(margin.before + extent + margin.after);
-    if (shape.back() < 0) {
-      throw c.error("pad_width={} cuts more than the {} elements of axis {}", c.attr("pad_width").str(), extent, axis);
-    }
-    if (copiesElements && extent == 0 && shape.back() > 0) throw c.error("axis {} has no elements to pad with", axis);
+    if (shape.back() == extent) continue;
+    c.require(Condition::atMost(0, shape.back()), "pad_width={} cuts more than the {} elements of axis {}",
+              c.attr("pad_width").str(), extent, axis);
+    if (copiesElements) c.require(canPick(shape.back(), extent), "axis {} has no elements to pad with", axis);
   }
   return {c.type(0).dtype(), shape};
 }
 
 /// Which of `extent` elements stands at `position`, which may lie outside them.
-Expr borderIndex(const Expr& position, int64_t extent, std::string_view mode) {
-  const te::Interval range = position.bounds();
-  if (mode == "constant" || range.within(0, extent - 1)) return position;
-  if (mode == "wrap") return te::floorMod(position, extent);
+Expr borderIndex(const Expr& position, const Extent& extent, std::string_view mode) {
+  if (mode == "constant" || liesWithin(position, 0, extent)) return position;
+  if (mode == "wrap") return te::floorMod(position, maximum(extent, 1));
   if (mode == "edge" || extent == 1) return te::clamp(position, 0, extent - 1);
   const int64_t repeated = mode == "symmetric" ? 1 : 0;
-  const int64_t period = 2 * (extent - 1 + repeated);
-  const Expr folded = range.within(1 - extent, 2 * extent - 2) ? te::maximum(position, -repeated - position)
-                                                               : te::floorMod(position, period);
+  const Extent period = 2 * (extent - 1 + repeated);
+  const Expr folded = liesWithin(position, 1 - extent, 2 * extent - 1) ? te::maximum(position, -repeated - position)
+                                                                       : te::floorMod(position, maximum(period, 1));
   return te::clamp(te::minimum(folded, period - repeated - folded), 0, extent - 1);
 }
 
@@ -253,7 +275,7 @@ Exprs paddedIndex(const Call& c, const Exprs& i, std::string_view mode) {
   Exprs index;
   for (const Margin& margin : margins(c)) {
     const size_t d = index.size();
-    index.push_back(borderIndex(margin.before == 0 ? i[d] : i[d] - margin.before, c.type(0).shape()[d], mode));
+    index.push_back(borderIndex(margin.before == 0 ? i[d] : i[d] - margin.before, c.type(0).extents()[d], mode));
   }
   return index;
 }
@@ -294,18 +316,25 @@ void definePadding(Registry& ops) {
 
 }  // namespace
 
+Expr pick(std::span<const Piece> pieces, const Expr& position) {
+  if (pieces.size() == 1) return pieces[0].element;
+  const size_t half = pieces.size() / 2;
+  return te::select(position < pieces[half].start, pick(pieces.first(half), position),
+                    pick(pieces.subspan(half), position));
+}
+
 Type inferConcatenate(const Call& call) {
   const std::vector<Type>& fields = parts(call);
   const int axis = axisOf(call, fields[0].rank());
-  const Shape across = replaced(fields[0].shape(), axis, 0);
-  int64_t total = 0;
+  Extents across = replaced(fields[0].extents(), axis, 0);
+  Extent total = 0;
   for (size_t k = 0; k < fields.size(); ++k) {
-    if (replaced(fields[k].shape(), axis, 0) != across) {
-      throw call.error("field 0 has shape {} and field {} has {}, but they may differ only along axis {}",
-                       shapeText(fields[0].shape()), k, shapeText(fields[k].shape()), axis);
-    }
-    total += fields[k].dim(axis);
-    if (total > kMaxExtent) throw call.error("axis {} grows past the limit of {} elements", axis, kMaxExtent);
+    across = requireEqual(call, across, replaced(fields[k].extents(), axis, 0), [&] {
+      return fmt::format("field 0 has shape {} and field {} has {}, but they may differ only along axis {}",
+                         fields[0].extents().str(), k, fields[k].extents().str(), axis);
+    });
+    total += fields[k].extent(axis);
+    if (total.min() > kMaxExtent) throw call.error("axis {} grows past the limit of {} elements", axis, kMaxExtent);
   }
   return {fields[0].dtype(), replaced(across, axis, total)};
 }
@@ -329,7 +358,7 @@ void defineSlicing(Registry& ops) {
                .attrs = {{"axes", Kind::Ints, Attr()}},
                .infer = inferSliceLike,
                .expand = [](Builder& b, const Call& c) {
-                 return b.call("strided_slice", {c[0]}, {{"begin", Ints()}, {"end", c.result().shape()}});
+                 return b.call("strided_slice", {c[0]}, {{"begin", Ints()}, {"end", c.result().extents()}});
                }});
   define(ops, {.name = "split",
                .summary = "A tuple of sections along `axis`: a number of equal ones, or those between cut points.",

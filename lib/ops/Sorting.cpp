@@ -1,5 +1,6 @@
 #include "Sorting.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <functional>
@@ -15,6 +16,10 @@ namespace {
 constexpr int64_t kMaxComparedInPairs = 256;
 /// Smaller groups would shrink a selection too little to pay for their kernels.
 constexpr int64_t kMinGroupSize = 4;
+/// An open axis gets the merges that its longest length needs, up to this length. Those not needed in a call only copy.
+constexpr int64_t kMaxOpenSorted = int64_t{1} << 24;
+/// An open axis is filled up to whole runs of this length, which is all the waste of a short call.
+constexpr int64_t kOpenFirstRun = 64;
 
 /// `a < b`, with NaN above every number.
 Expr isBelow(const Expr& a, const Expr& b) {
@@ -31,19 +36,20 @@ Expr bisect(Expr low, const Expr& high, int64_t span, const std::function<Expr(c
 }
 
 const Type& requireSortable(const Call& c) {
-  const int64_t extent = c.type(0).dim(axisOf(c));
-  if (extent > kMaxSorted) throw c.error("an axis of {} elements is past the limit of {}", extent, kMaxSorted);
+  const Extent extent = c.type(0).extent(axisOf(c));
+  c.require(Condition::atMost(extent, kMaxSorted), "an axis of {} elements is past the limit of {}", extent,
+            kMaxSorted);
   return c.type(0);
 }
 
 /// The dtype attribute of an operator that gives positions along `axis`.
 DType positionDType(const Call& c) {
-  return requireCounts(c, dtypeIn(c, "dtype", kNumbers, DType::I32), c.type(0).dim(axisOf(c)) - 1);
+  return requireCounts(c, dtypeIn(c, "dtype", kNumbers, DType::I32), c.type(0).extent(axisOf(c)) - 1);
 }
 
 Expr computeSortRank(const Call& c, const Exprs& i) {
   const int axis = axisOf(c);
-  const Expr k = te::axis("k", c.result().dim(axis));
+  const Expr k = te::axis("k", c.result().extent(axis));
   const Expr own = c.input(0)(i);
   const Expr other = c.input(0)(replaced(i, axis, k));
   const auto precedes = [&](const Expr& first, const Expr& second) {
@@ -55,69 +61,77 @@ Expr computeSortRank(const Call& c, const Exprs& i) {
 
 Type inferMerge(const Call& c) {
   const Type& data = requireSortable(c);
-  const int64_t run = integerIn(c, "run", 1, kMaxSorted);
-  if (const int64_t extent = data.dim(axisOf(c)); extent % (2 * run) != 0) {
-    throw c.error("the {} elements of axis {} do not split into pairs of runs of {}", extent, axisOf(c), run);
-  }
-  return {DType::I32, data.shape()};
+  integerIn(c, "run", 1, kMaxSorted);
+  return {DType::I32, data.extents()};
 }
 
 Expr computeMerge(const Call& c, const Exprs& i) {
   const int axis = axisOf(c);
+  const Extent extent = c.type(0).extent(axis);
   const int64_t run = c.attr("run").integer();
+  const bool isWhole = floorMod(extent, 2 * run) == 0;
   const Expr start = te::floorDiv(i[axis], 2 * run) * (2 * run);
   const Expr place = te::cast(DType::I32, te::floorMod(i[axis], 2 * run));
+  const auto length = [&](int64_t offset) {
+    return isWhole ? te::like(place, run) : te::cast(DType::I32, te::clamp(extent - offset - start, 0, run));
+  };
   const auto element = [&](int64_t offset, const Expr& position) {
-    return c.input(0)(replaced(i, axis, start + offset + te::cast(DType::I64, te::clamp(position, 0, run - 1))));
+    const Expr at = start + offset + te::cast(DType::I64, te::clamp(position, 0, run - 1));
+    return c.input(0)(replaced(i, axis, isWhole ? at : te::minimum(at, extent - 1)));
   };
   const auto goesFirst = [&](const Expr& left, const Expr& right) {
     return !isBelow(element(run, right), element(0, left));
   };
   // How many of the elements before this place each of the two runs gives.
-  const Expr left = bisect(te::maximum(place - run, 0), te::minimum(place, run), run,
+  const Expr left = bisect(te::maximum(place - length(run), 0), te::minimum(place, length(0)), run,
                            [&](const Expr& count) { return goesFirst(count - 1, place - count); });
   const Expr right = place - left;
-  const Expr takesLeft = left < run && (right >= run || goesFirst(left, right));
-  return te::cast(DType::I32, start) + te::select(takesLeft, left, right + run);
+  const Expr takesLeft = left < length(0) && (right >= length(run) || goesFirst(left, right));
+  const Expr merged = te::cast(DType::I32, start) + te::select(takesLeft, left, right + run);
+  return isWhole ? merged : te::select(Expr(extent) > run, merged, te::cast(DType::I32, i[axis]));
 }
 
 Type inferSearch(const Call& c) {
   const Type& values = requireSameDType(c, 1, 0);
   const Type& sequence = requireSortable(c);
   const int axis = axisOf(c);
-  if (sequence.rank() > 1 &&
-      (sequence.rank() != values.rank() || replaced(sequence.shape(), axis, 0) != replaced(values.shape(), axis, 0))) {
-    throw c.error("sorted_sequence {} must be a vector, or differ from values {} only along axis {}",
-                  shapeText(sequence.shape()), shapeText(values.shape()), axis);
+  if (sequence.rank() > 1) {
+    const Extents others = axis < values.rank() ? replaced(values.extents(), axis, 0) : Extents();
+    requireEqual(c, replaced(sequence.extents(), axis, 0), others, [&] {
+      return fmt::format("sorted_sequence {} must be a vector, or differ from values {} only along axis {}",
+                         sequence.extents().str(), values.extents().str(), axis);
+    });
   }
-  return {requireCounts(c, dtypeIn(c, "dtype", kIntegers, DType::I32), sequence.dim(axis)), values.shape()};
+  return {requireCounts(c, dtypeIn(c, "dtype", kIntegers, DType::I32), sequence.extent(axis)), values.extents()};
 }
 
 Expr computeSearch(const Call& c, const Exprs& i) {
-  const int64_t extent = c.type(0).dim(axisOf(c));
+  const Extent extent = c.type(0).extent(axisOf(c));
   const Expr value = c.input(1)(i);
   const auto passes = [&](const Expr& count) {
-    const Expr position = te::cast(DType::I64, te::clamp(count - 1, 0, extent - 1));
+    const Expr position = extent.isOpen() ? te::clamp(te::cast(DType::I64, count) - 1, 0, extent - 1)
+                                          : te::cast(DType::I64, te::clamp(count - 1, 0, extent - 1));
     const Expr element = c.input(0)(c.type(0).rank() == 1 ? Exprs{position} : replaced(i, axisOf(c), position));
     return c.attr("right").flag() ? !isBelow(value, element) : isBelow(element, value);
   };
-  return te::cast(c.result().dtype(),
-                  bisect(te::integer(DType::I32, 0), te::integer(DType::I32, extent), extent, passes));
+  const Expr none = te::integer(DType::I32, 0);
+  const Expr count = bisect(none, te::like(none, extent), std::min(extent.max(), kMaxSorted), passes);
+  return te::cast(c.result().dtype(), extent.min() > 0 ? count : te::select(Expr(extent) > 0, count, none));
 }
 
 /// 0, `step`, 2 * `step` and so on, below `end`.
-Term steps(Builder& b, int64_t end, int64_t step = 1) {
-  const auto number = [&](int64_t value) { return b.scalar(DType::I32, static_cast<double>(value)); };
-  return {b, b.call("arange", {number(0), number(end), number(step)})};
+Term steps(Builder& b, const Extent& end, int64_t step = 1) {
+  const auto number = [&](const Extent& value) { return tensorOfExtents(b, DType::I32, {}, {value}); };
+  return {b, b.call("arange", {number(0), number(end), number(step)}, {{"stop", end.isOpen() ? Attr(end) : Attr()}})};
 }
 
 /// The positions of the first `count` elements in sorted order, from comparing all pairs.
-Term positionsByRank(const Term& data, int axis, int64_t count, bool ascending = true) {
+Term positionsByRank(const Term& data, int axis, const Extent& count, bool ascending = true) {
   Builder& b = data.builder();
   const Term ranks = data.call("sort_rank", {{"axis", axis}, {"is_ascend", ascending}});
-  const Term positions = ownPositions(b, data.shape(), axis);
+  const Term positions = ownPositions(b, data.extents(), axis);
   // Updates that are aimed past the first `count` places are dropped.
-  const Term places(b, b.call("zeros", {}, {{"shape", replaced(data.shape(), axis, count)}, {"dtype", DType::I32}}));
+  const Term places(b, b.call("zeros", {}, {{"shape", replaced(data.extents(), axis, count)}, {"dtype", DType::I32}}));
   return places.with("scatter_by_search", {ranks, positions}, {{"axis", axis}, {"reduction", "add"}});
 }
 
@@ -137,30 +151,39 @@ Term keysOf(const Term& data, bool ascending) {
 Term gathered(const Term& data, const Term& positions) { return data.with("gather", {positions}, {{"axis", 1}}); }
 
 /// Fills `keys` up to `extent` with the highest key, which a stable sort leaves at the end.
-Term filledUp(const Term& keys, int64_t extent) {
-  if (extent == keys.dim(1)) return keys;
-  const Attr::List widths{Ints{0, 0}, Ints{0, extent - keys.dim(1)}, Ints{0, 0}};
+Term filledUp(const Term& keys, const Extent& extent) {
+  if (extent == keys.extent(1)) return keys;
+  const Attr::List widths{Ints{0, 0}, Extents{0, extent - keys.extent(1)}, Ints{0, 0}};
   return keys.with("nn.pad", {keys.scalar(te::highest(keys.dtype()).real())}, {{"pad_width", widths}});
+}
+
+/// The length of the runs from which the merges start: for a fixed extent, one that gives a power of two of them.
+int64_t firstRunOf(const Extent& extent) {
+  if (extent.isOpen()) return kOpenFirstRun;
+  return ceilDiv(extent, std::bit_ceil<uint64_t>(ceilDiv(extent, kMaxComparedInPairs).value())).value();
 }
 
 /// A merge sort, which starts from short runs that are sorted by rank.
 Term positionsByMerging(const Term& given) {
-  const int64_t outer = given.dim(0), extent = given.dim(1), inner = given.dim(2);
-  const auto runs = static_cast<int64_t>(std::bit_ceil<uint64_t>((extent - 1) / kMaxComparedInPairs + 1));
-  const int64_t firstRun = (extent - 1) / runs + 1;
+  const Extent outer = given.extent(0), extent = given.extent(1), inner = given.extent(2);
+  const int64_t firstRun = firstRunOf(extent);
+  Extent runs = ceilDiv(extent, firstRun);
+  if (!runs.isOpen()) runs = std::bit_ceil<uint64_t>(runs.value());
   const Term keys = filledUp(given, runs * firstRun);
   const Term withinRuns = positionsByRank(keys.reshape({outer, runs, firstRun, inner}), 2, firstRun);
-  Term order = (withinRuns + steps(keys.builder(), keys.dim(1), firstRun).along(1, 4)).reshape(keys.shape());
-  for (int64_t run = firstRun; run < keys.dim(1); run *= 2) {
+  Term order = (withinRuns + steps(keys.builder(), keys.extent(1), firstRun).along(1, 4)).reshape(keys.extents());
+  for (int64_t run = firstRun; run < mostSorted(extent); run *= 2) {
     order = gathered(order, gathered(keys, order).call("merge_positions", {{"run", run}, {"axis", 1}}));
   }
   return order;
 }
 
-/// The positions of the `count` lowest keys, in order.
-Term lowestPositions(const Term& given, int64_t count) {
-  const int64_t outer = given.dim(0), extent = given.dim(1), inner = given.dim(2);
-  if (extent <= kMaxComparedInPairs) return positionsByRank(given, 1, count);
+/// The positions of the `wanted` lowest keys, in order.
+Term lowestPositions(const Term& given, const Extent& wanted) {
+  if (given.extent(1).max() <= kMaxComparedInPairs) return positionsByRank(given, 1, wanted);
+  if (given.extent(1).isOpen() || wanted.isOpen()) return positionsByMerging(given).slice(1, 0, wanted);
+  const Extent outer = given.extent(0), inner = given.extent(2);
+  const int64_t extent = given.dim(1), count = wanted.value();
   const auto size = static_cast<int64_t>(std::sqrt(static_cast<double>(extent) / static_cast<double>(count)));
   if (size < kMinGroupSize) return positionsByMerging(given).slice(1, 0, count);
 
@@ -176,24 +199,35 @@ Term lowestPositions(const Term& given, int64_t count) {
 }
 
 /// The positions of the first `count` elements of the first operand in sorted order.
-Term sortedPositions(Builder& b, const Call& c, int64_t count) {
+Term sortedPositions(Builder& b, const Call& c, const Extent& count) {
   const Term data(b, c[0]);
   const int axis = axisOf(c);
   const bool ascending = c.attr("is_ascend").flag();
-  if (data.dim(axis) <= kMaxComparedInPairs || data.size() == 0) return positionsByRank(data, axis, count, ascending);
-  const Shape rows{elementCount(data.dims(0, axis)), data.dim(axis), elementCount(data.dims(axis + 1, data.rank()))};
-  return lowestPositions(keysOf(data, ascending).reshape(rows), count).reshape(replaced(data.shape(), axis, count));
+  if (data.extent(axis).max() <= kMaxComparedInPairs || data.count() == 0)
+    return positionsByRank(data, axis, count, ascending);
+  const Extents rows{data.extents(0, axis).product(), data.extent(axis), data.extents(axis + 1, data.rank()).product()};
+  return lowestPositions(keysOf(data, ascending).reshape(rows), count).reshape(replaced(data.extents(), axis, count));
 }
 
-int64_t topCount(const Call& c) {
-  const int64_t extent = requireSortable(c).dim(axisOf(c));
-  const int64_t k = c.attr("k").integer();
-  if (k > extent) throw c.error("k={} is more than the {} elements of axis {}", k, extent, axisOf(c));
-  return k < 1 ? extent : k;
+/// `requireSortable`, for the operators that expand into merges.
+const Type& requireMergeable(const Call& c) {
+  const Extent extent = requireSortable(c).extent(axisOf(c));
+  c.require(Condition::atMost(extent, mostSorted(extent)), "an open axis of {} elements is past the limit of {}",
+            extent, kMaxOpenSorted);
+  return c.type(0);
+}
+
+Extent topCount(const Call& c) {
+  const Extent extent = requireMergeable(c).extent(axisOf(c));
+  const Extent k = c.attr("k").extent();
+  if (k.max() < 1 || k == extent) return extent;
+  c.require(Condition::atMost(1, k), "k={} stands for all elements where it is below 1", k);
+  c.require(Condition::atMost(k, extent), "k={} is more than the {} elements of axis {}", k, extent, axisOf(c));
+  return k;
 }
 
 Type inferTopK(const Call& c) {
-  const Shape shape = replaced(c.type(0).shape(), axisOf(c), topCount(c));
+  const Extents shape = replaced(c.type(0).extents(), axisOf(c), topCount(c));
   const std::string& wanted = oneOf(c, "ret_type", {"both", "values", "indices"});
   Type values(c.type(0).dtype(), shape);
   if (wanted == "values") return values;
@@ -211,7 +245,11 @@ Value expandTopK(Builder& b, const Call& c) {
 
 }  // namespace
 
-Term ownPositions(Builder& b, const Shape& shape, int axis) {
+int64_t mostSorted(const Extent& extent) {
+  return extent.isOpen() ? std::min(extent.max(), kMaxOpenSorted) : extent.value();
+}
+
+Term ownPositions(Builder& b, const Extents& shape, int axis) {
   return steps(b, shape[axis]).along(axis, static_cast<int>(shape.size())).call("broadcast_to", {{"shape", shape}});
 }
 
@@ -223,15 +261,15 @@ void defineSorting(Registry& ops) {
                .summary = "The positions of the elements along `axis`, in the order of `sort`.",
                .inputs = {"data"},
                .attrs = {axis, ascending, dtype},
-               .infer = [](const Call& c) { return Type(positionDType(c), requireSortable(c).shape()); },
+               .infer = [](const Call& c) { return Type(positionDType(c), requireMergeable(c).extents()); },
                .expand = [](Builder& b, const Call& c) -> Value {
-                 return sortedPositions(b, c, c.type(0).dim(axisOf(c))).cast(c.result().dtype());
+                 return sortedPositions(b, c, c.type(0).extent(axisOf(c))).cast(c.result().dtype());
                }});
   define(ops, {.name = "sort",
                .summary = "Sorts along `axis`. Equal elements keep their order, and NaN counts as the largest value.",
                .inputs = {"data"},
                .attrs = {axis, ascending},
-               .infer = requireSortable,
+               .infer = requireMergeable,
                .expand = [](Builder& b, const Call& c) {
                  return b.call("gather", {c[0], b.call("argsort", {c[0]}, c.attrs())}, {{"axis", axisOf(c)}});
                }});
@@ -257,11 +295,11 @@ void defineSorting(Registry& ops) {
                           "how short runs are sorted.",
                .inputs = {"data"},
                .attrs = {axis, ascending},
-               .infer = [](const Call& c) { return Type(DType::I32, requireSortable(c).shape()); },
+               .infer = [](const Call& c) { return Type(DType::I32, requireSortable(c).extents()); },
                .compute = computeSortRank});
   define(ops, {.name = "merge_positions",
                .summary = "The int32 positions from which `gather` merges each two rising runs of `run` elements along "
-                          "`axis`. It is one step of a long `sort`.",
+                          "`axis`; the last may be shorter. It is one step of a long `sort`.",
                .inputs = {"data"},
                .attrs = {{"run", Kind::Int}, axis},
                .infer = inferMerge,

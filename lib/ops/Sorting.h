@@ -7,7 +7,10 @@ namespace irc::ops {
 /// Positions are int32, with room for padding.
 inline constexpr int64_t kMaxSorted = int64_t{1} << 30;
 
+/// The most elements for which a sort along an axis of `extent` is laid out.
+int64_t mostSorted(const Extent& extent);
+
 /// An int32 tensor of `shape` that holds each element's own position along `axis`.
-Term ownPositions(Builder& b, const Shape& shape, int axis);
+Term ownPositions(Builder& b, const Extents& shape, int axis);
 
 }  // namespace irc::ops

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 #include <utility>
+
+#include "te/OpenBounds.h"
 
 namespace irc::ops {
 namespace {
@@ -25,11 +28,64 @@ std::string literalHint(DType dtype) {
                      dtype == DType::Bool ? "True" : "2", dtype);
 }
 
+/// `value` under `type`, which differs from its own at most in how open extents are spelled.
+Value respelled(const Term& value, const Type& type) {
+  if (value.type() == type) return value;
+  if (type.isTensor()) return value.reshape(type.extents());
+  Values fields;
+  for (const Term& field : value.fields()) fields.push_back(respelled(field, type.fields().at(fields.size())));
+  return value.builder().tuple(std::move(fields));
+}
+
+/// The most up to which `dtype` holds every whole number.
+int64_t mostCounted(DType dtype) {
+  switch (dtype) {
+    case DType::BF16: return int64_t{1} << 8;
+    case DType::F16: return int64_t{1} << 11;
+    case DType::F32: return int64_t{1} << 24;
+    case DType::F64: return int64_t{1} << 53;
+    case DType::U64: return INT64_MAX;
+    default: return te::highest(dtype).integer();
+  }
+}
+
 }  // namespace
 
 void define(Registry& ops, OpDef def) {
   def.builtin = true;
+  if (def.expand) {
+    def.expand = [expand = std::move(def.expand)](Builder& b, const Call& c) {
+      const Value result = expand(b, c);
+      return b[result].type == c.result() ? result : respelled({b, result}, c.result());
+    };
+  }
   ops.add(std::move(def));
+}
+
+void requireWithHint(const Call& call, const Condition& condition, const std::string& message,
+                     const std::string& hint) {
+  if (condition.neverHolds()) throw call.error("{}", message).hint(hint);
+  call.require(condition, "{}", message);
+}
+
+const Extent& simpler(const Extent& a, const Extent& b) {
+  if (!a.isOpen() || !b.isOpen()) return a.isOpen() ? b : a;
+  const auto order = [](const Extent& each) {
+    return std::tuple(each.kind() != Extent::Kind::Named, each.str().size(), each.str());
+  };
+  return order(b) < order(a) ? b : a;
+}
+
+Extents requireEqual(const Call& call, const Extents& a, const Extents& b,
+                     const std::function<std::string()>& message) {
+  if (a.size() != b.size()) throw call.error("{}", message());
+  Extents result = a;
+  for (size_t d = 0; d < a.size(); ++d) {
+    if (a[d] == b[d]) continue;
+    call.require(Condition::equal(a[d], b[d]), "{}", message());
+    result[d] = simpler(a[d], b[d]);
+  }
+  return result;
 }
 
 const Type& requireDType(const Call& call, size_t operand, const DTypes& dtypes) {
@@ -51,30 +107,34 @@ const Type& requireSameDType(const Call& call, size_t operand, size_t other) {
 const Type& requireRank(const Call& call, size_t operand, int rank) {
   const Type& type = call.type(operand);
   if (type.rank() == rank) return type;
-  throw call.error("{} must have rank {}, but has shape {}", nameOf(call, operand), rank, shapeText(type.shape()));
+  throw call.error("{} must have rank {}, but has shape {}", nameOf(call, operand), rank, type.extents().str());
 }
 
 const Type& requireMinRank(const Call& call, size_t operand, int rank) {
   const Type& type = call.type(operand);
   if (type.rank() >= rank) return type;
-  throw call.error("{} must have rank {} or more, but has shape {}", nameOf(call, operand), rank,
-                   shapeText(type.shape()));
+  throw call.error("{} must have rank {} or more, but has shape {}", nameOf(call, operand), rank, type.extents().str());
 }
 
 const Type& requireOneElement(const Call& call, size_t operand) {
   const Type& type = call.type(operand);
-  if (type.size() == 1) return type;
-  throw call.error("{} must have one element, but has shape {}", nameOf(call, operand), shapeText(type.shape()));
+  requireEqual(call, {type.count()}, {1}, [&] {
+    return fmt::format("{} must have one element, but has shape {}", nameOf(call, operand), type.extents().str());
+  });
+  return type;
 }
 
 const Type& requireVectorAlong(const Call& call, size_t operand, int axis) {
   const Type& type = requireSameDType(call, operand, 0);
   const Type& data = call.type(0);
-  if (type.shape() == Shape{data.dim(axis)}) return type;
-  Error failure = call.error("{} has shape {}, but axis {} of {} {} has {} elements", nameOf(call, operand),
-                             shapeText(type.shape()), axis, nameOf(call, 0), shapeText(data.shape()), data.dim(axis));
-  if (type.shape() == Shape{data.dim(-1)}) throw std::move(failure).hint("for the last axis, write axis=-1");
-  throw std::move(failure);
+  if (type.rank() == 1 && type.extent(0) == data.extent(axis)) return type;
+  const std::string message =
+      fmt::format("{} has shape {}, but axis {} of {} {} has {} elements", nameOf(call, operand), type.extents().str(),
+                  axis, nameOf(call, 0), data.extents().str(), data.extent(axis));
+  if (type.rank() != 1) throw call.error("{}", message);
+  requireWithHint(call, Condition::equal(type.extent(0), data.extent(axis)), message,
+                  type.extent(0) == data.extent(-1) ? "for the last axis, write axis=-1" : "");
+  return type;
 }
 
 int64_t integerIn(const Call& call, std::string_view name, int64_t low, int64_t high) {
@@ -92,6 +152,34 @@ Ints integersIn(const Call& call, std::string_view name, int64_t low, int64_t hi
   return values;
 }
 
+Extent extentIn(const Call& call, std::string_view name, int64_t low) {
+  Extent value = call.attr(name).extent();
+  if (!value.isOpen()) return integerIn(call, name, low);
+  call.require(Condition::atMost(low, value), "{} must be at least {}, not {}", name, low, value);
+  return value;
+}
+
+Extents extentsIn(const Call& call, std::string_view name, int64_t low) {
+  const Attr& attr = call.attr(name);
+  Extents values = attr.extents();
+  for (const Extent& value : values) {
+    if (value.min() >= low && value.min() <= kMaxExtent) continue;
+    const std::string message =
+        fmt::format("the entries of {} must be {}, not {}", name, rangeText(low, kMaxExtent, value.min()), attr.str());
+    if (value.min() > kMaxExtent) throw call.error("{}", message);
+    call.require(Condition::atMost(low, value), "{}", message);
+  }
+  return values;
+}
+
+Extent countedExtent(const Call& call) {
+  Extent extent = extentIn(call, "extent", 0);
+  // A name whose range has one value is that number.
+  if (extent.isOpen() && extent.kind() != Extent::Kind::Named)
+    throw call.error("extent must be a name, not {}", extent);
+  return extent;
+}
+
 const std::string& oneOf(const Call& call, std::string_view name, std::initializer_list<std::string_view> choices) {
   const std::string& text = call.attr(name).text();
   if (std::find(choices.begin(), choices.end(), text) != choices.end()) return text;
@@ -105,13 +193,12 @@ DType dtypeIn(const Call& call, std::string_view name, const DTypes& dtypes, std
   return dtype;
 }
 
-DType requireCounts(const Call& call, DType dtype, int64_t most) {
-  const auto holds = [&](int64_t count) {
-    return count <= 0 || Tensor::scalar(dtype, static_cast<double>(count)).real(0) == static_cast<double>(count);
-  };
-  // A float that holds two neighbours holds all below them.
-  if (holds(most) && holds(most - 1)) return dtype;
-  throw call.error("{} cannot hold every number up to {}", dtype, most).hint("write dtype=\"int64\"");
+DType requireCounts(const Call& call, DType dtype, const Extent& most) {
+  if (const Condition fits = Condition::atMost(most, mostCounted(dtype)); !fits.alwaysHolds()) {
+    requireWithHint(call, fits, fmt::format("{} cannot hold every number up to {}", dtype, most),
+                    "write dtype=\"int64\"");
+  }
+  return dtype;
 }
 
 int checkedAxis(const Call& call, int64_t axis, int rank) {
@@ -134,26 +221,29 @@ std::vector<int> axesOf(const Call& call, std::string_view name, int rank) {
   return axes;
 }
 
-int64_t checkedProduct(const Call& call, int64_t a, int64_t b) {
-  if (a != 0 && b > kMaxExtent / a) throw call.error("the size {} x {} is past the limit of {}", a, b, kMaxExtent);
+Extent checkedProduct(const Call& call, const Extent& a, const Extent& b) {
+  if (a.min() > 0 && b.min() > kMaxExtent / a.min()) {
+    throw call.error("the size {} x {} is past the limit of {}", a, b, kMaxExtent);
+  }
   return a * b;
 }
 
-Shape broadcastShapes(const Call& call, const Shape& a, const Shape& b) {
-  Shape result(std::max(a.size(), b.size()));
+Extents broadcastShapes(const Call& call, const Extents& a, const Extents& b) {
+  Extents result(std::max(a.size(), b.size()));
   for (size_t back = 1; back <= result.size(); ++back) {
-    const int64_t first = back <= a.size() ? a[a.size() - back] : 1;
-    const int64_t second = back <= b.size() ? b[b.size() - back] : 1;
-    if (first != second && first != 1 && second != 1) {
-      throw call.error("shapes {} and {} do not broadcast: {} against {} on axis -{}", shapeText(a), shapeText(b),
-                       first, second, back);
-    }
-    result[result.size() - back] = first == 1 ? second : first;
+    const Extent first = back <= a.size() ? a[a.size() - back] : 1;
+    const Extent second = back <= b.size() ? b[b.size() - back] : 1;
+    Extent& extent = result[result.size() - back];
+    extent = first == 1 ? second : first;
+    if (first == second || first == 1 || second == 1) continue;
+    call.require(Condition::equal(first, second), "shapes {} and {} do not broadcast: {} against {} on axis -{}",
+                 a.str(), b.str(), first, second, back);
+    extent = simpler(first, second);
   }
   return result;
 }
 
-Exprs broadcastIndex(const Shape& shape, const Exprs& index) {
+Exprs broadcastIndex(const Extents& shape, const Exprs& index) {
   Exprs own = slice(index, index.size() - shape.size());
   for (size_t d = 0; d < shape.size(); ++d) {
     if (shape[d] == 1) own[d] = 0;
@@ -163,11 +253,20 @@ Exprs broadcastIndex(const Shape& shape, const Exprs& index) {
 
 Expr broadcastInput(const Call& call, size_t operand, const Exprs& index) {
   const te::Tensor& input = call.input(operand);
-  return input(broadcastIndex(input.shape(), index));
+  return input(broadcastIndex(input.extents(), index));
 }
 
 Expr scalarInput(const Call& call, size_t operand) {
-  return call.input(operand)(Exprs(call.type(operand).shape().size(), Expr(0)));
+  return call.input(operand)(Exprs(call.type(operand).rank(), Expr(0)));
+}
+
+bool liesWithin(const Expr& index, const Extent& begin, const Extent& end) {
+  return te::isAtLeast(index, begin) && te::isBelow(index, end);
+}
+
+Term tensorOfExtents(Builder& builder, DType dtype, const Shape& shape, const Extents& values) {
+  if (!values.isOpen()) return {builder, builder.constant(Tensor::fromIntegers(dtype, shape, values.values()))};
+  return {builder, builder.call("extents", {}, {{"values", values}, {"shape", shape}, {"dtype", dtype}})};
 }
 
 Ints allAxes(int rank) {
@@ -199,7 +298,7 @@ decltype(OpDef::operandType) vectorsAlongAxis(int64_t defaultAxis) {
     const Ints written = writtenIntegers(attrs, "axis");
     const int64_t axis = written.empty() ? defaultAxis : written[0];
     if (earlier.empty() || axis < -earlier[0].rank() || axis >= earlier[0].rank()) return std::nullopt;
-    return Type(earlier[0].dtype(), {earlier[0].dim(static_cast<int>(axis))});
+    return Type(earlier[0].dtype(), {earlier[0].extent(static_cast<int>(axis))});
   };
 }
 

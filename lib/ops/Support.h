@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -18,7 +19,8 @@ using te::Exprs;
 using Ints = std::vector<int64_t>;
 using Kind = AttrKind;
 
-/// Adds `def` as one of irc's own operators.
+/// Adds `def` as one of irc's own operators. Its expansion may spell an open extent as any that is required to equal
+/// it.
 void define(Registry& ops, OpDef def);
 
 /// The dtypes that an operand may have.
@@ -32,6 +34,20 @@ inline constexpr DTypes kFloats{isFloat, "a float"};
 inline constexpr DTypes kIntegers{isInteger, "an integer"};
 inline constexpr DTypes kBits{[](DType t) { return !isFloat(t); }, "an integer or bool"};
 inline constexpr DTypes kBools{[](DType t) { return t == DType::Bool; }, "bool"};
+
+/// `call.require`, with a hint for the error.
+void requireWithHint(const Call& call, const Condition& condition, const std::string& message, const std::string& hint);
+/// Of two extents that are required to be equal, the one for the result's type, whichever way round they come.
+const Extent& simpler(const Extent& a, const Extent& b);
+/// Requires one rank and equal extents, and gives the simpler of each two.
+Extents requireEqual(const Call& call, const Extents& a, const Extents& b, const std::function<std::string()>& message);
+inline Condition divides(const Extent& divisor, const Extent& whole) {
+  return Condition::equal(floorMod(whole, divisor), 0);
+}
+/// Holds unless `wanted` elements are to be picked from none.
+inline Condition canPick(const Extent& wanted, const Extent& available) {
+  return Condition::atMost(minimum(wanted, 1), available);
+}
 
 // Checks of an operand. Each returns its type.
 const Type& requireDType(const Call& call, size_t operand, const DTypes& dtypes);
@@ -48,11 +64,15 @@ inline constexpr int64_t kMaxExtent = kMaxTensorBytes;
 // Checked attributes.
 int64_t integerIn(const Call& call, std::string_view name, int64_t low, int64_t high = kMaxExtent);
 Ints integersIn(const Call& call, std::string_view name, int64_t low, int64_t high = kMaxExtent);
+Extent extentIn(const Call& call, std::string_view name, int64_t low);
+Extents extentsIn(const Call& call, std::string_view name, int64_t low);
+/// The attribute `extent`, which names a size that depends on data.
+Extent countedExtent(const Call& call);
 const std::string& oneOf(const Call& call, std::string_view name, std::initializer_list<std::string_view> choices);
 /// The dtype attribute `name`, or `otherwise` if it is empty.
 DType dtypeIn(const Call& call, std::string_view name, const DTypes& dtypes, std::optional<DType> otherwise = {});
 /// `dtype`, which must hold every whole number up to `most` exactly.
-DType requireCounts(const Call& call, DType dtype, int64_t most);
+DType requireCounts(const Call& call, DType dtype, const Extent& most);
 /// `axis` counted from the front; a negative one counts from the end.
 int checkedAxis(const Call& call, int64_t axis, int rank);
 /// The attribute `axis`, for a tensor of `rank` or for the first operand.
@@ -61,28 +81,33 @@ inline int axisOf(const Call& call) { return axisOf(call, call.type(0).rank()); 
 /// The attribute `name`, a list without repeats, in its order.
 std::vector<int> axesOf(const Call& call, std::string_view name, int rank);
 /// `a * b` for extents; refuses a product that no tensor could have.
-int64_t checkedProduct(const Call& call, int64_t a, int64_t b);
+Extent checkedProduct(const Call& call, const Extent& a, const Extent& b);
 
-/// NumPy's broadcast of two shapes, and the index of an operand's element within such a result.
-Shape broadcastShapes(const Call& call, const Shape& a, const Shape& b);
-Exprs broadcastIndex(const Shape& shape, const Exprs& index);
+/// NumPy's broadcast of two shapes, and the index of an operand's element within such a result. Only a fixed
+/// extent of 1 broadcasts.
+Extents broadcastShapes(const Call& call, const Extents& a, const Extents& b);
+Exprs broadcastIndex(const Extents& shape, const Exprs& index);
 Expr broadcastInput(const Call& call, size_t operand, const Exprs& index);
 /// The value of an operand that has one element.
 Expr scalarInput(const Call& call, size_t operand);
+/// Whether `index` is proved to lie from `begin` up to `end`.
+bool liesWithin(const Expr& index, const Extent& begin, const Extent& end);
+/// A tensor of `values`: a constant, unless one is open.
+Term tensorOfExtents(Builder& builder, DType dtype, const Shape& shape, const Extents& values);
 
-template <typename T>
-std::vector<T> slice(const std::vector<T>& items, size_t begin, size_t end = SIZE_MAX) {
-  return {items.begin() + begin, end < items.size() ? items.begin() + end : items.end()};
+template <typename List>
+List slice(const List& items, size_t begin, size_t end = SIZE_MAX) {
+  return List(items.begin() + begin, end < items.size() ? items.begin() + end : items.end());
 }
 
-template <typename T>
-std::vector<T> joined(std::vector<T> first, const std::vector<T>& second) {
+template <typename List>
+List joined(List first, const List& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
 
-template <typename T>
-std::vector<T> replaced(std::vector<T> items, size_t position, std::type_identity_t<T> item) {
+template <typename List>
+List replaced(List items, size_t position, typename List::value_type item) {
   items[position] = std::move(item);
   return items;
 }

@@ -12,8 +12,8 @@ struct Window {
   int64_t size = 1;
   int64_t stride = 1;
   int64_t dilation = 1;
-  int64_t before = 0;
-  int64_t after = 0;
+  Extent before = 0;
+  Extent after = 0;
 
   /// The distance that the cells cover.
   int64_t span() const { return (size - 1) * dilation + 1; }
@@ -22,12 +22,13 @@ struct Window {
 };
 
 /// The attribute `name` with an entry of at least `low` for each of `count` axes; a single entry serves them all.
-Ints perAxis(const Call& call, std::string_view name, size_t count, int64_t low);
+Extents perAxis(const Call& call, std::string_view name, size_t count, int64_t low);
 /// Windows of `sizes`, by the attributes `strides`, `dilation` and `padding`.
 std::vector<Window> windowsOf(const Call& call, const Shape& sizes);
 /// How many windows fit along each of the `extents`; with `overhang`, a last one may reach past the padding.
-Shape windowCounts(const Call& call, const std::vector<Window>& windows, const Shape& extents, bool overhang);
+Extents windowCounts(const Call& call, const std::vector<Window>& windows, const Extents& extents, bool overhang);
 /// A reduction axis over the cells of each window: `kw`, `kh` and `kw`, or `kd`, `kh` and `kw`.
+Exprs cellAxes(const Extents& sizes);
 Exprs cellAxes(const std::vector<Window>& windows);
 
 }  // namespace irc::ops
