@@ -2,6 +2,7 @@
 #include <cctype>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "Steps.h"
 #include "irc/ir/Builder.h"
@@ -35,6 +36,8 @@ std::optional<Expr> uniformValue(const Tensor& data) {
   return te::constant(data.dtype(), data.real(0));
 }
 
+bool isEmpty(const Extents& extents) { return std::ranges::count(extents, Extent(0)) > 0; }
+
 class StageBuilder {
  public:
   StageBuilder(const Function& fn, const Machine& target, const ExternalCode& external, Remarks* remarks)
@@ -53,6 +56,14 @@ class StageBuilder {
 
  private:
   Graph& graph() { return plan_.graph; }
+
+  te::Tensor add(std::string name, const Type& type, TensorInfo info) {
+    return graph().add(std::move(name), type.dtype(), type.shape(), std::move(info));
+  }
+
+  void require(const Requirement& requirement) {
+    if (required_.insert(requirement.condition.str()).second) plan_.requirements.push_back(requirement);
+  }
 
   /// Lowering a node may append its expansion, which that call lowers itself.
   void lowerFrom(size_t first) {
@@ -79,6 +90,11 @@ class StageBuilder {
   }
 
   Leaves lower(const Node& node) {
+    for (const auto& [name, extent] : namedExtents(node)) {
+      if (node.kind == NodeKind::Param) decided_.insert(name);
+      if (!decided_.contains(name)) throw error(node.loc, "no input has the extent '{}', and nothing sets it", name);
+    }
+    for (const Requirement& requirement : node.requirements) require(requirement);
     switch (node.kind) {
       case NodeKind::Param: return lowerParam(node);
       case NodeKind::Constant: return {lowerConstant(node)};
@@ -86,6 +102,7 @@ class StageBuilder {
       case NodeKind::Field: return lowerField(node);
       case NodeKind::If: return within({"if", node.loc}, [&] { return lowerIf(node); });
       case NodeKind::Call: return lowerCall(node);
+      case NodeKind::Loop: throw error(node.loc, "a loop cannot be compiled");
       case NodeKind::Op: break;
     }
     return within({node.op->name, node.loc}, [&] {
@@ -99,16 +116,21 @@ class StageBuilder {
   Leaves within(Origin origin, const std::function<Leaves()>& lowerIt) {
     if (!context_.origins.empty()) return lowerIt();
     context_.origins = {std::move(origin)};
-    Leaves leaves = lowerIt();
-    context_.origins.clear();
-    return leaves;
+    try {
+      Leaves leaves = lowerIt();
+      context_.origins.clear();
+      return leaves;
+    } catch (OpenExtent& open) {
+      open.blame(context_.origins[0].op, context_.origins[0].loc);
+      throw;
+    }
   }
 
   Leaves lowerParam(const Node& node) {
     Leaves leaves;
     for (const Type& type : node.type.leaves()) {
       const TensorInfo info{.role = Role::Input, .index = static_cast<int>(plan_.inputs.size()), .pinned = true};
-      leaves.push_back(graph().add(identifier(node.name), type.dtype(), type.shape(), info));
+      leaves.push_back(add(identifier(node.name), type, info));
       plan_.inputs.push_back(leaves.back());
     }
     return leaves;
@@ -137,7 +159,7 @@ class StageBuilder {
     const size_t count = operands.size() / 2;
     Leaves leaves;
     for (size_t i = 1; i <= count; ++i) {
-      const te::Exprs axes = te::axes("i", operands[i].shape());
+      const te::Exprs axes = te::axes("i", operands[i].extents());
       leaves.push_back(define("if", axes, te::select(operands[0]({}), operands[i](axes), operands[i + count](axes))));
     }
     return leaves;
@@ -159,8 +181,7 @@ class StageBuilder {
     External call{kernel, operandsOf(node), {}};
     for (const te::Tensor& input : call.inputs) graph()[input].pinned = true;
     for (const Type& type : node.type.leaves()) {
-      call.outputs.push_back(
-          graph().add(identifier(context_.origins[0].op), type.dtype(), type.shape(), {.pinned = true}));
+      call.outputs.push_back(add(identifier(context_.origins[0].op), type, {.pinned = true}));
     }
     Stage& stage = graph().stages.emplace_back(context_);
     stage.external = std::make_shared<const External>(call);
@@ -177,7 +198,10 @@ class StageBuilder {
           root, [&](const Expr& e) { return e.op() == te::Op::Load ? read(actual.at(e.tensor().id()), e.args()) : e; });
     };
     for (const IndexCheck& check : checksOf(node, nodes_.nodes(), compute.inputs)) {
-      addCheck(onOperands(check.largestOffset()), check.range);
+      // No index at all gives the offset 0, which must pass even if the axis is empty too.
+      IndexRange range = check.range;
+      range.extent = maximum(range.extent, 1 - te::sizes(check.index.freeAxes()).product());
+      addCheck(onOperands(check.largestOffset()), range);
     }
     const Expr body = onOperands(compute.body);
     const size_t before = graph().stages.size();
@@ -195,7 +219,7 @@ class StageBuilder {
 
   Expr read(const te::Tensor& tensor, const te::Exprs& indices) {
     // A read of an empty tensor is never picked.
-    if (elementCount(tensor.shape()) == 0) return te::integer(tensor.dtype(), 0);
+    if (isEmpty(tensor.extents())) return te::integer(tensor.dtype(), 0);
     const TensorInfo& info = graph()[tensor];
     if (info.role == Role::Constant) {
       if (const std::optional<Expr> value = uniformValue(info.data)) return *value;
@@ -204,7 +228,8 @@ class StageBuilder {
   }
 
   te::Tensor define(const std::string& name, const te::Exprs& axes, const Expr& body) {
-    if (points(axes) == 0) return graph().addConstant(name, Tensor(body.dtype(), extents(axes)));
+    if (const Type type(body.dtype(), te::sizes(axes)); isEmpty(type.extents()))
+      return add(name, type, {.role = Role::Constant, .data = Tensor(type.dtype(), type.extents().typical())});
     return graph().materialise(name, axes, body, context_, graph().stages).tensor();
   }
 
@@ -217,11 +242,11 @@ class StageBuilder {
 
   void addOutput(const te::Tensor& value) {
     const int index = static_cast<int>(plan_.outputs.size());
-    const te::Tensor output = graph().add(fmt::format("out{}", index), value.dtype(), value.shape(),
-                                          {.role = Role::Output, .index = index, .pinned = true});
+    const te::Tensor output = add(fmt::format("out{}", index), {value.dtype(), value.extents()},
+                                  {.role = Role::Output, .index = index, .pinned = true});
     plan_.outputs.push_back(output);
-    const te::Exprs axes = te::axes("i", value.shape());
-    if (points(axes) == 0) return;
+    const te::Exprs axes = te::axes("i", value.extents());
+    if (isEmpty(value.extents())) return;
     graph().stages.push_back({axes, {{te::simplify(output(axes)), te::simplify(value(axes))}}, {}});
   }
 
@@ -234,6 +259,10 @@ class StageBuilder {
   std::unordered_map<uint32_t, std::vector<ptrdiff_t>> fieldStarts_;
   /// The origin and group of the stages being made.
   Stage context_{.group = 0};
+  /// The named extents that have their values.
+  std::set<std::string> decided_;
+  /// The conditions of the plan's requirements.
+  std::set<std::string> required_;
   int groups_ = 0;
   int constants_ = 0;
 };

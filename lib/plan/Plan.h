@@ -20,6 +20,7 @@ struct Plan {
   std::vector<te::Tensor> inputs;
   std::vector<te::Tensor> outputs;
   std::vector<Check> checks;
+  std::vector<Requirement> requirements;
 };
 
 /// Gives the code for a called function that a back end takes over, or an empty function. May be empty.

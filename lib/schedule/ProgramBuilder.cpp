@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <unordered_map>
@@ -9,7 +10,6 @@
 #include "KernelShape.h"
 #include "loop/Emit.h"
 #include "runtime/Cpu.h"
-#include "stage/Accesses.h"
 #include "support/Parallel.h"
 
 namespace irc::schedule {
@@ -45,6 +45,7 @@ class ProgramBuilder {
       program_.buffers[buffer].kind = loop::Buffer::Kind::Temporary;
       program_.checks.push_back({buffer, range});
     }
+    program_.requirements = plan.requirements;
   }
 
   /// Emits those of the kernels whose shapes are new, on all cores, and launches them all.
@@ -64,7 +65,10 @@ class ProgramBuilder {
       emitted[fresh[i]] = loop::emitKernel(graph_, each.kernel.axes, each.stages, each.fills, each.innerLoop);
     });
     for (const size_t i : fresh) {
-      *codes[i] = {share(std::move(emitted[i].kernel), batch[i]->launch.name), {}, std::move(emitted[i].offsets)};
+      *codes[i] = {share(std::move(emitted[i].kernel), batch[i]->launch.name),
+                   {},
+                   std::move(emitted[i].offsets),
+                   std::move(emitted[i].extents)};
       for (const te::Tensor& tensor : emitted[i].tensors)
         codes[i]->params.push_back(std::ranges::find(shapes[i].tensors, tensor) - shapes[i].tensors.begin());
     }
@@ -80,6 +84,7 @@ class ProgramBuilder {
     /// Positions in `KernelShape::tensors`.
     std::vector<size_t> params;
     std::vector<int64_t> offsets;
+    std::vector<Extent> extents;
   };
 
   void addLaunch(const ScheduledKernel& scheduled, const Code& code, const KernelShape& shape) {
@@ -87,6 +92,8 @@ class ProgramBuilder {
     launch.kernel = code.kernel;
     launch.offsets = code.offsets;
     for (const size_t param : code.params) launch.buffers.push_back(bufferOf(shape.tensors[param]));
+    for (const Extent& name : code.extents) launch.buffers.push_back(bufferOf(name));
+    if (!launch.offsets.empty()) launch.offsets.resize(launch.buffers.size());
     const Stage& first = scheduled.kernel.stages[0];
     if (first.external) {
       launch.external = first.external->kernel;
@@ -103,9 +110,16 @@ class ProgramBuilder {
     if (isNew) {
       constexpr Kind kKinds[] = {Kind::Input, Kind::Output, Kind::Constant, Kind::Prepared, Kind::Temporary};
       const TensorInfo& info = graph_[tensor];
-      const int64_t bytes = info.role == Role::Temporary ? loop::allocatedBytes(tensor) : byteCount(tensor);
+      const Extent bytes = info.role == Role::Temporary ? loop::allocatedBytes(tensor)
+                                                        : tensor.extents().product() * byteSize(tensor.dtype());
       program_.buffers.push_back({tensor.name(), kKinds[static_cast<int>(info.role)], bytes, info.index, info.data});
     }
+    return entry->second;
+  }
+
+  int bufferOf(const Extent& name) {
+    const auto [entry, isNew] = extentBuffers_.try_emplace(name.name(), static_cast<int>(program_.buffers.size()));
+    if (isNew) program_.buffers.push_back({name.name(), loop::Buffer::Kind::Extent, sizeof(int64_t), 0, {}});
     return entry->second;
   }
 
@@ -122,6 +136,7 @@ class ProgramBuilder {
   const Graph& graph_;
   loop::Program program_;
   std::unordered_map<uint64_t, int> buffers_;
+  std::map<std::string, int> extentBuffers_;
   std::map<std::vector<int64_t>, Code> codes_;
   std::unordered_map<uint64_t, std::vector<int>> kernelsByHash_;
 };
