@@ -8,6 +8,9 @@
 /// Which vector accesses lowering does better than one element at a time. Schedules are chosen by the same rules.
 namespace irc::loop {
 
+/// What follows an open temporary, so that a vector that starts inside it can be loaded whole.
+inline constexpr int64_t kSpareBytes = 256;
+
 /// Up to this stride the lanes are picked from, or interleaved into, one wide access.
 inline constexpr int64_t kWidestStride = 4;
 

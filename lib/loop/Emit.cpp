@@ -18,15 +18,16 @@ class KernelEmitter {
   explicit KernelEmitter(const plan::Graph& graph)
       : graph_(graph),
         ir_(result_.kernel),
-        values_(ir_, graph.target, [this](const te::Tensor& tensor, bool written) { return locate(tensor, written); }) {
-  }
+        values_(ir_, graph.target,
+                {[this](const te::Tensor& tensor, bool written) { return locate(tensor, written); },
+                 [this](const Extent& name) { return bufferOf(name); }}) {}
 
   EmittedKernel run(const te::Exprs& taskAxes, std::span<const StageSchedule> stages,
                     std::span<const StageSchedule> fills, const std::optional<plan::Kernel::InnerLoop>& innerLoop) {
     for (const StageSchedule& schedule : stages) findStarts(schedule.stage());
     const bool ownTasks = taskAxes.empty() && stages.size() == 1;
-    const Shape shape = ownTasks ? StageEmitter(ir_, values_, stages[0]).taskShape() : plan::extents(taskAxes);
-    result_.kernel.tasks = elementCount(shape);
+    const Extents shape = ownTasks ? StageEmitter(ir_, values_, stages[0]).taskShape() : plan::sizes(taskAxes);
+    result_.kernel.tasks = shape.product();
     const size_t kept =
         taskAxes.empty() ? 0 : countKeptStages(stages, innerLoop ? innerLoop->begin : stages.size(), taskAxes.back());
     if (kept > 0) result_.kernel.scratchBytes = kScratchAlignment;
@@ -45,7 +46,7 @@ class KernelEmitter {
         values_.bind(indices[i], digit);
       }
       if (kept > 0) {
-        unlessKept(te::simplify(te::floorDiv(task, shape.back()) + 1),
+        unlessKept(te::simplify(te::floorDiv(task, maximum(shape.back(), 1)) + 1),
                    [&] { emitStages(stages.first(kept), indices); });
       }
       if (!innerLoop) return emitStages(stages.subspan(kept), indices);
@@ -54,6 +55,7 @@ class KernelEmitter {
       emitStages(stages.subspan(innerLoop->end), indices);
     });
     ir_.finish();
+    appendExtents();
     return std::move(result_);
   }
 
@@ -61,7 +63,7 @@ class KernelEmitter {
   /// The first stages, up to `most`, if they fill scratch memory alike for every step of `axis`, and nothing later
   /// writes it.
   size_t countKeptStages(std::span<const StageSchedule> stages, size_t most, const te::Expr& axis) const {
-    if (axis.extent() == 1) return 0;
+    if (axis.size() == 1) return 0;
     std::vector<te::Tensor> filled;
     size_t count = 0;
     for (const StageSchedule& schedule : stages) {
@@ -113,7 +115,7 @@ class KernelEmitter {
         });
       }
     };
-    ir_.loop(inner.axis.name(), ir_.constant(0), ir_.constant(inner.axis.extent()), [&](Id step) {
+    ir_.loop(inner.axis.name(), ir_.constant(0), values_.emit(inner.axis.size()), [&](Id step) {
       values_.bind(inner.axis, step);
       if (!inner.condition.defined()) return emitStep();
       ir_.branch(values_.emit(inner.condition), emitStep);
@@ -124,7 +126,8 @@ class KernelEmitter {
   void findStarts(const plan::Stage& stage) {
     for (const te::Expr& access : te::collect(stage.expressions(), te::Op::Load)) {
       const te::Tensor& tensor = graph_.storage(access.tensor());
-      const int64_t first = plan::isInside(access) ? std::max<int64_t>(plan::offsetOf(access).bounds().min, 0) : 0;
+      const bool isFixed = !access.isOpen() && plan::isInside(access);
+      const int64_t first = isFixed ? std::max<int64_t>(plan::offsetOf(access).bounds().min, 0) : 0;
       int64_t& start = starts_.try_emplace(tensor.id(), INT64_MAX).first->second;
       start = std::min(start, first * byteSize(tensor.dtype()));
     }
@@ -133,11 +136,11 @@ class KernelEmitter {
   /// A thread fills the part of a border that lies beside the part of the tensor that it computes.
   void emitShare(const StageSchedule& fill, Id begin, Id end) {
     StageEmitter stage(ir_, values_, fill);
-    const int64_t parts = elementCount(stage.taskShape());
+    const Extent parts = stage.taskShape().product();
     const auto partAt = [&](Id task) {
       const te::Expr axis = te::axis("task", result_.kernel.tasks + 1);
       values_.bind(axis, task);
-      return values_.emit(te::simplify(te::floorDiv(axis * parts, result_.kernel.tasks)));
+      return values_.emit(te::simplify(te::floorDiv(axis * parts, maximum(result_.kernel.tasks, 1))));
     };
     const Id first = partAt(begin);
     ir_.loop("part", first, partAt(end), [&](Id id) {
@@ -153,18 +156,40 @@ class KernelEmitter {
     const auto [entry, isNew] = places_.try_emplace(tensor.id());
     Place& place = entry->second;
     if (isNew && graph_[tensor].role == plan::Role::Scratch) {
-      place = {kScratch, kernel.scratchBytes.value(), 0};
-      kernel.scratchBytes += plan::ceilDiv(allocatedBytes(tensor), kScratchAlignment) * kScratchAlignment;
+      place = {kScratch, kernel.scratchBytes, 0};
+      // Room for the largest block keeps the later offsets constant.
+      constexpr int64_t kSmallBlock = 1 << 20;
+      const Extent bytes = allocatedBytes(tensor);
+      kernel.scratchBytes +=
+          ceilDiv(bytes.max() <= kSmallBlock ? bytes.max() : bytes, kScratchAlignment) * kScratchAlignment;
     } else if (isNew) {
       place = {static_cast<int>(kernel.params.size()), -starts_[tensor.id()], 0};
-      result_.offsets.push_back(-place.offset);
+      result_.offsets.push_back(starts_[tensor.id()]);
       kernel.params.push_back({tensor.name()});
       result_.tensors.push_back(tensor);
     }
     if (written) place.depth = taskDepth_;
     if (written && place.buffer != kScratch) kernel.params[place.buffer].written = true;
-    if (tensor == carried_) return {place.buffer, place.offset, ir_.depth()};
-    return rewritten_.contains(tensor.id()) ? Place{place.buffer, place.offset, stageDepth_} : place;
+    const int depth = tensor == carried_ ? ir_.depth() : rewritten_.contains(tensor.id()) ? stageDepth_ : place.depth;
+    const plan::Role role = graph_[tensor].role;
+    return {place.buffer, place.offset, depth, view.isOpen() && view != tensor,
+            role == plan::Role::Temporary || role == plan::Role::Scratch};
+  }
+
+  /// Counts down from below `kScratch`, until `appendExtents` knows how many tensors come first.
+  int bufferOf(const Extent& name) {
+    std::vector<Extent>& names = result_.extents;
+    const auto number = std::ranges::find(names, name) - names.begin();
+    if (number == std::ssize(names)) names.push_back(name);
+    return kScratch - 1 - static_cast<int>(number);
+  }
+
+  void appendExtents() {
+    Kernel& kernel = result_.kernel;
+    for (Instr& instr : kernel.instrs) {
+      if (instr.buffer < kScratch) instr.buffer = static_cast<int>(kernel.params.size()) + kScratch - 1 - instr.buffer;
+    }
+    for (const Extent& name : result_.extents) kernel.params.push_back({name.name()});
   }
 
   const plan::Graph& graph_;
@@ -184,8 +209,9 @@ class KernelEmitter {
 
 }  // namespace
 
-int64_t allocatedBytes(const te::Tensor& tensor) {
-  return plan::byteCount(tensor) + (byteSize(tensor.dtype()) < 4 ? 3 : 0);
+Extent allocatedBytes(const te::Tensor& tensor) {
+  const int64_t spare = tensor.isOpen() ? kSpareBytes : byteSize(tensor.dtype()) < 4 ? 3 : 0;
+  return tensor.extents().product() * byteSize(tensor.dtype()) + spare;
 }
 
 EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, std::span<const StageSchedule> stages,

@@ -27,7 +27,7 @@ EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, st
                          std::span<const StageSchedule> fills,
                          const std::optional<plan::Kernel::InnerLoop>& innerLoop = {});
 
-/// What a tensor takes in memory: a word that starts at its last element may be read.
-int64_t allocatedBytes(const te::Tensor& tensor);
+/// What a temporary takes in memory: a word that starts at its last element may be read, or a vector if it is open.
+Extent allocatedBytes(const te::Tensor& tensor);
 
 }  // namespace irc::loop

@@ -119,6 +119,15 @@ void IrBuilder::branch(Id condition, const std::function<void()>& then, const st
   append({.opcode = Opcode::If, .args = {condition}, .body = std::move(first), .otherwise = std::move(second)});
 }
 
+void IrBuilder::guard(Id condition, const std::function<void()>& then) {
+  const bool branches = (*this)[condition].opcode != Opcode::Const;
+  branch(condition, [&] {
+    const int outer = std::exchange(guardDepth_, branches ? depth() : guardDepth_);
+    then();
+    guardDepth_ = outer;
+  });
+}
+
 void IrBuilder::finish() {
   std::vector<bool> used(kernel_.instrs.size());
   for (size_t id = used.size(); id-- > 0;) {

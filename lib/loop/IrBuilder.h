@@ -43,6 +43,10 @@ class IrBuilder {
 
   void loop(const std::string& name, Id begin, Id end, const std::function<void(Id)>& body);
   void branch(Id condition, const std::function<void()>& then, const std::function<void()>& otherwise = {});
+  /// A branch that no load may leave, since it could then read past an open extent.
+  void guard(Id condition, const std::function<void()>& then);
+  /// The depth of the innermost such branch, or 0.
+  int guardDepth() const { return guardDepth_; }
 
   /// Removes what no store depends on, and hands the outermost block to the kernel.
   void finish();
@@ -68,6 +72,7 @@ class IrBuilder {
   std::map<Key, Id> numbered_;
   int scopes_ = 0;
   int strand_ = 0;
+  int guardDepth_ = 0;
 };
 
 }  // namespace irc::loop

@@ -5,6 +5,7 @@
 #include "Access.h"
 #include "Values.h"
 #include "stage/Accesses.h"
+#include "te/OpenBounds.h"
 
 namespace irc::loop {
 namespace {
@@ -14,7 +15,7 @@ using te::Exprs;
 using te::Linear;
 using te::Op;
 
-int64_t lastElement(const te::Tensor& tensor) { return elementCount(tensor.shape()) - 1; }
+Extent lastElement(const te::Tensor& tensor) { return tensor.extents().product() - 1; }
 
 Linear shifted(Linear offset, int64_t by) {
   offset.constant += by;
@@ -29,12 +30,18 @@ std::pair<Linear, Linear> splitByLane(const Linear& offset, const Lanes& lanes) 
   return {uniform, varying};
 }
 
+/// How far apart the lanes are; 0 if that varies.
+Extent laneStride(const Linear& offset, const Lanes& lanes) {
+  const te::OpenLinear varying = te::OpenLinear::of(splitByLane(offset, lanes).second);
+  return varying.terms.size() == 1 && varying.terms[0].atom.same(lanes.axis) ? varying.terms[0].coefficient : 0;
+}
+
 /// Clamps the indices that may leave the tensor, but not those that move with `spared`.
 Expr clamped(const Expr& load, const Expr& spared) {
   Exprs indices = load.args();
   for (size_t d = 0; d < indices.size(); ++d) {
     if (!spared.defined() || !indices[d].dependsOn(spared))
-      indices[d] = te::clamp(indices[d], 0, load.tensor().shape()[d] - 1);
+      indices[d] = te::clamp(indices[d], 0, load.tensor().extents()[d] - 1);
   }
   return te::simplify(load.with(std::move(indices)));
 }
@@ -42,8 +49,8 @@ Expr clamped(const Expr& load, const Expr& spared) {
 }  // namespace
 
 Instr Values::access(Opcode opcode, const te::Tensor& tensor, const Linear& offset, Type type, int active) {
-  const Place place = locate_(tensor, opcode == Opcode::Store || opcode == Opcode::Scatter);
-  Linear bytes{{}, place.offset};
+  const Place place = sources_.locate(tensor, opcode == Opcode::Store || opcode == Opcode::Scatter);
+  Linear bytes = Linear::of(place.offset);
   bytes.add(offset, byteSize(tensor.dtype()));
   return {.opcode = opcode,
           .type = type,
@@ -53,12 +60,33 @@ Instr Values::access(Opcode opcode, const te::Tensor& tensor, const Linear& offs
           .name = tensor.name()};
 }
 
+bool Values::isSafe(const Expr& access, const Linear& offset) const {
+  const te::Tensor& tensor = access.tensor();
+  if (!tensor.isOpen() && offset.bounds().within(0, lastElement(tensor).value())) return true;
+  return access.isOpen() && (sources_.locate(tensor, false).isProved || plan::isInside(access));
+}
+
+bool Values::mayRead(const te::Tensor& tensor, const Linear& offset, int count) const {
+  if (!tensor.isOpen()) return offset.bounds().max <= lastElement(tensor).value() - (count - 1);
+  return int64_t{count} * byteSize(tensor.dtype()) <= kSpareBytes && sources_.locate(tensor, false).hasSpareBytes;
+}
+
+Id Values::read(Instr instr, const te::Tensor& tensor) {
+  return ir_.pure(std::move(instr), std::max(sources_.locate(tensor, false).depth, ir_.guardDepth()));
+}
+
+Id Values::withFirstLaneWhereMasked(Id vector, const Lanes& lanes) {
+  if (!lanes.mask) return vector;
+  const Id first = ir_.shuffle({vector}, lanes.count, [](int) { return 0; });
+  return ir_.apply(Op::Select, ir_.type(vector).dtype, {*lanes.mask, vector, first});
+}
+
 Id Values::loadRow(const te::Tensor& tensor, const Linear& offset, Type type, int active, std::optional<Id> mask) {
   // Lanes that do not count are loaded too where that is safe, since a whole vector is the cheapest.
-  if (offset.bounds().max + type.lanes - 1 <= lastElement(tensor)) active = type.lanes;
+  if (active < type.lanes && !mask && mayRead(tensor, offset, type.lanes)) active = type.lanes;
   Instr instr = access(Opcode::Load, tensor, offset, type, active);
   if (mask) instr.args.push_back(*mask);
-  return ir_.pure(std::move(instr), locate_(tensor, false).depth);
+  return read(std::move(instr), tensor);
 }
 
 /// A select reads only the side that it picks, but vector code computes both. So a load that the extents alone do not
@@ -67,26 +95,36 @@ Id Values::load(const Expr& e, DType dtype) {
   const te::Tensor& tensor = e.tensor();
   const Lanes lanes = lanesOf(e);
   Linear offset = plan::offsetOf(e);
-  const auto isSafe = [&] { return offset.bounds().within(0, lastElement(tensor)); };
+  bool safe = isSafe(e, offset);
   const bool contiguous = lanes.count > 1 && offset.stride(lanes.axis) == 1;
-  if (!isSafe()) offset = plan::offsetOf(clamped(e, contiguous ? lanes.axis : Expr()));
+  if (!safe) {
+    const Expr inside = clamped(e, contiguous ? lanes.axis : Expr());
+    offset = plan::offsetOf(inside);
+    safe = isSafe(inside, offset);
+  }
+  // An empty tensor has no element to clamp to, but its first address may be read.
+  if (!safe && !contiguous && tensor.isOpen())
+    offset = Linear::of(te::simplify(te::clamp(offset.expr(), 0, lastElement(tensor))));
 
   const std::optional<int64_t> stride = lanes.count > 1 ? offset.stride(lanes.axis) : 0;
   if (stride == 0) return ir_.splat(loadRow(tensor, offset, {dtype, 1}, 1), lanes.count);
   if (dtype != e.dtype()) throw std::logic_error("a word load cannot be vectorised");
-  if (contiguous && !isSafe()) {
-    const Id inside = emit(te::simplify(offset.expr() >= 0 && offset.expr() <= lastElement(tensor)));
-    return loadRow(tensor, splitByLane(offset, lanes).first, {dtype, lanes.count}, lanes.active(),
-                   ir_.splat(inside, lanes.count));
+  const Linear first = splitByLane(offset, lanes).first;
+  if (contiguous && !safe) {
+    Id inside = emit(te::simplify(offset.expr() >= 0 && offset.expr() <= lastElement(tensor)));
+    if (lanes.mask) inside = ir_.apply(Op::And, DType::Bool, {inside, *lanes.mask});
+    return loadRow(tensor, first, {dtype, lanes.count}, lanes.active(), ir_.splat(inside, lanes.count));
   }
-  if (stride && std::abs(*stride) <= kWidestStride)
-    return loadStrided(tensor, splitByLane(offset, lanes).first, lanes, *stride);
+  if (stride == 1) {
+    const bool masks = lanes.mask && !mayRead(tensor, first, lanes.count);
+    return loadRow(tensor, first, {dtype, lanes.count}, lanes.active(), masks ? lanes.mask : std::nullopt);
+  }
+  if (stride && std::abs(*stride) <= kWidestStride && !lanes.mask) return loadStrided(tensor, first, lanes, *stride);
   return loadScattered(tensor, offset, lanes);
 }
 
 /// Loads the whole stretch that the lanes span, and picks from it.
 Id Values::loadStrided(const te::Tensor& tensor, Linear offset, const Lanes& lanes, int64_t stride) {
-  if (stride == 1) return loadRow(tensor, offset, {tensor.dtype(), lanes.count}, lanes.active());
   const int step = static_cast<int>(stride);
   const int span = (lanes.active() - 1) * std::abs(step) + 1;
   // Neighbours that start within the same stride then share one load.
@@ -96,21 +134,22 @@ Id Values::loadStrided(const te::Tensor& tensor, Linear offset, const Lanes& lan
   const int needed = span + (step < 0 ? 0 : first);
   offset.constant -= first;
   const int whole = lanes.count * std::abs(step);
-  const int active = offset.bounds().max + whole - 1 <= lastElement(tensor) ? whole : needed;
+  const int active = mayRead(tensor, offset, whole) ? whole : needed;
   Instr instr = access(Opcode::Load, tensor, offset, {tensor.dtype(), active == whole ? whole : width}, active);
-  const Id stretch = ir_.pure(std::move(instr), locate_(tensor, false).depth);
+  const Id stretch = read(std::move(instr), tensor);
   return ir_.shuffle({stretch}, lanes.count, [&](int i) { return i < lanes.active() ? first + i * step : -1; });
 }
 
-Id Values::laneIndices(const Expr& indices) {
-  return indices.bounds().within(INT32_MIN + 1, INT32_MAX) ? narrow(indices) : emit(indices);
+Id Values::laneIndices(const Expr& indices, const Lanes& lanes) {
+  const bool isNarrow = indices.bounds().within(INT32_MIN + 1, INT32_MAX);
+  return withFirstLaneWhereMasked(isNarrow ? narrow(indices) : emit(indices), lanes);
 }
 
 Id Values::loadScattered(const te::Tensor& tensor, const Linear& offset, const Lanes& lanes) {
   auto [uniform, varying] = splitByLane(offset, lanes);
   const Type type{tensor.dtype(), lanes.count};
   const te::Interval range = varying.bounds();
-  const bool inside = range.within(INT32_MIN, INT32_MAX) && offset.bounds().within(0, lastElement(tensor));
+  const bool inside = range.within(INT32_MIN, INT32_MAX) && offset.bounds().within(0, lastElement(tensor).min());
   const int64_t entries = inside ? range.max - range.min + 1 : INT64_MAX;
   // A table that moves is loaded for every vector, so it must be short.
   if (entries <= lookupEntries(target_, tensor.dtype()) &&
@@ -122,8 +161,14 @@ Id Values::loadScattered(const te::Tensor& tensor, const Linear& offset, const L
     return ir_.pure({.opcode = Opcode::Lookup, .type = type, .args = {table, ir_.splat(picks, lanes.count)}});
   }
   Instr gather = access(Opcode::Gather, tensor, uniform, type, lanes.active());
-  gather.args.push_back(laneIndices(varying.expr()));
-  return ir_.pure(std::move(gather), locate_(tensor, false).depth);
+  gather.args.push_back(laneIndices(varying.expr(), lanes));
+  return read(std::move(gather), tensor);
+}
+
+Linear Values::Run::offsetOf(int lane) const {
+  Linear moved = offset;
+  moved.add(Linear::of(stride), lane);
+  return moved;
 }
 
 std::vector<Values::Run> Values::findRuns(const Exprs& accesses) const {
@@ -132,7 +177,8 @@ std::vector<Values::Run> Values::findRuns(const Exprs& accesses) const {
   for (const Expr& e : accesses) {
     const Lanes lanes = lanesOf(e);
     const Linear& offset = offsets.emplace_back(lanes.count > 1 ? plan::offsetOf(e) : Linear());
-    if (lanes.count == 1 || std::abs(offset.stride(lanes.axis).value_or(0)) < 2) continue;
+    const Extent stride = lanes.count == 1 || lanes.mask ? 0 : laneStride(offset, lanes);
+    if (stride.min() > -2 && stride.max() < 2) continue;
     families[{e.tensor().id(), Linear{offset.terms}.expr().fingerprint()}].emplace(offset.constant, offsets.size() - 1);
   }
   std::vector<Run> runs;
@@ -143,7 +189,7 @@ std::vector<Values::Run> Values::findRuns(const Exprs& accesses) const {
       const bool continues = runs.size() > familyStart && std::ssize(runs.back().members) < lanes.count &&
                              runs.back().offset.constant + std::ssize(runs.back().members) == constant;
       if (!continues)
-        runs.push_back({{}, splitByLane(offsets[member], lanes).first, *offsets[member].stride(lanes.axis)});
+        runs.push_back({{}, splitByLane(offsets[member], lanes).first, laneStride(offsets[member], lanes)});
       runs.back().members.push_back(member);
     }
   }
@@ -158,7 +204,7 @@ void Values::loadBlocks(const Exprs& roots) {
   const std::function<void(const Expr&)> find = [&](const Expr& e) {
     if (!e.hasLoad() || has(e) || !seen.insert(e).second) return;
     if (e.op() != Op::Load) return std::for_each(e.args().begin(), e.args().end(), find), void();
-    if (plan::isInside(e)) loads.push_back(e);
+    if (plan::isInside(e) || (e.isOpen() && sources_.locate(e.tensor(), false).isProved)) loads.push_back(e);
   };
   std::for_each(roots.begin(), roots.end(), find);
 
@@ -166,10 +212,10 @@ void Values::loadBlocks(const Exprs& roots) {
     const Expr& first = loads[run.members[0]];
     const Lanes lanes = lanesOf(first);
     const int width = static_cast<int>(run.members.size());
-    if (std::abs(run.stride) <= kWidestStride || !transposes(lanes.count, width)) continue;
+    if (run.isNarrow() || !transposes(lanes.count, width)) continue;
     std::vector<Id> rows;
     for (int lane = 0; lane < lanes.count; ++lane) {
-      const Linear offset = shifted(run.offset, std::min(lane, lanes.active() - 1) * run.stride);
+      const Linear offset = run.offsetOf(std::min(lane, lanes.active() - 1));
       rows.push_back(loadRow(first.tensor(), offset, {first.dtype(), lanes.count}, width));
     }
     const std::vector<Id> columns = ir_.transpose(std::move(rows));
@@ -177,10 +223,12 @@ void Values::loadBlocks(const Exprs& roots) {
   }
 }
 
-void Values::storeRow(const te::Tensor& tensor, const Linear& offset, Id value, int active, bool streams) {
+void Values::storeRow(const te::Tensor& tensor, const Linear& offset, Id value, int active, bool streams,
+                      std::optional<Id> mask) {
   Instr instr = access(Opcode::Store, tensor, offset, ir_.type(value), active);
   instr.args.push_back(value);
-  instr.bits = streams && active == instr.type.lanes ? 1 : 0;
+  if (mask) instr.args.push_back(*mask);
+  instr.bits = streams && !mask && active == instr.type.lanes ? 1 : 0;
   ir_.append(std::move(instr));
 }
 
@@ -190,9 +238,9 @@ void Values::storeOne(const Expr& target, Id value, bool streams) {
   if (lanes.count == 1) return storeRow(target.tensor(), offset, value, 1);
   const auto [uniform, varying] = splitByLane(offset, lanes);
   value = ir_.splat(value, lanes.count);
-  if (offset.stride(lanes.axis) == 1) return storeRow(target.tensor(), uniform, value, lanes.active(), streams);
+  if (offset.stride(lanes.axis) == 1) return storeRow(target.tensor(), uniform, value, lanes.active(), streams, lanes.mask);
   Instr scatter = access(Opcode::Scatter, target.tensor(), uniform, ir_.type(value), lanes.active());
-  scatter.args.insert(scatter.args.end(), {laneIndices(varying.expr()), value});
+  scatter.args.insert(scatter.args.end(), {laneIndices(varying.expr(), lanes), withFirstLaneWhereMasked(value, lanes)});
   ir_.append(std::move(scatter));
 }
 
@@ -202,7 +250,7 @@ void Values::storeRun(const te::Tensor& tensor, const Run& run, std::vector<Id> 
     columns.resize(lanes.count, columns[0]);
     const std::vector<Id> rows = ir_.transpose(std::move(columns));
     for (int lane = 0; lane < lanes.active(); ++lane)
-      storeRow(tensor, shifted(run.offset, lane * run.stride), rows[lane], width);
+      storeRow(tensor, run.offsetOf(lane), rows[lane], width);
     return;
   }
   // The columns fill one stretch between them, so they are interleaved and stored at once.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "te/OpenBounds.h"
+
 namespace irc::loop {
 
 using te::Expr;
@@ -28,10 +30,10 @@ Nest::Nest(IrBuilder& ir, Values& values, const StageSchedule& schedule, std::sp
   }
 }
 
-Shape Nest::taskShape() const {
-  Shape shape;
+Extents Nest::taskShape() const {
+  Extents shape;
   for (const Outer& outer : outer_) {
-    if (outer.level->kind == Kind::Parallel) shape.push_back(outer.level->extent);
+    if (outer.level->kind == Kind::Parallel) shape.push_back(outer.level->turns());
   }
   return shape;
 }
@@ -46,12 +48,13 @@ int Nest::vectors() const {
   for (size_t axis = 0; axis < plans_.size(); ++axis) {
     const Axis& each = plans_[axis];
     if (each.vectorSize > 1)
-      return static_cast<int>(plan::ceilDiv(std::min(each.tileSize, axes_[axis].extent()), each.vectorSize));
+      return static_cast<int>(plan::ceilDiv(std::min(each.tileSize, axes_[axis].size().max()), each.vectorSize));
   }
   return 1;
 }
 
 std::vector<Nest::Segment> Nest::segments(size_t axis) const {
+  if (axes_[axis].isOpen()) return {{0, floorDiv(axes_[axis].size(), plans_[axis].tileSize), 0, plans_[axis].tileSize}};
   const int64_t extent = axes_[axis].extent();
   const int64_t tiles = plan::ceilDiv(extent, plans_[axis].tileSize);
   const bool balanced = plans_[axis].balanced && plans_[axis].vectorSize == 0;
@@ -68,12 +71,13 @@ double Nest::divideIntoBlocks(int64_t length, std::function<void()> endBlock) {
   int64_t steps = 1;
   for (const Axis& plan : plans_) steps *= plan.vectorSize > 1 ? 1 : plan.tileSize;
   auto outer = outer_.rbegin();
-  for (; outer != outer_.rend() && outer->level->extent <= length / steps; ++outer) steps *= outer->level->extent;
+  const auto most = [&] { return outer->level->turns().max(); };
+  for (; outer != outer_.rend() && most() <= length / steps; ++outer) steps *= std::max<int64_t>(most(), 1);
   if (outer == outer_.rend()) return 1;
-  const int64_t parts = plan::ceilDiv(outer->level->extent, std::max<int64_t>(length / steps, 1));
-  outer->blockTurns = plan::ceilDiv(outer->level->extent, parts);
+  const int64_t parts = plan::ceilDiv(std::min<int64_t>(most(), INT64_MAX / 2), std::max<int64_t>(length / steps, 1));
+  outer->blockTurns = outer->level->isOpen ? std::max<int64_t>(length / steps, 1) : plan::ceilDiv(most(), parts);
   auto blocks = static_cast<double>(parts);
-  while (++outer != outer_.rend()) blocks *= static_cast<double>(outer->level->extent);
+  while (++outer != outer_.rend()) blocks *= static_cast<double>(most());
   return std::max(blocks, 2.0);
 }
 
@@ -81,7 +85,7 @@ void Nest::run(const Exprs& taskIndices, const std::function<void(const Tile&)>&
   taskIndices_ = taskIndices;
   body_ = body;
   Tile tile;
-  for (const Expr& axis : axes_) tile.push_back({0, axis.extent()});
+  for (const Expr& axis : axes_) tile.push_back({0, axis.size().max()});
   descend(0, Exprs(axes_.size(), 0), tile);
 }
 
@@ -91,7 +95,9 @@ void Nest::forEach(const Outer& outer, const Expr& begin, const Expr& end,
   const int64_t turns = outer.blockTurns;
   if (turns == 0) return loop(name, begin, end, body);
   const int64_t most = std::min(end.bounds().max - begin.bounds().min, outer.level->extent);
-  loop(name + ".block", 0, plan::ceilDiv(most, turns), [&](const Expr& block) {
+  const Expr blocks = outer.level->isOpen ? te::simplify(te::floorDiv(end - begin + (turns - 1), turns))
+                                          : Expr(plan::ceilDiv(most, turns));
+  loop(name + ".block", 0, blocks, [&](const Expr& block) {
     const Expr first = te::simplify(begin + block * turns);
     if (te::simplify(first + turns <= end).same(te::integer(DType::Bool, 1))) {
       loop(name, 0, turns, [&](const Expr& turn) { body(te::simplify(first + turn)); });
@@ -107,12 +113,16 @@ void Nest::loop(const std::string& name, const Expr& begin, const Expr& end,
   if (end.bounds().max <= begin.bounds().min) return;
   const bool once = begin.op() == te::Op::Const && end.same(begin.integer() + 1);
   if (once) return body(begin);
-  const Id first = values_.emit(begin);
-  ir_.loop(name, first, values_.emit(end), [&](Id index) {
-    const Expr axis = te::axis(name, end.bounds().max);
-    values_.bind(axis, index);
-    body(axis);
-  });
+  const auto emitLoop = [&] {
+    const Id first = values_.emit(begin);
+    ir_.loop(name, first, values_.emit(end), [&](Id index) {
+      const Expr axis = te::axis(name, te::asExtent(end).value_or(end.bounds().max));
+      values_.bind(axis, index);
+      body(axis);
+    });
+  };
+  if (!begin.isOpen() && !end.isOpen()) return emitLoop();
+  ir_.guard(values_.emit(te::simplify(begin < end)), emitLoop);
 }
 
 void Nest::descend(size_t depth, const Exprs& tileNumbers, const Tile& tile) {
@@ -120,6 +130,7 @@ void Nest::descend(size_t depth, const Exprs& tileNumbers, const Tile& tile) {
   const Outer& outer = outer_[depth];
   if (outer.isLast) {
     for (const Segment& segment : segments(outer.axis)) walkSegment(depth, tileNumbers, tile, segment);
+    if (axes_[outer.axis].isOpen()) walkRemainder(depth, tileNumbers, tile);
     return;
   }
   const auto enter = [&](const Expr& index) {
@@ -128,7 +139,7 @@ void Nest::descend(size_t depth, const Exprs& tileNumbers, const Tile& tile) {
     descend(depth + 1, further, tile);
   };
   if (outer.level->kind == Kind::Parallel) return enter(taskIndices_[depth]);
-  forEach(outer, 0, outer.level->extent, enter);
+  forEach(outer, 0, outer.level->turns(), enter);
 }
 
 void Nest::walkSegment(size_t depth, const Exprs& tileNumbers, Tile tile, const Segment& segment) {
@@ -140,13 +151,51 @@ void Nest::walkSegment(size_t depth, const Exprs& tileNumbers, Tile tile, const 
   const Expr first = tileNumbers[outer.axis] - segment.first;
   if (outer.level->kind == Kind::Serial) {
     return forEach(outer, te::simplify(te::maximum(first, 0)),
-                   te::simplify(te::minimum(first + outer.level->extent, segment.count)), enter);
+                   te::simplify(te::minimum(first + outer.level->turns(), segment.count)), enter);
   }
   const Expr index = te::simplify(first + taskIndices_[depth]);
   const Expr belongs = te::simplify(index >= 0 && index < segment.count);
-  ir_.branch(values_.emit(belongs), [&] {
+  const auto enterOwn = [&] {
     enter(belongs.op() == te::Op::Const ? index : values_.define(outer.level->name, segment.count, index));
-  });
+  };
+  if (segment.count.isOpen()) return ir_.guard(values_.emit(belongs), enterOwn);
+  ir_.branch(values_.emit(belongs), enterOwn);
+}
+
+void Nest::walkRemainder(size_t depth, const Exprs& tileNumbers, Tile tile) {
+  const Outer& outer = outer_[depth];
+  const Axis& plan = plans_[outer.axis];
+  const std::string& name = outer.level->name;
+  const Extent& steps = axes_[outer.axis].size();
+  const Extent whole = floorDiv(steps, plan.tileSize);
+  Extent done = whole * plan.tileSize;
+  if (done == steps) return;
+  const auto enter = [&](const Span& span) {
+    tile[outer.axis] = span;
+    descend(depth + 1, tileNumbers, tile);
+  };
+  const auto walk = [&] {
+    // Single steps are as good as any in a reduction, whose accumulators stay the same.
+    if (const int64_t unit = std::max(plan.vectorSize, 1); unit > 1 || outer.level->reduces) {
+      const bool masks = floorMod(steps, unit) != 0;
+      return loop(name, floorDiv(done, unit), ceilDiv(steps, unit), [&](const Expr& index) {
+        enter({te::simplify(index * unit), unit, masks ? te::simplify(steps - index * unit) : Expr()});
+      });
+    }
+    for (auto size = static_cast<int64_t>(std::bit_floor<uint64_t>(plan.tileSize - 1)); size > 0; size /= 2) {
+      if (size > steps.max()) continue;
+      const Extent count = floorDiv(steps - done, size);
+      ir_.guard(values_.emit(te::simplify(Expr(count) > 0)),
+                [&] { enter({values_.define(name, steps - size + 1, done), size}); });
+      done += count * size;
+    }
+  };
+  const Expr& first = tileNumbers[outer.axis];
+  const Expr isHere = outer.level->kind == Kind::Parallel ? te::eq(first + taskIndices_[depth], whole)
+                      : outer.level->isOpen               ? te::integer(DType::Bool, 1)
+                                                          : first <= whole && first + outer.level->extent > whole;
+  ir_.guard(values_.emit(te::simplify(isHere)), walk);
+  if (outer.blockTurns > 0) endBlock_();
 }
 
 std::vector<Nest::Element> Nest::elements(const Tile& tile) const {
@@ -155,13 +204,16 @@ std::vector<Nest::Element> Nest::elements(const Tile& tile) const {
   for (const size_t axis : inner_) {
     const int step = std::max(plans_[axis].vectorSize, 1);
     std::vector<Element> more;
+    Expr masked;
     for (const Element& element : all) {
       for (int64_t at = 0; at < tile[axis].size; at += step) {
         Element& each = more.emplace_back(element);
         each.indices[axis] = each.indices[axis] + at;
         if (step == 1) continue;
-        each.lanes = {values_.laneAxis(lanes(), static_cast<int>(std::min<int64_t>(step, tile[axis].size - at))),
-                      lanes()};
+        const auto active = static_cast<int>(std::min<int64_t>(step, tile[axis].size - at));
+        if (!masked.defined() && tile[axis].remaining.defined())
+          masked = values_.maskedLaneAxis(lanes(), active, tile[axis].remaining);
+        each.lanes = values_.lanesOf(masked.defined() ? masked : values_.laneAxis(lanes(), active));
         each.vector = static_cast<int>(at / step);
         each.indices[axis] = each.indices[axis] + each.lanes.axis;
       }

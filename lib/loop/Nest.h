@@ -10,13 +10,16 @@
 namespace irc::loop {
 
 /// The loops of a schedule over some of its axes. They visit tiles whose sizes are constants: where a remainder makes
-/// sizes differ, the body is emitted once for each size.
+/// sizes differ, the body is emitted once for each size. What an open axis leaves over is done in masked vectors, or
+/// else in tiles of powers of two.
 class Nest {
  public:
   /// The steps of one axis that a tile covers.
   struct Span {
     te::Expr start = 0;
     int64_t size = 0;
+    /// If defined, the span is one vector, and the axis ends this many steps after its start.
+    te::Expr remaining = {};
   };
   using Tile = std::vector<Span>;
 
@@ -33,7 +36,7 @@ class Nest {
 
   const te::Exprs& axes() const { return axes_; }
   /// The extents of the parallel loops.
-  Shape taskShape() const;
+  Extents taskShape() const;
   /// The lanes of the vector loop, or 1, and the most vectors that a tile has along it.
   int lanes() const;
   int vectors() const;
@@ -50,7 +53,7 @@ class Nest {
   /// `count` tiles of `size` steps, of which the first is tile number `first` and starts at `start`.
   struct Segment {
     int64_t first;
-    int64_t count;
+    Extent count;
     int64_t start;
     int64_t size;
   };
@@ -70,6 +73,8 @@ class Nest {
   std::vector<Segment> segments(size_t axis) const;
   void descend(size_t depth, const te::Exprs& tileNumbers, const Tile& tile);
   void walkSegment(size_t depth, const te::Exprs& tileNumbers, Tile tile, const Segment& segment);
+  /// Of an open axis: the steps after its last whole tile.
+  void walkRemainder(size_t depth, const te::Exprs& tileNumbers, Tile tile);
   void forEach(const Outer& outer, const te::Expr& begin, const te::Expr& end,
                const std::function<void(const te::Expr&)>& body);
   void loop(const std::string& name, const te::Expr& begin, const te::Expr& end,

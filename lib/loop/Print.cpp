@@ -118,6 +118,8 @@ class Printer {
     const Instr& instr = kernel_.instrs[id];
     switch (instr.opcode) {
       case Opcode::Store:
+        if (instr.args.size() > 2)
+          return line(indent, fmt::format("masked({}, {}) = {}", address(instr), args(instr, 2), bare(arg(instr, 1))));
         return line(indent, fmt::format("{}{} = {}", instr.bits != 0 ? "stream " : "", address(instr), args(instr, 1)));
       case Opcode::Scatter: return line(indent, fmt::format("scatter({}, {})", address(instr), args(instr, 1)));
       case Opcode::Prefetch: return line(indent, fmt::format("prefetch({})", address(instr)));

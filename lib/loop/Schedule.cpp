@@ -24,6 +24,16 @@ const char* kindName(Kind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
+Level wholeAxis(int id, const Expr& axis, bool reduces) {
+  return {.id = id,
+          .name = axis.name(),
+          .axis = axis,
+          .reduces = reduces,
+          .step = 1,
+          .extent = plan::typicalSteps(axis),
+          .isOpen = axis.isOpen()};
+}
+
 }  // namespace
 
 StageSchedule::StageSchedule(plan::Graph& graph, const plan::Kernel& kernel, plan::Stage& stage,
@@ -32,7 +42,7 @@ StageSchedule::StageSchedule(plan::Graph& graph, const plan::Kernel& kernel, pla
   const auto add = [&](const Expr& axis, bool reduces) {
     const auto same = [&](const Level& level) { return level.axis.same(axis); };
     if (std::any_of(levels_.begin(), levels_.end(), same)) return;
-    levels_.push_back({nextId_++, axis.name(), axis, reduces, 1, axis.extent()});
+    levels_.push_back(wholeAxis(nextId_++, axis, reduces));
   };
   for (const Expr& axis : stage.axes) add(axis, false);
   const Exprs reductions = te::collect(stage.values(), te::Op::Reduce);
@@ -92,8 +102,11 @@ std::pair<Loop, Loop> StageSchedule::split(Loop loop, int64_t factor, Tail tail)
                               kLongestStep));
   }
   const Level inner{nextId_++, outer.name + ".i", outer.axis, outer.reduces, outer.step, factor, Kind::Serial, tail};
-  outer = {nextId_++,     outer.name + ".o",   outer.axis,
-           outer.reduces, outer.step * factor, plan::ceilDiv(outer.extent, factor)};
+  outer.id = nextId_++;
+  outer.name += ".o";
+  outer.step *= factor;
+  outer.extent = plan::ceilDiv(outer.extent, factor);
+  outer.tail = Tail::Peel;
   levels_[position] = outer;
   levels_.insert(levels_.begin() + static_cast<ptrdiff_t>(position) + 1, inner);
   return {{outer.id}, {inner.id}};
@@ -126,7 +139,7 @@ Loop StageSchedule::fuse(Loop outer, Loop inner) {
                               first.name, second.name));
   }
   const Expr joined = plan::joinAxes(stage_, first.axis, second.axis);
-  levels_[positionOf(inner)] = {nextId_, joined.name(), joined, false, 1, joined.extent()};
+  levels_[positionOf(inner)] = wholeAxis(nextId_, joined, false);
   levels_.erase(levels_.begin() + static_cast<ptrdiff_t>(positionOf(outer)));
   return {nextId_++};
 }
@@ -151,6 +164,7 @@ StageSchedule& StageSchedule::reorder(const std::vector<Loop>& loops) {
 StageSchedule& StageSchedule::mark(Loop loop, Kind kind) {
   Level& level = levels_[positionOf(loop)];
   if (level.kind != Kind::Serial) throw refusal(fmt::format("{} is already {}", level.name, kindName(level.kind)));
+  if (level.isOpen && kind != Kind::Parallel) throw OpenExtent(level.axis.size());
   level.kind = kind;
   return *this;
 }
@@ -221,7 +235,8 @@ Expr StageSchedule::pack(const Expr& operand) {
   const auto vector = std::find_if(levels_.begin(), levels_.end(), [&](const Level& level) {
     return level.kind == Kind::Vector && operand.dependsOn(level.axis);
   });
-  const bool tiled = vector != levels_.end() && !vector->reduces;
+  // The last panel of an open axis could be padded only lane by lane, so such a copy has plain rows.
+  const bool tiled = vector != levels_.end() && !vector->reduces && !vector->axis.isOpen();
   const int64_t width = tiled ? tileSize(vector->axis) : 1;
   const Expr panel = te::axis("panel", tiled ? plan::ceilDiv(vector->axis.extent(), width) : 1);
   for (const Level& level : levels_) {
@@ -241,7 +256,7 @@ Expr StageSchedule::pack(const Expr& operand) {
 
   const te::Tensor packed = graph_.materialise("packed", axes, value, stage_, packs_).tensor();
   if (perTask) graph_[packed].role = plan::Role::Scratch;
-  Expr load = te::simplify(graph_.flatView(packed)({te::flatten(indices, packed.shape())}));
+  Expr load = te::simplify(graph_.flatView(packed)({te::flatten(indices, packed.extents())}));
   stage_.substitute({operand}, {load});
   // Reductions inside the operand have moved to the copy.
   const Exprs remaining = te::collect(stage_.values(), te::Op::Axis);
@@ -295,9 +310,10 @@ void StageSchedule::check() const {
 std::string StageSchedule::describe() const {
   std::string text;
   for (const Level& level : levels_) {
-    if (level.extent == 1) continue;
+    if (level.turns() == 1) continue;
     const char* kind = level.kind != Kind::Serial ? kindName(level.kind) : level.reduces ? "reduce" : "for";
-    text += fmt::format("{}{}({} < {})", text.empty() ? "" : " ", kind, level.name, level.extent);
+    text += fmt::format("{}{}({} < {})", text.empty() ? "" : " ", kind, level.name,
+                        level.isOpen ? fmt::format("~{}", level.extent) : std::to_string(level.extent));
   }
   return text.empty() ? "scalar" : text;
 }

@@ -38,7 +38,9 @@ bool accumulatesInPlace(Op combiner, const Expr& term) {
 /// Narrows `interior` to where the sign of `slack` is fixed, along the axis that moves it most.
 void keepDecided(const Linear& slack, const Exprs& axes, std::vector<te::Interval>& interior) {
   std::optional<size_t> widest;
-  const auto reach = [&](size_t a) { return std::abs(slack.stride(axes[a]).value_or(0)) * (axes[a].extent() - 1); };
+  const auto reach = [&](size_t a) {
+    return axes[a].isOpen() ? 0 : std::abs(slack.stride(axes[a]).value_or(0)) * (axes[a].extent() - 1);
+  };
   for (size_t a = 0; a < axes.size(); ++a) {
     if (reach(a) > (widest ? reach(*widest) : 0)) widest = a;
   }
@@ -61,7 +63,7 @@ void keepDecided(const Linear& slack, const Exprs& axes, std::vector<te::Interva
 /// For each axis, the range in which the stage's bounds checks and clamps are decided.
 std::vector<te::Interval> findInterior(const plan::Stage& stage) {
   std::vector<te::Interval> interior;
-  for (const Expr& axis : stage.axes) interior.push_back({0, axis.extent() - 1});
+  for (const Expr& axis : stage.axes) interior.push_back(axis.bounds());
   if (stage.isFallback()) return interior;  // It runs too seldom to be worth more code.
   const Exprs loads = stage.loads();
   const bool checks = !std::all_of(loads.begin(), loads.end(), plan::isInside);
@@ -69,7 +71,7 @@ std::vector<te::Interval> findInterior(const plan::Stage& stage) {
     if (e.dtype() != DType::I64 && !(e.dtype() == DType::Bool && checks)) return;
     // Where the two sides of a clamp are equal, either will do.
     const Expr test = e.op() == Op::Min ? e.arg(0) <= e.arg(1) : e.op() == Op::Max ? e.arg(1) <= e.arg(0) : e;
-    if (const std::optional<Linear> slack = plan::slackOf(test)) keepDecided(*slack, stage.axes, interior);
+    if (const std::optional<Linear> slack = test.isOpen() ? std::nullopt : plan::slackOf(test)) keepDecided(*slack, stage.axes, interior);
   });
   return interior;
 }
@@ -90,7 +92,7 @@ void StageEmitter::emitVersions(const Nest::Tile& tile, const std::vector<te::In
   Expr special = truth(true);
   for (size_t a = 0; a < tile.size(); ++a) {
     const Linear start = Linear::of(tile[a].start);
-    if (start.terms.size() != 1 || start.terms[0].atom.op() != Op::Axis) continue;
+    if (nest_.axes()[a].isOpen() || start.terms.size() != 1 || start.terms[0].atom.op() != Op::Axis) continue;
     const auto& [index, step] = start.terms[0];
     const int64_t last = index.extent() - 1;
     const int64_t room = interior[a].max + 1 - tile[a].size - start.constant;
@@ -155,6 +157,8 @@ Id StageEmitter::anyHolds(const Exprs& calls, size_t operand) {
   std::optional<Id> any;
   for (const Expr& call : calls) {
     Id holds = values_.emit(call.arg(operand));
+    if (const std::optional<Id> mask = values_.lanesOf(call.arg(operand)).mask)
+      holds = ir_.apply(Op::And, DType::Bool, {holds, *mask});
     if (ir_.type(holds).lanes > 1)
       holds = ir_.pure({.opcode = Opcode::Fold, .type = {DType::Bool, 1}, .args = {holds}, .op = Op::Or});
     any = any ? ir_.apply(Op::Or, DType::Bool, {*any, holds}) : holds;
@@ -408,6 +412,7 @@ Id StageEmitter::combined(const Update& update, const std::vector<Id>& operands)
   const Id after = operands.size() == 3
                        ? ir_.pure({.opcode = Opcode::Intrinsic, .type = type, .args = operands, .bits = code})
                        : ir_.apply(update.combiner, type.dtype, operands);
+  if (update.lanes.mask) return ir_.apply(Op::Select, type.dtype, {*update.lanes.mask, after, operands[0]});
   if (update.lanes.active() == update.lanes.count) return after;
   const Id lane = ir_.pure({.opcode = Opcode::Iota, .type = {DType::I32, type.lanes}});
   const Id counts =

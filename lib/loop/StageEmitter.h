@@ -11,7 +11,7 @@ class StageEmitter {
   StageEmitter(IrBuilder& ir, Values& values, const StageSchedule& schedule)
       : ir_(ir), values_(values), schedule_(schedule), nest_(ir, values, schedule, schedule.stage().axes) {}
 
-  Shape taskShape() const { return nest_.taskShape(); }
+  Extents taskShape() const { return nest_.taskShape(); }
   void emit(const te::Exprs& taskIndices);
 
  private:

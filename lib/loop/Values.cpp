@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "stage/IntrinsicCalls.h"
+#include "te/OpenBounds.h"
 #include "te/Print.h"
 
 namespace irc::loop {
@@ -25,7 +26,7 @@ bool narrows(const Expr& e) {
 
 }  // namespace
 
-Expr Values::define(const std::string& name, int64_t extent, const Expr& value) {
+Expr Values::define(const std::string& name, const Extent& extent, const Expr& value) {
   if (extent == 1) return 0;
   if (value.op() == Op::Const) return value;
   // A copy in this block keeps what relies on the range from being hoisted to where the range does not hold.
@@ -45,14 +46,22 @@ Expr Values::laneAxis(int count, int active) {
   Expr& axis = laneAxes_[{count, active}];
   if (!axis.defined()) {
     axis = te::axis("lane", active);
-    laneCounts_[axis.id()] = count;
+    lanesByAxis_[axis.id()] = {axis, count};
   }
+  return axis;
+}
+
+Expr Values::maskedLaneAxis(int count, int active, const Expr& remaining) {
+  const Id lane = ir_.pure({.opcode = Opcode::Iota, .type = {DType::I32, count}});
+  const Id limit = ir_.convert(emit(te::minimum(remaining, active)), DType::I32);
+  Expr axis = te::axis("lane", active);
+  lanesByAxis_[axis.id()] = {axis, count, ir_.apply(Op::Lt, DType::Bool, {lane, limit})};
   return axis;
 }
 
 Lanes Values::lanesOf(const Expr& e) const {
   for (const Expr& axis : e.freeAxes()) {
-    if (const auto found = laneCounts_.find(axis.id()); found != laneCounts_.end()) return {axis, found->second};
+    if (const auto found = lanesByAxis_.find(axis.id()); found != lanesByAxis_.end()) return found->second;
   }
   return {};
 }
@@ -65,6 +74,7 @@ Id Values::emit(const Expr& e) {
 
 Id Values::compute(const Expr& e) {
   if (e.op() == Op::Const) return ir_.constant(e);
+  if (e.op() == Op::Extent) return extentValue(e.size());
   if (e.op() == Op::Load) return load(e, e.dtype());
   if (plan::isIntrinsic(e, Intrinsic::Word)) return word(e.arg(0));
   const int lanes = lanesOf(e).count;
@@ -82,6 +92,20 @@ Id Values::compute(const Expr& e) {
       {.opcode = Opcode::Intrinsic, .type = {e.dtype(), lanes}, .args = std::move(args), .bits = e.integer()});
 }
 
+Id Values::extentValue(const Extent& extent) {
+  using Kind = Extent::Kind;
+  if (extent.kind() == Kind::Named) {
+    return ir_.pure({.opcode = Opcode::Load,
+                     .args = {ir_.constant(0)},
+                     .buffer = sources_.bufferOf(extent),
+                     .active = 1,
+                     .name = extent.name()});
+  }
+  constexpr Op kOps[] = {Op::Const, Op::Const, Op::Add, Op::Mul, Op::FloorDiv, Op::Min, Op::Max};
+  const auto [a, b] = extent.operands();
+  return emit(te::apply(kOps[static_cast<int>(extent.kind())], a, b));
+}
+
 Id Values::word(const Expr& first) {
   if (first.op() == Op::Load) return load(first, DType::I32);
   if (first.op() == Op::Select)
@@ -94,7 +118,8 @@ Id Values::word(const Expr& first) {
 
 Id Values::operation(Op op, DType dtype, const Expr& e, std::vector<Id> args) {
   const bool divides = (op == Op::FloorDiv || op == Op::FloorMod) && e.dtype() == DType::I64;
-  if (!divides || e.arg(0).bounds().min < 0 || e.arg(1).bounds().min <= 0) return ir_.apply(op, dtype, std::move(args));
+  if (!divides || !te::isAtLeast(e.arg(0), 0) || !te::isAtLeast(e.arg(1), 1))
+    return ir_.apply(op, dtype, std::move(args));
   const DType natural = isNarrowIndex(e.arg(0)) && isNarrowIndex(e.arg(1)) ? DType::U32 : DType::U64;
   for (Id& arg : args) arg = ir_.convert(arg, natural);
   return ir_.convert(ir_.apply(op == Op::FloorDiv ? Op::Div : Op::Mod, natural, std::move(args)), dtype);

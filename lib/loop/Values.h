@@ -5,6 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "Access.h"
 #include "IrBuilder.h"
 #include "irc/target/Machine.h"
 #include "te/Simplify.h"
@@ -16,6 +17,8 @@ namespace irc::loop {
 struct Lanes {
   te::Expr axis;
   int count = 1;
+  /// At the end of an open axis: the vector of bools that says which of those lanes count in this call.
+  std::optional<Id> mask = {};
 
   int active() const { return axis.defined() ? static_cast<int>(axis.extent()) : 1; }
 };
@@ -23,9 +26,19 @@ struct Lanes {
 /// Where a tensor is, for one kernel.
 struct Place {
   int buffer;
-  int64_t offset;
+  Extent offset;
   /// Its loads cannot move out of the block at this depth, in which it is written.
   int depth;
+  /// Of an open tensor: whether its accesses have been proved inside, and whether `kSpareBytes` follow it.
+  bool isProved = false;
+  bool hasSpareBytes = false;
+};
+
+/// What a kernel's values are read from.
+struct Sources {
+  std::function<Place(const te::Tensor&, bool written)> locate;
+  /// The buffer that holds a named extent.
+  std::function<int(const Extent&)> bufferOf;
 };
 
 /// One element, or one vector of elements, to be stored.
@@ -38,16 +51,18 @@ struct Assignment {
 /// Turns expressions over bound axes into instructions. An expression that depends on a lane axis becomes a vector.
 class Values {
  public:
-  Values(IrBuilder& ir, const Machine& target, std::function<Place(const te::Tensor&, bool written)> locate)
-      : ir_(ir), target_(target), locate_(std::move(locate)) {}
+  Values(IrBuilder& ir, const Machine& target, Sources sources)
+      : ir_(ir), target_(target), sources_(std::move(sources)) {}
 
   /// Says that `e`, an axis or a reduction, has this value for as long as that is visible.
   void bind(const te::Expr& e, Id value) { values_[e] = value; }
   /// A new axis that stands for `value`, which the caller knows to be below `extent` in the current block.
-  te::Expr define(const std::string& name, int64_t extent, const te::Expr& value);
+  te::Expr define(const std::string& name, const Extent& extent, const te::Expr& value);
   bool has(const te::Expr& e) const;
 
   te::Expr laneAxis(int count, int active);
+  /// Of whose active lanes only the first `remaining` count.
+  te::Expr maskedLaneAxis(int count, int active, const te::Expr& remaining);
   Lanes lanesOf(const te::Expr& e) const;
 
   /// Every reduction in `e` must be bound.
@@ -66,34 +81,47 @@ class Values {
   struct Run {
     std::vector<size_t> members;
     te::Linear offset;
-    int64_t stride;
+    Extent stride;
+
+    bool isNarrow() const { return !stride.isOpen() && std::abs(stride.value()) <= kWidestStride; }
+    te::Linear offsetOf(int lane) const;
   };
 
   Id compute(const te::Expr& e);
+  Id extentValue(const Extent& extent);
   /// The word that starts at `first`, a load that may be padded.
   Id word(const te::Expr& first);
   Id operation(te::Op op, DType dtype, const te::Expr& e, std::vector<Id> args);
   /// An int64 expression whose values fit, as int32: vectors of those are twice as dense, and multiply.
   Id narrow(const te::Expr& e);
 
+  /// Whether the active lanes of an access at `offset` lie inside its tensor.
+  bool isSafe(const te::Expr& access, const te::Linear& offset) const;
+  /// Whether `count` elements may be read from a safe `offset`.
+  bool mayRead(const te::Tensor& tensor, const te::Linear& offset, int count) const;
+  /// Appends a load, as far out as it may go.
+  Id read(Instr instr, const te::Tensor& tensor);
+  /// `vector` with its first lane in place of those that are masked.
+  Id withFirstLaneWhereMasked(Id vector, const Lanes& lanes);
   Id load(const te::Expr& e, DType dtype);
   Id loadStrided(const te::Tensor& tensor, te::Linear offset, const Lanes& lanes, int64_t stride);
   Id loadScattered(const te::Tensor& tensor, const te::Linear& offset, const Lanes& lanes);
   Id loadRow(const te::Tensor& tensor, const te::Linear& offset, Type type, int active, std::optional<Id> mask = {});
-  Id laneIndices(const te::Expr& indices);
+  Id laneIndices(const te::Expr& indices, const Lanes& lanes);
   void storeOne(const te::Expr& target, Id value, bool streams);
   void storeRun(const te::Tensor& tensor, const Run& run, std::vector<Id> columns, const Lanes& lanes);
-  void storeRow(const te::Tensor& tensor, const te::Linear& offset, Id value, int active, bool streams = false);
+  void storeRow(const te::Tensor& tensor, const te::Linear& offset, Id value, int active, bool streams = false,
+ std::optional<Id> mask = {});
   Instr access(Opcode opcode, const te::Tensor& tensor, const te::Linear& offset, Type type, int active);
   std::vector<Run> findRuns(const te::Exprs& accesses) const;
 
   IrBuilder& ir_;
   const Machine& target_;
-  std::function<Place(const te::Tensor&, bool written)> locate_;
+  Sources sources_;
   te::ExprMap<Id> values_;
   te::ExprMap<Id> narrowed_;
   std::map<std::pair<int, int>, te::Expr> laneAxes_;
-  std::unordered_map<uint64_t, int> laneCounts_;
+  std::unordered_map<uint64_t, Lanes> lanesByAxis_;
 };
 
 }  // namespace irc::loop

@@ -90,7 +90,7 @@ class OrderSearch {
  private:
   double size(AxisSet set) const {
     double product = 1;
-    for (; set != 0; set &= set - 1) product *= static_cast<double>(axes_[std::countr_zero(set)].extent());
+    for (; set != 0; set &= set - 1) product *= points(axes_[std::countr_zero(set)]);
     return product;
   }
 
@@ -154,7 +154,7 @@ Expr storePartial(Graph& graph, const Exprs& axes, const Exprs& summed, const Ex
                   std::vector<Stage>& before) {
   const Exprs old = joined(axes, summed);
   Exprs own;
-  for (const Expr& axis : old) own.push_back(te::axis(axis.name(), axis.extent()));
+  for (const Expr& axis : old) own.push_back(te::axis(axis.name(), axis.size()));
   const auto firstSummed = own.begin() + std::ssize(axes);
   const Expr term = te::substitute(product, old, own);
   const Expr value = summed.empty() ? term : te::sum({firstSummed, own.end()}, term);

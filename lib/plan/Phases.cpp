@@ -100,7 +100,7 @@ class Phases {
     std::erase_if(weights, [&](const Expr& load) { return !repeats(load); });
     if (!skipTerms() && weights.empty()) return pieces;
     const Exprs shifts = needsPhasesAsColumns(weights) ? quotients_ : Exprs();
-    const int64_t phases = std::min(period_, axis_.extent());
+    const int64_t phases = std::min(period_, axis_.size().max());
     int64_t first = 0;
     Exprs traits = traitsOf(0, shifts);
     for (int64_t phase = 1; phase <= phases && pieces.size() <= kMostPieces; ++phase) {
@@ -137,7 +137,7 @@ class Phases {
   /// Whether `e` depends on the phase, and not on which period it is in.
   bool repeats(const Expr& e) const {
     if (!e.dependsOn(axis_)) return false;
-    const Expr cycle = te::axis("cycle", ceilDiv(axis_.extent(), period_) + 1);
+    const Expr cycle = te::axis("cycle", ceilDiv(axis_.size(), period_) + 1);
     return !at(e, axis_, cycle * period_ + te::axis("phase", period_)).dependsOn(cycle);
   }
 
@@ -159,7 +159,7 @@ class Phases {
     }
     if (conditions.empty()) return;
     const Exprs taps = axesUsed(allOf(conditions), sum.reducedAxes());
-    if (taps.size() > 1 || points(taps) * static_cast<double>(period_) > kMostEvaluations) return;
+    if (taps.size() > 1 || anyOpen(taps) || points(taps) * static_cast<double>(period_) > kMostEvaluations) return;
     guards_.emplace(sum, Guard{conditions, taps.empty() ? te::axis("tap", 1) : taps[0]});
   }
 
@@ -176,7 +176,7 @@ class Phases {
     return truths;
   }
 
-  int64_t cyclesOf(int64_t phase) const { return ceilDiv(axis_.extent() - phase, period_); }
+  Extent cyclesOf(int64_t phase) const { return ceilDiv(axis_.size() - phase, period_); }
 
   /// Phases that read the same data can fill a vector. That is worth more stages only if no other axis of the weights
   /// can.
@@ -184,7 +184,7 @@ class Phases {
     const int lanes = graph_.target.lanes(sums_[0].dtype());
     return period_ >= lanes && std::ranges::none_of(stage_.axes, [&](const Expr& axis) {
              const auto runsAlong = [&](const Expr& load) { return load.dependsOn(axis); };
-             return !axis.same(axis_) && axis.extent() >= lanes && std::ranges::any_of(weights, runsAlong);
+             return !axis.same(axis_) && typicalSteps(axis) >= lanes && std::ranges::any_of(weights, runsAlong);
            });
   }
 

@@ -27,7 +27,7 @@ std::optional<Scan> asScan(const Expr& e, const Stage& stage) {
   }
   const Expr axis = slack->terms[0].atom;
   const bool closed = axesUsed(e, stage.axes).size() == e.freeAxes().size();
-  if (!closed || !contains(stage.axes, axis) || axis.extent() != k.extent() || body.arg(1).dependsOn(axis))
+  if (!closed || !contains(stage.axes, axis) || axis.size() != k.size() || body.arg(1).dependsOn(axis))
     return std::nullopt;
   const bool inclusive = slack->constant == 0;
   return Scan{axis, te::substitute(body.arg(1), {{k, inclusive ? axis : axis - 1}}), inclusive};
@@ -44,9 +44,9 @@ void findScans(Graph& graph) {
       const te::Exprs axes = axesUsed(whole, stage.axes);
       const Role role = graph.isKnown(whole) ? Role::Prepared : Role::Temporary;
       // A running sum cannot add in blocks, so a long one is carried in float64.
-      const bool isLongSum = whole.combiner() == te::Op::Add && scan->axis.extent() > te::kSumBlock;
+      const bool isLongSum = whole.combiner() == te::Op::Add && scan->axis.size().max() > te::kSumBlock;
       const DType dtype = isLongSum && isFloat(whole.dtype()) ? DType::F64 : whole.dtype();
-      const Expr running = graph.add("running", dtype, extents(axes), {.role = role})(axes);
+      const Expr running = graph.add("running", dtype, sizes(axes), {.role = role})(axes);
       const Expr previous = te::substitute(running, {{scan->axis, scan->axis - 1}});
       const auto afterFirst = [&](const Expr& value) {
         return te::select(scan->axis > 0, value, te::identity(whole.combiner(), dtype));

@@ -50,21 +50,22 @@ void splitLongReductions(Graph& graph) {
       const double wanted = std::max(partsForThreads(graph, reduction, points(kept)),
                                      partsForCache(graph, stage, reduction, points(kept)));
       const auto reduced = whole.reducedAxes();
-      const auto cut = std::ranges::find_if(reduced, [](const Expr& axis) { return axis.extent() >= 8; });
+      const auto cut = std::ranges::find_if(reduced, [](const Expr& axis) { return typicalSteps(axis) >= 8; });
       if (wanted == 1 || cut == reduced.end()) continue;
 
-      const auto stretch = [&](const Expr& start, int64_t length) {
+      const auto stretch = [&](const Expr& start, const Extent& length) {
         Exprs axes(reduced.begin(), reduced.end());
         const Expr step = axes[cut - reduced.begin()] = te::axis(cut->name(), length);
         return te::reduce(whole.combiner(), axes, te::substitute(whole.arg(0), {{*cut, start + step}}));
       };
-      const int64_t steps = std::max<int64_t>(cut->extent() / static_cast<int64_t>(wanted), 1);
-      const Expr part = te::axis("part", cut->extent() / steps);
+      const int64_t typical = std::max<int64_t>(typicalSteps(*cut) / static_cast<int64_t>(wanted), 1);
+      const Expr part = te::axis("part", typicalSteps(*cut) / typical);
+      const Extent steps = cut->isOpen() ? floorDiv(cut->size(), part.size()) : typical;
       const Expr partial =
           graph.materialise("partial", joined({part}, kept), stretch(part * steps, steps), stage, before);
       Expr total = te::reduce(whole.combiner(), {part}, partial);
-      if (const int64_t rest = cut->extent() % steps; rest > 0) {
-        const Expr last = graph.materialise("rest", kept, stretch(cut->extent() - rest, rest), stage, before);
+      if (const Extent rest = cut->size() - steps * part.size(); rest != 0) {
+        const Expr last = graph.materialise("rest", kept, stretch(cut->size() - rest, rest), stage, before);
         total = te::apply(whole.combiner(), total, last);
       }
       stage.substitute({whole}, {total});

@@ -24,6 +24,9 @@ void splitPhases(Graph& graph);
 /// Moves elementwise stages into the stage that writes their operand, and removes stores that nothing reads.
 void mergeConsumers(Graph& graph);
 
+/// Costs a product with constant weights for many rows, where its only rows are an open batch.
+void expectManyRows(Graph& graph);
+
 /// Makes contractions of small integers, or of their multiples, integer sums over narrow copies of their operands.
 void narrowContractions(Graph& graph);
 

@@ -39,7 +39,11 @@ class Applier {
     orderOuterLoops();
     if (stage_.sequential.defined())
       std::erase_if(outer_, [&](Loop loop) { return loop.id == schedule_.loopOf(stage_.sequential).id; });
-    if (threads_ > 1 && threadsPay(target_, tiling_.cycles)) shareOuterLoops();
+    if (threads_ > 1 && threadsPay(target_, tiling_.cycles)) {
+      shareOuterLoops();
+    } else if (threads_ > 1 && anyOpen(stage_.axes)) {
+      shareOpenLoops(2 * target_.forkJoinCycles);
+    }
     if (stage_.sequential.defined()) outer_.push_back(schedule_.loopOf(stage_.sequential));
 
     std::vector<Loop> order = outer_;
@@ -62,7 +66,7 @@ class Applier {
  private:
   void explainScalarLoops() const {
     if (tiling_.lanes > 1 || graph_.isKnown(stage_)) return;
-    const auto isLong = [](const Expr& axis) { return axis.extent() > 1; };
+    const auto isLong = [](const Expr& axis) { return axis.size().max() > 1; };
     const bool hasLoops = std::any_of(stage_.axes.begin(), stage_.axes.end(), isLong) || !reductions_.empty();
     if (!hasLoops) return;
     const auto isGuarded = [](const Store& store) { return store.guard.defined(); };
@@ -145,8 +149,8 @@ class Applier {
     const bool isSimple = cost(reduction.body) <= cost(reduction.operands) + kSimpleOperations;
     int64_t room = (isSimple ? kMostUnrolledTerms : kMostCostlyTerms) / accumulators;
     for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
-      const int64_t extent = axis->extent();
-      const bool whole = extent <= std::min(kWidestWindow, room) && (!isLong || extent <= kLongAxisSteps);
+      const int64_t extent = axis->isOpen() ? kLongAxisSteps : axis->extent();
+      const bool whole = !axis->isOpen() && extent <= std::min(kWidestWindow, room) && (!isLong || extent <= kLongAxisSteps);
       int64_t factor = whole ? extent : axis == reduction.axes.rbegin() ? std::min(room / 2, kLongAxisSteps) : 1;
       while (factor > 1 && extent % factor != 0) --factor;
       if (factor <= 1) return;
@@ -223,7 +227,13 @@ class Applier {
     for (const Expr& axis : roles_.rows) {
       const Loop tiles = schedule_.loopOf(axis);
       const auto count = static_cast<double>(schedule_.extent(tiles));
-      if (blocks >= count) {
+      if (axis.isOpen() && !isBatch(axis)) {
+        const double most = std::max(count * l2Room(target_) / rowBytes, 1.0);
+        const auto [block, inside] = schedule_.split(tiles, static_cast<int64_t>(std::min<double>(most, INT32_MAX)));
+        outer_.push_back(block);
+        within.push_back(inside);
+        rowsPerBlock_.emplace_back(axis, schedule_.extent(inside) * tiling_.count(axis));
+      } else if (blocks >= count) {
         outer_.push_back(tiles);
       } else {
         const auto [block, inside] = schedule_.split(tiles, static_cast<int64_t>(std::ceil(count / blocks)));
@@ -244,20 +254,43 @@ class Applier {
     constexpr double kMostPerThread = 64;
     const double wanted =
         std::clamp(tiling_.cycles / kTaskCycles, kFewestPerThread * threads_, kMostPerThread * threads_);
+    const auto grows = [](const Expr& axis) { return axis.isOpen() && !isBatch(axis); };
+    // The number of tasks grows with an open axis, so they must be larger to start with.
+    constexpr double kOpenTaskCycles = 2000;
+    if (std::ranges::any_of(stage_.axes, grows)) return shareOpenLoops(std::max(tiling_.cycles / wanted, kOpenTaskCycles));
     double tasks = 1;
     for (size_t i = 0; i < outer_.size() && tasks * 2 <= wanted; ++i) {
       const int64_t extent = schedule_.extent(outer_[i]);
-      const auto factor = static_cast<int64_t>(tasks * static_cast<double>(extent) / wanted);
-      const bool isOutermost = std::any_of(stage_.axes.begin(), stage_.axes.end(),
-                                           [&](const Expr& axis) { return schedule_.loopOf(axis).id == outer_[i].id; });
-      if (factor > 1 && isOutermost) {
-        const auto [task, inside] = schedule_.split(outer_[i], factor);
-        outer_[i] = task;
-        outer_.insert(outer_.begin() + static_cast<ptrdiff_t>(i) + 1, inside);
-      }
+      shareLoop(i, static_cast<int64_t>(tasks * static_cast<double>(extent) / wanted));
       tasks *= static_cast<double>(schedule_.extent(outer_[i]));
-      schedule_.parallel(outer_[i]);
     }
+  }
+
+  /// Cuts the loops into tasks of about `cycles` each, so that a small call has one and stays on the calling thread.
+  void shareOpenLoops(double cycles) {
+    const auto isOpen = [&](Loop loop) { return schedule_.axisOf(loop).isOpen(); };
+    double turnCycles = tiling_.cycles;
+    for (size_t i = 0; i < outer_.size(); ++i) {
+      turnCycles /= static_cast<double>(schedule_.extent(outer_[i]));
+      const auto turns = static_cast<int64_t>(std::min<double>(cycles / turnCycles, INT32_MAX));
+      // A loop that one task would do whole leaves the sharing to an open one within it.
+      const bool defers = !isOpen(outer_[i]) && 2 * turns > schedule_.extent(outer_[i]) &&
+                          std::any_of(outer_.begin() + static_cast<ptrdiff_t>(i), outer_.end(), isOpen);
+      const bool precedesOpen = isBatch(schedule_.axisOf(outer_[i])) && i + 1 < outer_.size() && isOpen(outer_[i + 1]);
+      shareLoop(i, defers || precedesOpen ? 1 : turns);
+      if (turns >= 1 && !defers && !precedesOpen) return;
+    }
+  }
+
+  /// Makes each task `factor` turns of the outer loop number `i`.
+  void shareLoop(size_t i, int64_t factor) {
+    const bool isOutermost = schedule_.loopOf(schedule_.axisOf(outer_[i])).id == outer_[i].id;
+    if (factor > 1 && isOutermost) {
+      const auto [task, inside] = schedule_.split(outer_[i], factor);
+      outer_[i] = task;
+      outer_.insert(outer_.begin() + static_cast<ptrdiff_t>(i) + 1, inside);
+    }
+    schedule_.parallel(outer_[i]);
   }
 
   /// The light stages of a kernel wait for memory while the heavy ones leave it idle, so a heavy one fetches ahead.
@@ -286,7 +319,7 @@ class Applier {
     int64_t rows = 1;
     int64_t tiles = 1;
     for (const auto& [axis, block] : rowsPerBlock_) {
-      const int64_t size = std::min(block, axis.extent());
+      const int64_t size = std::min(block, typicalSteps(axis));
       row = row * size + te::floorMod(axis, size);
       rows *= size;
       tiles *= ceilDiv(size, tiling_.count(axis));

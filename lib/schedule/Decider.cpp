@@ -30,8 +30,8 @@ size_t Decider::decide(const char* topic, const Graph& graph, std::span<const St
   for (const Stage& stage : stages) {
     all.addOrigins(stage.origins);
     const std::vector<Reduction> sums = reductionsOf(graph, stage);
-    shapes.push_back(shapeText(extents(stage.axes)) +
-                     (sums.empty() ? "" : " over " + shapeText(extents(sums[0].axes))));
+    shapes.push_back(shapeText(typicalShape(stage.axes)) +
+                     (sums.empty() ? "" : " over " + shapeText(typicalShape(sums[0].axes))));
   }
   Decision decision{fmt::format("{} of {} {}", topic, kernelName(all.origins), fmt::join(shapes, ", ")),
                     std::move(options), 0, std::move(all.origins)};

@@ -25,7 +25,8 @@ class ShapeWriter {
     if (!e.defined()) return addNumbers(kUndefined);
     const auto [entry, isNew] = numbers_.try_emplace(e, numbers_.size());
     if (!isNew) return addNumbers(entry->second);
-    addNumbers(kNew, e.op(), e.dtype(), e.op() == te::Op::Axis ? e.extent() : e.integer());
+    addNumbers(kNew, e.op(), e.dtype(), e.op() == te::Op::Axis ? 0 : e.integer());
+    addExtent(e.size());
     if (e.op() == te::Op::Load) add(e.tensor());
     add(e.args());
   }
@@ -52,12 +53,22 @@ class ShapeWriter {
   }
 
  private:
+  void addExtent(const Extent& extent) {
+    if (!extent.isOpen()) return addNumbers(extent.value());
+    const std::string text = extent.str();
+    addNumbers(-std::ssize(text));
+    shape_.words.insert(shape_.words.end(), text.begin(), text.end());
+  }
+
   void add(const te::Tensor& view) {
     const te::Tensor& tensor = graph_.storage(view);
     const size_t number = std::ranges::find(shape_.tensors, tensor) - shape_.tensors.begin();
     if (number == shape_.tensors.size()) shape_.tensors.push_back(tensor);
-    addNumbers(number, graph_[tensor].role == Role::Scratch, view.rank());
-    shape_.words.insert(shape_.words.end(), view.shape().begin(), view.shape().end());
+    const Role role = graph_[tensor].role;
+    // Lowering reads an open tensor by its role, and trusts its views.
+    addNumbers(number, tensor.isOpen() || role == Role::Scratch ? role : Role::Input, tensor.isOpen() && view != tensor);
+    addNumbers(view.rank());
+    for (const Extent& extent : view.extents()) addExtent(extent);
   }
 
   const Graph& graph_;

@@ -34,7 +34,7 @@ void requireFormulas(const Graph& graph, const char* step) {
   for (const Stage& stage : graph.stages) {
     if (stage.external) continue;
     const Store& store = stage.stores[0];
-    if (stage.stores.size() == 1 && !store.guard.defined() && extents(stage.axes) == store.tensor().shape() &&
+    if (stage.stores.size() == 1 && !store.guard.defined() && sizes(stage.axes) == store.tensor().extents() &&
         te::simplify(store.target).same(te::simplify(store.tensor()(stage.axes)))) {
       continue;
     }

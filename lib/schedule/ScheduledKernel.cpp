@@ -50,7 +50,7 @@ class KernelScheduler {
     if (printsStages_) launch.stages = print(kernel);
     const std::optional<Kernel::InnerLoop>& inner = kernel.innerLoop;
     for (size_t i = 0; i < kernel.stages.size(); ++i) {
-      const int64_t steps = inner && i >= inner->begin && i < inner->end ? inner->axis.extent() : 1;
+      const int64_t steps = inner && i >= inner->begin && i < inner->end ? typicalSteps(inner->axis) : 1;
       if (!kernel.stages[i].isFallback())
         countOperations(graph_, kernel.stages[i], points(kernel.axes) * static_cast<double>(steps), launch);
     }
@@ -68,7 +68,8 @@ class KernelScheduler {
       StageSchedule& schedule = position->fills.back();
       if (!schedule.levels().empty()) schedule.parallel({schedule.levels()[0].id});
     }
-    if (points(kernel.axes) > 1) launch.schedule = fmt::format("parallel({} blocks): ", points(kernel.axes));
+    if (points(kernel.axes) > 1 || anyOpen(kernel.axes))
+      launch.schedule = fmt::format("parallel({}{} blocks): ", anyOpen(kernel.axes) ? "~" : "", points(kernel.axes));
     for (const StageSchedule& stage : position->stages)
       launch.schedule += (&stage == position->stages.data() ? "" : "; ") + stage.describe();
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "te/AxisLists.h"
+#include "te/OpenBounds.h"
 #include "te/Walk.h"
 
 namespace irc::plan {
@@ -23,24 +25,32 @@ bool addSlacks(const Expr& condition, bool holds, te::ExprSet& slacks) {
 
 }  // namespace
 
-int64_t byteCount(const te::Tensor& tensor) { return elementCount(tensor.shape()) * byteSize(tensor.dtype()); }
+int64_t typicalCount(const te::Tensor& tensor) {
+  return tensor.isOpen() ? std::max<int64_t>(tensor.extents().product().typical(), 1) : elementCount(tensor.shape());
+}
+
+int64_t byteCount(const te::Tensor& tensor) { return typicalCount(tensor) * byteSize(tensor.dtype()); }
+
+bool hasAsManyPoints(std::span<const Expr> axes, const te::Tensor& tensor) {
+  return te::sizes(axes).product() == tensor.extents().product();
+}
 
 double largestSource(const Expr& e) {
   int64_t largest = 0;
-  for (const Expr& load : te::collect(e, Op::Load)) largest = std::max(largest, elementCount(load.tensor().shape()));
+  for (const Expr& load : te::collect(e, Op::Load)) largest = std::max(largest, typicalCount(load.tensor()));
   return static_cast<double>(largest);
 }
 
 bool isInside(const Expr& load) {
   for (size_t d = 0; d < load.args().size(); ++d) {
-    if (!load.arg(d).bounds().within(0, load.tensor().shape()[d] - 1)) return false;
+    if (!te::isAtLeast(load.arg(d), 0) || !te::isBelow(load.arg(d), load.tensor().extents()[d])) return false;
   }
   return true;
 }
 
 te::Linear offsetOf(const Expr& load) {
   if (load.args().size() == 1) return te::Linear::of(load.arg(0));
-  return te::Linear::of(te::simplify(te::flatten(load.args(), load.tensor().shape())));
+  return te::Linear::of(te::simplify(te::flatten(load.args(), load.tensor().extents())));
 }
 
 std::optional<te::Linear> slackOf(const Expr& comparison) {

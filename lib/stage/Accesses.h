@@ -7,7 +7,11 @@
 /// Which elements a load or a store touches.
 namespace irc::plan {
 
+/// For costs: open extents count with their typical values.
+int64_t typicalCount(const te::Tensor& tensor);
 int64_t byteCount(const te::Tensor& tensor);
+/// Whether `axes` have as many points as `tensor` has elements, in every call.
+bool hasAsManyPoints(std::span<const te::Expr> axes, const te::Tensor& tensor);
 /// The number of elements in the largest tensor that `e` reads.
 double largestSource(const te::Expr& e);
 

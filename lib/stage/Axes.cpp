@@ -4,6 +4,7 @@
 
 #include "Accesses.h"
 #include "Contractions.h"
+#include "te/OpenBounds.h"
 #include "te/Walk.h"
 
 namespace irc::plan {
@@ -24,23 +25,24 @@ Exprs spliced(std::span<const Expr> list, const Exprs& old, const Exprs& fresh) 
 }
 
 /// An axis that a division cuts into whole parts, and the size of a part.
-std::optional<std::pair<Expr, int64_t>> findDividedAxis(const Stage& stage) {
-  std::optional<std::pair<Expr, int64_t>> found;
+std::optional<std::pair<Expr, Extent>> findDividedAxis(const Stage& stage) {
+  std::optional<std::pair<Expr, Extent>> found;
   Exprs own = stage.axes;
   for (const Expr& each : te::collect(stage.values(), Op::Reduce)) {
     own.insert(own.end(), each.reducedAxes().begin(), each.reducedAxes().end());
   }
   te::visit(stage.expressions(), [&](const Expr& e) {
-    const bool divides = (e.op() == Op::FloorDiv || e.op() == Op::FloorMod) && e.arg(1).op() == Op::Const;
-    if (found || !divides || e.dtype() != DType::I64) return;
-    const int64_t divisor = e.arg(1).integer();
-    const te::Linear sum = te::Linear::of(e.arg(0));
+    if (found || (e.op() != Op::FloorDiv && e.op() != Op::FloorMod)) return;
+    const std::optional<Extent> divisor = te::asExtent(e.arg(1));
+    if (!divisor) return;
+    const te::OpenLinear sum = te::OpenLinear::of(te::Linear::of(e.arg(0)));
     for (const auto& [axis, coefficient] : sum.terms) {
-      if (!contains(own, axis) || coefficient <= 0 || divisor % coefficient != 0) continue;
-      const int64_t part = divisor / coefficient;
+      if (!contains(own, axis) || coefficient.min() <= 0) continue;
+      const Extent part = floorDiv(*divisor, coefficient);
       // A shifted index stays divided however its axis is cut, unless the parts are few enough to unroll.
-      const bool resolves = sum.constant == 0 || part <= 4;
-      if (resolves && part > 1 && part < axis.extent() && axis.extent() % part == 0) found = {axis, part};
+      const bool resolves = part * coefficient == *divisor && (sum.constant == 0 || part.max() <= 4);
+      if (resolves && part.min() >= 1 && part != 1 && part != axis.size() && floorMod(axis.size(), part) == 0)
+        found = {axis, part};
     }
   });
   return found;
@@ -56,10 +58,10 @@ bool walkAsOne(const Expr& e, const Expr& outer, const Expr& inner, const Exprs&
     return std::all_of(e.args().begin(), e.args().end(),
                        [&](const Expr& arg) { return walkAsOne(arg, outer, inner, exempt, seen); });
   }
-  int64_t mismatch = 0;
-  for (const auto& [atom, coefficient] : te::Linear::of(e).terms) {
+  Extent mismatch;
+  for (const auto& [atom, coefficient] : te::OpenLinear::of(te::Linear::of(e)).terms) {
     if (atom.same(outer) || atom.same(inner)) {
-      mismatch += atom.same(outer) ? coefficient : -coefficient * inner.extent();
+      mismatch += atom.same(outer) ? coefficient : -coefficient * inner.size();
     } else if (atom.same(e) || !walkAsOne(atom, outer, inner, exempt, seen)) {
       return false;
     }
@@ -73,6 +75,9 @@ bool tryJoin(Stage& stage, const Exprs& axes, const Exprs& exempt) {
     for (const Expr& outer : axes) {
       te::ExprSet seen;
       const auto walks = [&](const Expr& e) { return walkAsOne(e, outer, inner, exempt, seen); };
+      // Tiles of an open axis cannot be balanced, and a division by an extent that may be 0 would not cancel.
+      const bool opensTiles = isBatch(outer) && !inner.isOpen() && stage.stores[0].value.hasReduce();
+      if (opensTiles || (inner.isOpen() && inner.size().min() < 1)) continue;
       if (outer.same(inner) || !std::all_of(expressions.begin(), expressions.end(), walks)) continue;
       joinAxes(stage, outer, inner);
       return true;
@@ -117,9 +122,9 @@ void replaceAxes(Stage& stage, const Exprs& old, const Exprs& fresh, const Exprs
 }
 
 Expr joinAxes(Stage& stage, const Expr& outer, const Expr& inner) {
-  Expr joined = te::axis(inner.name(), outer.extent() * inner.extent());
-  replaceAxes(stage, {inner, outer}, {joined},
-              {te::floorMod(joined, inner.extent()), te::floorDiv(joined, inner.extent())});
+  Expr joined = te::axis(inner.name(), outer.size() * inner.size());
+  const Extent period = maximum(inner.size(), 1);
+  replaceAxes(stage, {inner, outer}, {joined}, {te::floorMod(joined, period), te::floorDiv(joined, period)});
   return joined;
 }
 
@@ -130,30 +135,43 @@ std::pair<Expr, Expr> divideAxis(Stage& stage, const Expr& axis, int64_t parts) 
   return {outer, inner};
 }
 
-Expr blockStart(const Expr& axis, const Expr& block, int64_t size) {
-  return te::simplify(te::minimum(block * size, axis.extent() - size));
+AxisBlocks AxisBlocks::ofSize(const Extent& steps, int64_t most, int64_t unit) {
+  if (most >= steps.max()) return {steps, 1, steps};
+  const Extent count = ceilDiv(steps, most);
+  return count * most == steps || !steps.isOpen() ? AxisBlocks{steps, count, most} : ofCount(steps, count, most, unit);
 }
 
-void restrictAxis(Stage& stage, const Expr& axis, const Expr& start, int64_t size) {
+AxisBlocks AxisBlocks::ofCount(const Extent& steps, const Extent& count, int64_t most, int64_t unit) {
+  // The minimum with `steps` proves that every block lies inside the axis.
+  return {steps, count, minimum(ceilDiv(steps, maximum(count, 1) * unit) * unit, minimum(steps, most))};
+}
+
+Expr AxisBlocks::start(const Expr& block) const { return te::simplify(te::minimum(block * size, steps - size)); }
+
+void restrictAxis(Stage& stage, const Expr& axis, const Expr& start, const Extent& size) {
   const Expr local = te::axis(axis.name(), size);
   replaceAxes(stage, {axis}, {local}, {start + local});
 }
 
-void divideIntoBlocks(Kernel& kernel, Stage& stage, const Expr& axis, int64_t size) {
-  if (size >= axis.extent()) return;
-  kernel.axes.push_back(te::axis(axis.name() + "_block", ceilDiv(axis.extent(), size)));
-  restrictAxis(stage, axis, blockStart(axis, kernel.axes.back(), size), size);
+void divideIntoBlocks(Kernel& kernel, Stage& stage, const Expr& axis, const AxisBlocks& blocks) {
+  if (blocks.count == 1) return;
+  kernel.axes.push_back(te::axis(axis.name() + "_block", blocks.count));
+  restrictAxis(stage, axis, blocks.start(kernel.axes.back()), blocks.size);
+}
+
+void divideIntoBlocks(Kernel& kernel, Stage& stage, const Expr& axis, int64_t size, int64_t unit) {
+  divideIntoBlocks(kernel, stage, axis, AxisBlocks::ofSize(axis.size(), size, unit));
 }
 
 void splitAxes(Stage& stage) {
   if (stage.isRigid()) return;
   while (const auto divided = findDividedAxis(stage)) {
     const auto& [axis, part] = *divided;
-    const Expr outer = te::axis(axis.name() + "o", axis.extent() / part);
+    const Expr outer = te::axis(axis.name() + "o", floorDiv(axis.size(), part));
     const Expr inner = te::axis(axis.name() + "i", part);
     replaceAxes(stage, {axis}, {outer, inner}, {outer * part + inner});
   }
-  std::erase_if(stage.axes, [](const Expr& axis) { return axis.extent() == 1; });
+  std::erase_if(stage.axes, [](const Expr& axis) { return axis.size() == 1; });
 }
 
 void flattenStage(Graph& graph, Stage& stage) {

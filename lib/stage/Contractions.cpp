@@ -65,7 +65,7 @@ std::optional<Contraction> asContraction(const Graph& graph, const Stage& stage,
     for (size_t a = 0; a < stage.axes.size(); ++a) {
       const Expr& axis = stage.axes[a];
       if (!weights.dependsOn(axis) || data.dependsOn(axis) || !data.hasLoad() || !weights.hasLoad()) continue;
-      const std::pair rank(known, known ? axis.extent() : static_cast<int64_t>(a));
+      const std::pair rank(known, known ? typicalSteps(axis) : static_cast<int64_t>(a));
       if (best && rank < bestRank) continue;
       best = {reduction, data, weights, axis};
       bestRank = rank;

@@ -31,6 +31,14 @@ bool isClosed(const te::Expr& e, const te::Exprs& axes) { return axesUsed(e, axe
 
 }  // namespace
 
+Shape typicalShape(std::span<const te::Expr> axes) {
+  Shape shape(axes.size());
+  std::ranges::transform(axes, shape.begin(), typicalSteps);
+  return shape;
+}
+
+bool anyOpen(std::span<const te::Expr> list) { return std::ranges::any_of(list, &te::Expr::isOpen); }
+
 bool Stage::isFallback() const {
   return !stores.empty() && stores[0].guard.defined() && isIntrinsic(stores[0].guard, Intrinsic::AnyInTile);
 }
@@ -100,7 +108,7 @@ void addStage(std::vector<Stage>& into, const Stage& user, te::Exprs axes, std::
   into.push_back(std::move(stage));
 }
 
-te::Tensor Graph::add(std::string name, DType dtype, Shape shape, TensorInfo info) {
+te::Tensor Graph::add(std::string name, DType dtype, Extents shape, TensorInfo info) {
   te::Tensor tensor(std::move(name), dtype, std::move(shape));
   tensors_.emplace(tensor.id(), std::move(info));
   return tensor;
@@ -117,13 +125,13 @@ te::Tensor Graph::addTable(std::string name, const Tensor& data) {
 }
 
 te::Tensor Graph::flatView(const te::Tensor& tensor) {
-  if (tensor.rank() == 1) return tensor;
+  if (tensor.isOpen() ? storage(tensor) != tensor : tensor.rank() == 1) return tensor;
   te::Tensor& view = flatViews_[tensor.id()];
   if (!view) {
     const TensorInfo& info = (*this)[tensor];
-    const Shape shape{elementCount(tensor.shape())};
-    view = add(tensor.name(), tensor.dtype(), shape,
-               {.role = info.role, .data = info.data.defined() ? info.data.reshaped(shape) : Tensor(), .base = tensor});
+    const Extent count = tensor.extents().product();
+    const Tensor data = info.data.defined() ? info.data.reshaped({count.value()}) : Tensor();
+    view = add(tensor.name(), tensor.dtype(), {count}, {.role = info.role, .data = data, .base = tensor});
   }
   return view;
 }
@@ -138,7 +146,14 @@ bool Graph::isKnown(const te::Tensor& tensor) const {
   return role == Role::Constant || role == Role::Prepared;
 }
 
+bool Graph::readsCache(const te::Expr& e) const {
+  return e.isOpen() && std::ranges::any_of(te::collect(e, te::Op::Load), [&](const te::Expr& load) {
+           return load.tensor().isOpen() && (*this)[load.tensor()].role == Role::Output;
+         });
+}
+
 bool Graph::isKnown(const te::Expr& e) const {
+  if (e.isOpen()) return false;
   const te::Exprs loads = te::collect(e, te::Op::Load);
   return std::all_of(loads.begin(), loads.end(), [&](const te::Expr& load) { return isKnown(load.tensor()); });
 }
@@ -186,7 +201,7 @@ te::Expr Graph::materialise(const std::string& name, const te::Exprs& axes, cons
                             std::vector<Stage>& into) {
   Stage stage{axes, {{{}, te::simplify(value)}}, user.origins, user.group};
   const te::Expr& simplified = stage.stores[0].value;
-  if (!isKnown(simplified) || !isClosed(simplified, axes)) return storeAnew(name, std::move(stage), into);
+  if (anyOpen(axes) || !isKnown(simplified) || !isClosed(simplified, axes)) return storeAnew(name, std::move(stage), into);
   te::Tensor& stored = stored_[keyOf(axes, simplified)];
   if (!stored) stored = storeAnew(name, std::move(stage), into).tensor();
   return stored(axes);
@@ -203,13 +218,14 @@ te::Expr Graph::storeAnew(const std::string& name, Stage stage, std::vector<Stag
   }
   // An expression that was taken from under a select may read outside its tensors, which only generated code allows.
   const te::Exprs loads = stage.loads();
-  if (data.size() == compute.inputs.size() && isClosed(compute.body, axes) &&
+  const bool isConstant = !anyOpen(axes) && isKnown(compute.body);
+  if (isConstant && data.size() == compute.inputs.size() && isClosed(compute.body, axes) &&
       points(axes) * (1 + cost(compute.body)) <= kInterpretedWork &&
       std::all_of(loads.begin(), loads.end(), isInside)) {
     return addConstant(unique, evaluate(compute, data))(axes);
   }
-  const Role role = isKnown(compute.body) ? Role::Prepared : Role::Temporary;
-  const te::Expr load = add(unique, compute.body.dtype(), extents(axes), {.role = role})(axes);
+  const Role role = isConstant ? Role::Prepared : Role::Temporary;
+  const te::Expr load = add(unique, compute.body.dtype(), sizes(axes), {.role = role})(axes);
   stage.stores[0].target = te::simplify(load);
   into.push_back(std::move(stage));
   return load;

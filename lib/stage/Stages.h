@@ -24,6 +24,14 @@ using te::contains;
 using te::extents;
 using te::joined;
 using te::points;
+using te::sizes;
+
+/// An open axis that mostly has one step. Its stages are planned for one, and loop over it outermost.
+inline bool isBatch(const te::Expr& axis) { return axis.isOpen() && axis.size().typical() <= 1; }
+/// For costs: an open axis counts with its typical extent.
+inline int64_t typicalSteps(const te::Expr& axis) { return static_cast<int64_t>(points(axis)); }
+Shape typicalShape(std::span<const te::Expr> axes);
+bool anyOpen(std::span<const te::Expr> list);
 
 struct Store {
   /// A load that names the element to be written.
@@ -160,11 +168,11 @@ class Graph {
 
   TensorInfo& operator[](const te::Tensor& tensor) { return tensors_.at(tensor.id()); }
   const TensorInfo& operator[](const te::Tensor& tensor) const { return tensors_.at(tensor.id()); }
-  te::Tensor add(std::string name, DType dtype, Shape shape, TensorInfo info = {});
+  te::Tensor add(std::string name, DType dtype, Extents shape, TensorInfo info = {});
   te::Tensor addConstant(std::string name, const Tensor& data);
   /// A small constant that planning has made. Equal ones are one tensor.
   te::Tensor addTable(std::string name, const Tensor& data);
-  /// The same memory with one axis.
+  /// The same memory with one axis. Every access of an open view must lie inside it, since lowering takes that on trust.
   te::Tensor flatView(const te::Tensor& tensor);
   /// The tensor whose memory this is: its base if it is a view, else itself.
   const te::Tensor& storage(const te::Tensor& tensor) const;
@@ -189,6 +197,9 @@ class Graph {
 
   /// Calls `change` on each stage that has stores. What it appends to the list comes before that stage.
   void forEachStage(const std::function<void(Stage&, std::vector<Stage>& before)>& change);
+
+  /// Whether `e` reads a tensor that may be a session's cache, which grows from call to call.
+  bool readsCache(const te::Expr& e) const;
 
   void remark(const Stage& stage, const std::string& topic, const std::string& message) const;
 

@@ -13,7 +13,7 @@ using te::Op;
 
 double ownCost(const Expr& e) {
   const bool isIndex = !e.hasLoad() && (e.dtype() == DType::I64 || e.dtype() == DType::Bool);
-  if (isIndex) return 0;
+  if (isIndex || (e.isOpen() && e.freeAxes().empty() && !e.hasReduce() && !e.hasLoad())) return 0;
   switch (e.op()) {
     case Op::Load: return std::any_of(e.args().begin(), e.args().end(), std::mem_fn(&Expr::hasLoad)) ? 3 : 1;
     case Op::Reduce: return points(e.reducedAxes()) * (1 + cost(e.arg(0))) - cost(e.arg(0));

@@ -143,7 +143,9 @@ class KernelEmitter {
 
   void emitStatement(loop::Id id, const Instr& instr, LlvmArgs args) {
     switch (instr.opcode) {
-      case Opcode::Store: return store(instr, address(instr, args[0]), b_.boolsToBytes(args[1]));
+      case Opcode::Store:
+        if (args.size() > 2) return emitMaskedStore(b_, address(instr, args[0]), b_.boolsToBytes(args[1]), args[2]);
+        return store(instr, address(instr, args[0]), b_.boolsToBytes(args[1]));
       case Opcode::Scatter:
         return emitScatter(b_, address(instr, args[0]), args[1], b_.boolsToBytes(args[2]), instr.active);
       case Opcode::Prefetch: return prefetch(address(instr, args[0]), instr.bits);

@@ -113,6 +113,13 @@ void emitStore(VectorBuilder& b, Address to, LlvmValue value, int active) {
   });
 }
 
+void emitMaskedStore(VectorBuilder& b, Address to, LlvmValue value, LlvmValue mask) {
+  const auto masked = [&] { tagged(to, b.CreateMaskedStore(value, to.pointer, kAnyAlignment, mask)); };
+  if (b.isa.has("avx512bw")) return masked();
+  // Elsewhere that is slow, and only the last vector of a remainder needs it.
+  b.ifElse(b.allLanes(mask), [&] { store(b, to, value); }, masked);
+}
+
 void emitStreamingStore(VectorBuilder& b, Address to, LlvmValue value) {
   const int alignment = std::min(bytesOf(value->getType()), b.isa.registerBytes());
   if (!b.isa.isX86() || alignment < 16) {

@@ -37,6 +37,8 @@ struct Address {
 /// Reads the first `active` lanes, and of those only the ones in `mask` if there is one.
 LlvmValue emitLoad(VectorBuilder& b, Address from, llvm::Type* type, int active, LlvmValue mask);
 void emitStore(VectorBuilder& b, Address to, LlvmValue value, int active);
+/// Writes only the lanes in `mask`.
+void emitMaskedStore(VectorBuilder& b, Address to, LlvmValue value, LlvmValue mask);
 /// Bypasses the cache where the CPU can and `to` is aligned. `emitStreamFence` must follow before the kernel returns.
 void emitStreamingStore(VectorBuilder& b, Address to, LlvmValue value);
 void emitStreamFence(VectorBuilder& b);

@@ -7,6 +7,7 @@
 #include "plan/Steps.h"
 #include "stage/Accesses.h"
 #include "stage/Work.h"
+#include "te/OpenBounds.h"
 #include "te/Walk.h"
 
 namespace irc::plan {
@@ -51,8 +52,8 @@ bool keepsEdges(const Expr& value) {
   const std::optional<PaddedLoad> padded = asPadded(value);
   if (!padded || padded->fill.defined()) return false;
   for (size_t d = 0; d < value.args().size(); ++d) {
-    const int64_t extent = value.tensor().shape()[d];
-    if (extent > 1 && (value.arg(d).op() != Op::Axis || value.arg(d).extent() != extent)) return false;
+    const Extent& extent = value.tensor().extents()[d];
+    if (extent.max() > 1 && (value.arg(d).op() != Op::Axis || value.arg(d).size() != extent)) return false;
   }
   return true;
 }
@@ -68,7 +69,7 @@ bool reshapes(const Expr& load) {
 /// Where a stage stops reading one tensor and starts on another, as in a concatenation.
 struct Seam {
   Expr axis;
-  int64_t position;
+  Extent position;
 };
 
 /// The outermost first.
@@ -78,15 +79,17 @@ std::vector<Seam> findSeams(const Stage& stage) {
   for (auto select = selects.rbegin(); select != selects.rend(); ++select) {
     if (!select->arg(1).hasLoad() || !select->arg(2).hasLoad()) continue;
     const std::optional<te::Linear> slack = slackOf(select->arg(0));
-    if (!slack || slack->terms.size() != 1 || std::abs(slack->terms[0].coefficient) != 1) continue;
-    const auto& [axis, sign] = slack->terms[0];
-    const int64_t position = sign > 0 ? -slack->constant : slack->constant + 1;
-    if (contains(stage.axes, axis) && position > 0 && position < axis.extent()) seams.push_back({axis, position});
+    const te::OpenLinear sum = te::OpenLinear::of(slack.value_or(te::Linear()));
+    if (sum.terms.size() != 1 || !contains(stage.axes, sum.terms[0].atom)) continue;
+    const auto& [axis, sign] = sum.terms[0];
+    const Extent position = sign == 1 ? -sum.constant : sum.constant + 1;
+    const auto isBefore = [](const Extent& a, const Extent& b) { return a != b && Condition::atMost(a, b).alwaysHolds(); };
+    if (sign * sign == 1 && isBefore(0, position) && isBefore(position, axis.size())) seams.push_back({axis, position});
   }
   return seams;
 }
 
-Stage slice(Stage stage, const Expr& axis, int64_t begin, int64_t end) {
+Stage slice(Stage stage, const Expr& axis, const Extent& begin, const Extent& end) {
   const Expr part = te::axis(axis.name(), end - begin);
   std::replace_if(stage.axes.begin(), stage.axes.end(), [&](const Expr& each) { return each.same(axis); }, part);
   stage.substitute({axis}, {part + begin});
@@ -211,7 +214,7 @@ class Inliner {
     if (!seams.empty()) {
       const auto& [axis, position] = seams.front();
       settle(kept_.insert(stage, slice(*stage, axis, 0, position)), true);
-      settle(kept_.insert(stage, slice(*stage, axis, position, axis.extent())), true);
+      settle(kept_.insert(stage, slice(*stage, axis, position, axis.size())), true);
       return stage->stores.clear();
     }
     for (const te::Tensor& tensor : stage->reads()) {

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "plan/Steps.h"
+#include "stage/Accesses.h"
 #include "stage/Work.h"
 #include "te/Walk.h"
 
@@ -27,20 +28,18 @@ bool mayJoin(const Stage& consumer, const Stage& producer) {
 
 /// The consumer's axes in terms of the producer's, if it visits each element that `store` writes exactly once.
 std::optional<Exprs> alignAxes(const Stage& consumer, const Stage& producer, const Store& store) {
-  if (store.guard.defined() || points(consumer.axes) != points(producer.axes)) return std::nullopt;
+  if (store.guard.defined() || sizes(consumer.axes).product() != sizes(producer.axes).product()) return std::nullopt;
   const Exprs loads = consumer.loads();
   const auto load =
       std::find_if(loads.begin(), loads.end(), [&](const Expr& e) { return e.tensor() == store.tensor(); });
-  if (load == loads.end() || points(producer.axes) != static_cast<double>(elementCount(store.tensor().shape()))) {
-    return std::nullopt;
-  }
+  if (load == loads.end() || !hasAsManyPoints(producer.axes, store.tensor())) return std::nullopt;
   Exprs aligned;
   for (const Expr& axis : consumer.axes) {
     const auto index =
         std::find_if(load->args().begin(), load->args().end(), [&](const Expr& e) { return e.same(axis); });
     if (index == load->args().end()) return std::nullopt;
     const auto dimension = static_cast<size_t>(index - load->args().begin());
-    if (axis.extent() != store.tensor().shape()[dimension]) return std::nullopt;
+    if (axis.size() != store.tensor().extents()[dimension]) return std::nullopt;
     aligned.push_back(store.target.arg(dimension));
   }
   return aligned;

@@ -5,6 +5,7 @@
 #include "plan/Steps.h"
 #include "stage/Accesses.h"
 #include "stage/Contractions.h"
+#include "te/OpenBounds.h"
 #include "te/Walk.h"
 
 namespace irc::plan {
@@ -22,12 +23,31 @@ int dimensionOf(const Expr& access, const Expr& axis) {
   return -1;
 }
 
+/// Past this, the border that an open index needs is not looked for.
+constexpr int64_t kWidestOpenBorder = 4096;
+
+/// The narrowest width of which `suffices` can be proved.
+int64_t openBorder(const std::function<bool(int64_t)>& suffices) {
+  int64_t low = 0;
+  for (int64_t high = suffices(0) ? 0 : kWidestOpenBorder; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    suffices(middle) ? high = middle : low = middle + 1;
+  }
+  return low;
+}
+
 Border borderFor(const PaddedLoad& read) {
   Border border{{}, {}, read.fill};
   for (size_t d = 0; d < read.load.args().size(); ++d) {
-    const te::Interval range = read.load.arg(d).bounds();
-    border.before.push_back(std::max<int64_t>(-range.min, 0));
-    border.after.push_back(std::max<int64_t>(range.max + 1 - read.load.tensor().shape()[d], 0));
+    const Expr& index = read.load.arg(d);
+    const Extent& extent = read.load.tensor().extents()[d];
+    if (index.isOpen() || extent.isOpen()) {
+      border.before.push_back(openBorder([&](int64_t width) { return te::isAtLeast(index, -width); }));
+      border.after.push_back(openBorder([&](int64_t width) { return te::isBelow(index, extent + width); }));
+      continue;
+    }
+    border.before.push_back(std::max<int64_t>(-index.bounds().min, 0));
+    border.after.push_back(std::max<int64_t>(index.bounds().max + 1 - extent.value(), 0));
   }
   return border;
 }
@@ -76,7 +96,7 @@ class LayoutChooser {
     constexpr int64_t kFewestLanes = 4;
     const std::optional<Contraction> contraction =
         reductions.empty() ? std::nullopt : asContraction(graph_, stage, reductions[0]);
-    const bool hasColumns = contraction && contraction->column.extent() >= kFewestLanes;
+    const bool hasColumns = contraction && typicalSteps(contraction->column) >= kFewestLanes;
     if (hasColumns && graph_.isKnown(contraction->weights)) return contraction->column;
     // Otherwise follow the largest tensor that has a layout.
     Expr axis;
@@ -161,11 +181,15 @@ class LayoutChooser {
 
   static bool isModest(const PaddedLoad& read) {
     const Border border = borderFor(read);
+    const te::Tensor& tensor = read.load.tensor();
+    // The tasks that write a tensor also fill its border, and an empty one has none.
+    if (tensor.isOpen() && tensor.extents().product().min() < 1) return false;
     double cells = 1;
     for (size_t d = 0; d < border.before.size(); ++d) {
-      cells *= static_cast<double>(border.before[d] + read.load.tensor().shape()[d] + border.after[d]);
+      if (read.load.isOpen() && std::max(border.before[d], border.after[d]) >= kWidestOpenBorder) return false;
+      cells *= static_cast<double>(border.before[d] + tensor.extents()[d].typical() + border.after[d]);
     }
-    return cells <= 16.0 * static_cast<double>(elementCount(read.load.tensor().shape())) + 65536;
+    return cells <= 16.0 * static_cast<double>(typicalCount(tensor)) + 65536;
   }
 
   bool accepts(const PaddedLoad& read) const {
@@ -177,7 +201,7 @@ class LayoutChooser {
     const te::Tensor& source = read.load.tensor();
     te::Tensor& copy = copies_[{source.id(), read.fill.fingerprint()}];
     if (!copy) {
-      const Exprs axes = te::axes("i", source.shape());
+      const Exprs axes = te::axes("i", source.extents());
       copy = graph_.materialise(source.name() + "_padded", axes, source(axes), user, before).tensor();
       graph_[copy].innermost = graph_[source].innermost;
     }
@@ -204,7 +228,7 @@ class LayoutChooser {
     std::iota(order.begin(), order.end(), 0);
     if (border == borders_.end() && inMemoryOrder(tensor, order) == order) return access;
     Exprs indices = access.args();
-    Shape shape = tensor.shape();
+    std::vector<Extent> shape = tensor.extents();
     for (size_t d = 0; border != borders_.end() && d < shape.size(); ++d) {
       indices[d] = indices[d] + border->second.before[d];
       shape[d] += border->second.before[d] + border->second.after[d];

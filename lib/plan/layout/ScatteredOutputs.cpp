@@ -34,10 +34,10 @@ bool scatters(const Graph& graph, const Stage& stage, const std::vector<Reductio
   if (!contraction || !graph.isKnown(contraction->weights)) return false;
   const int lanes = graph.target.lanes(sums[0].whole.dtype());
   const te::Linear offset = offsetOf(store.target);
-  if (contraction->column.extent() < lanes || offset.stride(contraction->column).value_or(0) < lanes) return false;
+  if (typicalSteps(contraction->column) < lanes || offset.stride(contraction->column).value_or(0) < lanes) return false;
   return std::ranges::none_of(stage.axes, [&](const Expr& axis) {
     const bool isRow = !contraction->weights.dependsOn(axis);
-    const bool isWideColumn = !contraction->data.dependsOn(axis) && axis.extent() >= lanes;
+    const bool isWideColumn = !contraction->data.dependsOn(axis) && typicalSteps(axis) >= lanes;
     return offset.stride(axis) == 1 && (isRow || isWideColumn);
   });
 }
@@ -67,7 +67,7 @@ Exprs rowsTogether(const Graph& graph, const Stage& stage, const Store& store) {
 }
 
 Stage copyStage(const te::Tensor& to, const te::Tensor& from, const Stage& user) {
-  const Exprs axes = te::axes("i", to.shape());
+  const Exprs axes = te::axes("i", to.extents());
   Stage copy{axes, {{te::simplify(to(axes)), te::simplify(from(axes))}}, user.origins, user.group};
   splitAxes(copy);
   return copy;
@@ -79,15 +79,15 @@ Stage redirect(Graph& graph, const Writers& writers) {
   const Stage& last = graph.stages[writers.positions.back()];
   const std::string name = output.name() + "_staged";
   if (writers.stores.size() > 1) {
-    const te::Tensor staged = graph.add(name, output.dtype(), output.shape());
+    const te::Tensor staged = graph.add(name, output.dtype(), output.extents());
     for (Store* store : writers.stores) store->target = staged(store->target.args());
     return copyStage(output, staged, last);
   }
   // Indexed by its writer's own axes, the temporary can pass to the copy block by block.
   Store& store = *writers.stores[0];
   const Exprs dimensions = rowsTogether(graph, last, store);
-  const Expr staged = graph.add(name, output.dtype(), extents(dimensions))(dimensions);
-  Stage copy{te::axes("i", extents(last.axes)), {{store.target, staged}}, last.origins, last.group};
+  const Expr staged = graph.add(name, output.dtype(), sizes(dimensions))(dimensions);
+  Stage copy{te::axes("i", sizes(last.axes)), {{store.target, staged}}, last.origins, last.group};
   copy.substitute(last.axes, copy.axes);
   store.target = staged;
   return copy;
@@ -100,10 +100,11 @@ std::optional<std::pair<te::Tensor, int>> stridedInput(const Graph& graph, const
   const std::optional<PaddedLoad> read = contraction ? asPadded(contraction->data) : std::nullopt;
   if (!read || graph[read->load.tensor()].role != Role::Input) return std::nullopt;
   const te::Tensor& input = read->load.tensor();
-  const bool readsMost = 2 * points(read->load.freeAxes()) > static_cast<double>(elementCount(input.shape()));
+  const bool readsMost = 2 * points(read->load.freeAxes()) > static_cast<double>(typicalCount(input));
   for (int d = input.rank() - 1; d >= 0 && readsMost; --d) {
     if (!contains(sums[0].axes, read->load.arg(d))) continue;
-    if (denseStrides(input.shape())[d] == 1 || input.shape()[d] < graph.target.lanes(input.dtype())) break;
+    const Shape shape = input.extents().typical();
+    if (denseStrides(shape)[d] == 1 || shape[d] < graph.target.lanes(input.dtype())) break;
     return std::pair(input, d);
   }
   return std::nullopt;
@@ -117,7 +118,7 @@ std::optional<Stage> copyInput(Graph& graph, const Writers& writers) {
     if (!strided) continue;
     const te::Tensor& input = strided->first;
     const te::Tensor staged =
-        graph.add(input.name() + "_staged", input.dtype(), input.shape(), {.innermost = strided->second});
+        graph.add(input.name() + "_staged", input.dtype(), input.extents(), {.innermost = strided->second});
     for (const size_t each : writers.positions) {
       graph.stages[each].update([&](const Expr& root) {
         return te::transform(
@@ -151,7 +152,7 @@ void stageScatteredOutputs(Graph& graph) {
   // By the position before which they go, last first.
   std::multimap<size_t, Stage, std::greater<>> copies;
   for (const auto& [index, writers] : outputs) {
-    const bool mostScatter = 2 * writers.scatteredElements > static_cast<double>(elementCount(writers.output.shape()));
+    const bool mostScatter = 2 * writers.scatteredElements > static_cast<double>(typicalCount(writers.output));
     if (!writers.mayMove || !mostScatter) continue;
     if (std::optional<Stage> copy = copyInput(graph, writers)) copies.emplace(writers.positions[0], std::move(*copy));
     if (writers.terms > kLongSum * writers.scatteredElements) continue;

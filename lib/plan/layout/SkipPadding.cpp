@@ -55,8 +55,9 @@ void skipPaddingOf(const Graph& graph, Stage& stage, const Contraction& contract
   Expr inside = te::integer(DType::Bool, 1);
   double share = 1;
   for (int d = 0; d < data.tensor().rank(); ++d) {
+    if (data.arg(d).isOpen() || data.tensor().extents()[d].isOpen()) continue;
     const Exprs moving = axesUsed(data.arg(d), others);
-    const te::Interval range{border->before[d], data.tensor().shape()[d] - 1 - border->after[d]};
+    const te::Interval range{border->before[d], data.tensor().extents()[d].value() - 1 - border->after[d]};
     const double kept = moving.size() == 1 ? shareInside(data.arg(d), moving[0], range) : 1;
     // A window that slides one step at a time is summed together with the channels, so only its rows are skipped.
     const bool joinsChannels = d + 2 == data.tensor().rank() && moving.size() == 1 &&

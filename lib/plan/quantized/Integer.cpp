@@ -143,7 +143,7 @@ class IntegerContractions {
     Expr term = te::cast(DType::I32, te::padded(data, load.args(), te::integer(data.dtype(), shift))) - shift;
     Exprs axes = sum.axes;
     if (axes.size() > 1 && load.arg(words.dimension).same(words.axis)) {
-      Exprs positions = te::axes("i", data.shape());
+      Exprs positions = te::axes("i", data.extents());
       positions[words.dimension] = words.axis;
       const Expr channels = te::sum({words.axis}, te::cast(DType::I32, data(positions)) - shift);
       Exprs indices = load.args();

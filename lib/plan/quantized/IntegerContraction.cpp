@@ -93,7 +93,7 @@ int64_t IntegerContraction::largestResult(const Graph& graph) const {
 }
 
 std::optional<IntegerContraction> asIntegerContraction(const Graph& graph, const Stage& stage, const Reduction& sum) {
-  if (sum.body.op() != Op::Mul || sum.body.dtype() != DType::I32) return std::nullopt;
+  if (sum.body.op() != Op::Mul || sum.body.dtype() != DType::I32 || anyOpen(sum.axes)) return std::nullopt;
   const std::optional<Contraction> contraction = asContraction(graph, stage, sum);
   if (!contraction) return std::nullopt;
   const Expr& data = contraction->data;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "stage/Accesses.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
 
@@ -35,7 +36,7 @@ auto* writerOf(const te::Tensor& tensor, Stages& earlier) {
   const auto writes = [&](const Stage& stage) { return !stage.stores.empty() && stage.stores[0].tensor() == tensor; };
   const auto stage = std::find_if(earlier.rbegin(), earlier.rend(), writes);
   const bool isWhole = stage != earlier.rend() && !stage->sequential.defined() &&
-                       points(stage->axes) == static_cast<double>(elementCount(tensor.shape()));
+                       hasAsManyPoints(stage->axes, tensor);
   return isWhole ? &*stage : nullptr;
 }
 
@@ -43,13 +44,14 @@ auto* writerOf(const te::Tensor& tensor, Stages& earlier) {
 
 std::optional<WordAxis> findWordAxis(const Reduction& sum, const Expr& load) {
   std::optional<WordAxis> best;
+  if (anyOpen(sum.axes)) return best;
   for (const Expr& axis : sum.axes) {
     const auto moves = [&](const Expr& index) { return index.dependsOn(axis); };
     if (std::count_if(load.args().begin(), load.args().end(), moves) != 1) continue;
     const auto index = std::find_if(load.args().begin(), load.args().end(), moves);
     const int dimension = static_cast<int>(index - load.args().begin());
     if (te::Linear::of(*index).stride(axis) != 1) continue;
-    if (!index->bounds().within(0, load.tensor().shape()[dimension] - 1)) continue;
+    if (!index->bounds().within(0, load.tensor().extents()[dimension].min() - 1)) continue;
     if (!best || axis.extent() >= best->axis.extent()) best = {axis, dimension};
   }
   return best;
@@ -83,11 +85,11 @@ const Store* NarrowCopies::definition(const te::Tensor& tensor, const std::vecto
 te::Tensor NarrowCopies::get(const te::Tensor& source, int dimension, const std::function<Expr(const Expr&)>& convert,
                              const Stage& user, std::vector<Stage>& earlier) {
   Stage* writer = writerOf(source, earlier);
-  const Exprs& axes = axes_.try_emplace(source.id(), te::axes("i", source.shape())).first->second;
+  const Exprs& axes = axes_.try_emplace(source.id(), te::axes("i", source.extents())).first->second;
   const Expr value = te::simplify(convert(writer != nullptr ? writer->stores[0].value : source(axes)));
   te::Tensor& copy = copies_[{source.id(), dimension, value.fingerprint()}];
   if (copy) return copy;
-  copy = graph_.add(fmt::format("{}_{}", source.name(), value.dtype()), value.dtype(), source.shape(),
+  copy = graph_.add(fmt::format("{}_{}", source.name(), value.dtype()), value.dtype(), source.extents(),
                     {.innermost = dimension});
   if (writer != nullptr) {
     writer->stores.push_back({copy(writer->stores[0].target.args()), value});

@@ -19,14 +19,14 @@ bool isConstant(const Expr& e, double value) { return e.op() == Op::Const && e.r
 
 /// The value that `store` gives to the element that `load` reads. Undefined unless it writes the whole tensor in order.
 Expr storedAt(const Stage& stage, const Store& store, const Expr& load) {
-  if (points(stage.axes) != static_cast<double>(elementCount(load.tensor().shape()))) return {};
+  if (!hasAsManyPoints(stage.axes, load.tensor())) return {};
   Exprs axes;
   Exprs steps;
   for (size_t d = 0; d < load.args().size(); ++d) {
     for (const auto& [axis, stride] : te::Linear::of(store.target.arg(d)).terms) {
       if (!contains(stage.axes, axis) || stride <= 0) return {};
       axes.push_back(axis);
-      steps.push_back(te::simplify(te::floorMod(te::floorDiv(load.arg(d), stride), axis.extent())));
+      steps.push_back(te::simplify(te::floorMod(te::floorDiv(load.arg(d), stride), maximum(axis.size(), 1))));
     }
   }
   if (axes.size() != stage.axes.size()) return {};
@@ -85,7 +85,7 @@ class Matcher {
     const Expr whole = resolved(e);
     if (whole.op() != Op::Reduce || whole.combiner() != combiner || whole.reducedAxes().size() != 1) return false;
     const Expr& axis = whole.reducedAxes()[0];
-    return axis.extent() == found_.key.extent() &&
+    return axis.size() == found_.key.size() &&
            te::substituteAndSimplify({whole.arg(0)}, {axis}, {found_.key})[0].same(term);
   }
 
@@ -162,7 +162,7 @@ class Matcher {
     for (const Expr& axis : site_.stage.axes) {
       const bool isRow =
           found_.query.dependsOn(axis) && !found_.keyTerm.dependsOn(axis) && !found_.value.dependsOn(axis);
-      if (isRow && (!found_.row.defined() || axis.extent() > found_.row.extent())) found_.row = axis;
+      if (isRow && (!found_.row.defined() || points(axis) > points(found_.row))) found_.row = axis;
     }
     if (!found_.row.defined()) return false;
     for (const Expr& axis : site_.stage.axes) {

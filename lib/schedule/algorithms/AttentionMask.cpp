@@ -55,7 +55,7 @@ BlockedAxis::BlockedAxis(const Expr& axis, int64_t steps, const char* name)
     : whole(axis),
       size(steps),
       block(te::axis(name, ceilDiv(axis.extent(), steps))),
-      start(blockStart(axis, block, steps)) {}
+      start(AxisBlocks::ofSize(axis.size(), steps).start(block)) {}
 
 Expr BlockedAxis::reduce(Op combiner, const Expr& e) const {
   const Expr step = te::axis(whole.name(), size);

@@ -60,6 +60,12 @@ std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage,
     if (!contains(conv.taps, axis)) conv.summed.push_back(axis);
   }
   if (!findDepth(stage, conv)) return std::nullopt;
+  for (int d = 0; d < read.load.tensor().rank(); ++d) {
+    // Only a batch may be open, since the tiles and the guard are laid over the whole image.
+    const Expr& index = read.load.arg(d);
+    const bool isOpen = index.isOpen() || read.load.tensor().extents()[d].isOpen();
+    if (isOpen && !axesUsed(index, reduced).empty()) return std::nullopt;
+  }
   conv.channel = conv.summed.back();
   for (const Expr& axis : stage.axes) {
     if (!contains(conv.positions, axis) && !axis.same(contraction.column)) conv.others.push_back(axis);

@@ -183,7 +183,7 @@ class Rewriter {
   /// The load of a new tensor that holds a value for each row, or a line of them.
   Expr perRow(const std::string& name, const Exprs& moreAxes = {}, DType dtype = DType::F32) {
     const Exprs axes = joined(product_.rows, moreAxes);
-    return graph_.add(name, dtype, extents(axes), {.role = Role::Scratch})(axes);
+    return graph_.add(name, dtype, sizes(axes), {.role = Role::Scratch})(axes);
   }
 
   void addRowStage(const Exprs& moreAxes, std::vector<Store> stores) {
@@ -274,12 +274,36 @@ class Rewriter {
   Expr mass_;
 };
 
+bool growsInRows(const MatrixProduct& product) {
+  return std::ranges::any_of(product.rows, [](const Expr& axis) { return axis.isOpen() && !isBatch(axis); });
+}
+
+/// Takes all rows as one line. A few stay one block, whose columns the threads share, so that each loads only part of
+/// the weights. Of more, each thread gets blocks of its own.
+void divideOpenRows(Site& site, const MatrixProduct& product) {
+  constexpr int64_t kFewRows = 48;
+  const Machine& machine = site.graph.target;
+  Expr rows = product.rows[0];
+  for (const Expr& inner : std::span(product.rows).subspan(1)) rows = joinAxes(site.stage, rows, inner);
+  const double fit = rowBlockBytes(machine) / 2 / (points(product.terms) * sizeof(float));
+  const int64_t most = std::max(static_cast<int64_t>(fit), kFewRows);
+  const Extent& steps = rows.size();
+  const Extent count = minimum(ceilDiv(steps, kFewRows), ceilDiv(steps, most * machine.threads) * machine.threads);
+  divideIntoBlocks(*site.kernel, site.stage, rows, AxisBlocks::ofCount(steps, count, most));
+}
+
 /// Gives the kernel an axis for each row axis of `block` that is cut, and one for the parts of the columns. A thread
 /// scales a block of rows once for all the parts that it takes.
 bool apply(Site& site, const MatrixProduct& whole, const Shape& block, int64_t parts) {
   const std::optional<Scales> scales = chooseScales(site.graph, whole);
   if (!scales) return false;
-  for (size_t d = 0; d < block.size(); ++d) divideIntoBlocks(*site.kernel, site.stage, whole.rows[d], block[d]);
+  // A block that the kernel has cut already stays whole.
+  const bool isAlone = site.kernel->isOneLoopNest();
+  if (isAlone && growsInRows(whole)) {
+    divideOpenRows(site, whole);
+  } else if (isAlone) {
+    for (size_t d = 0; d < block.size(); ++d) divideIntoBlocks(*site.kernel, site.stage, whole.rows[d], block[d]);
+  }
   const std::optional<MatrixProduct> product = asMatrixProduct(site.graph, site.stage);
   if (!product) return false;
   Rewriter(site.graph, site.stage, site.before, *product, *scales).run();
@@ -309,7 +333,7 @@ std::vector<Variant> enumerate(const Site& site) {
                         [=](Site& at) { return apply(at, *product, block, tasks); },
                         "the matrix product crosses pairs of terms, which saves a quarter of its multiplications"});
   };
-  const Shape rows = extents(product->rows);
+  const Shape rows = typicalShape(product->rows);
   if (!site.kernel->isOneLoopNest()) {
     add(rows, 1, cycles(rows, 1) / direct);
     return variants;

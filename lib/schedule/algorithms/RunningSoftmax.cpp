@@ -93,7 +93,7 @@ std::vector<Blocks> searchAttentionBlocks(const Machine& machine, const Attentio
   constexpr int64_t kFewestKeys = 32;
   const int64_t width = panelRows(machine);
   const int64_t length = attention.key.extent();
-  const Shape shape{elementCount(extents(attention.batches)), ceilDiv(attention.row.extent(), width)};
+  const Shape shape{elementCount(typicalShape(attention.batches)), ceilDiv(attention.row.extent(), width)};
   std::vector<Blocks> best;
   for (int64_t most = te::kSumBlock; most >= kFewestKeys; most /= 2) {
     if (most >= length) continue;
@@ -271,10 +271,10 @@ std::vector<Variant> enumerate(const Site& site) {
   // The direct form is as fast while the keys, the values and a few rows of scores fit L2. The keys are taken to be as
   // wide as the values, so that short attention takes no time to match.
   constexpr double kFewRows = 16;
-  const double bytesPerKey = (2 * static_cast<double>(last->column.extent()) + kFewRows) * sizeof(float);
+  const double bytesPerKey = (2 * points(last->column) + kFewRows) * sizeof(float);
   if (points(sums[0].axes) * bytesPerKey <= l2Room(machine)) return {};
   const std::optional<Attention> attention = findAttention(site, *last);
-  if (!attention) return {};
+  if (!attention || anyOpen(joined({attention->row, attention->key}, attention->columns))) return {};
 
   const std::optional<AttentionMask> mask = findMask(site.graph, *attention);
   std::vector<Variant> variants;

@@ -85,7 +85,7 @@ class Rewriter {
   /// The load of a new tensor that holds one row of `channels` for each tile and point.
   Expr pointsTensor(const std::string& name, DType dtype, const Exprs& rows, const Expr& channels) {
     const Exprs axes = joined(rows, {point_, channels});
-    Shape shape = extents(axes);
+    Extents shape = sizes(axes);
     shape.back() += kRowPaddingBytes / byteSize(dtype);
     return graph_.add(name, dtype, shape, {.innermost = static_cast<int>(axes.size()) - 1})(axes);
   }
@@ -97,7 +97,7 @@ class Rewriter {
     const Expr isNeeded = intrinsic(Intrinsic::AnyInTile, DType::Bool, {doubtful});
     const auto addGuarded = [&](const char* name, const Exprs& inner, const Expr& value) {
       const Exprs axes = joined(joined(axesUsed(value, conv_.others), tiles_), inner);
-      Expr target = graph_.add(name, dtype_, extents(axes), {.innermost = static_cast<int>(axes.size()) - 1})(axes);
+      Expr target = graph_.add(name, dtype_, sizes(axes), {.innermost = static_cast<int>(axes.size()) - 1})(axes);
       addStage(before_, stage_, axes, {{target, value, isNeeded}});
       return target;
     };
@@ -121,7 +121,7 @@ class Rewriter {
     Expr used = te::integer(DType::Bool, 1);
     for (size_t d = 0; d < conv_.load.args().size(); ++d) {
       const Expr& index = conv_.load.arg(d);
-      if (index.bounds().max >= conv_.load.tensor().shape()[d] - 1) continue;
+      if (index.bounds().max >= conv_.load.tensor().extents()[d].max() - 1) continue;
       for (size_t i = 0; i < cell.size(); ++i) {
         if (index.dependsOn(conv_.positions[i])) used = used && cell[i] < conv_.positions[i].extent() + kWindow - 1;
       }

@@ -128,8 +128,8 @@ WinogradGuard::PixelSums WinogradGuard::sumPixels(Graph& graph, const Stage& use
   for (size_t d = 0; d < indices.size(); ++d) {
     if (d != conv_.depth && axesUsed(indices[d], conv_.taps).empty()) continue;
     const te::Interval range = indices[d].bounds();
-    const int64_t first = std::clamp<int64_t>(range.min, 0, image.shape()[d] - 1);
-    pixel.push_back(te::axis("pixel", std::clamp(range.max, first, image.shape()[d] - 1) - first + 1));
+    const int64_t first = std::clamp<int64_t>(range.min, 0, image.extents()[d].value() - 1);
+    pixel.push_back(te::axis("pixel", std::clamp(range.max, first, image.extents()[d].value() - 1) - first + 1));
     read.push_back(indices[d] - first);
     indices[d] = pixel.back() + first;
   }
@@ -143,8 +143,8 @@ WinogradGuard::PixelSums WinogradGuard::sumPixels(Graph& graph, const Stage& use
 
   const Exprs others = axesUsed(data, conv_.others);
   const Exprs axes = joined(others, pixel);
-  const te::Tensor masses = graph.add("pixel_masses", DType::F32, extents(axes));
-  const te::Tensor energies = graph.add("pixel_energies", DType::F32, extents(axes));
+  const te::Tensor masses = graph.add("pixel_masses", DType::F32, sizes(axes));
+  const te::Tensor energies = graph.add("pixel_energies", DType::F32, sizes(axes));
   addStage(before, user, axes,
            {{masses(axes), mass}, {energies(axes), te::select(mass > 0, energy + kLeastEnergy, energy)}});
   return {masses(joined(others, read)), energies(joined(others, read))};
@@ -182,7 +182,7 @@ Expr WinogradGuard::findDoubtfulTiles(Graph& graph, const Stage& user, std::vect
                      (errorPerEnergy(outputs) * std::sqrt(terms));
   const Expr isDoubtful = !(error <= leastMass * kAllowedError);
   const Exprs axes = joined(axesUsed(isDoubtful, conv_.others), tiles);
-  Expr doubtful = graph.add("doubtful", DType::Bool, extents(axes))(axes);
+  Expr doubtful = graph.add("doubtful", DType::Bool, sizes(axes))(axes);
   addStage(before, user, axes, {{doubtful, isDoubtful}});
   return doubtful;
 }

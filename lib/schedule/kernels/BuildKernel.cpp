@@ -16,14 +16,17 @@ using te::Exprs;
 class KernelBuilder {
  public:
   KernelBuilder(Graph& graph, const Grouping& grouping)
-      : graph_(graph), grouping_(grouping), block_(extents(grouping.members[0].shared)) {
+      : graph_(graph), grouping_(grouping), block_(sizes(grouping.members[0].shared)) {
     const Exprs& shared = grouping.members[0].shared;
-    const size_t blocked = grouping.members.size() > 1 ? std::min(grouping.blocking.axis + 1, shared.size()) : 0;
+    const Shape most = grouping.blocking.blockOf(typicalShape(shared));
     starts_.assign(shared.size(), 0);
-    for (size_t slot = 0; slot < blocked; ++slot) {
-      block_[slot] = slot + 1 == blocked ? grouping.blocking.size : 1;
-      kernel_.axes.push_back(te::axis(shared[slot].name() + "_block", ceilDiv(shared[slot].extent(), block_[slot])));
-      starts_[slot] = blockStart(shared[slot], kernel_.axes.back(), block_[slot]);
+    for (size_t slot = 0; slot < shared.size() && grouping.members.size() > 1; ++slot) {
+      // An open axis is cut even where a typical one would be whole, which bounds the scratch memory.
+      if (slot > grouping.blocking.axis && !shared[slot].isOpen()) continue;
+      const AxisBlocks blocks = AxisBlocks::ofSize(shared[slot].size(), most[slot]);
+      block_[slot] = blocks.size;
+      kernel_.axes.push_back(te::axis(shared[slot].name() + "_block", blocks.count));
+      starts_[slot] = blocks.start(kernel_.axes.back());
     }
     for (const Link& link : grouping.links) {
       if (link.isPrivate) addScratch(link);
@@ -33,11 +36,11 @@ class KernelBuilder {
   Kernel build(const std::vector<Stage>& stages) {
     for (auto member = grouping_.members.rbegin(); member != grouping_.members.rend(); ++member) {
       Stage& stage = kernel_.stages.emplace_back(stages[member->position]);
-      const Shape block = grouping_.blockOf(*member, block_);
+      const Extents block = blockOf(*member);
       const Exprs starts = startsOf(*member);
       for (size_t slot = 0; slot < block.size(); ++slot) {
         const Expr& axis = member->shared[slot];
-        if (block[slot] < axis.extent()) restrictAxis(stage, axis, starts[slot], block[slot]);
+        if (block[slot] != axis.size()) restrictAxis(stage, axis, starts[slot], block[slot]);
       }
       if (scratch_.empty()) continue;
       stage.update([&](const Expr& root) {
@@ -48,11 +51,17 @@ class KernelBuilder {
   }
 
  private:
+  Extents blockOf(const Member& member) const {
+    Extents block = block_;
+    if (grouping_.window && member.feedsWindow) block.back() = grouping_.window->sourceSize(block.back().value());
+    return block;
+  }
+
   /// The steps that feed a window stay inside their axis, so at its ends the window reads the scratch's border.
   Exprs startsOf(const Member& member) const {
     Exprs starts = starts_;
     if (const std::optional<Window>& window = grouping_.window; window && member.feedsWindow) {
-      const int64_t last = window->sourceExtent - window->sourceSize(block_.back());
+      const int64_t last = window->sourceExtent - window->sourceSize(block_.back().value());
       starts.back() = te::simplify(te::clamp(starts.back() * window->stride + window->reach.min, 0, last));
     }
     return starts;
@@ -60,10 +69,10 @@ class KernelBuilder {
 
   void addScratch(const Link& link) {
     const Member& writer = grouping_.members[link.writer];
-    const Shape block = grouping_.blockOf(writer, block_);
-    Shape shape = link.tensor.shape();
+    const Extents block = blockOf(writer);
+    Extents shape = link.tensor.extents();
     for (size_t slot = 0; slot < block.size(); ++slot) {
-      shape[link.dimensions[slot]] -= writer.shared[slot].extent() - block[slot];
+      shape[link.dimensions[slot]] -= writer.shared[slot].size() - block[slot];
     }
     const te::Tensor scratch = graph_.add(link.tensor.name(), link.tensor.dtype(), shape, {.role = Role::Scratch});
     scratch_[link.tensor.id()] = {&link, scratch};
@@ -87,7 +96,7 @@ class KernelBuilder {
       const Expr moved = starts_[slot] * grouping_.window->stride;
       const Expr within = te::simplify(indices[d] - moved);
       const te::Interval range = within.bounds();
-      indices[d] = within + te::clamp(moved - starts[slot], -range.min, scratch.shape()[d] - 1 - range.max);
+      indices[d] = within + te::clamp(moved - starts[slot], -range.min, scratch.extents()[d] - 1 - range.max);
     }
     return scratch(indices);
   }
@@ -95,7 +104,7 @@ class KernelBuilder {
   Graph& graph_;
   const Grouping& grouping_;
   /// Of the last stage, along each shared axis.
-  Shape block_;
+  Extents block_;
   Exprs starts_;
   std::unordered_map<uint64_t, std::pair<const Link*, te::Tensor>> scratch_;
   Kernel kernel_;
@@ -104,13 +113,13 @@ class KernelBuilder {
 }  // namespace
 
 void addFills(const te::Tensor& tensor, const Border& border, std::vector<Stage>& into) {
-  for (size_t d = 0; d < tensor.shape().size(); ++d) {
-    std::map<int64_t, Shape> startsByWidth;
-    startsByWidth[border.before[d]].push_back(0);
-    startsByWidth[border.after[d]].push_back(tensor.shape()[d] - border.after[d]);
+  for (size_t d = 0; d < tensor.extents().size(); ++d) {
+    std::map<int64_t, Extents> startsByWidth;
+    startsByWidth[border.before[d]].emplace_back(0);
+    startsByWidth[border.after[d]].push_back(tensor.extents()[d] - border.after[d]);
     startsByWidth.erase(0);
     for (const auto& [width, starts] : startsByWidth) {
-      Shape strip = tensor.shape();
+      Extents strip = tensor.extents();
       strip[d] = width;
       Exprs axes = te::axes("b", strip);
       Exprs indices = axes;

@@ -61,7 +61,7 @@ GroupingCosts::Estimate GroupingCosts::estimate(const Stage& stage) const {
   Estimate result{vectorCycles(graph_.target, work(stage)), {}, {}, stage.axes};
   const Exprs accesses = te::collect(stage.expressions(), te::Op::Load);
   // A transposing copy has two: that of its source, and that of its result.
-  const auto size = [](const Expr& access) { return elementCount(access.tensor().shape()); };
+  const auto size = [](const Expr& access) { return typicalCount(access.tensor()); };
   const int64_t largest = size(std::ranges::max(accesses, {}, size));
   for (const Expr& axis : stage.axes) {
     const auto walks = [&](const Expr& access) {
@@ -91,7 +91,7 @@ double GroupingCosts::spillCycles(const te::Tensor& tensor) const {
 
 std::vector<Blocking> GroupingCosts::blockings(const Grouping& kernel) const {
   const auto cycles = [&](const Shape& block, double) { return blockCycles(kernel, block); };
-  return searchBlocks(graph_.target, {extents(kernel.members[0].shared), cycles});
+  return searchBlocks(graph_.target, {typicalShape(kernel.members[0].shared), cycles});
 }
 
 double GroupingCosts::blockCycles(const Grouping& kernel, const Shape& block) const {
@@ -126,7 +126,7 @@ double GroupingCosts::memberCycles(const Member& member, const Shape& block, Rel
   double slowdown = 1;
   for (size_t slot = 0; slot < block.size(); ++slot) {
     const Expr& axis = member.shared[slot];
-    if (block[slot] == axis.extent() || !contains(estimate.contiguous, axis)) continue;
+    if (block[slot] == typicalSteps(axis) || !contains(estimate.contiguous, axis)) continue;
     slowdown *= static_cast<double>(ceilDiv(block[slot], kFullWidth) * kFullWidth) / static_cast<double>(block[slot]);
   }
   for (const Expr& operand : estimate.operands) {
@@ -136,7 +136,7 @@ double GroupingCosts::memberCycles(const Member& member, const Shape& block, Rel
     double bytes = points(operand.freeAxes()) * byteSize(operand.dtype());
     if (operand.op() == te::Op::Load) bytes = std::min(bytes, static_cast<double>(byteCount(operand.tensor())));
     for (size_t slot = 0; slot < block.size(); ++slot) {
-      const auto extent = static_cast<double>(member.shared[slot].extent());
+      const auto extent = points(member.shared[slot]);
       if (operand.dependsOn(member.shared[slot])) {
         bytes *= static_cast<double>(block[slot]) / extent;
       } else {
@@ -148,7 +148,7 @@ double GroupingCosts::memberCycles(const Member& member, const Shape& block, Rel
     if (rows == allRows) continue;
     reloads.bytes += bytes;
     for (const Expr& axis : estimate.axes) {
-      if (!contains(member.shared, axis) && !operand.dependsOn(axis)) rows *= static_cast<double>(axis.extent());
+      if (!contains(member.shared, axis) && !operand.dependsOn(axis)) rows *= points(axis);
     }
     const double overhead = graph_.isKnown(operand) ? kLoadingWeights : kPacking;
     slowdown = std::max(slowdown, rows < kFullRows ? kFullRows / rows : 1 + overhead / rows);

@@ -6,7 +6,7 @@
 
 #include "Grouping.h"
 #include "stage/Accesses.h"
-#include "stage/IntrinsicCalls.h"
+#include "stage/Contractions.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {
@@ -60,7 +60,17 @@ class KernelFormer {
  private:
   bool canShare(size_t position) const {
     const Stage& stage = stages_[position];
-    return !stage.external && !stage.isRigid() && !graph_.isKnown(stage);
+    return !stage.external && !stage.isRigid() && !graph_.isKnown(stage) && !mayHaveFewRows(position);
+  }
+
+  /// A kernel of several stages is shared by rows, so with few of them one thread would have to load all the weights.
+  bool mayHaveFewRows(size_t position) const {
+    constexpr int64_t kFewRows = 32;
+    const Stage& stage = stages_[position];
+    if (!anyOpen(stage.axes) || weightBytes(position) <= 2 * graph_.target.l1Bytes) return false;
+    const std::vector<Reduction> sums = reductionsOf(graph_, stage);
+    const std::optional<Contraction> contraction = sums.empty() ? std::nullopt : asContraction(graph_, stage, sums[0]);
+    return contraction && sizes(axesUsed(contraction->data, stage.axes)).product().min() < kFewRows;
   }
 
   Grouping grow(size_t last) {
@@ -199,13 +209,14 @@ class KernelFormer {
     const Stage& stage = stages_[writer.position];
     if (kernel.window || slot == kernel.sharedCount() || stage.stores.size() > 1 || !link.isPrivate)
       return std::nullopt;
+    if (kernel.members[0].shared[slot].isOpen()) return std::nullopt;
     const std::optional<Border>& border = graph_[link.tensor].border;
     for (int d = 0; d < link.tensor.rank() && !kernel.window; ++d) {
       const te::Linear written = te::Linear::of(stage.stores[0].target.arg(d));
       if (written.terms.size() != 1 || written.terms[0].coefficient != 1) continue;
       const Expr& axis = written.terms[0].atom;
       const int64_t around = border ? border->before[d] + border->after[d] : 0;
-      if (!contains(stage.axes, axis) || axis.extent() + around != link.tensor.shape()[d]) continue;
+      if (!contains(stage.axes, axis) || axis.isOpen() || axis.size() + around != link.tensor.extents()[d]) continue;
       if (contains(std::span(writer.shared).first(slot), axis)) continue;
       kernel.window = findWindow(kernel, slot, link.tensor, d);
       if (!kernel.window) continue;
@@ -227,11 +238,11 @@ class KernelFormer {
     for (const Member* reader : readersOf(kernel, tensor)) {
       const Expr& axis = reader->shared[slot];
       // A word holds the elements after its index too, so the indices do not show how far it reaches.
-      if (denseStrides(tensor.shape())[d] == 1 && readsWords(reader->position)) return std::nullopt;
+      if (denseStrides(tensor.extents().typical())[d] == 1 && readsWords(reader->position)) return std::nullopt;
       for (const Expr& access : accessesOf(reader->position, tensor)) {
         te::Linear rest = te::Linear::of(access.arg(d));
         const int64_t stride = rest.stride(axis).value_or(0);
-        if (stride <= 0 || (window.stride != 0 && stride != window.stride) || !isInside(access)) return std::nullopt;
+        if (access.arg(d).isOpen() || stride <= 0 || (window.stride != 0 && stride != window.stride) || !isInside(access)) return std::nullopt;
         rest.add(te::Linear::of(axis), -stride);
         if (!axesUsed(rest.expr(), std::span(reader->shared).first(slot)).empty()) return std::nullopt;
         window.stride = stride;
@@ -276,7 +287,7 @@ class KernelFormer {
         const bool isFree = chosen.defined() ? chosen.same(axis)
                                              : std::none_of(joining.shared.begin(), joining.shared.end(),
                                                             [&](const Expr& e) { return e.defined() && e.same(axis); });
-        if (!isFree || axis.extent() != readers[0]->shared[slot].extent() || !agrees(joining.position, axis)) continue;
+        if (!isFree || axis.size() != readers[0]->shared[slot].size() || !agrees(joining.position, axis)) continue;
         chosen = axis;
         return d;
       }

@@ -11,6 +11,9 @@ namespace {
 
 using te::Expr;
 
+/// Rows of two fused axes each need an address register.
+constexpr int kMostFusedRows = 6;
+
 /// The stage with one arrangement of its axes, and the best tiles for that.
 struct Arrangement {
   LoopChoice choice;
@@ -27,6 +30,7 @@ class LoopSearch {
       : graph_(graph), kernel_(kernel), threads_(threads), current_(tiled({stage, {}, threads}, kMostRows)) {}
 
   std::vector<LoopChoice> run() {
+    fuseOpenRows();
     splitRows();
     fuseRaggedColumns();
     fuseShortRows();
@@ -52,6 +56,22 @@ class LoopSearch {
     rejected_.push_back(std::move(other));
   }
 
+  /// A batch of short sequences fills tiles, and passes over each panel, only as one line of rows.
+  void fuseOpenRows() {
+    const te::Exprs rows = current_.roles.rows;
+    if (rows.size() < 2 || !rows.back().isOpen() || rows.back().size().min() < 1 || !rows.end()[-2].isOpen()) return;
+    LoopChoice fused = current_.choice;
+    if (fused.stage.isRigid() || !graph_.isKnown(current_.roles.panel)) return;
+    joinAxes(fused.stage, rows.end()[-2], rows.back());
+    current_ = tiled(std::move(fused), kMostFusedRows);
+  }
+
+  /// Without the batches that come first.
+  te::Exprs ownRows() const {
+    const te::Exprs& rows = current_.roles.rows;
+    return {std::ranges::find_if_not(rows, isBatch), rows.end()};
+  }
+
   /// A thread that keeps its rows from one kernel to the next finds them in its own cache, but it must load all the
   /// weights. That pays unless they dwarf the rows, or there are too few rows to hide their loading.
   void splitRows() {
@@ -59,15 +79,16 @@ class LoopSearch {
     constexpr double kLeastShareOfWeights = 0.15;
     const Roles& roles = current_.roles;
     const Tiling& tiling = current_.best();
-    if (threads_ == 1 || roles.rows.empty() || !tiling.vector.defined() || !graph_.isKnown(roles.panel)) return;
+    const te::Exprs own = ownRows();
+    if (threads_ == 1 || own.empty() || anyOpen(own) || !tiling.vector.defined() || !graph_.isKnown(roles.panel)) return;
     LoopChoice split = current_.choice;
     const double bytes =
         roles.rowBytes + points(roles.rows) * points(roles.columns) * byteSize(split.stage.stores[0].value.dtype());
     if (points(roles.rows) < kFewestRowsPerLane * tiling.lanes * threads_) return;
     if (bytes < kLeastShareOfWeights * roles.panelBytes) return;
-    const Expr rows = split.splitAxis = roles.rows[0];
+    const Expr rows = split.splitAxis = own[0];
     split.changes += ", threads keep rows";
-    const bool isOneAxis = roles.rows.size() == 1;
+    const bool isOneAxis = own.size() == 1;
     const bool divides = isOneAxis && rows.extent() % threads_ == 0 && !split.stage.isRigid();
     // Balanced tiles come larger first, so equal shares need an axis of their own.
     if (divides) split.splitAxis = divideAxis(split.stage, rows, threads_).first;
@@ -95,16 +116,15 @@ class LoopSearch {
     if (columns.size() < 2 || !tiling.vector.defined() || !columns.back().same(tiling.vector)) return;
     // Only a packed panel has its vectors in a line.
     if (!contains(tiling.packed, current_.roles.panel)) return;
+    if (anyOpen(columns)) return;
     if (tiling.vector.extent() % tiling.count(tiling.vector) == 0 && tiling.vector.extent() >= 2 * tiling.lanes) return;
     tryFusing(columns, kMostRows);
   }
 
   /// A row of 7 fills register tiles badly, but 49 rows in a line fill them well.
   void fuseShortRows() {
-    // Rows of two fused axes each need an address register.
-    constexpr int kMostFusedRows = 6;
-    const te::Exprs& rows = current_.roles.rows;
-    if (rows.size() >= 2 && rows.back().extent() <= 2 * kMostRows) tryFusing(rows, kMostFusedRows);
+    const te::Exprs rows = ownRows();
+    if (rows.size() >= 2 && !anyOpen(rows) && rows.back().extent() <= 2 * kMostRows) tryFusing(rows, kMostFusedRows);
   }
 
   const Graph& graph_;

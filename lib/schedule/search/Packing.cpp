@@ -63,7 +63,7 @@ std::vector<PackedBlocking> searchPackedBlocks(const Machine& machine, const Pac
     const auto cycles = [&](const Shape& block, double share) {
       return product.cycles(machine, block, share * static_cast<double>(parts * panels), static_cast<double>(panels));
     };
-    const std::vector<Blocking> rows = searchBlocks(machine, {extents(product.outer), cycles, parts});
+    const std::vector<Blocking> rows = searchBlocks(machine, {typicalShape(product.outer), cycles, parts});
     for (size_t i = 0; i < std::min<size_t>(rows.size(), 2); ++i) keepIfGood(best, {rows[i], panels, rows[i].cycles});
   }
   return best;
@@ -90,7 +90,7 @@ void blockForPacking(Graph& graph, Kernel& kernel, Decider& decider) {
   const Expr across = tiling.columnAxis();
   const bool hasColumns = across.defined() && operand->dependsOn(across);
   const int64_t width = hasColumns ? tiling.count(across) : 1;
-  const int64_t panels = hasColumns ? ceilDiv(across.extent(), width) : 1;
+  const int64_t panels = hasColumns ? ceilDiv(typicalSteps(across), width) : 1;
   const double bytes = points(operand->freeAxes()) * byteSize(operand->dtype());
   const Exprs outer = joined(batches, rows);
   const PackedProduct product{outer,
@@ -103,9 +103,9 @@ void blockForPacking(Graph& graph, Kernel& kernel, Decider& decider) {
       decider.pick("packing", graph, kernel.stages, searchPackedBlocks(graph.target, product));
 
   kernel.isBlocked = true;
-  const Shape block = chosen.rows.blockOf(extents(outer));
+  const Shape block = chosen.rows.blockOf(typicalShape(outer));
   for (size_t d = 0; d < block.size(); ++d) divideIntoBlocks(kernel, stage, outer[d], block[d]);
-  if (hasColumns) divideIntoBlocks(kernel, stage, across, std::min(chosen.panels * width, across.extent()));
+  if (hasColumns) divideIntoBlocks(kernel, stage, across, chosen.panels * width, width);
 }
 
 }  // namespace irc::schedule

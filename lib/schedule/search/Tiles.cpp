@@ -53,7 +53,7 @@ double accessCost(const Machine& target, const Expr& access, const Expr& axis, i
   const double registers = std::max(1.0, static_cast<double>(lanes) / target.lanes(access.dtype()));
   if (stride == 1) return registers;
   if (!stride) {
-    const bool looksUp = elementCount(access.tensor().shape()) <= loop::lookupEntries(target, access.dtype());
+    const bool looksUp = !access.tensor().isOpen() && typicalCount(access.tensor()) <= loop::lookupEntries(target, access.dtype());
     const double table = static_cast<double>(byteCount(access.tensor())) / target.vectorBytes;
     return looksUp ? in_loads::kLookupPerRegister * std::max(table, 1.0) : in_loads::kGatherPerLane * lanes;
   }
@@ -104,7 +104,7 @@ class Chooser {
       }
       tryAcross(axis, {});
       for (const Expr& tap : reductions_[0].axes) {
-        if (tap.extent() > kWidestWindow && reductions_.size() == 1) tryAcross(axis, {tap, kUnrolledTaps});
+        if (!tap.isOpen() && tap.extent() > kWidestWindow && reductions_.size() == 1) tryAcross(axis, {tap, kUnrolledTaps});
       }
     }
     if (!reductions_.empty()) tryAlong();
@@ -143,6 +143,9 @@ class Chooser {
 
   bool canVectorize(const Expr& axis) const {
     if (isSequential(axis)) return false;
+    // A decoder's steps have one row, so vectors across its rows would be almost empty.
+    const auto isBroadcast = [&](const Expr& operand) { return !operand.dependsOn(axis) && graph_.readsCache(operand); };
+    if (!reductions_.empty() && axis.isOpen() && std::ranges::any_of(reductions_[0].operands, isBroadcast)) return false;
     bool possible = std::none_of(stage_.stores.begin(), stage_.stores.end(), [&](const Store& store) {
       return store.guard.defined() && store.guard.dependsOn(axis);
     });
@@ -193,17 +196,17 @@ class Chooser {
       if (!other.same(axis) && !isSequential(other) && outerCost_ <= kMostTransposedCost) choices.push_back({other, 0});
     }
     for (Unrolled beside : choices) {
-      const bool interleaves = beside.axis.defined() && beside.axis.extent() <= loop::kWidestStride;
+      const bool interleaves = beside.axis.defined() && beside.axis.size().max() <= loop::kWidestStride;
       const int lanes =
           lanesFor(beside.axis.defined() && !interleaves ? std::min(target_.vectorBytes / widest, 16) : mostLanes,
-                   axis.extent());
+                   typicalSteps(axis));
       if (beside.axis.defined())
-        beside.count = static_cast<int>(std::min<int64_t>(beside.axis.extent(), std::max(lanes, 4)));
+        beside.count = static_cast<int>(std::min<int64_t>(typicalSteps(beside.axis), std::max(lanes, 4)));
       const double accesses = outerAccesses(axis, lanes, beside);
       if (beside.axis.defined() && accesses >= outerAccesses(axis, lanes, {})) continue;
       const double registers = std::max(1.0, static_cast<double>(lanes * widest) / target_.vectorBytes);
       const double each = accesses / target_.loadPorts + outerCost_ * registers / target_.vectorPorts;
-      const auto count = static_cast<double>(ceilDiv(axis.extent(), lanes));
+      const auto count = static_cast<double>(ceilDiv(typicalSteps(axis), lanes));
       Tiling tiling{.vector = axis, .lanes = lanes, .transposes = beside.axis.defined() && !interleaves};
       if (beside.axis.defined()) tiling.unrolled = {beside};
       // Independent vectors hide latency and the loop's own instructions.
@@ -214,8 +217,8 @@ class Chooser {
                          : each < kMediumCycles                          ? 2
                                                                          : 1;
       tiling.vectors = static_cast<int>(std::min<double>(count, std::max(1.0, wanted / registers)));
-      const double tail = axis.extent() % lanes != 0 ? accesses : 0;
-      tiling.cycles = points(stage_.axes) / static_cast<double>(axis.extent()) * (count * each + tail + 2);
+      const double tail = typicalSteps(axis) % lanes != 0 ? accesses : 0;
+      tiling.cycles = points(stage_.axes) / points(axis) * (count * each + tail + 2);
       keepIfGood(best_, std::move(tiling));
     }
   }
@@ -239,6 +242,7 @@ class Chooser {
       return gains && size <= std::max(kMostGrowth * source, kSmallCopy) ? std::optional(0.0) : std::nullopt;
     }
     constexpr double kLeastReuse = 4;
+    if (graph_.readsCache(operand)) return std::nullopt;  // Each step would copy all of it.
     // The copy would be made whether or not a fallback runs.
     if (stage_.isFallback() || !operand.dependsOn(axis) || size > 2 * source || reuse < kLeastReuse)
       return std::nullopt;
@@ -248,7 +252,7 @@ class Chooser {
     constexpr double kLeastFarReuse = 24;
     const bool isFar = isPlain &&
                        strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) >= kFarBytes &&
-                       innermost.extent() >= kManyRows && reuse >= kLeastFarReuse && contains(stage_.axes, axis);
+                       typicalSteps(innermost) >= kManyRows && reuse >= kLeastFarReuse && contains(stage_.axes, axis);
     if (isPlain && loads <= 1 && !isFar) return std::nullopt;
     constexpr double kCopyCycles = 2;
     constexpr double kRearrangeCycles = 3;
@@ -262,7 +266,7 @@ class Chooser {
     const std::optional<PaddedLoad> read = asPadded(operand);
     if (!read) return slides;
     std::vector<Unrolled> windows;
-    for (auto tap = reduction.axes.rbegin(); tap != reduction.axes.rend() && tap->extent() <= kWidestWindow; ++tap)
+    for (auto tap = reduction.axes.rbegin(); tap != reduction.axes.rend() && !tap->isOpen() && tap->extent() <= kWidestWindow; ++tap)
       windows.push_back({*tap, static_cast<int>(tap->extent())});
     if (taps.axis.defined()) windows = {taps};
     double unrolled = 1;
@@ -408,8 +412,8 @@ class Chooser {
   /// For the whole stage. `a` counts vectors if `lanes` is above 1.
   double stageCycles(const std::vector<Sum>& sums, const Unrolled& a, int lanes, const Unrolled& b, double perResult,
                      int ways = 1) const {
-    const int64_t extentA = a.axis.defined() ? a.axis.extent() : 1;
-    const int64_t extentB = b.axis.defined() ? b.axis.extent() : 1;
+    const int64_t extentA = a.axis.defined() ? typicalSteps(a.axis) : 1;
+    const int64_t extentB = b.axis.defined() ? typicalSteps(b.axis) : 1;
     const double repeats = points(stage_.axes) / static_cast<double>(extentA * extentB);
     double cycles = 0;
     double tiles = 0;
@@ -426,9 +430,9 @@ class Chooser {
     double imbalance = turns(tiles, setting_.threads) * setting_.threads / tiles;
     if (const Expr& split = setting_.splitAxis; split.defined()) {
       // The first thread gets the larger tiles.
-      const int64_t count = ceilDiv(split.extent(), b.axis.defined() && b.axis.same(split) ? b.count : 1);
-      const int64_t first = ceilDiv(count, setting_.threads) * ceilDiv(split.extent(), count);
-      imbalance = static_cast<double>(first * setting_.threads) / static_cast<double>(split.extent());
+      const int64_t count = ceilDiv(typicalSteps(split), b.axis.defined() && b.axis.same(split) ? b.count : 1);
+      const int64_t first = ceilDiv(count, setting_.threads) * ceilDiv(typicalSteps(split), count);
+      imbalance = static_cast<double>(first * setting_.threads) / points(split);
     }
     if (!threadsPay(target_, cycles)) imbalance = 1;
     // Each version is more code to compile.
@@ -441,7 +445,7 @@ class Chooser {
     std::vector<Unrolled> choices(1);
     for (auto axis = stage_.axes.rbegin(); axis != stage_.axes.rend(); ++axis) {
       if ((except.defined() && axis->same(except)) || isSequential(*axis)) continue;
-      for (int count = 2; count <= std::min<int64_t>(most, axis->extent()); ++count) choices.push_back({*axis, count});
+      for (int count = 2; count <= std::min<int64_t>(most, typicalSteps(*axis)); ++count) choices.push_back({*axis, count});
     }
     return choices;
   }
@@ -452,7 +456,7 @@ class Chooser {
   void tryAcross(const Expr& axis, const Unrolled& taps) {
     const auto slides = [&](const Expr& operand) { return !slidesOver(operand, reductions_[0], taps).empty(); };
     if (taps.axis.defined() && std::ranges::none_of(reductions_[0].operands, slides)) return;
-    Tiling base{.vector = axis, .lanes = lanesFor(mostLanes(), axis.extent()), .taps = taps, .cycles = 0};
+    Tiling base{.vector = axis, .lanes = lanesFor(mostLanes(), typicalSteps(axis)), .taps = taps, .cycles = 0};
     std::vector<Sum> sums;
     for (const Reduction& reduction : reductions_) sums.push_back(model(reduction, axis, base.lanes, base));
     // Weights that are broadcast one by one are not prefetched, and a copy made on each call crosses between the cores.
@@ -461,7 +465,7 @@ class Chooser {
     constexpr double kSwappedPenalty = 1.1;
     const bool swapped = std::any_of(operands.begin(), operands.end(), isKnown) &&
                          !std::all_of(base.packed.begin(), base.packed.end(), isKnown);
-    const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(axis.extent(), base.lanes));
+    const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(typicalSteps(axis), base.lanes));
     for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : setting_.mostRows)) {
       const double perResult =
           outerAccesses(axis, base.lanes, rows) / target_.loadPorts + outerCost_ / target_.vectorPorts;
@@ -491,7 +495,7 @@ class Chooser {
         double loads = 0;
         for (const Expr& load : te::collect(reduction.body, Op::Load))
           loads += accessCost(target_, load, axis, base.lanes);
-        return loads * static_cast<double>(ceilDiv(axis.extent(), base.lanes)) / static_cast<double>(axis.extent());
+        return loads * static_cast<double>(ceilDiv(typicalSteps(axis), base.lanes)) / points(axis);
       };
       const Expr axis = *std::min_element(reduction.axes.begin(), reduction.axes.end(),
                                           [&](const Expr& a, const Expr& b) { return loadsAlong(a) < loadsAlong(b); });
@@ -504,7 +508,7 @@ class Chooser {
       }
       if (!contains(base.reducedVectors, axis)) base.reducedVectors.push_back(axis);
       Sum& sum = sums.emplace_back(model(reduction, axis, base.lanes, base));
-      sum.steps *= static_cast<double>(ceilDiv(axis.extent(), base.lanes)) / static_cast<double>(axis.extent());
+      sum.steps *= static_cast<double>(ceilDiv(typicalSteps(axis), base.lanes)) / points(axis);
     }
     const double perResult = kFoldCycles * static_cast<double>(sums.size()) + outerCost_ / 2 +
                              static_cast<double>(loads_.size() + stage_.stores.size());
@@ -521,7 +525,7 @@ class Chooser {
     for (const Unrolled& a : rowChoices({}, kMostSide)) {
       for (const Unrolled& b : a.axis.defined() ? rowChoices(a.axis, kMostSide) : std::vector<Unrolled>(1)) {
         for (int ways = 1; ways * a.count * b.count <= kMostAccumulators &&
-                           (ways == 1 || 2 * ways * base.lanes <= base.reducedVectors[0].extent());
+                           (ways == 1 || 2 * ways * base.lanes <= typicalSteps(base.reducedVectors[0]));
              ways *= 2) {
           const double cycles =
               base.cycles + stageCycles(sums, a, 1, b, perResult + ways - 1, ways) *
@@ -573,11 +577,17 @@ int Tiling::count(const Expr& axis) const {
 }
 
 std::optional<int64_t> strideAlong(const Expr& access, const Expr& axis) {
+  // An open stride counts as at least this, since no access can rely on its being small.
+  constexpr int64_t kOpenStride = 16;
   const std::function<std::optional<int64_t>(const Expr&)> strideOf = [&](const Expr& index) -> std::optional<int64_t> {
     int64_t total = 0;
     for (const auto& [atom, coefficient] : te::Linear::of(index).terms) {
       if (!atom.dependsOn(axis)) continue;
-      const bool clamps = (atom.op() == Op::Min || atom.op() == Op::Max) && atom.arg(1).op() == Op::Const;
+      if (atom.op() == Op::Mul && atom.arg(0).same(axis) && atom.arg(1).op() == Op::Extent) {
+        total += coefficient * std::max(atom.arg(1).size().typical(), kOpenStride);
+        continue;
+      }
+      const bool clamps = (atom.op() == Op::Min || atom.op() == Op::Max) && atom.arg(1).freeAxes().empty() && !atom.arg(1).hasLoad();
       const std::optional<int64_t> stride = atom.op() == Op::Axis ? 1 : clamps ? strideOf(atom.arg(0)) : std::nullopt;
       if (!stride) return std::nullopt;
       total += *stride * coefficient;
