@@ -94,6 +94,8 @@ std::optional<Extent> asExtent(const Expr& e) {
   }
 }
 
+std::optional<Extent> upperBound(const Expr& index) { return boundOf(index, true); }
+
 bool isAtLeast(const Expr& index, const Extent& least) { return provesBound(index, least, false); }
 bool isBelow(const Expr& index, const Extent& limit) { return provesBound(index, limit - 1, true); }
 

@@ -11,6 +11,9 @@ namespace irc::te {
 /// The extent that an integer expression of extents and numbers is.
 std::optional<Extent> asExtent(const Expr& e);
 
+/// At least as large as an int64 `index` at every point of its axes; nothing if no bound is known.
+std::optional<Extent> upperBound(const Expr& index);
+
 /// Whether that holds for an int64 `index` at every point of its axes, in every call.
 bool isAtLeast(const Expr& index, const Extent& least);
 bool isBelow(const Expr& index, const Extent& limit);
