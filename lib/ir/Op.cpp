@@ -125,7 +125,8 @@ te::Compute computeOf(const Node& node, const std::vector<Node>& graph) {
     const std::string name = op.inputs[i].substr(0, op.inputs[i].rfind("..."));
     int field = 0;
     for (const Type& leaf : type.leaves()) {
-      compute.inputs.emplace_back(type.isTensor() ? name : name + std::to_string(field++), leaf.dtype(), leaf.extents());
+      compute.inputs.emplace_back(type.isTensor() ? name : name + std::to_string(field++), leaf.dtype(),
+                                  leaf.extents());
     }
   }
   const Call call(node, graph, compute.inputs);

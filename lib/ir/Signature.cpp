@@ -63,7 +63,7 @@ std::optional<Attr> normalisedAttr(AttrKind kind, const Attr& value) {
       if (value == Attr(0) || value == Attr(1)) return Attr(value.flag());
       return keepIf(value.is<bool>());
     case AttrKind::Int: return keepIf(value.is<int64_t>() || value.is<Extent>());
-    case AttrKind::Real: 
+    case AttrKind::Real:
       return value.is<int64_t>() || value.is<Extent>() ? Attr(value.real()) : keepIf(value.is<double>());
     case AttrKind::String: return keepIf(value.is<std::string>());
     case AttrKind::DType:

@@ -238,7 +238,8 @@ void Values::storeOne(const Expr& target, Id value, bool streams) {
   if (lanes.count == 1) return storeRow(target.tensor(), offset, value, 1);
   const auto [uniform, varying] = splitByLane(offset, lanes);
   value = ir_.splat(value, lanes.count);
-  if (offset.stride(lanes.axis) == 1) return storeRow(target.tensor(), uniform, value, lanes.active(), streams, lanes.mask);
+  if (offset.stride(lanes.axis) == 1)
+    return storeRow(target.tensor(), uniform, value, lanes.active(), streams, lanes.mask);
   Instr scatter = access(Opcode::Scatter, target.tensor(), uniform, ir_.type(value), lanes.active());
   scatter.args.insert(scatter.args.end(), {laneIndices(varying.expr(), lanes), withFirstLaneWhereMasked(value, lanes)});
   ir_.append(std::move(scatter));
@@ -249,8 +250,7 @@ void Values::storeRun(const te::Tensor& tensor, const Run& run, std::vector<Id> 
   if (run.stride != width || width > kWidestStride) {
     columns.resize(lanes.count, columns[0]);
     const std::vector<Id> rows = ir_.transpose(std::move(columns));
-    for (int lane = 0; lane < lanes.active(); ++lane)
-      storeRow(tensor, run.offsetOf(lane), rows[lane], width);
+    for (int lane = 0; lane < lanes.active(); ++lane) storeRow(tensor, run.offsetOf(lane), rows[lane], width);
     return;
   }
   // The columns fill one stretch between them, so they are interleaved and stored at once.

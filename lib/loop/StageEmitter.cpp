@@ -71,7 +71,8 @@ std::vector<te::Interval> findInterior(const plan::Stage& stage) {
     if (e.dtype() != DType::I64 && !(e.dtype() == DType::Bool && checks)) return;
     // Where the two sides of a clamp are equal, either will do.
     const Expr test = e.op() == Op::Min ? e.arg(0) <= e.arg(1) : e.op() == Op::Max ? e.arg(1) <= e.arg(0) : e;
-    if (const std::optional<Linear> slack = test.isOpen() ? std::nullopt : plan::slackOf(test)) keepDecided(*slack, stage.axes, interior);
+    if (const std::optional<Linear> slack = test.isOpen() ? std::nullopt : plan::slackOf(test))
+      keepDecided(*slack, stage.axes, interior);
   });
   return interior;
 }

@@ -111,7 +111,7 @@ class Values {
   void storeOne(const te::Expr& target, Id value, bool streams);
   void storeRun(const te::Tensor& tensor, const Run& run, std::vector<Id> columns, const Lanes& lanes);
   void storeRow(const te::Tensor& tensor, const te::Linear& offset, Id value, int active, bool streams = false,
- std::optional<Id> mask = {});
+                std::optional<Id> mask = {});
   Instr access(Opcode opcode, const te::Tensor& tensor, const te::Linear& offset, Type type, int active);
   std::vector<Run> findRuns(const te::Exprs& accesses) const;
 

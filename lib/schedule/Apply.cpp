@@ -150,7 +150,8 @@ class Applier {
     int64_t room = (isSimple ? kMostUnrolledTerms : kMostCostlyTerms) / accumulators;
     for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
       const int64_t extent = axis->isOpen() ? kLongAxisSteps : axis->extent();
-      const bool whole = !axis->isOpen() && extent <= std::min(kWidestWindow, room) && (!isLong || extent <= kLongAxisSteps);
+      const bool whole =
+          !axis->isOpen() && extent <= std::min(kWidestWindow, room) && (!isLong || extent <= kLongAxisSteps);
       int64_t factor = whole ? extent : axis == reduction.axes.rbegin() ? std::min(room / 2, kLongAxisSteps) : 1;
       while (factor > 1 && extent % factor != 0) --factor;
       if (factor <= 1) return;
@@ -257,7 +258,8 @@ class Applier {
     const auto grows = [](const Expr& axis) { return axis.isOpen() && !isBatch(axis); };
     // The number of tasks grows with an open axis, so they must be larger to start with.
     constexpr double kOpenTaskCycles = 2000;
-    if (std::ranges::any_of(stage_.axes, grows)) return shareOpenLoops(std::max(tiling_.cycles / wanted, kOpenTaskCycles));
+    if (std::ranges::any_of(stage_.axes, grows))
+      return shareOpenLoops(std::max(tiling_.cycles / wanted, kOpenTaskCycles));
     double tasks = 1;
     for (size_t i = 0; i < outer_.size() && tasks * 2 <= wanted; ++i) {
       const int64_t extent = schedule_.extent(outer_[i]);

@@ -66,7 +66,8 @@ class ShapeWriter {
     if (number == shape_.tensors.size()) shape_.tensors.push_back(tensor);
     const Role role = graph_[tensor].role;
     // Lowering reads an open tensor by its role, and trusts its views.
-    addNumbers(number, tensor.isOpen() || role == Role::Scratch ? role : Role::Input, tensor.isOpen() && view != tensor);
+    addNumbers(number, tensor.isOpen() || role == Role::Scratch ? role : Role::Input,
+               tensor.isOpen() && view != tensor);
     addNumbers(view.rank());
     for (const Extent& extent : view.extents()) addExtent(extent);
   }

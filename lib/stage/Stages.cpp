@@ -201,7 +201,8 @@ te::Expr Graph::materialise(const std::string& name, const te::Exprs& axes, cons
                             std::vector<Stage>& into) {
   Stage stage{axes, {{{}, te::simplify(value)}}, user.origins, user.group};
   const te::Expr& simplified = stage.stores[0].value;
-  if (anyOpen(axes) || !isKnown(simplified) || !isClosed(simplified, axes)) return storeAnew(name, std::move(stage), into);
+  if (anyOpen(axes) || !isKnown(simplified) || !isClosed(simplified, axes))
+    return storeAnew(name, std::move(stage), into);
   te::Tensor& stored = stored_[keyOf(axes, simplified)];
   if (!stored) stored = storeAnew(name, std::move(stage), into).tensor();
   return stored(axes);

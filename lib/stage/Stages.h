@@ -172,7 +172,8 @@ class Graph {
   te::Tensor addConstant(std::string name, const Tensor& data);
   /// A small constant that planning has made. Equal ones are one tensor.
   te::Tensor addTable(std::string name, const Tensor& data);
-  /// The same memory with one axis. Every access of an open view must lie inside it, since lowering takes that on trust.
+  /// The same memory with one axis. Every access of an open view must lie inside it, since lowering takes that on
+  /// trust.
   te::Tensor flatView(const te::Tensor& tensor);
   /// The tensor whose memory this is: its base if it is a view, else itself.
   const te::Tensor& storage(const te::Tensor& tensor) const;

@@ -21,9 +21,9 @@ int64_t divideDown(int64_t a, int64_t b) {
 /// For a divisor that is never negative.
 Extent plainQuotient(const Extent& a, const Extent& b) {
   const int64_t least = std::max<int64_t>(b.min(), 1);
-  const auto [low, high] = std::minmax({divideDown(a.min(), least), divideDown(a.max(), least),
-                                        divideDown(a.min(), b.max()), divideDown(a.max(), b.max()),
-                                        b.min() > 0 ? divideDown(a.min(), least) : 0});
+  const auto [low, high] =
+      std::minmax({divideDown(a.min(), least), divideDown(a.max(), least), divideDown(a.min(), b.max()),
+                   divideDown(a.max(), b.max()), b.min() > 0 ? divideDown(a.min(), least) : 0});
   if (low == high) return low;
   return Polynomial::of({Kind::Quotient, fmt::format("floor_divide({}, {})", a, b),
                          a.min() == INT64_MIN ? INT64_MIN : low, a.max() == INT64_MAX ? INT64_MAX : high,

@@ -13,7 +13,7 @@ Extents sizes(std::span<const Expr> axes) {
 
 double points(std::span<const Expr> axes) {
   double product = 1;
-  for (const Expr& axis : axes) 
+  for (const Expr& axis : axes)
     product *= static_cast<double>(std::max<int64_t>(axis.size().typical(), axis.isOpen() ? 1 : 0));
   return product;
 }

@@ -73,7 +73,8 @@ double maskedShare(const Lowered& lowered) {
   for (const loop::Buffer& buffer : lowered.program.buffers) {
     if (buffer.name != "masked_blocks" || !buffer.data.defined()) continue;
     const auto* flags = static_cast<const uint8_t*>(buffer.data.data());
-    return static_cast<double>(std::count(flags, flags + buffer.bytes.value(), 1)) / static_cast<double>(buffer.bytes.value());
+    return static_cast<double>(std::count(flags, flags + buffer.bytes.value(), 1)) /
+           static_cast<double>(buffer.bytes.value());
   }
   return 0;
 }

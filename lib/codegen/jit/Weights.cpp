@@ -54,13 +54,14 @@ void placeResults(WeightRecipe& recipe) {
 WeightRecipe WeightRecipe::takeFrom(loop::Program& program, std::vector<std::string> objects,
                                     std::vector<int> results) {
   WeightRecipe recipe{.objects = std::move(objects), .results = std::move(results)};
-  for (loop::Buffer& buffer : program.buffers) recipe.buffers.push_back({buffer.bytes.typical(), std::exchange(buffer.data, {})});
+  for (loop::Buffer& buffer : program.buffers)
+    recipe.buffers.push_back({buffer.bytes.typical(), std::exchange(buffer.data, {})});
   for (const loop::Launch& launch : program.setup) {
     const loop::Kernel& kernel = program.kernels.at(launch.kernel);
     std::vector<int64_t> offsets;
     for (size_t i = 0; i < launch.buffers.size(); ++i) offsets.push_back(launch.offsetOf(i));
-    recipe.launches.push_back({program::kernelSymbol(program, launch.kernel), kernel.tasks.value(), kernel.scratchBytes.value(),
-                               launch.buffers, std::move(offsets)});
+    recipe.launches.push_back({program::kernelSymbol(program, launch.kernel), kernel.tasks.value(),
+                               kernel.scratchBytes.value(), launch.buffers, std::move(offsets)});
   }
   return recipe;
 }

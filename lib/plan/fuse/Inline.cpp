@@ -83,7 +83,9 @@ std::vector<Seam> findSeams(const Stage& stage) {
     if (sum.terms.size() != 1 || !contains(stage.axes, sum.terms[0].atom)) continue;
     const auto& [axis, sign] = sum.terms[0];
     const Extent position = sign == 1 ? -sum.constant : sum.constant + 1;
-    const auto isBefore = [](const Extent& a, const Extent& b) { return a != b && Condition::atMost(a, b).alwaysHolds(); };
+    const auto isBefore = [](const Extent& a, const Extent& b) {
+      return a != b && Condition::atMost(a, b).alwaysHolds();
+    };
     if (sign * sign == 1 && isBefore(0, position) && isBefore(position, axis.size())) seams.push_back({axis, position});
   }
   return seams;

@@ -35,8 +35,7 @@ template <typename Stages>
 auto* writerOf(const te::Tensor& tensor, Stages& earlier) {
   const auto writes = [&](const Stage& stage) { return !stage.stores.empty() && stage.stores[0].tensor() == tensor; };
   const auto stage = std::find_if(earlier.rbegin(), earlier.rend(), writes);
-  const bool isWhole = stage != earlier.rend() && !stage->sequential.defined() &&
-                       hasAsManyPoints(stage->axes, tensor);
+  const bool isWhole = stage != earlier.rend() && !stage->sequential.defined() && hasAsManyPoints(stage->axes, tensor);
   return isWhole ? &*stage : nullptr;
 }
 

@@ -39,7 +39,8 @@ std::optional<Count> asCount(const Expr& e) {
     return std::nullopt;
   }
   const Expr& test = body.arg(0);
-  if ((test.op() != Op::Lt && test.op() != Op::Le) || axis.isOpen() || axis.extent() > kMostThresholds) return std::nullopt;
+  if ((test.op() != Op::Lt && test.op() != Op::Le) || axis.isOpen() || axis.extent() > kMostThresholds)
+    return std::nullopt;
   const size_t side = test.arg(0).dependsOn(axis) ? 0 : 1;
   const Expr& threshold = test.arg(side);
   const Expr& value = test.arg(1 - side);

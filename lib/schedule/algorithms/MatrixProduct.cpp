@@ -60,7 +60,8 @@ std::optional<MatrixProduct> asMatrixProduct(const Graph& graph, const Stage& st
   }
   if (load.op() != Op::Load || graph[load.tensor()].role != Role::Constant || !isInside(load)) return std::nullopt;
   // A sliding window would be copied once for each position.
-  if (data.hasReduce() || anyOpen(sum.axes) || points(axesUsed(data, joined(stage.axes, sum.axes))) > largestSource(data))
+  if (data.hasReduce() || anyOpen(sum.axes) ||
+      points(axesUsed(data, joined(stage.axes, sum.axes))) > largestSource(data))
     return std::nullopt;
 
   const Exprs rows = axesUsed(data, stage.axes);

@@ -242,7 +242,9 @@ class KernelFormer {
       for (const Expr& access : accessesOf(reader->position, tensor)) {
         te::Linear rest = te::Linear::of(access.arg(d));
         const int64_t stride = rest.stride(axis).value_or(0);
-        if (access.arg(d).isOpen() || stride <= 0 || (window.stride != 0 && stride != window.stride) || !isInside(access)) return std::nullopt;
+        if (access.arg(d).isOpen() || stride <= 0 || (window.stride != 0 && stride != window.stride) ||
+            !isInside(access))
+          return std::nullopt;
         rest.add(te::Linear::of(axis), -stride);
         if (!axesUsed(rest.expr(), std::span(reader->shared).first(slot)).empty()) return std::nullopt;
         window.stride = stride;

@@ -80,7 +80,8 @@ class LoopSearch {
     const Roles& roles = current_.roles;
     const Tiling& tiling = current_.best();
     const te::Exprs own = ownRows();
-    if (threads_ == 1 || own.empty() || anyOpen(own) || !tiling.vector.defined() || !graph_.isKnown(roles.panel)) return;
+    if (threads_ == 1 || own.empty() || anyOpen(own) || !tiling.vector.defined() || !graph_.isKnown(roles.panel))
+      return;
     LoopChoice split = current_.choice;
     const double bytes =
         roles.rowBytes + points(roles.rows) * points(roles.columns) * byteSize(split.stage.stores[0].value.dtype());

@@ -53,7 +53,8 @@ double accessCost(const Machine& target, const Expr& access, const Expr& axis, i
   const double registers = std::max(1.0, static_cast<double>(lanes) / target.lanes(access.dtype()));
   if (stride == 1) return registers;
   if (!stride) {
-    const bool looksUp = !access.tensor().isOpen() && typicalCount(access.tensor()) <= loop::lookupEntries(target, access.dtype());
+    const bool looksUp =
+        !access.tensor().isOpen() && typicalCount(access.tensor()) <= loop::lookupEntries(target, access.dtype());
     const double table = static_cast<double>(byteCount(access.tensor())) / target.vectorBytes;
     return looksUp ? in_loads::kLookupPerRegister * std::max(table, 1.0) : in_loads::kGatherPerLane * lanes;
   }
@@ -104,7 +105,8 @@ class Chooser {
       }
       tryAcross(axis, {});
       for (const Expr& tap : reductions_[0].axes) {
-        if (!tap.isOpen() && tap.extent() > kWidestWindow && reductions_.size() == 1) tryAcross(axis, {tap, kUnrolledTaps});
+        if (!tap.isOpen() && tap.extent() > kWidestWindow && reductions_.size() == 1)
+          tryAcross(axis, {tap, kUnrolledTaps});
       }
     }
     if (!reductions_.empty()) tryAlong();
@@ -144,8 +146,11 @@ class Chooser {
   bool canVectorize(const Expr& axis) const {
     if (isSequential(axis)) return false;
     // A decoder's steps have one row, so vectors across its rows would be almost empty.
-    const auto isBroadcast = [&](const Expr& operand) { return !operand.dependsOn(axis) && graph_.readsCache(operand); };
-    if (!reductions_.empty() && axis.isOpen() && std::ranges::any_of(reductions_[0].operands, isBroadcast)) return false;
+    const auto isBroadcast = [&](const Expr& operand) {
+      return !operand.dependsOn(axis) && graph_.readsCache(operand);
+    };
+    if (!reductions_.empty() && axis.isOpen() && std::ranges::any_of(reductions_[0].operands, isBroadcast))
+      return false;
     bool possible = std::none_of(stage_.stores.begin(), stage_.stores.end(), [&](const Store& store) {
       return store.guard.defined() && store.guard.dependsOn(axis);
     });
@@ -266,7 +271,8 @@ class Chooser {
     const std::optional<PaddedLoad> read = asPadded(operand);
     if (!read) return slides;
     std::vector<Unrolled> windows;
-    for (auto tap = reduction.axes.rbegin(); tap != reduction.axes.rend() && !tap->isOpen() && tap->extent() <= kWidestWindow; ++tap)
+    for (auto tap = reduction.axes.rbegin();
+         tap != reduction.axes.rend() && !tap->isOpen() && tap->extent() <= kWidestWindow; ++tap)
       windows.push_back({*tap, static_cast<int>(tap->extent())});
     if (taps.axis.defined()) windows = {taps};
     double unrolled = 1;
@@ -445,7 +451,8 @@ class Chooser {
     std::vector<Unrolled> choices(1);
     for (auto axis = stage_.axes.rbegin(); axis != stage_.axes.rend(); ++axis) {
       if ((except.defined() && axis->same(except)) || isSequential(*axis)) continue;
-      for (int count = 2; count <= std::min<int64_t>(most, typicalSteps(*axis)); ++count) choices.push_back({*axis, count});
+      for (int count = 2; count <= std::min<int64_t>(most, typicalSteps(*axis)); ++count)
+        choices.push_back({*axis, count});
     }
     return choices;
   }
@@ -587,7 +594,8 @@ std::optional<int64_t> strideAlong(const Expr& access, const Expr& axis) {
         total += coefficient * std::max(atom.arg(1).size().typical(), kOpenStride);
         continue;
       }
-      const bool clamps = (atom.op() == Op::Min || atom.op() == Op::Max) && atom.arg(1).freeAxes().empty() && !atom.arg(1).hasLoad();
+      const bool clamps =
+          (atom.op() == Op::Min || atom.op() == Op::Max) && atom.arg(1).freeAxes().empty() && !atom.arg(1).hasLoad();
       const std::optional<int64_t> stride = atom.op() == Op::Axis ? 1 : clamps ? strideOf(atom.arg(0)) : std::nullopt;
       if (!stride) return std::nullopt;
       total += *stride * coefficient;
