@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "Ranges.h"
 #include "Timed.h"
 #include "codegen/Emit.h"
 #include "codegen/Target.h"
 #include "ir/MissingConstants.h"
 #include "irc/interp/Interpreter.h"
+#include "irc/ir/Builder.h"
 #include "loop/Print.h"
 #include "ops/Builtins.h"
 #include "passes/Expand.h"
@@ -44,7 +46,17 @@ auto named(std::string_view name) {
   return [name](const Pass& pass) { return pass.name == name; };
 }
 
+std::string howToFix(const OpenExtent& cause) {
+  return fmt::format(
+      "if an input has that extent, give its value, as in --shape {}=128; `compileFile` compiles for each "
+      "value by itself",
+      cause.names().empty() ? "NAME" : cause.names().front());
+}
+
 }  // namespace
+
+NeedsFixedExtent::NeedsFixedExtent(const OpenExtent& cause)
+    : Error({cause.reason().loc, cause.reason().message, howToFix(cause), {}}), cause_(cause) {}
 
 Compiler::Compiler(Options options)
     : options_(std::move(options)),
@@ -133,6 +145,12 @@ Module Compiler::optimise(Module module) const {
   return runPasses(std::move(module), names);
 }
 
+Module Compiler::settleExtents(Module module) const {
+  const FunctionRef fn = entry(module);
+  if (!hasOpenInputs(*fn)) return module;
+  return compilerStep([&] { return bindExtents(module, narrowedByRequirements(*fn, generousRanges(*fn))); });
+}
+
 FunctionRef Compiler::optimisedEntry(Module module) const {
   // Passes add and remove functions, which could change the default entry.
   const std::string name = entry(module)->name();
@@ -159,7 +177,9 @@ schedule::LowerOptions Compiler::lowerOptions() const {
 
 loop::Program Compiler::lowerEntry(const Function& fn, const schedule::LowerOptions& options) const {
   requireConstants(fn);
-  loop::Program program = timed(observer_, "lower", [&] { return schedule::lower(fn, options); });
+  schedule::LowerOptions withStates = options;
+  withStates.states = statesOf(fn);
+  loop::Program program = timed(observer_, "lower", [&] { return schedule::lower(fn, withStates); });
   Choices unused = options.choices;
   for (const Decision& decision : program.decisions) {
     const auto given = unused.find(decision.question);
@@ -176,7 +196,7 @@ loop::Program Compiler::lowerEntry(const Function& fn, const schedule::LowerOpti
 
 loop::Program Compiler::lower(Module module) const {
   const schedule::LowerOptions options = lowerOptions();
-  return lowerEntry(*optimisedEntry(std::move(module)), options);
+  return lowerEntry(*optimisedEntry(settleExtents(std::move(module))), options);
 }
 
 std::string Compiler::emit(Module module, Stage stage) const {
@@ -188,14 +208,15 @@ std::string Compiler::emit(Module module, Stage stage) const {
       stages = text;
     };
   }
-  const loop::Program program = lowerEntry(*optimisedEntry(std::move(module)), options);
-  const CompilerStep scope;
-  switch (stage) {
-    case Stage::Te: return stages;
-    case Stage::Loops: return loop::print(program);
-    case Stage::Llvm: return codegen::llvmText(program, options.target);
-    default: return codegen::assemblyText(program, options.target);
-  }
+  const loop::Program program = lowerEntry(*optimisedEntry(settleExtents(std::move(module))), options);
+  return compilerStep([&] {
+    switch (stage) {
+      case Stage::Te: return stages;
+      case Stage::Loops: return loop::print(program);
+      case Stage::Llvm: return codegen::llvmText(program, options.target);
+      default: return codegen::assemblyText(program, options.target);
+    }
+  });
 }
 
 std::vector<Tensor> Compiler::interpret(const Module& module, std::span<const Tensor> inputs) const {

@@ -1,14 +1,16 @@
-// The ways from a module to running code: the JIT with its disk cache, specialisation by shape, and built libraries.
+// The ways from a module to running code: the JIT with its disk cache, open models, and built libraries.
 
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <memory>
 #include <utility>
 
 #include "DiskCache.h"
 #include "LoadedModel.h"
-#include "ModelSource.h"
-#include "Specialiser.h"
+#include "OpenModel.h"
+#include "Ranges.h"
+#include "SharedWeights.h"
 #include "Timed.h"
 #include "codegen/Target.h"
 #include "codegen/library/Library.h"
@@ -35,6 +37,10 @@ void requireReplaceable(const std::string& path, std::string_view ownStart) {
       .hint("move it away, or give the library another name");
 }
 
+bool hasOpenRank(const std::vector<TensorSpec>& inputs) {
+  return std::ranges::any_of(inputs, [](const TensorSpec& input) { return input.type == Type(); });
+}
+
 }  // namespace
 
 std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const Machine& target) const {
@@ -53,7 +59,7 @@ std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const Machi
   return found;
 }
 
-CompiledModel Compiler::compileOrFetch(Module module) const {
+CompiledModel Compiler::compileOrFetch(Module module, const std::function<void()>& beforePacking) const {
   const schedule::LowerOptions options = lowerOptions();
   codegen::requireHostRuns(options.target);
   std::optional<CacheEntry> cached = cacheEntry(module, options.target);
@@ -63,6 +69,7 @@ CompiledModel Compiler::compileOrFetch(Module module) const {
       std::optional<CompiledModel> found = cached->read();
       if (!found) return found;
       module = {};
+      if (beforePacking) beforePacking();
       found->prepareWeights();
       return found;
     });
@@ -83,6 +90,7 @@ CompiledModel Compiler::compileOrFetch(Module module) const {
     } catch (const Error& failure) {
       notes.push_back({failure.diagnostic().loc, "the model is not cached: " + failure.diagnostic().message});
     }
+    if (beforePacking) beforePacking();
     compiled.prepareWeights();
     return compiled;
   });
@@ -92,39 +100,37 @@ CompiledModel Compiler::compileOrFetch(Module module) const {
 }
 
 Executable Compiler::compile(Module module) const {
+  if (hasOpenInputs(*entry(module)))
+    return Executable(std::make_shared<OpenModel>(*this, std::move(module), OpenModel::Origin()));
   return Executable(std::make_shared<const LoadedModel>(compileOrFetch(std::move(module))));
 }
 
-Executable Compiler::compileOpen(std::shared_ptr<ModelSource> source, const LoadOptions& options) const {
-  std::vector<std::string> openInputs;
-  LoadOptions probing = options;
-  probing.openInputs = &openInputs;
+Executable Compiler::compileSource(std::unique_ptr<ModelSource> source, const LoadOptions& options) const {
+  std::optional<Module> module;
   try {
-    Module module = read(*source, probing);
-    source.reset();  // The module now holds the last reference to each weight.
-    return compile(std::move(module));
+    module = read(*source, options);
+  } catch (const NeedsFixedExtent&) {
+    if (namedExtents(source->inputs).empty() && !hasOpenRank(source->inputs)) throw;
   } catch (const Error&) {
-    if (!source || openInputs.empty()) throw;
+    if (!hasOpenRank(source->inputs)) throw;
   }
-  if (options_.maxShapes < 1) throw error({}, "maxShapes is {}, but must be at least 1", options_.maxShapes);
-  codegen::requireHostRuns(lowerOptions().target);
-
-  // In memory, the files would hold every weight a second time.
-  source->files.moveToDisk();
-  const auto compileFor = [compiler = *this, source,
-                           params = options.params](const std::map<std::string, Shape>& shapes) {
-    // Inputs give their shapes only: the code must be right for the values of later calls too.
-    return compiler.compileOrFetch(compiler.read(*source, {.params = params, .shapes = shapes}));
-  };
-  return Executable(std::make_shared<Specialiser>(std::move(openInputs), compileFor, options_.maxShapes));
+  if (module && !hasOpenInputs(*entry(*module))) {
+    source.reset();  // The module now holds the last reference to each weight.
+    return compile(std::move(*module));
+  }
+  OpenModel::Origin origin{std::move(source), options};
+  // The caller's inputs may be views of memory that it frees.
+  for (auto& entry : origin.options.inputs) entry.second = copyOf(entry.second);
+  return Executable(module ? std::make_shared<OpenModel>(*this, std::move(*module), std::move(origin))
+                           : std::make_shared<OpenModel>(*this, std::move(origin)));
 }
 
 Executable Compiler::compileFile(const std::string& path, const LoadOptions& options) const {
-  return compileOpen(std::make_shared<ModelSource>(ModelSource{path}), options);
+  return compileSource(std::make_unique<ModelSource>(ModelSource{path}), options);
 }
 
 Executable Compiler::compileText(std::string text, const LoadOptions& options) const {
-  return compileOpen(std::make_shared<ModelSource>(ModelSource::ofText("<text>", std::move(text))), options);
+  return compileSource(std::make_unique<ModelSource>(ModelSource::ofText("<text>", std::move(text))), options);
 }
 
 void Compiler::build(Module module, const std::string& path, const BuildOptions& how) const {
@@ -144,8 +150,14 @@ void Compiler::build(Module module, const std::string& path, const BuildOptions&
                                         .defaultThreads = options_.threads,
                                         .soname = file.extension() == ".so" ? file.filename().string() : ""};
   const schedule::LowerOptions options = lowerOptions();
-  FunctionRef fn = optimisedEntry(std::move(module));
+  const ExtentValues declared = namedExtents(Signature::of(*entry(module)).inputs);
+  FunctionRef fn = optimisedEntry(settleExtents(std::move(module)));
   const Signature signature = Signature::of(*fn);
+  for (const auto& [name, extent] : namedExtents(signature.inputs)) {
+    if (hasRange(declared.at(name))) continue;
+    report({{fn->loc(), fmt::format("'{0}' has no range, so the library takes {1}..{2}; choose with --shape {0}=1..512",
+                                    name, extent.min(), extent.max())}});
+  }
   loop::Program program = lowerEntry(*fn, options);
   fn.reset();
   const codegen::LibraryFiles files = timed(observer_, "codegen", [&] {

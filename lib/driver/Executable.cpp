@@ -5,43 +5,40 @@
 #include <utility>
 
 #include "LoadedModel.h"
+#include "OpenModel.h"
 #include "Params.h"
-#include "Specialiser.h"
 #include "codegen/Target.h"
 #include "support/Files.h"
 #include "support/Process.h"
 
 namespace irc {
-namespace {
-
-const Tensor& inputNamed(const std::string& name, const NamedTensors& inputs) {
-  if (const auto found = inputs.find(name); found != inputs.end()) return found->second;
-  std::vector<std::string> given;
-  for (const auto& entry : inputs) given.push_back(entry.first);
-  throw error({}, "input '{}' is missing", name).hint(given.empty() ? "" : "the call gives " + listOfNames(given));
-}
-
-}  // namespace
 
 Executable::Executable(std::shared_ptr<const LoadedModel> model) : model_(std::move(model)) {}
-Executable::Executable(std::shared_ptr<Specialiser> specialiser) : specialiser_(std::move(specialiser)) {}
+Executable::Executable(std::shared_ptr<OpenModel> open) : open_(std::move(open)) {}
 
-const LoadedModel& Executable::model() const {
-  if (model_) return *model_;
-  throw error({}, "the model has open extents, so this depends on the shapes of its inputs")
+bool Executable::isOpen() const { return open_ != nullptr; }
+int Executable::compileCount() const { return open_ ? open_->compileCount() : 1; }
+
+const Signature& Executable::signature() const {
+  if (model_) return model_->compiled().signature;
+  if (const Signature* declared = open_->signature()) return *declared;
+  throw error({}, "the model cannot be read with open extents, so this depends on the shapes of its inputs")
       .hint("ask the Executable that specialise(inputs) gives");
 }
 
-Executable Executable::specialise(std::span<const Tensor> inputs) const {
-  return specialiser_ ? Executable(specialiser_->modelFor(inputs)) : *this;
+std::shared_ptr<const LoadedModel> Executable::latest() const {
+  if (auto model = model_ ? model_ : open_->latest()) return model;
+  throw error({}, "the model has open extents, and has not been compiled yet")
+      .hint("run it first, or ask the Executable that specialise(inputs) gives");
 }
 
-std::vector<std::string> Executable::inputNames() const {
-  if (specialiser_) return specialiser_->inputNames();
-  std::vector<std::string> names;
-  for (const TensorSpec& spec : inputs()) names.push_back(spec.name);
-  return names;
+std::shared_ptr<const LoadedModel> Executable::modelFor(std::span<const Tensor> inputs) const {
+  return model_ ? model_ : open_->modelFor(inputs);
 }
+
+Executable Executable::specialise(std::span<const Tensor> inputs) const { return Executable(modelFor(inputs)); }
+
+std::vector<std::string> Executable::inputNames() const { return namesOf(open_ ? open_->inputs() : inputs()); }
 
 Executable Executable::compile(const Function& fn, const schedule::LowerOptions& options) {
   const CompilerStep scope;
@@ -60,55 +57,57 @@ Executable Executable::compile(loop::Program program, Signature signature, const
   return Executable(std::make_shared<LoadedModel>(std::move(model)));
 }
 
-const std::vector<TensorSpec>& Executable::inputs() const { return model().compiled().signature.inputs; }
-const std::vector<TensorSpec>& Executable::outputs() const { return model().compiled().signature.outputs; }
+const std::vector<TensorSpec>& Executable::inputs() const { return signature().inputs; }
+const std::vector<TensorSpec>& Executable::outputs() const { return signature().outputs; }
 
 void Executable::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
-  if (specialiser_) return specialise(inputs).run(inputs, outputs);
-  model().run(inputs, outputs);
+  if (open_) return specialise(inputs).run(inputs, outputs);
+  latest()->run(inputs, outputs);
 }
 
 std::vector<Tensor> Executable::run(std::span<const Tensor> inputs) const {
-  if (specialiser_) return specialise(inputs).run(inputs);
+  if (open_) return specialise(inputs).run(inputs);
   std::vector<Tensor> results = allocateOutputs();
   run(inputs, results);
   return results;
 }
 
-std::vector<Tensor> Executable::run(const NamedTensors& inputs) const {
-  std::vector<Tensor> ordered;
-  for (const std::string& name : inputNames()) ordered.push_back(inputNamed(name, inputs));
-  return run(ordered);
-}
+std::vector<Tensor> Executable::run(const NamedTensors& inputs) const { return run(inputsNamed(inputNames(), inputs)); }
 
 std::vector<Tensor> Executable::allocateOutputs() const {
   std::vector<Tensor> tensors;
-  for (const TensorSpec& spec : outputs()) tensors.emplace_back(spec.type.dtype(), spec.type.shape());
+  for (const auto& [name, type] : outputs()) {
+    if (type.isOpen()) {
+      throw error({}, "output '{}' is {}, which has open extents", name, type)
+          .hint("ask the Executable that specialise(inputs) gives, or let run allocate the outputs");
+    }
+    tensors.emplace_back(type.dtype(), type.shape());
+  }
   return tensors;
 }
 
 std::vector<LaunchProfile> Executable::profile(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
-  if (specialiser_) return specialise(inputs).profile(inputs, outputs);
+  if (open_) return specialise(inputs).profile(inputs, outputs);
   std::vector<int64_t> nanoseconds(kernelCount());
-  model().run(inputs, outputs, nanoseconds.data());
-  std::vector<LaunchProfile> launches = model().compiled().descriptions;
+  latest()->run(inputs, outputs, nanoseconds.data());
+  std::vector<LaunchProfile> launches = latest()->compiled().descriptions;
   for (size_t i = 0; i < launches.size(); ++i) launches[i].microseconds = static_cast<double>(nanoseconds[i]) / 1000;
   return launches;
 }
 
-int Executable::kernelCount() const { return static_cast<int>(model().compiled().layout.launches.size()); }
-int64_t Executable::arenaBytes() const { return model().compiled().layout.arenaBytes; }
-int64_t Executable::scratchBytes() const { return model().compiled().layout.scratchBytes; }
-int Executable::threads() const { return model().compiled().threads; }
+int Executable::kernelCount() const { return static_cast<int>(latest()->compiled().layout.launches.size()); }
+int64_t Executable::arenaBytes() const { return latest()->compiled().layout.arenaBytes; }
+int64_t Executable::scratchBytes() const { return latest()->compiled().layout.scratchBytes; }
+int Executable::threads() const { return latest()->compiled().threads; }
 
 int64_t Executable::weightBytes() const {
   int64_t bytes = 0;
-  for (const Tensor& weight : model().compiled().weights) bytes += static_cast<int64_t>(weight.bytes());
+  for (const Tensor& weight : latest()->compiled().weights) bytes += static_cast<int64_t>(weight.bytes());
   return bytes;
 }
 
 void Executable::writePerfMap() const {
-  appendToOwnFile(fmt::format("/tmp/perf-{}.map", getpid()), model().code().perfMap());
+  appendToOwnFile(fmt::format("/tmp/perf-{}.map", getpid()), latest()->code().perfMap());
 }
 
 }  // namespace irc

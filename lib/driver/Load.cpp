@@ -6,6 +6,7 @@
 
 #include "ModelSource.h"
 #include "Params.h"
+#include "State.h"
 #include "Timed.h"
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Plugin.h"
@@ -93,23 +94,31 @@ Module Compiler::read(ModelSource& source, const LoadOptions& options) const {
   try {
     Module module = timed(observer_, "read", [&] {
       const ParamFiles params(options.params, source.files);
-      ReadOptions how{.registry = registry_, .shapes = options.shapes, .inputs = options.inputs, .notes = &notes};
+      ReadOptions how{.registry = registry_,
+                      .shapes = options.shapes,
+                      .extents = options.extents,
+                      .inputs = options.inputs,
+                      .notes = &notes};
+      std::erase_if(how.inputs, [&](const auto& entry) { return namesInput(options.state, entry.first); });
       params.offerTo(how.inputs);
-      if (options.openInputs) {
-        how.openShapes = [&](const std::vector<std::string>& names) {
-          NamedTensors bound;
-          params.offerTo(bound);
-          *options.openInputs = names;
-          std::erase_if(*options.openInputs, [&](const std::string& input) { return bound.contains(input); });
-        };
-      }
+      how.openShapes = [&](const std::vector<std::string>& names) {
+        NamedTensors bound;
+        params.offerTo(bound);
+        source.inputs.clear();
+        for (const std::string& name : names) {
+          if (!bound.contains(name)) source.inputs.push_back({name, {}});
+        }
+      };
       Module parsed = readModule(source, how);
       parsed.rules.insert(parsed.rules.begin(), rules_.begin(), rules_.end());
       if (!options_.entry.empty()) entry(parsed);
-      return options.params.empty() ? parsed : params.bind(parsed, entry(parsed), notes);
+      if (!options.params.empty()) parsed = params.bind(parsed, entry(parsed), notes);
+      return options.state.empty() ? parsed : withState(parsed, entry(parsed), options.state);
     });
     report(notes);
     return module;
+  } catch (const NeedsFixedExtent&) {
+    throw;
   } catch (const Error& failure) {
     Diagnostic diagnostic = failure.diagnostic();
     if (!diagnostic.loc) diagnostic.loc = SourceLoc::named(source.path);

@@ -3,7 +3,9 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "irc/ir/Signature.h"
 #include "support/FileSnapshot.h"
 
 namespace irc {
@@ -19,6 +21,9 @@ struct ModelSource {
   std::string path;
   std::shared_ptr<const Source> text = nullptr;
   FileSnapshot files = {};
+  /// The entry's inputs as the last reading found them declared, even if it then failed. A type is the empty tuple if
+  /// its rank is open.
+  std::vector<TensorSpec> inputs = {};
 };
 
 }  // namespace irc

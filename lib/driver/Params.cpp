@@ -18,11 +18,11 @@ std::string printedName(const std::string& name) {
 }
 
 std::string mismatchHint(const Type& wanted, const Type& given) {
-  if (wanted.shape() == given.shape()) {
+  if (wanted.extents() == given.extents()) {
     return fmt::format("irc converts no dtype in silence; save the array as {0}, in NumPy with array.astype('{0}')",
                        wanted.dtype());
   }
-  if (wanted.size() != given.size()) return {};
+  if (wanted.isOpen() || wanted.size() != given.size()) return {};
   return fmt::format("both have {} elements; transpose or reshape the array to {}", wanted.size(),
                      shapeText(wanted.shape()));
 }
@@ -36,9 +36,33 @@ std::string listOfNames(std::span<const std::string> names) {
   return text + (names.size() > kShown ? fmt::format(" and {} more", names.size() - kShown) : "");
 }
 
+std::vector<std::string> namesOf(std::span<const TensorSpec> specs) {
+  std::vector<std::string> names;
+  for (const TensorSpec& spec : specs) names.push_back(spec.name);
+  return names;
+}
+
+std::vector<Tensor> inputsNamed(std::span<const std::string> names, const NamedTensors& given) {
+  std::vector<Tensor> ordered;
+  for (const std::string& name : names) {
+    if (const auto found = given.find(name); found != given.end()) {
+      ordered.push_back(found->second);
+      continue;
+    }
+    std::vector<std::string> others;
+    for (const auto& entry : given) others.push_back(entry.first);
+    throw error({}, "input '{}' is missing", name).hint(others.empty() ? "" : "the call gives " + listOfNames(others));
+  }
+  return ordered;
+}
+
 void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor& value, const std::string& file) {
   const Type given = Type::of(value);
-  if (given == param.type) return;
+  const auto allows = [](const Extent& wanted, int64_t size) { return wanted.min() <= size && size <= wanted.max(); };
+  if (param.type.isTensor() && given.dtype() == param.type.dtype() &&
+      std::ranges::equal(param.type.extents(), given.shape(), allows)) {
+    return;
+  }
   throw error(declared ? declared : SourceLoc::named(file), "%{} is declared as {}, but {} holds {}", param.name,
               param.type, file, given)
       .hint(param.type.isTensor() ? mismatchHint(param.type, given) : "");

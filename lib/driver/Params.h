@@ -12,8 +12,11 @@ namespace irc {
 
 /// The first few of `names`, with commas.
 std::string listOfNames(std::span<const std::string> names);
+std::vector<std::string> namesOf(std::span<const TensorSpec> specs);
+/// The entries of `given` that have these names. Throws `Error` if one is missing.
+std::vector<Tensor> inputsNamed(std::span<const std::string> names, const NamedTensors& given);
 
-/// Throws an `Error` that names `file`, the parameter and both types, unless `value` has the parameter's type.
+/// Throws an `Error` that names `file`, the parameter and both types, unless `value` can have the parameter's type.
 void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor& value, const std::string& file);
 
 /// The tensors of the files given with `--params`.

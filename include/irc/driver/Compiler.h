@@ -32,7 +32,7 @@ struct Options {
   std::string triple;
   /// A folder in which `compile` keeps its results, and finds them again. By default there is no cache.
   std::string cacheDir;
-  /// For how many sets of input shapes an open `Executable` keeps code.
+  /// How many variants an open `Executable` keeps, if its model has to be compiled for each value of an extent.
   int maxShapes = 16;
   /// Overrules the cost model, as `tune` advises.
   Choices choices = {};
@@ -54,8 +54,26 @@ struct LoadOptions {
   std::map<std::string, Shape> shapes;
   /// The inputs that the model will run on, if known. They give shapes and missing types, and stay parameters.
   NamedTensors inputs;
-  /// If loading fails because an input's shape is open, this gets the names of all inputs, in order. May be null.
-  std::vector<std::string>* openInputs = nullptr;
+  /// What named extents stand for: a number, or a range as `Extent::named("length", 1, 512)`. A name with a range stays
+  /// open whatever `inputs` hold, and so does one that nothing decides.
+  ExtentValues extents = {};
+  /// State: for some inputs, the output that a `Session` feeds into each. A `*` in both names stands for the same text,
+  /// as in `{"past*", "present*"}`. These inputs take no shape from `inputs`.
+  std::map<std::string, std::string> state = {};
+  /// Lets the values of `inputs` decide the sizes that depend on data. The module then holds for no other values.
+  bool specialisesOnValues = false;
+};
+
+/// A part of the model needs a number where it has an open extent. `Compiler::compile` and its kin do not throw this:
+/// they compile for each value.
+class NeedsFixedExtent : public Error {
+ public:
+  explicit NeedsFixedExtent(const OpenExtent& cause);
+
+  const OpenExtent& cause() const { return cause_; }
+
+ private:
+  OpenExtent cause_;
 };
 
 /// Ways to watch a compiler at work. Each may be empty.
@@ -129,11 +147,15 @@ class Compiler {
   Module runPasses(Module module, std::span<const std::string> names) const;
   /// Runs the pipeline.
   Module optimise(Module module) const;
+  /// `module` with the ranges and typical values that `lower`, `emit` and `build` compile it for. A named extent of the
+  /// inputs that has no range gets one, and what the model requires of those extents narrows or unifies them.
+  Module settleExtents(Module module) const;
   /// Runs the pipeline and generates native code for the entry. Pass the module with `std::move`, and each weight is
-  /// released once it is packed.
+  /// released once it is packed. If an input's extent is open, so is the result, which keeps a copy of this compiler.
+  /// Unless each such extent has a range, it compiles on its first call and keeps the module.
   Executable compile(Module module) const;
-  /// Loads and compiles. If `options` leave extents open, so is the result: it keeps a copy of this compiler, and of
-  /// the model's files.
+  /// Loads and compiles. An open result keeps a copy of the model's files, so it also takes calls that the open module
+  /// does not hold for, such as one in which an open extent broadcasts as 1.
   Executable compileFile(const std::string& path, const LoadOptions& options = {}) const;
   /// The same for Relay text in memory.
   Executable compileText(std::string text, const LoadOptions& options = {}) const;
@@ -153,14 +175,17 @@ class Compiler {
   std::vector<Tensor> interpret(const Module& module, std::span<const Tensor> inputs) const;
 
  private:
+  friend class OpenModel;
+
+  Executable compileSource(std::unique_ptr<ModelSource> source, const LoadOptions& options) const;
   Module read(ModelSource& source, const LoadOptions& options) const;
   const Pass& findPass(std::string_view name) const;
   Pass checked(Pass pass) const;
   FunctionRef optimisedEntry(Module module) const;
   loop::Program lowerEntry(const Function& fn, const schedule::LowerOptions& options) const;
   std::optional<CacheEntry> cacheEntry(const Module& module, const Machine& target) const;
-  CompiledModel compileOrFetch(Module module) const;
-  Executable compileOpen(std::shared_ptr<ModelSource> source, const LoadOptions& options) const;
+  /// `beforePacking` is the caller's last chance to let go of the weights.
+  CompiledModel compileOrFetch(Module module, const std::function<void()>& beforePacking = {}) const;
   void report(const std::vector<Note>& notes) const;
 
   Options options_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "irc/driver/Session.h"
 #include "irc/ir/Signature.h"
 #include "irc/loop/Program.h"
 #include "irc/schedule/Lower.h"
@@ -13,7 +14,7 @@
 namespace irc {
 
 class LoadedModel;
-class Specialiser;
+class OpenModel;
 
 /// One launch of a profiled call.
 struct LaunchProfile {
@@ -32,8 +33,9 @@ struct LaunchProfile {
 /// Native code for one function, with its weights. Copies share both, and the last one frees them. Every member may be
 /// called from several threads at once.
 ///
-/// `Compiler::compileFile` gives an open one for a model with named or unknown extents. It compiles on the first call
-/// with each set of shapes. The members that do not get inputs then throw `Error`, but for `isOpen` and `inputNames`.
+/// It is open if its inputs have named or unknown extents. One compile then serves every size within generous ranges,
+/// which grow when a call needs it. What describes the code, such as `kernelCount`, is of the code that ran last and at
+/// the typical size; it throws `Error` while there is none.
 class Executable {
  public:
   /// Lowers `fn` and compiles it. Throws `Error` if this machine cannot run code for `options.target`.
@@ -41,11 +43,18 @@ class Executable {
   /// Compiles the kernels and runs the setup launches. Calls use `target.threads` threads.
   static Executable compile(loop::Program program, Signature signature, const Machine& target);
 
-  bool isOpen() const { return specialiser_ != nullptr; }
-  /// The code for the shapes of `inputs`, which is this one unless it is open.
+  bool isOpen() const;
+  /// This model for the shapes of `inputs` alone, which its `inputs`, `outputs` and `allocateOutputs` then have. It
+  /// compiles only if `run` would.
   Executable specialise(std::span<const Tensor> inputs) const;
+  /// How many times the model has been compiled, or fetched from the disk cache.
+  int compileCount() const;
+  /// A new run of calls that carries the state that `LoadOptions::state` has named. To the other members, state is
+  /// inputs and outputs like any other.
+  Session session() const;
 
   std::vector<std::string> inputNames() const;
+  /// Their types may be open. A model that cannot be read without its inputs' shapes throws `Error`.
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;
 
@@ -57,7 +66,7 @@ class Executable {
   std::vector<Tensor> run(std::span<const Tensor> inputs) const;
   /// Takes the inputs by name.
   std::vector<Tensor> run(const NamedTensors& inputs) const;
-  /// New tensors that `run` accepts as outputs.
+  /// New tensors that `run` accepts as outputs. Throws `Error` if their shapes are open.
   std::vector<Tensor> allocateOutputs() const;
   /// Like `run`, and times each launch.
   std::vector<LaunchProfile> profile(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
@@ -76,13 +85,19 @@ class Executable {
 
  private:
   friend class Compiler;
+  friend class Session;
   explicit Executable(std::shared_ptr<const LoadedModel> model);
-  explicit Executable(std::shared_ptr<Specialiser> specialiser);
-  const LoadedModel& model() const;
+  explicit Executable(std::shared_ptr<OpenModel> open);
+  const Signature& signature() const;
+  std::shared_ptr<const LoadedModel> latest() const;
+  std::shared_ptr<const LoadedModel> modelFor(std::span<const Tensor> inputs) const;
 
   /// One of these is null.
   std::shared_ptr<const LoadedModel> model_;
-  std::shared_ptr<Specialiser> specialiser_;
+  std::shared_ptr<OpenModel> open_;
+  /// What `specialise` has made of code that serves other shapes too; otherwise null.
+  struct Shapes;
+  std::shared_ptr<const Shapes> shapes_;
 };
 
 }  // namespace irc

@@ -28,6 +28,7 @@ class Inputs {
   /// Throws `Error` if a value's type is not that of the input of its name.
   void checkTypes(const Function& fn) const;
   /// One tensor per input of `fn`, in order. With a `seed` those not given are random; without, they are an error.
+  /// Named extents that no given input decides take their typical values.
   /// `notes`, unless null, gets the tensors that go unused.
   std::vector<Tensor> arguments(const Function& fn, std::optional<uint64_t> seed = std::nullopt,
                                 std::vector<Note>* notes = nullptr) const;
