@@ -1,9 +1,11 @@
 #include "Bounds.h"
 
 #include <algorithm>
-#include <map>
+#include <utility>
 
-#include "Intervals.h"
+#include "Facts.h"
+#include "OpenBounds.h"
+#include "OpenProof.h"
 #include "Print.h"
 #include "Simplify.h"
 #include "Walk.h"
@@ -12,111 +14,23 @@
 namespace irc::te {
 namespace {
 
-/// What the selects around an expression say: sums that are at least zero, and sums that are not zero.
-class Facts {
- public:
-  /// The cases in which `condition` is `holds`. A conjunction is one case, and a disjunction has one for each side.
-  std::vector<Facts> given(const Expr& condition, bool holds) const {
-    const Op op = condition.op();
-    if (op == Op::Const) return (condition.integer() != 0) == holds ? std::vector{*this} : std::vector<Facts>{};
-    if (op == Op::Not) return given(condition.arg(0), !holds);
-    if (op == Op::And || op == Op::Or) return givenBoth(condition, holds);
-    if (op < Op::Eq || op > Op::Le || condition.hasLoad() || !isInteger(condition.arg(0).dtype())) return {*this};
-    Linear gap = Linear::of(simplify(cast(DType::I64, condition.arg(1))));
-    gap.add(Linear::of(simplify(cast(DType::I64, condition.arg(0)))), -1);
-    if (!isBounded(gap.bounds())) return {*this};
-    Linear negated;
-    negated.add(gap, -1);
-    if (op == Op::Lt || op == Op::Le) return {with(holds ? gap : negated, holds == (op == Op::Lt) ? 1 : 0)};
-    if (holds == (op == Op::Eq)) return {with(gap, 0).with(negated, 0)};
-    return {with(gap, 1), with(negated, 1)};
-  }
-
-  bool contradict() const {
-    const auto hasNoValue = [&](const Linear::Term& term) {
-      const Interval range = bounds(term.atom);
-      return range.min > range.max;
-    };
-    return std::any_of(sums_.begin(), sums_.end(), [&](const Linear& sum) {
-      return std::any_of(sum.terms.begin(), sum.terms.end(), hasNoValue) || bounds(sum).max < 0;
-    });
-  }
-
-  /// Subtracting what is known to be at least zero can only lower a sum, and adding it can only raise it.
-  Interval bounds(const Linear& sum, int depth = 2) const {
-    Interval range{sum.constant, sum.constant};
-    for (const auto& term : sum.terms) {
-      range = combine(Op::Add, range, combine(Op::Mul, bounds(term.atom), {term.coefficient, term.coefficient}));
-    }
-    if (depth == 0) return range;
-    for (const Linear& fact : sums_) {
-      for (const auto& known : fact.terms) {
-        for (const auto& term : sum.terms) {
-          if (!term.atom.same(known.atom) || term.coefficient % known.coefficient != 0) continue;
-          const int64_t times = term.coefficient / known.coefficient;
-          Linear rest = sum;
-          rest.add(fact, -times);
-          const Interval other = bounds(rest, depth - 1);
-          range = times > 0 ? combine(Op::Max, range, {other.min, INT64_MIN})
-                            : combine(Op::Min, range, {INT64_MAX, other.max});
-        }
-      }
-    }
-    return range;
-  }
-
- private:
-  static constexpr size_t kMaxCases = 64;
-
-  Facts with(Linear sum, int64_t atLeast) const {
-    sum.constant -= atLeast;
-    Facts more = *this;
-    // A fact about one atom bounds it directly, whatever its coefficient.
-    if (sum.terms.size() == 1) {
-      const int64_t size = std::abs(sum.terms[0].coefficient);
-      sum = {{{sum.terms[0].atom, sum.terms[0].coefficient / size}}, divideDown(sum.constant, size)};
-    }
-    more.sums_.push_back(std::move(sum));
-    return more;
-  }
-
-  std::vector<Facts> givenBoth(const Expr& condition, bool holds) const {
-    std::vector<Facts> cases;
-    const auto append = [&](const std::vector<Facts>& more) { cases.insert(cases.end(), more.begin(), more.end()); };
-    if (holds == (condition.op() == Op::And)) {
-      for (const Facts& first : given(condition.arg(0), holds)) append(first.given(condition.arg(1), holds));
-    } else {
-      for (const Expr& side : condition.args()) append(given(side, holds));
-    }
-    return cases.size() > kMaxCases ? std::vector{*this} : cases;
-  }
-
-  Interval bounds(const Expr& atom) const {
-    Interval range = atom.bounds();
-    if (atom.op() == Op::Select) {
-      range = {INT64_MAX, INT64_MIN};
-      for (const size_t side : {1, 2}) {
-        for (const Facts& facts : given(atom.arg(0), side == 1)) {
-          const Interval each = facts.bounds(Linear::of(atom.arg(side)), 1);
-          range = {std::min(range.min, each.min), std::max(range.max, each.max)};
-        }
-      }
-    } else if (atom.op() >= Op::Add && atom.op() <= Op::Max && atom.depth() < 16) {
-      range = combine(atom.op(), bounds(Linear::of(atom.arg(0)), 1), bounds(Linear::of(atom.arg(1)), 1));
-    }
-    for (const Linear& fact : sums_) {
-      if (fact.terms.size() != 1 || !fact.terms[0].atom.same(atom)) continue;
-      if (fact.terms[0].coefficient > 0) range.min = std::max(range.min, -fact.constant);
-      if (fact.terms[0].coefficient < 0) range.max = std::min(range.max, fact.constant);
-    }
-    return range;
-  }
-
-  std::vector<Linear> sums_;
-};
+bool isInside(const Expr& index, const Extent& extent) { return isAtLeast(index, 0) && isBelow(index, extent); }
 
 class ReadChecker {
  public:
+  /// With `needed`, a proof may assume more than is `given`, and lists that there.
+  ReadChecker(std::span<const Condition> given, std::vector<ReadCondition>* needed)
+      : given_(given.begin(), given.end()), needed_(needed) {}
+
+  void check(const Expr& body) {
+    ExprSet seen;
+    if (std::ranges::none_of(body.freeAxes(), isEmpty)) check(body, {}, seen);
+  }
+
+ private:
+  /// Conditions nested so deeply that their cases multiply are refused rather than waited for.
+  static constexpr int kMaxSteps = 100'000;
+
   void check(const Expr& e, const Facts& facts, ExprSet& seen) {
     if (!isDoubtful(e) || !seen.insert(e).second) return;
     if (e.op() == Op::Select) {
@@ -130,11 +44,7 @@ class ReadChecker {
     for (size_t d = 0; d < e.args().size(); ++d) checkIndex(e, d, facts);
   }
 
-  static bool isEmpty(const Expr& axis) { return axis.extent() == 0; }
-
- private:
-  /// Conditions nested so deeply that their cases multiply are refused rather than waited for.
-  static constexpr int kMaxSteps = 100'000;
+  static bool isEmpty(const Expr& axis) { return axis.size() == 0; }
 
   /// Whether `e` holds a read that its axes' extents alone do not prove.
   bool isDoubtful(const Expr& e) {
@@ -143,7 +53,7 @@ class ReadChecker {
     bool doubtful = false;
     for (size_t i = 0; i < e.args().size(); ++i) {
       doubtful |= isDoubtful(e.arg(i));
-      doubtful |= e.op() == Op::Load && !e.arg(i).bounds().within(0, e.tensor().shape()[i] - 1);
+      doubtful |= e.op() == Op::Load && !isInside(e.arg(i), e.tensor().extents()[i]);
     }
     return doubtful_[e] = doubtful;
   }
@@ -157,17 +67,53 @@ class ReadChecker {
     }
   }
 
-  static void checkIndex(const Expr& load, size_t d, const Facts& facts) {
-    const int64_t extent = load.tensor().shape()[d];
-    if (load.arg(d).bounds().within(0, extent - 1)) return;
-    const Interval range = facts.bounds(Linear::of(simplify(load.arg(d))));
-    if (range.within(0, extent - 1) || range.min > range.max) return;
-    throw error({}, "index {} of %{} runs from {} to {}, but axis {} of its shape {} has {} elements",
-                print(load.arg(d)), load.tensor().name(), range.min, range.max, d, shapeText(load.tensor().shape()),
-                extent)
+  void checkIndex(const Expr& load, size_t d, const Facts& facts) {
+    const Extent& extent = load.tensor().extents()[d];
+    if (isInside(load.arg(d), extent)) return;
+    const Expr index = simplify(load.arg(d));
+    const Interval range = facts.bounds(Linear::of(index));
+    if (range.within(0, extent.min() - 1) || range.min > range.max) return;
+    if (!index.isOpen() && !extent.isOpen() && !isUnderOpenGuard(facts))
+      throw outOfRange(load, d, fmt::format("runs from {} to {}", range.min, range.max));
+
+    OpenProof proof(simplify(load), facts, given_);
+    if (proof.provesInside(index, extent, needed_ != nullptr)) {
+      for (const Condition& condition : proof.assumed()) {
+        given_.push_back(condition);
+        needed_->push_back(
+            {condition, fmt::format("a read of %{} stays inside axis {} of its shape {} only if {}",
+                                    load.tensor().name(), d, load.tensor().extents().str(), condition.str())});
+      }
+      return;
+    }
+    // The bounds of a plain sum of axes are reached, so then the read is sure to be out of range.
+    const OpenLinear sum = OpenLinear::of(Linear::of(index));
+    const bool isTight = facts.sums().empty() && std::ranges::all_of(sum.terms, [](const OpenLinear::Term& term) {
+                           return term.atom.op() == Op::Axis;
+                         });
+    const std::optional<Extent> last = upperBound(index);
+    const std::optional<Extent> first = upperBound(-index);
+    if (isTight && first && last &&
+        (Condition::atMost(*first, 0).neverHolds() || Condition::atMost(*last + 1, extent).neverHolds()))
+      throw outOfRange(load, d, fmt::format("runs from {} to {}", -*first, *last));
+    Expr involved = index + extent;
+    for (const Linear& fact : facts.sums()) involved = involved + fact.expr();
+    throw needsFixedExtents(involved);
+  }
+
+  static bool isUnderOpenGuard(const Facts& facts) {
+    return std::ranges::any_of(facts.sums(), [](const Linear& fact) { return fact.expr().isOpen(); });
+  }
+
+  static Error outOfRange(const Expr& load, size_t d, const std::string& range) {
+    const Tensor& tensor = load.tensor();
+    return error({}, "index {} of %{} {}, but axis {} of its shape {} has {} elements", print(load.arg(d)),
+                 tensor.name(), range, d, tensor.extents().str(), tensor.extents()[d])
         .hint("guard the read with where(...), or bound the index with minimum and maximum");
   }
 
+  std::vector<Condition> given_;
+  std::vector<ReadCondition>* needed_;
   ExprMap<bool> doubtful_;
   int steps_ = 0;
 };
@@ -176,20 +122,38 @@ Expr clampDataIndices(const Expr& e) {
   if (e.op() != Op::Load) return e;
   Exprs indices = e.args();
   for (size_t d = 0; d < indices.size(); ++d) {
-    const int64_t last = e.tensor().shape()[d] - 1;
-    if (indices[d].hasLoad() && !indices[d].bounds().within(0, last)) indices[d] = clamp(indices[d], 0, last);
+    const Extent& extent = e.tensor().extents()[d];
+    if (indices[d].hasLoad() && !isInside(indices[d], extent)) indices[d] = clamp(indices[d], 0, extent - 1);
   }
   return e.with(std::move(indices));
 }
 
 }  // namespace
 
-Expr checkReads(const Expr& body) {
+Expr checkReads(const Expr& body, std::span<const Condition> given) {
   Expr safe = transform(body, clampDataIndices);
-  const auto axes = safe.freeAxes();
-  ExprSet seen;
-  if (std::none_of(axes.begin(), axes.end(), ReadChecker::isEmpty)) ReadChecker().check(safe, {}, seen);
+  ReadChecker(given, nullptr).check(safe);
   return safe;
+}
+
+std::vector<ReadCondition> conditionsOfReads(const Expr& body, std::span<const Condition> given) {
+  std::vector<ReadCondition> needed;
+  ReadChecker(given, &needed).check(transform(body, clampDataIndices));
+  return needed;
+}
+
+OpenExtent needsFixedExtents(const Expr& e) {
+  ExtentValues names;
+  const auto add = [&](const Extent& extent) {
+    for (const Extent& each : extent.names()) names.emplace(each.name(), each);
+  };
+  visit(e, [&](const Expr& part) {
+    if (part.op() == Op::Axis || part.op() == Op::Extent) add(part.size());
+    if (part.op() == Op::Load) std::ranges::for_each(part.tensor().extents(), add);
+  });
+  Extent all;
+  for (const auto& entry : names) all += entry.second;
+  return OpenExtent(all);
 }
 
 }  // namespace irc::te

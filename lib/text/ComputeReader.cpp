@@ -8,6 +8,8 @@
 #include "Spellings.h"
 #include "support/Limits.h"
 #include "te/Bounds.h"
+#include "te/Intervals.h"
+#include "te/OpenBounds.h"
 #include "te/Walk.h"
 
 namespace irc::text {
@@ -37,7 +39,7 @@ class ComputeReader {
     const Syntax& body = op_.body[0];
     bindIndices(index, !dtype);
     const Scalar result = evaluate(body);
-    te::Expr element = located(body, [&] { return result.as(dtype.value_or(result.dtype(real_))); });
+    te::Expr element = located(body, [&] { return as(result, dtype.value_or(result.dtype(real_))); });
     checkReads(element);
     return element;
   }
@@ -69,6 +71,18 @@ class ComputeReader {
     }
   }
 
+  /// `Scalar::as`, but the call requires that an open extent fits an integer dtype, as a fixed one must.
+  te::Expr as(const Scalar& scalar, DType dtype) const {
+    if (!scalar.known || !scalar.known->is<Extent>() || !isInteger(dtype)) return scalar.as(dtype);
+    const Extent value = scalar.known->extent();
+    const te::Interval range = te::rangeOf(dtype);
+    const std::string message = fmt::format("{} is not a value of {}", value, dtype);
+    const bool fits = statics_.demand(Condition::atMost(isSigned(dtype) ? range.min : 0, value), op_.range, message) &&
+                      statics_.demand(Condition::atMost(value, range.max), op_.range, message);
+    if (!fits) throw error({}, "{}", message);
+    return te::cast(dtype, value);
+  }
+
   /// Finds which read is out of range: the first that makes the check fail when the later ones are left out.
   void checkReads(const te::Expr& element) const {
     const auto upTo = [&](const Read& last) {
@@ -79,9 +93,13 @@ class ComputeReader {
         return later ? te::Tensor("", e.dtype(), {})({}) : e;
       });
     };
-    const auto passes = [](const te::Expr& body) {
+    const auto check = [&](const te::Expr& body) {
+      for (const te::ReadCondition& needed : te::conditionsOfReads(body, statics_.required()))
+        statics_.demand(needed.condition, op_.range, needed.message);
+    };
+    const auto passes = [&](const te::Expr& body) {
       try {
-        te::checkReads(body);
+        check(body);
         return true;
       } catch (const Error&) {
         return false;
@@ -90,14 +108,20 @@ class ComputeReader {
     if (passes(element)) return;
     const auto guilty =
         std::partition_point(reads_.begin(), reads_.end(), [&](const Read& read) { return passes(upTo(read)); });
-    if (guilty != reads_.end())
-      located(*guilty->second, [&] { return te::checkReads(te::substitute(upTo(*guilty), namedAxes_)); });
-    te::checkReads(element);
+    if (guilty != reads_.end()) located(*guilty->second, [&] { check(te::substitute(upTo(*guilty), namedAxes_)); });
+    check(element);
   }
 
   void define(std::string_view name, Scalar scalar, std::optional<te::Exprs> group = std::nullopt) {
     // A name with no value yet must still hide an extent of that name from attributes.
-    statics_.bind(name, scalar.known.value_or(Attr()));
+    const te::Expr& value = scalar.expr;
+    const bool followsFromExtents = value.defined() && value.isOpen() && !value.hasLoad() && value.freeAxes().empty();
+    const te::Exprs open = followsFromExtents ? te::collect(value, te::Op::Extent) : te::Exprs();
+    if (open.empty()) {
+      statics_.bind(name, scalar.known.value_or(Attr()));
+    } else {
+      statics_.bindPending(name, open.front().size());
+    }
     names_.push(name, {std::move(scalar), std::move(group)});
   }
 
@@ -114,27 +138,27 @@ class ComputeReader {
   static const Syntax& nameOf(const Syntax& index) { return index.form == Form::Infix ? index[0] : index; }
 
   /// The extents after the `<` of `k < K` or `b... < B`.
-  Shape extentsOf(const Syntax& index) const {
+  Extents extentsOf(const Syntax& index) const {
     const Syntax& bound = index[1][0];
     Syntax item = bound;
     if (nameOf(index).form == Form::Spread && bound.form == Form::Name) item.form = Form::Spread;
     const bool isList = nameOf(index).form == Form::Spread && (bound.form == Form::List || bound.form == Form::Tuple);
-    Shape extents;
+    Extents extents;
     for (const Syntax& each : isList ? std::span(bound.items) : std::span(&std::as_const(item), 1)) {
-      const Shape some = statics_.evaluateExtents(each);
+      const Extents some = statics_.evaluateExtents(each);
       extents.insert(extents.end(), some.begin(), some.end());
     }
     if (nameOf(index).form == Form::Name && extents.size() != 1) {
-      throw error(tree_.loc(index), "{}: one index takes one extent, not {}", op_.name, shapeText(extents));
+      throw error(tree_.loc(index), "{}: one index takes one extent, not {}", op_.name, extents.str());
     }
-    checkShape(DType::Bool, extents, tree_.loc(index));
+    checkExtents(DType::Bool, extents, tree_.loc(index));
     return extents;
   }
 
   void bindIndices(te::Exprs& axes, bool fromExtents) {
     const std::span<const Syntax> indices = std::span(op_.body.items).subspan(1);
-    std::vector<std::optional<Shape>> extents;
-    Shape written;
+    std::vector<std::optional<Extents>> extents;
+    Extents written;
     size_t counted = 0;
     size_t open = 0;
     for (const Syntax& index : indices) {
@@ -144,22 +168,23 @@ class ComputeReader {
       open += index.form == Form::Spread ? 1 : 0;
     }
     if (fromExtents && axes.empty()) axes = te::axes("i", written);
-    Shape shape;
-    for (const te::Expr& axis : axes) shape.push_back(axis.extent());
+    Extents shape;
+    for (const te::Expr& axis : axes) shape.push_back(axis.size());
     if (open > 1) {
       throw error(tree_.loc(op_.body), "{}: nothing says how many indices each ... stands for", op_.name)
           .hint("give their shapes, as in [a... < A, k, b...]");
     }
     if (counted > axes.size() || (open == 0 && counted < axes.size())) {
       throw error(tree_.loc(op_.body), "{}: the compute names {} indices, but the result has the shape {}", op_.name,
-                  counted, shapeText(shape));
+                  counted, shape.str());
     }
     size_t next = 0;
     for (size_t i = 0; i < indices.size(); ++i) {
       const size_t width = extents[i] ? extents[i]->size() : indices[i].form == Form::Name ? 1 : axes.size() - counted;
-      if (extents[i] && !std::equal(extents[i]->begin(), extents[i]->end(), shape.begin() + next)) {
+      const Extents part(shape.begin() + next, shape.begin() + next + width);
+      if (extents[i] && !statics_.demandEqual(*extents[i], part, indices[i].range)) {
         throw error(tree_.loc(indices[i]), "{}: this runs over {}, but the result has the shape {}", op_.name,
-                    shapeText(*extents[i]), shapeText(shape));
+                    extents[i]->str(), shape.str());
       }
       if (const Syntax& name = nameOf(indices[i]); name.form == Form::Name) {
         namedAxes_[axes[next]] = te::axis(std::string(name.text), shape[next]);
@@ -223,8 +248,7 @@ class ComputeReader {
     if (const auto found = scalars_.find(local.binding); found != scalars_.end()) return found->second;
     const te::Tensor& tensor = tensorOf(local);
     if (tensor.rank() == 0) return {tensor({})};
-    throw error({}, "%{} has the shape {}, but a compute works on scalars", local.binding->name,
-                shapeText(tensor.shape()))
+    throw error({}, "%{} has the shape {}, but a compute works on scalars", local.binding->name, tensor.extents().str())
         .hint(fmt::format("read one element, as in %{}[i]", local.binding->name));
   }
 
@@ -258,6 +282,16 @@ class ComputeReader {
     return reads_.back().first;
   }
 
+  /// Whether the call can require that an open `index` stays below `size`.
+  bool demandWithin(const te::Expr& index, int64_t size, const Syntax& where) const {
+    const std::optional<Extent> largest = index.isOpen() ? te::upperBound(index) : std::nullopt;
+    if (!largest || !te::isAtLeast(index, 0)) {
+      if (index.isOpen()) throw te::needsFixedExtents(index);
+      return false;
+    }
+    return statics_.demand(Condition::atMost(*largest + 1, size), where.range);
+  }
+
   /// `strides[0]`, `taps[k]` or `b[0]`.
   Scalar entryOfList(const Syntax& syntax) {
     if (syntax.items.size() != 2) throw error({}, "a list takes one index");
@@ -276,13 +310,13 @@ class ComputeReader {
     const te::Expr index = te::cast(DType::I64, written);
     const te::Interval range = index.bounds();
     if (range.min == range.max && range.min >= -size && range.min < size) return entries[(range.min + size) % size];
-    if (size == 0 || (!index.hasLoad() && !range.within(0, size - 1))) {
+    if (size == 0 || (!index.hasLoad() && !range.within(0, size - 1) && !demandWithin(index, size, syntax))) {
       throw error({}, "{} has {} entries, but its index runs from {} to {}", tree_.text(syntax[0]), size, range.min,
                   range.max);
     }
     const DType dtype = commonDType(entries, DType::F64);
     te::Exprs values;
-    for (const Scalar& entry : entries) values.push_back(entry.as(dtype));
+    for (const Scalar& entry : entries) values.push_back(as(entry, dtype));
     return {.expr = pick(values, index), .flexible = entries[0].isLoose() && dtype != DType::Bool};
   }
 
@@ -319,7 +353,7 @@ class ComputeReader {
     for (const Scalar& side : both) {
       if (hasIndex && side.known && side.known->is<double>() && !representable(*side.known, dtype)) throw mismatch();
     }
-    std::pair sides(both[0].as(dtype), both[1].as(dtype));
+    std::pair sides(as(both[0], dtype), as(both[1], dtype));
     if (sides.first.dtype() != sides.second.dtype()) throw mismatch();
     return sides;
   }
@@ -340,7 +374,9 @@ class ComputeReader {
       if (auto folded = statics_.fold(symbol, std::vector{*left.known, *right.known}, where))
         return {.known = std::move(folded)};
     }
-    const auto [a, b] = unify(left, right, symbol, real_);
+    // With fixed extents this would have been folded, in float64.
+    const bool isPending = left.isNumber() && right.isNumber() && (left.isOpen() || right.isOpen());
+    const auto [a, b] = unify(left, right, symbol, isPending ? DType::F64 : real_);
     if (symbol == "&&" || symbol == "||") {
       if (a.dtype() != DType::Bool) throw error({}, "{} takes bools, not {}", symbol, a.dtype());
       // In `i > 0 && %x[i - 1] > 0f` the left side guards the read.
@@ -393,8 +429,13 @@ class ComputeReader {
     }
     if (overloads.empty()) throw error({}, "{} takes a list", call.text);
     if (builtin) widen(operands, false);
+    const DType common = builtin && !operands.empty() ? commonDType(operands, real_) : real_;
     for (Scalar& operand : operands) {
-      if (operand.flexible) operand.expr = operand.as(operand.dtype(real_));
+      if (operand.known && operand.known->is<Extent>()) {
+        operand = {.expr = as(operand, isInteger(common) ? common : operand.dtype(real_)), .flexible = true};
+      } else if (operand.flexible) {
+        operand.expr = operand.as(operand.dtype(real_));
+      }
     }
     return callOnScalars(scope_, overloads, operands, statics_.evaluateAttrs(call), real_, tree_.loc(call));
   }
@@ -411,7 +452,7 @@ class ComputeReader {
       defineIndex(nameOf(index), more);
     }
     double terms = 1;
-    for (const te::Expr& axis : axes) terms *= static_cast<double>(std::max<int64_t>(axis.extent(), 1));
+    for (const te::Expr& axis : axes) terms *= static_cast<double>(std::max<int64_t>(axis.size().min(), 1));
     if (terms > kMaxTerms) throw error({}, "this reduction has {:g} terms, past the limit of {}", terms, kMaxTerms);
     const bool wasInSubscript = std::exchange(inSubscript_, false);
     const Scalar term = evaluate(syntax[0]);
@@ -437,6 +478,15 @@ class ComputeReader {
     if (!isInteger(written.dtype())) throw error({}, "the extent of {} is {}, not an integer", name, written.dtype());
     const te::Expr extent = te::cast(DType::I64, written);
     const te::Interval range = extent.bounds();
+    if (const std::optional<Extent> whole = extent.isOpen() ? te::asExtent(extent) : std::nullopt)
+      return te::axis(name, maximum(*whole, 0));
+    if (const std::optional<Extent> largest = extent.isOpen() ? te::upperBound(extent) : std::nullopt;
+        largest && (largest->isOpen() || largest->value() < INT32_MAX)) {
+      te::Expr axis = te::axis(name, maximum(*largest, 0));
+      guards.push_back(axis < extent);
+      return axis;
+    }
+    if (extent.isOpen() && range.max >= INT32_MAX) throw te::needsFixedExtents(extent);
     if (range.max >= INT32_MAX && extent.hasLoad()) {
       throw error({}, "the extent of {} depends on data and has no bound", name).hint("write minimum(n, N)");
     }

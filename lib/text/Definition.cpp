@@ -6,8 +6,11 @@
 #include <utility>
 
 #include "CarriedDefinitions.h"
+#include "Conditions.h"
 #include "Parser.h"
 #include "Spellings.h"
+#include "TypeMatcher.h"
+#include "ir/Signature.h"
 
 namespace irc::text {
 namespace {
@@ -37,7 +40,7 @@ std::vector<te::Tensor> inputTensors(const OpSyntax& op, const std::function<Typ
   std::vector<te::Tensor> inputs;
   for (size_t i = 0; i < op.operands.size(); ++i) {
     const Type type = typeOf(i);
-    inputs.emplace_back(std::string(op.operands[i]->name), type.dtype(), type.shape());
+    inputs.emplace_back(std::string(op.operands[i]->name), type.dtype(), type.extents());
   }
   return inputs;
 }
@@ -95,6 +98,8 @@ OpDef makeOpDef(const Definition& definition, std::string text) {
       std::vector<te::Tensor> inputs;
       for (size_t i = 0; i < call.size(); ++i) inputs.push_back(call.input(i));
       const bool declared = !isAuto(definition.syntax->resultType);
+      // The body may rely on what the result's type requires.
+      if (declared && isOpen(call)) statics.evaluateType(definition.syntax->resultType);
       return readCompute(definition, statics, inputs, index,
                          declared ? std::optional(call.result().dtype()) : std::nullopt);
     };
@@ -258,15 +263,24 @@ std::string withoutCarriageReturns(std::string_view written) {
   return text;
 }
 
+bool isOpen(const Call& call) {
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (call.type(i).isOpen()) return true;
+  }
+  return std::any_of(call.attrs().begin(), call.attrs().end(), [](const auto& attr) { return attr.second.isOpen(); });
+}
+
 std::optional<std::string> unmetRequirement(const Syntax& requirement, const Statics& statics) {
-  const SyntaxTree& tree = statics.tree();
-  const Attr holds = statics.evaluate(requirement[0]);
-  if (!holds.is<bool>()) throw error(tree.loc(requirement), "a requirement must be a bool, not {}", holds.str());
-  if (holds.flag()) return std::nullopt;
+  const Conditions conditions = conditionsOf(requirement[0], statics);
+  if (std::ranges::all_of(conditions, &Condition::alwaysHolds)) return std::nullopt;
   const std::string values = statics.describe(requirement);
-  return (requirement.text.empty() ? fmt::format("it requires {}", tree.text(requirement))
-                                   : interpolate(requirement.text, statics)) +
-         (values.empty() ? "" : " (" + values + ")");
+  std::string reason = (requirement.text.empty() ? fmt::format("it requires {}", statics.tree().text(requirement))
+                                                 : interpolate(requirement.text, statics)) +
+                       (values.empty() ? "" : " (" + values + ")");
+  const auto mayHold = [&](const Condition& each) { return statics.demand(each, requirement.range, reason); };
+  if (std::ranges::none_of(conditions, &Condition::neverHolds) && std::ranges::all_of(conditions, mayHold))
+    return std::nullopt;
+  return reason;
 }
 
 OpenDefinition::OpenDefinition(const SourceLoc& loc) {
@@ -317,10 +331,9 @@ Statics Definition::bind(const Call& call) const {
   }
   if (const std::optional<size_t> misfit = matcher.solve()) {
     const Binding& operand = *syntax->operands[matched[*misfit]];
-    const std::string values = statics.describe(operand.type);
     throw call
-        .error("%{} is {}, which does not fit {}{}{}", operand.name, call.type(matched[*misfit]),
-               tree->text(operand.type), values.empty() ? "" : " with ", values)
+        .error("%{} is {}, which does not fit {}", operand.name, call.type(matched[*misfit]),
+               statics.describeType(operand.type))
         .note(tree->loc(operand.range), "the operand is declared here");
   }
   for (const Syntax& requirement : syntax->requirements) {
@@ -331,15 +344,55 @@ Statics Definition::bind(const Call& call) const {
   return statics;
 }
 
+bool Definition::fitsLaterOverload(const Call& call) const {
+  const std::vector<OpRef> overloads = scope->find(syntax->name);
+  const auto own = std::ranges::find(overloads, &call.op(), &OpRef::get);
+  if (own == overloads.end()) return false;
+  Node node{.loc = call.loc()};
+  std::vector<Node> operands;
+  for (uint32_t i = 0; i < call.size(); ++i) {
+    operands.push_back({.kind = NodeKind::Param, .type = call.type(i)});
+    node.operands.push_back({i});
+  }
+  return std::any_of(own + 1, overloads.end(), [&](const OpRef& later) {
+    if (later->inputs.size() != call.size()) return false;
+    Attrs shared;
+    for (const AttrDef& attr : later->attrs) {
+      if (const Attr* value = call.attrs().find(attr.name)) shared.set(attr.name, *value);
+    }
+    try {
+      node.op = later;
+      node.attrs = completeAttrs(*later, shared, node.loc);
+      later->infer(Call(node, operands));
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  });
+}
+
 Type Definition::infer(const Call& call) const {
   Statics statics = bind(call);
-  if (!isAuto(syntax->resultType)) return statics.evaluateType(syntax->resultType);
-  te::Exprs index;
-  const auto inputs = inputTensors(*syntax, [&](size_t i) { return call.type(i); });
-  const te::Expr element = readCompute(*this, statics, inputs, index, std::nullopt);
-  Shape shape;
-  for (const te::Expr& axis : index) shape.push_back(axis.extent());
-  return {element.dtype(), std::move(shape)};
+  // Which definition a call means cannot be left to run time.
+  if (!statics.required().empty() && fitsLaterOverload(call)) throw OpenExtent(marginOf(statics.required()));
+  const auto readBody = [&](te::Exprs& index, std::optional<DType> dtype) {
+    return readCompute(*this, statics, inputTensors(*syntax, [&](size_t i) { return call.type(i); }), index, dtype);
+  };
+  if (isAuto(syntax->resultType)) {
+    te::Exprs index;
+    const te::Expr element = readBody(index, std::nullopt);
+    Extents shape;
+    for (const te::Expr& axis : index) shape.push_back(axis.size());
+    return {element.dtype(), std::move(shape)};
+  }
+  Type result = statics.evaluateType(syntax->resultType);
+  if (syntax->body.form == Form::Compute && result.isTensor() && isOpen(call)) {
+    // Only the type rule can add requirements, and the body's arithmetic and reads may have some.
+    checkType(result, call.loc());
+    te::Exprs index = te::axes("i", result.extents());
+    readBody(index, result.dtype());
+  }
+  return result;
 }
 
 RegistryRef defineOps(const std::shared_ptr<SyntaxTree>& tree, const ReadOptions& options) {

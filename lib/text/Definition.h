@@ -74,6 +74,9 @@ struct Definition {
   /// The attributes and the signature's variables. Throws `Error` if the call does not fit the signature.
   Statics bind(const Call& call) const;
   Type infer(const Call& call) const;
+
+ private:
+  bool fitsLaterOverload(const Call& call) const;
 };
 
 /// `options.registry` with the file's operators added and checked.
@@ -84,7 +87,9 @@ void checkDefinitions(const SyntaxTree& tree, std::span<const OpSyntax* const> o
 /// The variables of the operands' types, each with the form of its first use: Name, Spread, or TensorType for a dtype.
 std::vector<std::pair<std::string_view, Form>> signatureVariables(const SyntaxTree& tree, const OpSyntax& op);
 
-/// Why a `require` does not hold, if it does not.
+/// Whether an operand's type or an attribute has an open extent.
+bool isOpen(const Call& call);
+/// Why a `require` does not hold, if it never does. One that depends on open extents is demanded of them.
 std::optional<std::string> unmetRequirement(const Syntax& requirement, const Statics& statics);
 std::string withoutCarriageReturns(std::string_view written);
 

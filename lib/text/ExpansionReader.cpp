@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
+#include "Conditions.h"
 #include "Definition.h"
 #include "Literals.h"
 #include "Spellings.h"
@@ -14,7 +16,17 @@ DType dtypeOf(const Builder& builder, const Term& term) {
   return term.known ? naturalDType(*term.known) : builder[term.value].type.dtype();
 }
 
+/// An open extent as a scalar.
+Value extentAs(Builder& builder, const Attr& extent, DType dtype) {
+  if (dtype == DType::Bool) throw error(builder.loc(), "{} is not a value of bool", extent.str());
+  if (!representable(extent, dtype)) throw OpenExtent(extent.extent());
+  const Value value =
+      builder.call("extents", {}, {{"values", Attr::List(1, extent)}, {"shape", Shape()}, {"dtype", DType::I64}});
+  return dtype == DType::I64 ? value : builder.call("cast", {value}, {{"dtype", dtype}});
+}
+
 Value valueAs(Builder& builder, const Term& term, DType dtype) {
+  if (term.known && term.known->is<Extent>()) return extentAs(builder, *term.known, dtype);
   if (term.known) return builder.constant(scalarOf(*term.known, dtype, builder.loc()));
   if (!term.flexible || dtypeOf(builder, term) == dtype) return term.value;
   if (isFloat(dtypeOf(builder, term)) && !isFloat(dtype)) return term.value;
@@ -33,16 +45,42 @@ class ExpansionReader final : public GraphReader {
     const Syntax& last = resultOf(op.body);
     const Value value = settle(evaluate(op.body), last, &result);
     if (op.inRule || builder_[value].type == result) return value;
+    if (const std::optional<Value> retyped = withType(value, result, last)) return *retyped;
     throw error(tree_.loc(last), "{}: the body gives {}, but the signature says {}", op.name, builder_[value].type,
                 result);
   }
 
  private:
+  /// For a value whose open extents are those of `wanted`, but are written as other formulas.
+  std::optional<Value> withType(Value value, const Type& wanted, const Syntax& where) {
+    const Type type = builder_.type(value);
+    if (type == wanted) return value;
+    if (type.isTensor() != wanted.isTensor() || type.fields().size() != wanted.fields().size()) return std::nullopt;
+    if (type.isTensor()) {
+      if (type.dtype() != wanted.dtype() || !statics_.demandEqual(type.extents(), wanted.extents(), where.range))
+        return std::nullopt;
+      return builder_.call("broadcast_to", {value}, {{"shape", wanted.extents()}});
+    }
+    Values fields;
+    for (const Type& field : wanted.fields()) {
+      const std::optional<Value> each = withType(builder_.field(value, static_cast<int>(fields.size())), field, where);
+      if (!each) return std::nullopt;
+      fields.push_back(*each);
+    }
+    return builder_.tuple(std::move(fields));
+  }
+
   Term evaluateOther(const Syntax& syntax) override {
     if (syntax.form == Form::Local) throw error(tree_.loc(syntax), "%{} has no value here", syntax.binding->name);
     if (syntax.dtype) return {constant(literalTensor(syntax, statics_), syntax)};
+    if (const auto place = syntax.form == Form::Name ? statics_.pendingPlace(syntax.text) : std::nullopt)
+      return pending_.at(*place);
     if (syntax.form != Form::Define) return {.known = statics_.evaluate(syntax)};
     const Term term = evaluate(syntax[0]);
+    if (term.pending) {
+      statics_.bindPending(syntax.text, *term.pending);
+      return pending_[statics_.size() - 1] = term;
+    }
     if (!term.known) {
       throw error(tree_.loc(syntax), "{} is not known while compiling", syntax.text)
           .hint(fmt::format("a tensor's name is written %{}", syntax.text));
@@ -59,13 +97,27 @@ class ExpansionReader final : public GraphReader {
     for (const Term& operand : operands) {
       if (operand.known) known.push_back(*operand.known);
     }
-    if (known.size() == operands.size() && (overloads.empty() || overloads.front()->builtin)) {
+    const bool builtin = overloads.empty() || overloads.front()->builtin;
+    if (known.size() == operands.size() && builtin) {
       if (withoutBuiltinPrefix(where.text) == "where" && known[0].is<bool>()) return operands[known[0].flag() ? 1 : 2];
       if (auto folded = statics_.fold(where.text, known, where.range)) return {.known = std::move(folded)};
     }
     if (overloads.empty()) throw error(tree_.loc(where), "{} takes a list", where.text);
     builder_.setLoc(tree_.loc(where));
-    return callAdapting(builder_, overloads, operands, named ? statics_.evaluateAttrs(where) : Attrs(), real_);
+    const Attrs attrs = named ? statics_.evaluateAttrs(where) : Attrs();
+    Term result = callAdapting(builder_, overloads, operands, attrs, real_);
+    if (builtin && attrs.empty()) result.pending = openCause(operands, known);
+    return result;
+  }
+
+  /// The open extent that keeps an operation on numbers from being folded.
+  static std::optional<Extent> openCause(std::span<const Term> operands, std::span<const Attr> known) {
+    std::optional<Extent> cause = firstOpen(known);
+    for (const Term& operand : operands) {
+      if (!operand.known && !operand.pending) return std::nullopt;
+      if (!cause) cause = operand.pending;
+    }
+    return cause;
   }
 
   Value settle(const Term& term, const Syntax& where, const Type* wanted) override {
@@ -75,6 +127,8 @@ class ExpansionReader final : public GraphReader {
 
   const Definition& definition_;
   DType real_ = DType::F32;
+  /// By their place among the statics.
+  std::unordered_map<size_t, Term> pending_;
 };
 
 }  // namespace
@@ -82,6 +136,9 @@ class ExpansionReader final : public GraphReader {
 Value readExpansion(const Definition& definition, Builder& builder, const Call& call) {
   const OpenDefinition open(call.loc());
   Statics statics = definition.bind(call);
+  // The body may rely on what the result's type requires.
+  if (isOpen(call)) statics.evaluateType(definition.syntax->resultType);
+  statics.stopRequiring();
   return readGraphBody(definition, builder, statics, call.operands(), call.result());
 }
 

@@ -174,6 +174,7 @@ Syntax Parser::parseWord() {
   if (in_.at("(")) return parseOpCall(word, token.range());
   Syntax name = make(in_.accept("...") ? Form::Spread : Form::Name, token.offset);
   name.text = word;
+  if (!inOp_) tree_.names.insert(word);
   return name;
 }
 

@@ -7,23 +7,34 @@
 #include "Literals.h"
 #include "Parser.h"
 #include "Spellings.h"
+#include "TypeMatcher.h"
+#include "ir/Loop.h"
 #include "ir/Signature.h"
 
 namespace irc::text {
 namespace {
 
-/// The entry for a parameter, whose name may have gained a `v` from TVM's printer.
-template <typename T>
-const T* entryFor(const std::map<std::string, T>& entries, std::string_view param) {
-  auto found = entries.find(std::string(param));
-  if (found == entries.end() && param.starts_with('v')) found = entries.find(std::string(param.substr(1)));
-  return found == entries.end() ? nullptr : &found->second;
-}
-
 bool mentions(const Syntax& syntax, Form form) {
   bool found = false;
   forEachNode(syntax, [&](const Syntax& node) { found |= node.form == form; });
   return found;
+}
+
+bool isFunction(const Syntax* value) {
+  return value != nullptr && (value->form == Form::Function || value->form == Form::Global);
+}
+
+/// What a loop's body gets from these operands. `Builder::loop` reports counts that do not add up.
+std::vector<Type> stepTypes(std::span<const Type> operands, const Attrs& attrs) {
+  if (attrs["steps"].isNone() && !operands.empty()) operands = operands.subspan(1);
+  std::vector<Type> types{Type(DType::I64, {})};
+  const int64_t carried = std::max<int64_t>(attrs["carried"].integer(), 0);
+  for (int64_t i = 0; i < std::ssize(operands); ++i) {
+    const Extents extents = operands[i].extents();
+    const bool isScanned = i >= carried && i - carried < attrs["scanned"].integer() && !extents.empty();
+    types.push_back(isScanned ? Type(operands[i].dtype(), Extents(extents.begin() + 1, extents.end())) : operands[i]);
+  }
+  return types;
 }
 
 }  // namespace
@@ -35,13 +46,14 @@ class FunctionReader final : public GraphReader {
       : GraphReader(builder, statics), table_(table), function_(function) {}
 
   FunctionRef read(const std::vector<Type>* arguments, const SourceLoc& call) {
-    for (const Binding* param : function_.params) checkWritten(param->type);
-    checkWritten(function_.resultType);
+    const Statics none(tree_);
+    for (const Binding* param : function_.params) none.checkWritten(param->type);
+    none.checkWritten(function_.resultType);
     builder_.setAttrs(functionAttrs());
     if (arguments != nullptr) {
       declareFromCall(*arguments, call);
     } else {
-      declareFromOptions();
+      declareAsEntry(table_.entries_.at(&function_).types);
     }
     const Value result = settle(evaluate(function_.body), resultOf(function_.body), nullptr);
     checkType(function_.resultType, builder_[result].type, "the result");
@@ -53,20 +65,6 @@ class FunctionReader final : public GraphReader {
   }
 
  private:
-  /// Refuses what no value of a type's variables could mend.
-  void checkWritten(const Syntax& type) const {
-    if (type.form == Form::Tuple) {
-      for (const Syntax& field : type.items) checkWritten(field);
-    } else if (type.form == Form::TensorType) {
-      statics_.evaluateDType(type[1]);
-      for (const Syntax& extent : type[0].items) {
-        if (statics_.decides(extent)) statics_.evaluateExtents(extent);
-      }
-    } else if (type) {
-      statics_.evaluateType(type);
-    }
-  }
-
   Attrs functionAttrs() {
     Attrs attrs;
     for (const Syntax& attr : function_.attrs) {
@@ -88,83 +86,31 @@ class FunctionReader final : public GraphReader {
     if (arguments.size() != function_.params.size()) {
       throw error(call, "the function takes {} arguments, but got {}", function_.params.size(), arguments.size());
     }
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      const Binding& param = *function_.params[i];
-      if (param.type && !fits(param.type, arguments[i])) {
-        throw error(call, "argument {} is {}, but the parameter %{} is {}", i + 1, arguments[i], param.name,
-                    described(param.type))
-            .note(tree_.loc(param.range), "the parameter is declared here");
-      }
-      declare(param, arguments[i]);
-    }
-  }
-
-  void declareFromOptions() {
-    const ReadOptions& options = table_.options_;
-    for (const Binding* param : function_.params) {
-      forEachNode(param->type, [&](const Syntax& node) {
-        const auto given = node.form == Form::Name ? options.shapes.find(std::string(node.text)) : options.shapes.end();
-        const auto isParam = [&](const Binding* other) { return other->name == node.text; };
-        if (given == options.shapes.end() || given->second.size() != 1 || parseDType(node.text)) return;
-        if (std::none_of(function_.params.begin(), function_.params.end(), isParam)) {
-          statics_.bind(node.text, given->second[0]);
-        }
-      });
-    }
-    // All that is given comes first, because one parameter's shape may name another's extents.
-    std::vector<std::optional<Type>> given;
-    for (const Binding* param : function_.params) given.push_back(givenType(*param));
-    for (size_t i = 0; i < given.size(); ++i) {
-      const Binding& param = *function_.params[i];
-      if (given[i]) {
-        declare(param, *given[i]);
-      } else if (!param.type) {
-        untyped_.insert(&param);
-      } else if (statics_.decides(param.type)) {
-        declare(param, statics_.evaluateType(param.type));
-      } else {
-        std::vector<std::string> names;
-        for (const Binding* each : function_.params) names.emplace_back(each->name);
-        if (options.openShapes) options.openShapes(names);
-        throw error(tree_.loc(param.type), "the shape of %{} is not known: {}", param.name, described(param.type))
-            .hint(fmt::format("give it as --shape {}={}, or give the input itself", param.name,
-                              exampleShape(param.type)));
-      }
-    }
-  }
-
-  std::optional<Type> givenType(const Binding& param) {
-    const Shape* shape = entryFor(table_.options_.shapes, param.name);
-    const Tensor* input = entryFor(table_.options_.inputs, param.name);
-    if (!param.type && input != nullptr) return Type::of(*input);
-    if (!param.type) return shape != nullptr ? std::optional(Type(DType::F32, *shape)) : std::nullopt;
-    if (param.type.form != Form::TensorType) return std::nullopt;
-    if (shape == nullptr && input != nullptr && !statics_.decides(param.type)) shape = &input->shape();
-    if (shape == nullptr) return std::nullopt;
-    Type type(statics_.evaluateDType(param.type[1]), *shape);
-    if (fits(param.type, type)) return type;
-    throw error(tree_.loc(param.type), "the shape given for %{} is {}, which does not fit {}", param.name,
-                shapeText(*shape), described(param.type));
-  }
-
-  bool fits(const Syntax& written, const Type& actual) {
     TypeMatcher matcher(statics_);
-    matcher.add(written, actual);
-    return !matcher.solve();
-  }
-
-  std::string described(const Syntax& type) const {
-    const std::string values = statics_.describe(type);
-    return fmt::format("{}{}{}", tree_.text(type), values.empty() ? "" : " with ", values);
-  }
-
-  std::string exampleShape(const Syntax& type) const {
-    if (type.form != Form::TensorType) return "1x3";
-    std::string text;
-    for (const Syntax& extent : type[0].items) {
-      text += (text.empty() ? "" : "x") + (statics_.decides(extent) ? statics_.evaluate(extent).str() : "1");
+    std::vector<size_t> typed;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (!function_.params[i]->type) continue;
+      matcher.add(function_.params[i]->type, arguments[i]);
+      typed.push_back(i);
     }
-    return text;
+    if (const std::optional<size_t> misfit = matcher.solve()) {
+      const size_t i = typed[*misfit];
+      const Binding& param = *function_.params[i];
+      throw error(call, "argument {} is {}, but the parameter %{} is {}", i + 1, arguments[i], param.name,
+                  statics_.describeType(param.type))
+          .note(tree_.loc(param.range), "the parameter is declared here");
+    }
+    for (size_t i = 0; i < arguments.size(); ++i) declare(*function_.params[i], arguments[i]);
+  }
+
+  void declareAsEntry(const std::vector<std::optional<Type>>& types) {
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (types[i]) {
+        declare(*function_.params[i], *types[i]);
+      } else {
+        untyped_.insert(function_.params[i]);
+      }
+    }
   }
 
   Error untypedError(const Binding& param, Range where) const {
@@ -256,7 +202,7 @@ class FunctionReader final : public GraphReader {
   Value settle(const Term& term, const Syntax& where, const Type* wanted) override {
     if (term.deferred == nullptr) return term.value;
     const Syntax& open = *term.deferred;
-    if (open.form == Form::Function || open.form == Form::Global) {
+    if (isFunction(&open)) {
       throw error(tree_.loc(where), "a function can only be called, not passed or returned");
     }
     if (const Term now = evaluate(open); now.deferred == nullptr) return now.value;
@@ -270,13 +216,37 @@ class FunctionReader final : public GraphReader {
         .hint("print the module with astext(show_meta_data=True), or after InferType");
   }
 
+  const FunctionSyntax& functionOf(const Syntax& value) const {
+    return value.form == Form::Global ? table_.global(value) : *value.function;
+  }
+
+  /// `loop(%body, operands, attributes)`.
+  Value loop(const Syntax& where, std::span<const Term> terms, const SourceLoc& loc) {
+    if (terms.empty() || !isFunction(terms[0].deferred)) {
+      throw error(loc, "loop: its first operand must be a function, the body")
+          .hint("for example loop(fn (%step, %total) { (%total + %total,) }, %x, steps=3, carried=1)");
+    }
+    WrittenCall written{where.text, terms.size()};
+    readAttrs(where, loopSignature(), written);
+    Values operands;
+    std::vector<Type> types;
+    for (const Term& term : terms.subspan(1)) {
+      operands.push_back(settle(term, where, nullptr));
+      types.push_back(builder_.type(operands.back()));
+    }
+    types = stepTypes(types, completeAttrs(loopSignature(), written.attrs, loc));
+    FunctionRef body = table_.instance(functionOf(*terms[0].deferred), &types, loc);
+    builder_.setLoc(loc);
+    return builder_.loop(std::move(body), std::move(operands), written.attrs);
+  }
+
   Value apply(const Syntax& syntax) {
     const Syntax* callee = evaluate(syntax[0]).deferred;
     const SourceLoc loc = tree_.loc(syntax[0].form == Form::Function ? syntax[0].function->range : syntax[0].range);
-    if (callee == nullptr || (callee->form != Form::Function && callee->form != Form::Global)) {
+    if (!isFunction(callee)) {
       throw error(loc, "{} is not a function", syntax[0].form == Form::Local ? tree_.text(syntax[0]) : "this");
     }
-    const FunctionSyntax& function = callee->form == Form::Global ? table_.global(*callee) : *callee->function;
+    const FunctionSyntax& function = functionOf(*callee);
     Values operands;
     std::vector<Type> types;
     for (const Syntax& item : std::span(syntax.items).subspan(1)) {
@@ -309,6 +279,9 @@ class FunctionReader final : public GraphReader {
     for (const Syntax& item : where.items) {
       if (item.form == Form::Attribute) {
         if (call.attrs.find(item.text)) throw error(tree_.loc(item), "the attribute {} is given twice", item.text);
+        const bool setsExtent = (op.setsExtent || &op == &loopSignature()) && item.text == "extent";
+        if (setsExtent && item[0].form == Form::Name && !statics_.decides(item[0]))
+          table_.extents_.introduce(item[0].text, item[0].range);
         call.attrs.set(std::string(item.text), attrValue(item[0]));
         lostSections |= item.text == "indices_or_sections" && !table_.metadata_ && mentions(item, Form::Meta);
       } else if (item.form == Form::Meta && item.text.ends_with("Attrs")) {
@@ -343,6 +316,9 @@ class FunctionReader final : public GraphReader {
     const SourceLoc loc = tree_.loc(Range{where.range.offset, std::min(where.text.size(), where.range.length)});
     std::span<const OpRef> overloads =
         named ? lookUp(registry, where.text) : registry.findBuiltin(operatorOf(where.text, terms.size()));
+    // A user's operator may be called `loop` too, but cannot take a function.
+    if (where.text == loopSignature().name && (overloads.empty() || (!terms.empty() && isFunction(terms[0].deferred))))
+      return {loop(where, terms, loc)};
     if (overloads.empty()) overloads = registry.find(currentName(where.text));
     if (overloads.empty()) throw registry.unknown(where.text, loc);
 
@@ -387,9 +363,15 @@ class FunctionReader final : public GraphReader {
 
 FunctionRef FunctionTable::read(const FunctionSyntax& function, const std::vector<Type>* arguments,
                                 const SourceLoc& call) {
-  Statics statics(tree_);
+  Statics statics = arguments == nullptr ? entries_.at(&function).statics : Statics(tree_);
+  statics.setOuter(&extents_.values());
   Builder builder(registry_, unusedName(function), {}, tree_.loc(function.range));
-  return FunctionReader(*this, function, builder, statics).read(arguments, call);
+  try {
+    return FunctionReader(*this, function, builder, statics).read(arguments, call);
+  } catch (OpenExtent& open) {
+    open.blame(function.name.empty() ? "this function" : fmt::format("@{}", function.name), tree_.loc(function.range));
+    throw;
+  }
 }
 
 }  // namespace irc::text

@@ -1,6 +1,7 @@
 #include "FunctionTable.h"
 
 #include <algorithm>
+#include <iterator>
 #include <unordered_set>
 
 #include "Statics.h"
@@ -9,7 +10,7 @@
 namespace irc::text {
 
 FunctionTable::FunctionTable(const SyntaxTree& tree, RegistryRef registry, const ReadOptions& options)
-    : tree_(tree), registry_(std::move(registry)), options_(options) {
+    : tree_(tree), registry_(std::move(registry)), options_(options), extents_(tree, options) {
   for (const FunctionSyntax* function : tree.globals) {
     if (const auto [first, added] = globals_.emplace(function->name, function); !added) {
       throw error(tree.loc(function->range), "there are two functions called @{}", function->name)
@@ -20,41 +21,34 @@ FunctionTable::FunctionTable(const SyntaxTree& tree, RegistryRef registry, const
 }
 
 std::vector<FunctionRef> FunctionTable::readAll() {
-  checkShapeNames();
-  std::unordered_set<std::string_view> called;
-  for (const FunctionSyntax* function : tree_.globals) {
-    for (const Syntax& reference : function->globals) called.insert(reference.text);
-  }
-  for (const FunctionSyntax* function : calleesFirst()) {
+  const std::vector<const FunctionSyntax*> order = calleesFirst();
+  addEntries();
+  for (const FunctionSyntax* function : order) {
     const std::vector<Type> ignored;
-    if (!called.contains(function->name)) {
+    if (entries_.contains(function)) {
       instance(*function, nullptr, {});
     } else if (fullyTyped(*function)) {
       instance(*function, &ignored, {});
     }
   }
-  return std::move(finished_);
+  extents_.checkGivenNames();
+  std::vector<FunctionRef> all;
+  for (const FunctionSyntax* function : order) std::ranges::move(finished_[function], std::back_inserter(all));
+  return all;
 }
 
-void FunctionTable::checkShapeNames() const {
-  if (tree_.globals.empty() || options_.shapes.empty()) return;
-  std::vector<std::string> names;
+/// Comes before any body is read, since each may use the names of these parameters' extents.
+void FunctionTable::addEntries() {
+  std::unordered_set<std::string_view> called;
   for (const FunctionSyntax* function : tree_.globals) {
-    for (const Binding* param : function->params) {
-      names.emplace_back(param->name);
-      if (param->name.starts_with('v')) names.emplace_back(param->name.substr(1));
-      forEachNode(param->type, [&](const Syntax& node) {
-        if (node.form == Form::Name && !parseDType(node.text)) names.emplace_back(node.text);
-      });
-    }
+    for (const Syntax& reference : function->globals) called.insert(reference.text);
   }
-  for (const auto& [name, shape] : options_.shapes) {
-    if (std::find(names.begin(), names.end(), name) != names.end()) continue;
-    Error failure =
-        error(tree_.loc(tree_.globals.back()->range), "a shape is given for {}, which is no parameter", name);
-    const auto nearest = nearestName(name, names);
-    throw nearest ? std::move(failure).hint(fmt::format("did you mean {}?", *nearest)) : failure;
+  std::vector<const FunctionSyntax*> mainFirst = tree_.globals;
+  std::ranges::stable_partition(mainFirst, [](const FunctionSyntax* function) { return function->name == "main"; });
+  for (const FunctionSyntax* function : mainFirst) {
+    if (!called.contains(function->name)) entries_.emplace(function, extents_.addParams(*function));
   }
+  for (const ExtentDeclaration& each : tree_.extents) extents_.introduce(each.name, each.range);
 }
 
 const FunctionSyntax& FunctionTable::global(const Syntax& reference) const {
@@ -119,7 +113,7 @@ FunctionRef FunctionTable::instance(const FunctionSyntax& function, const std::v
                 "a function is copied for each set of argument types, and the copies are past the limit of {} nodes",
                 kMaxExpansionNodes);
   }
-  if (!function.name.empty()) finished_.push_back(made);
+  if (!function.name.empty()) finished_[&function].push_back(made);
   return instances_[key] = made;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "Literals.h"
+#include "TypeMatcher.h"
 
 namespace irc::text {
 namespace {
@@ -61,8 +62,17 @@ Term GraphReader::evaluate(const Syntax& syntax) {
   }
 }
 
+Value GraphReader::evaluateConst(const Syntax& syntax) {
+  const bool isTyped = syntax.items.size() == 2 && syntax[1].form == Form::TensorType;
+  const Type type = isTyped ? statics_.evaluateType(syntax[1]) : Type();
+  if (!type.isOpen() || statics_.evaluate(syntax[0]).is<Attr::List>())
+    return constant(inlineConstant(syntax, statics_), syntax);
+  const Value fill = constant(scalarOf(statics_.evaluate(syntax[0]), type.dtype(), tree_.loc(syntax)), syntax);
+  return builder_.call("broadcast_to", {fill}, {{"shape", type.extents()}});
+}
+
 Term GraphReader::evaluateCall(const Syntax& syntax) {
-  if (syntax.text == "const") return {constant(inlineConstant(syntax, statics_), syntax)};
+  if (syntax.text == "const") return {evaluateConst(syntax)};
   std::vector<Term> operands;
   operands.reserve(syntax.items.size());
   for (const Syntax& item : syntax.items) {
@@ -75,6 +85,7 @@ Term GraphReader::evaluateCall(const Syntax& syntax) {
 Term GraphReader::evaluateIf(const Syntax& syntax) {
   const Term test = evaluate(syntax[0]);
   if (test.known && test.known->is<bool>()) return evaluate(syntax[test.known->flag() ? 1 : 2]);
+  if (test.pending) throw OpenExtent(*test.pending);  // The arm that is not picked need not even have a type.
   const Value condition = settle(test, syntax[0], nullptr);
   const Value then = valueOf(syntax[1]);
   const Value otherwise = valueOf(syntax[2]);
@@ -85,8 +96,9 @@ Term GraphReader::evaluateIf(const Syntax& syntax) {
 Term GraphReader::bind(const Binding& binding) {
   Term term = evaluate(binding.value);
   if (binding.type && binding.type.form != Form::Opaque) {
+    const bool isLoose = term.known || term.flexible || term.deferred != nullptr;
     const std::optional<Type> wanted =
-        statics_.decides(binding.type) ? std::optional(statics_.evaluateType(binding.type)) : std::nullopt;
+        isLoose && statics_.decides(binding.type) ? std::optional(statics_.evaluateType(binding.type)) : std::nullopt;
     term = {settle(term, binding.value, wanted ? &*wanted : nullptr)};
     checkType(binding.type, builder_[term.value].type, fmt::format("%{}", binding.name));
   }
@@ -98,7 +110,8 @@ Term GraphReader::bind(const Binding& binding) {
 
 void GraphReader::checkType(const Syntax& written, const Type& actual, std::string_view what) {
   if (!written) return;
-  if (statics_.decides(written) && statics_.evaluateType(written) == actual) return;
+  const bool mayBeVariables = statics_.outer() != nullptr && statics_.outer()->size() > 0;
+  if (!mayBeVariables && statics_.decides(written) && statics_.evaluateType(written) == actual) return;
   TypeMatcher matcher(statics_);
   matcher.add(written, actual);
   if (matcher.solve()) {

@@ -25,6 +25,8 @@ struct Term {
   std::optional<Attr> known;
   /// In an operator's body: `value` comes from such numbers alone, and may still be cast.
   bool flexible = false;
+  /// In an operator's body: `value` would be `known` if this extent were fixed.
+  std::optional<Extent> pending = std::nullopt;
   /// In a function: a function, or a parameter or constant whose use decides its type.
   const Syntax* deferred = nullptr;
 };
@@ -57,6 +59,7 @@ class GraphReader {
 
  private:
   Value valueOf(const Syntax& syntax) { return settle(evaluate(syntax), syntax, nullptr); }
+  Value evaluateConst(const Syntax& syntax);
   Term evaluateCall(const Syntax& syntax);
   Term evaluateIf(const Syntax& syntax);
   Term bind(const Binding& binding);

@@ -65,12 +65,14 @@ bool appendRows(const Tensor& tensor, size_t axis, int64_t& index, std::string& 
 
 DType naturalDType(const Attr& number) {
   if (number.is<bool>()) return DType::Bool;
-  if (!number.is<int64_t>()) return DType::F32;
+  if (!isWhole(number)) return DType::F32;
   return representable(number, DType::I32) ? DType::I32 : DType::I64;
 }
 
 bool representable(const Attr& number, DType dtype) {
   if (number.is<bool>() || dtype == DType::Bool) return number.is<bool>() && dtype == DType::Bool;
+  if (number.is<Extent>())
+    return representable(number.extent().min(), dtype) && representable(number.extent().max(), dtype);
   if (!number.is<int64_t>() && !number.is<double>()) return false;
   if (isFloat(dtype)) return true;
   if (number.is<double>()) {
@@ -84,6 +86,7 @@ bool representable(const Attr& number, DType dtype) {
 }
 
 Tensor scalarOf(const Attr& number, DType dtype, const SourceLoc& loc) {
+  if (number.is<Extent>()) throw OpenExtent(number.extent());
   if (!representable(number, dtype)) throw error(loc, "{} is not a value of {}", number.str(), dtype);
   if (number.is<double>()) return Tensor::scalar(dtype, number.real());
   const int64_t value = number.is<bool>() ? static_cast<int64_t>(number.flag()) : number.integer();

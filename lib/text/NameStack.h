@@ -32,6 +32,8 @@ class NameStack {
     return visible ? &entries_[found->second].value : nullptr;
   }
 
+  /// Of a name that is in scope.
+  size_t placeOf(std::string_view name) const { return latest_.at(name); }
   size_t size() const { return entries_.size(); }
   std::string_view name(size_t place) const { return entries_[place].name; }
 

@@ -43,8 +43,10 @@ void Parser::parseFile() {
     } else if (in_.at("def")) {
       parseGlobal();
     } else if (!atDefinition()) {
-      if (!tree_.globals.empty()) throw in_.expected("'def', 'op', 'pattern' or 'rewrite'");
+      if (!tree_.globals.empty()) throw in_.expected("'def', 'extent', 'op', 'pattern' or 'rewrite'");
       parseBareBody();
+    } else if (in_.at("extent")) {
+      tree_.extents.push_back(parseExtentDeclaration(in_));
     } else if (in_.at("type") || in_.at("extern")) {
       skipTypeDefinition();
     } else if (in_.at("pattern") || in_.at("rewrite")) {
@@ -83,7 +85,8 @@ void Parser::refuseScript() const {
 }
 
 bool Parser::atDefinition() const {
-  for (const std::string_view word : {"def", "op", "raisable", "commutative", "pattern", "rewrite", "type", "extern"}) {
+  for (const std::string_view word :
+       {"def", "extent", "op", "raisable", "commutative", "pattern", "rewrite", "type", "extern"}) {
     if (in_.at(word)) return !in_.textAfter(in_.peek().range().end()).starts_with('(');
   }
   return false;
@@ -298,7 +301,9 @@ Syntax Parser::parseLooseValue() {
     map.text = tree_.text(map);
     return map;
   }
-  if (!in_.at(TokenKind::Word) || !in_.textAfter(in_.peek().range().end()).starts_with('(')) return parseExpr();
+  const bool isFormula = in_.at("floor_divide") || in_.at("floor_mod") || in_.at("minimum") || in_.at("maximum");
+  if (isFormula || !in_.at(TokenKind::Word) || !in_.textAfter(in_.peek().range().end()).starts_with('('))
+    return parseExpr();
   in_.take();
   in_.skipBrackets();
   return make(Form::Opaque, start);

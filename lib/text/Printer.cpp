@@ -8,10 +8,12 @@
 #include <vector>
 
 #include "CarriedDefinitions.h"
+#include "ExtentDeclaration.h"
 #include "Literals.h"
 #include "Metadata.h"
 #include "Names.h"
 #include "Spellings.h"
+#include "ir/Loop.h"
 
 namespace irc {
 namespace text {
@@ -32,6 +34,28 @@ std::vector<const Function*> allFunctions(const Module& module) {
     }
   }
   return all;
+}
+
+/// The declarations of the named extents that a reader could not make from the entries' parameters.
+std::string extentDeclarations(const std::vector<const Function*>& functions) {
+  ExtentValues names;
+  std::unordered_set<const Function*> called;
+  for (const Function* fn : functions) {
+    for (const Node& node : fn->nodes()) {
+      names.merge(namedExtents(node));
+      if (node.callee) called.insert(node.callee.get());
+    }
+  }
+  ExtentValues given;
+  for (const Function* fn : functions) {
+    if (called.contains(fn)) continue;
+    for (const Value param : fn->params()) given.merge(namedExtents((*fn)[param]));
+  }
+  std::string text;
+  for (const auto& [name, extent] : names) {
+    if (!hasDefaultRange(extent) || !given.contains(name)) text += declarationText(extent) + '\n';
+  }
+  return text;
 }
 
 /// Spells constants, and numbers those that go to the metadata in the order of their first use.
@@ -100,6 +124,7 @@ class Printer {
   std::string print() && {
     out_ = "#[version = \"0.0.5\"]\n";
     const size_t header = out_.size();
+    out_ += extentDeclarations(functions_);
     for (const std::string& definition : carriedDefinitions(module_, functions_))
       out_ += (out_.size() > header ? "\n" : "") + definition + '\n';
     for (const FunctionRef& fn : module_.functions) {
@@ -201,24 +226,31 @@ class Printer {
       out_ += " }";
       return;
     }
-    if (node.op) {
-      out_ += opName(*node.op);
-    } else if (node.callee) {
-      out_ += node.callee->name().empty() ? localNames_.at(node.callee.get()) : '@' + nameText(node.callee->name());
-    }
-    out_ += '(';
+    const OpDef* signature = node.kind == NodeKind::Loop ? &loopSignature() : node.op.get();
     std::string_view separator;
+    if (node.kind == NodeKind::Loop) {
+      out_ += fmt::format("{}({}", signature->name, calleeName(*node.callee));
+      separator = ", ";
+    } else {
+      if (node.op) out_ += opName(*node.op);
+      if (node.callee) out_ += calleeName(*node.callee);
+      out_ += '(';
+    }
     for (const Value operand : node.operands) {
       out_ += std::exchange(separator, ", ");
       printOperand(operand, fn, names);
     }
-    for (size_t i = 0; node.op && i < node.op->attrs.size(); ++i) {
-      const AttrDef& attr = node.op->attrs[i];
+    for (size_t i = 0; signature != nullptr && i < signature->attrs.size(); ++i) {
+      const AttrDef& attr = signature->attrs[i];
       const Attr& value = node.attrs[attr.name];
       if (attr.fallback && *attr.fallback == value) continue;
       out_.append(std::exchange(separator, ", ")).append(dottedNameText(attr.name)).append("=").append(value.str());
     }
     out_ += node.kind == NodeKind::Tuple && node.operands.size() == 1 ? ",)" : ")";
+  }
+
+  std::string calleeName(const Function& callee) const {
+    return callee.name().empty() ? localNames_.at(&callee) : '@' + nameText(callee.name());
   }
 
   void printOperand(Value value, const Function& fn, const Spellings& names) {

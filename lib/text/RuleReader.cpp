@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <limits>
 #include <map>
@@ -7,6 +9,7 @@
 #include "Definition.h"
 #include "Parser.h"
 #include "Spellings.h"
+#include "TypeMatcher.h"
 #include "ir/Signature.h"
 #include "irc/ir/Rule.h"
 
@@ -270,9 +273,8 @@ struct TextRule {
     for (const auto& [name, binding] : present) types.add(binding->type, match.type(name));
     if (const std::optional<size_t> misfit = types.solve()) {
       const auto& [name, binding] = present[*misfit];
-      const std::string values = statics.describe(binding->type);
-      return fmt::format("%{} is {}, which does not fit {}{}{}", binding->name, match.type(name),
-                         tree->text(binding->type), values.empty() ? "" : " with ", values);
+      return fmt::format("%{} is {}, which does not fit {}", binding->name, match.type(name),
+                         statics.describeType(binding->type));
     }
     for (const Syntax& requirement : syntax->pattern.requirements) {
       // Nothing is required of an alternative that was not taken.
@@ -288,6 +290,8 @@ struct TextRule {
       return bind(match, statics);
     } catch (const Error& failure) {
       return failure.diagnostic().message;
+    } catch (const OpenExtent& open) {
+      return fmt::format("it holds only for some values of '{}'", fmt::join(open.names(), "' and '"));
     }
   }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "Conditions.h"
 #include "Literals.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
@@ -18,11 +19,15 @@ te::Expr elementOf(const Tensor& data, int64_t i) {
   return isFloat(data.dtype()) ? te::constant(data.dtype(), data.real(i)) : te::integer(data.dtype(), data.integer(i));
 }
 
-te::Expr numberAs(const Attr& number, DType dtype) { return elementOf(scalarOf(number, dtype, {}), 0); }
+te::Expr numberAs(const Attr& number, DType dtype) {
+  if (number.is<Extent>() && representable(number, dtype)) return te::cast(dtype, number.extent());
+  return elementOf(scalarOf(number, dtype, {}), 0);
+}
 
 /// Changes the constants that selects choose between, so that nothing is cast at run time.
 te::Expr retyped(const te::Expr& e, DType dtype, te::ExprMap<te::Expr>& done) {
   if (e.op() == te::Op::Const) return numberAs(isFloat(e.dtype()) ? Attr(e.real()) : Attr(e.integer()), dtype);
+  if (e.op() == te::Op::Extent) return numberAs(e.size(), dtype);
   if (e.op() != te::Op::Select) {
     if (isFloat(e.dtype()) && !isFloat(dtype))
       throw error({}, "a real number cannot be used as {} without a cast", dtype);
@@ -38,6 +43,7 @@ ScalarFormula formulaOf(const Function& fn, const std::string& name, const Sourc
   // For each node, the formulas of its tensors.
   std::vector<std::vector<te::Compute>> tensors;
   for (const Node& node : fn.nodes()) {
+    if (!node.requirements.empty()) throw OpenExtent(marginOf({node.requirements.front().condition}));
     std::vector<te::Compute> inputs;
     for (const Value operand : node.operands)
       inputs.insert(inputs.end(), tensors[operand.id].begin(), tensors[operand.id].end());
@@ -121,6 +127,9 @@ Scalar callOnScalars(const OpScope& scope, std::span<const OpRef> overloads, std
     if (!operand.known) arguments.push_back(operand.expr);
   }
   for (const auto& [name, value] : attrs) key += fmt::format(";{}={}", name, value.str());
+  // Another module may give the same name another range.
+  for (const auto& [name, extent] : namedExtents(Node{.attrs = attrs}))
+    key += fmt::format(";{} {} {} {}", name, extent.min(), extent.max(), extent.typical());
 
   std::optional<ScalarFormula> formula = scope.formula(key);
   if (!formula) {

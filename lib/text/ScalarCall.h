@@ -16,6 +16,9 @@ struct Scalar {
   bool flexible = false;
 
   bool isLoose() const { return known || flexible; }
+  /// Loose, and the same at every index.
+  bool isNumber() const { return known || (flexible && !expr.hasLoad() && expr.freeAxes().empty()); }
+  bool isOpen() const { return known ? known->isOpen() : expr.isOpen(); }
   /// Made of indices, with no data in it.
   bool isIndex() const { return !isLoose() && expr.dtype() == DType::I64 && !expr.hasLoad(); }
   /// Its dtype where nothing else decides. `real` is that of reals.
@@ -24,7 +27,7 @@ struct Scalar {
   te::Expr as(DType dtype) const;
 };
 
-/// The operator's own definition, applied to scalars. Errors are at `loc`.
+/// The operator's own definition, applied to scalars, of which none is `known` as an open extent. Errors are at `loc`.
 Scalar callOnScalars(const OpScope& scope, std::span<const OpRef> overloads, std::span<const Scalar> operands,
                      const Attrs& attrs, DType real, const SourceLoc& loc);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "Conditions.h"
 #include "Spellings.h"
 
 namespace irc::text {
@@ -47,6 +48,7 @@ std::optional<Attr> foldUnary(std::string_view name, const Attr& a) {
   if (name == "logical_not" && a.is<bool>()) return !a.flag();
   if (name == "len" && a.is<Attr::List>()) return a.list().size();
   if (name != "negative" && name != "abs") return std::nullopt;
+  if (a.is<Extent>()) return name == "abs" ? maximum(a.extent(), -a.extent()) : -a.extent();
   if (a.is<double>()) return name == "abs" ? std::abs(a.real()) : -a.real();
   if (!a.is<int64_t>() || a.integer() == std::numeric_limits<int64_t>::min()) return std::nullopt;
   return name == "abs" ? std::abs(a.integer()) : -a.integer();
@@ -73,6 +75,12 @@ std::optional<Attr> Statics::fold(std::string_view name, std::span<const Attr> o
   const Attr& a = operands[0];
   const Attr& b = operands[1];
   if (a.is<int64_t>() && b.is<int64_t>()) return foldIntegers(name == "/" ? name : op, a.integer(), b.integer(), where);
+  if (a.isOpen() || b.isOpen()) {
+    const bool bothWhole = isWhole(a) && isWhole(b);
+    const std::optional<Attr> value =
+        bothWhole ? foldExtents(name == "/" ? name : op, a.extent(), b.extent(), where) : std::nullopt;
+    return value ? value : compareOpen(op, a, b);
+  }
   if (isNumber(a) && isNumber(b)) return foldReals(op, a.real(), b.real());
   if (op == "equal" || op == "not_equal") return (a == b) == (op == "equal");
   if (!a.is<bool>() || !b.is<bool>()) return std::nullopt;
@@ -116,8 +124,80 @@ std::optional<Attr> Statics::foldIntegers(std::string_view name, int64_t a, int6
   return result;
 }
 
+std::optional<Attr> Statics::foldExtents(std::string_view name, const Extent& a, const Extent& b, Range where) const {
+  if (name == "add") return a + b;
+  if (name == "subtract") return a - b;
+  if (name == "multiply") return a * b;
+  if (name == "minimum") return minimum(a, b);
+  if (name == "maximum") return maximum(a, b);
+  if (name == "left_shift" && !b.isOpen() && b >= 0 && b <= 62) return a * (int64_t{1} << b.value());
+  if (name != "/" && name != "floor_divide" && name != "floor_mod") return std::nullopt;
+  if (b == 0) throw misfit(where, fmt::format("{} divides {} by 0", tree_->text(where), a));
+  if (b.isOpen() && call_ != nullptr) {
+    const std::string message = fmt::format("{} divides by {}, which must be above 0", tree_->text(where), b);
+    if (!demand(Condition::atMost(1, b), where, message)) throw OpenExtent(b);
+  }
+  if (name == "floor_mod") return floorMod(a, b);
+  if (name == "/") {
+    const std::string message =
+        fmt::format("{} must divide exactly, but {} is not a multiple of {}", tree_->text(where), a, b);
+    if (!demand(Condition::equal(floorMod(a, b), 0), where, message)) throw misfit(where, message);
+  }
+  return floorDiv(a, b);
+}
+
+std::optional<Attr> Statics::compareOpen(std::string_view name, const Attr& a, const Attr& b) const {
+  const std::optional<Conditions> holds = a.is<double>() || b.is<double>() ? std::nullopt : comparison(name, a, b);
+  if (!holds) return std::nullopt;
+  if (std::ranges::all_of(*holds, [&](const Condition& each) { return isImplied(each); })) return true;
+  const bool fails = std::ranges::any_of(*holds, &Condition::neverHolds) || isImplied(negation(*holds).front());
+  return fails ? std::optional<Attr>(false) : std::nullopt;
+}
+
+bool Statics::isImplied(const Condition& condition) const {
+  if (condition.alwaysHolds()) return true;
+  const auto follows = [&](const Extent& gap) {
+    return Condition::atMost(0, gap).alwaysHolds() || std::ranges::any_of(required_, [&](const Condition& fact) {
+             const Extent known = fact.right() - fact.left();
+             return Condition::atMost(known, gap).alwaysHolds() ||
+                    (fact.isEquality() && Condition::atMost(-known, gap).alwaysHolds());
+           });
+  };
+  const Extent gap = condition.right() - condition.left();
+  return follows(gap) && (!condition.isEquality() || follows(-gap));
+}
+
+bool Statics::demand(const Condition& condition, Range where, std::string_view message) const {
+  if (!condition.left().isOpen() && !condition.right().isOpen()) return condition.alwaysHolds();
+  if (isImplied(condition)) return true;
+  if (condition.neverHolds()) return false;
+  if (!mayRequire_) throw OpenExtent(condition.right() - condition.left());
+  call_->require(condition, "{}",
+                 message.empty() ? fmt::format("{} needs {}", tree_->text(where), condition.str()) : message);
+  required_.push_back(condition);
+  return true;
+}
+
+bool Statics::demandEqual(const Attr& a, const Attr& b, Range where) const {
+  if (!a.isOpen() && !b.isOpen()) return a == b;
+  const Conditions all = *comparison("equal", a, b);
+  return std::ranges::none_of(all, &Condition::neverHolds) &&
+         std::ranges::all_of(all, [&](const Condition& each) { return demand(each, where); });
+}
+
+const Attr* Statics::find(std::string_view name) const {
+  if (const Entry* entry = values_.find(name)) return &entry->value;
+  return outer_ != nullptr ? outer_->find(name) : nullptr;
+}
+
+std::optional<size_t> Statics::pendingPlace(std::string_view name) const {
+  const Entry* entry = values_.find(name);
+  return entry != nullptr && entry->isPending ? std::optional(values_.placeOf(name)) : std::nullopt;
+}
+
 Attr Statics::mustFold(std::string_view name, std::span<const Attr> operands, Range where) const {
   if (std::optional<Attr> folded = fold(name, operands, where)) return *folded;
+  if (const std::optional<Extent> open = firstOpen(operands)) throw OpenExtent(*open);
   std::string values;
   for (const Attr& operand : operands) values += (values.empty() ? "" : ", ") + operand.str();
   throw error(tree_->loc(where), "{}({}) cannot be worked out while compiling", operatorOf(name, operands.size()),
@@ -134,7 +214,7 @@ Attr Statics::evaluate(const Syntax& value) const {
     case Form::String: return std::string(value.text);
     case Form::Unknown: return -1;
     case Form::Name: return evaluateName(value);
-    case Form::Infix: return evaluateInfix(value);
+    case Form::Infix: return evaluateInfix(value, value.items.size());
     case Form::OpCall: return evaluateCall(value);
     case Form::Prefix: return mustFold(value.text, std::vector{evaluate(value[0])}, value.range);
     case Form::Tuple:
@@ -143,6 +223,7 @@ Attr Statics::evaluate(const Syntax& value) const {
       const Attr list = evaluate(value[0]);
       const Attr index = value.items.size() == 2 ? evaluate(value[1]) : Attr();
       const int64_t size = list.is<Attr::List>() ? static_cast<int64_t>(list.list().size()) : 0;
+      if (index.is<Extent>()) throw OpenExtent(index.extent());
       if (!index.is<int64_t>() || index.integer() < -size || index.integer() >= size) {
         throw error(tree_->loc(value), "{} has no entry {}", list.str(), index.str());
       }
@@ -174,7 +255,10 @@ Attr Statics::evaluateList(const Syntax& written) const {
 }
 
 Attr Statics::evaluateName(const Syntax& name) const {
-  if (const Attr* value = find(name.text)) return *value;
+  if (const Attr* value = find(name.text)) {
+    if (value->is<Extent>() && pendingPlace(name.text)) throw OpenExtent(value->extent());
+    return *value;
+  }
   if (parseDType(name.text)) return std::string(name.text);
   if (name.text == "inf") return std::numeric_limits<double>::infinity();
   Error failure = error(tree_->loc(name), "{} is not defined", name.text);
@@ -182,9 +266,9 @@ Attr Statics::evaluateName(const Syntax& name) const {
   throw std::move(failure).hint(fmt::format("a string is written \"{0}\", and a tensor %{0}", name.text));
 }
 
-Attr Statics::evaluateInfix(const Syntax& infix) const {
+Attr Statics::evaluateInfix(const Syntax& infix, size_t count) const {
   Attr result = evaluate(infix[0]);
-  for (const Syntax& step : std::span(infix.items).subspan(1)) {
+  for (const Syntax& step : std::span(infix.items).subspan(1, count - 1)) {
     if ((step.text == "&&" || step.text == "||") && result == Attr(step.text == "||")) continue;
     const Range soFar{infix[0].range.offset, step[0].range.end() - infix[0].range.offset};
     result = mustFold(step.text, std::vector{result, evaluate(step[0])}, soFar);
@@ -223,18 +307,22 @@ DType Statics::evaluateDType(const Syntax& dtype) const {
   throw error(tree_->loc(dtype), "{} is {}, not a dtype", tree_->text(dtype), value.str());
 }
 
-Shape Statics::evaluateExtents(const Syntax& item) const {
+Extents Statics::evaluateExtents(const Syntax& item) const {
   if (item.form == Form::Unknown) throw error(tree_->loc(item), "this extent must be known");
   const Attr value = item.form == Form::Spread ? evaluateName(item) : evaluate(item);
-  Shape extents;
+  Extents extents;
   for (const Attr& extent : item.form == Form::Spread && value.is<Attr::List>() ? value.list() : Attr::List(1, value)) {
-    if (!extent.is<int64_t>() || extent.integer() < 0) {
+    // Only an operator answers for the sign. A function's types repeat what the operators in it have made sure of.
+    const auto isNatural = [&] {
+      return call_ != nullptr ? demand(Condition::atMost(0, extent.extent()), item.range) : extent.extent().max() >= 0;
+    };
+    if (!isWhole(extent) || !isNatural()) {
       const bool literal = item.form == Form::Integer || item.form == Form::Real;
       Error failure = misfit(item.range, fmt::format("an extent must be an integer that is not negative, but {} is {}",
                                                      literal ? "this" : tree_->text(item), value.str()));
       throw literal && value == Attr(-1) ? std::move(failure).hint("an unknown extent is written ?") : failure;
     }
-    extents.push_back(extent.integer());
+    extents.push_back(extent.extent());
   }
   return extents;
 }
@@ -247,12 +335,25 @@ Type Statics::evaluateType(const Syntax& type) const {
     return Type::tuple(std::move(fields));
   }
   if (type.form != Form::TensorType) return {evaluateDType(type), {}};
-  Shape shape;
+  Extents shape;
   for (const Syntax& item : type[0].items) {
-    const Shape extents = evaluateExtents(item);
+    const Extents extents = evaluateExtents(item);
     shape.insert(shape.end(), extents.begin(), extents.end());
   }
   return {evaluateDType(type[1]), std::move(shape)};
+}
+
+void Statics::checkWritten(const Syntax& type) const {
+  if (type.form == Form::Tuple) {
+    for (const Syntax& field : type.items) checkWritten(field);
+  } else if (type.form == Form::TensorType) {
+    evaluateDType(type[1]);
+    for (const Syntax& extent : type[0].items) {
+      if (decides(extent)) evaluateExtents(extent);
+    }
+  } else if (type) {
+    evaluateType(type);
+  }
 }
 
 bool Statics::decides(const Syntax& syntax) const {
@@ -270,7 +371,8 @@ std::string Statics::describe(const Syntax& syntax) const {
   std::string text;
   std::vector<std::string_view> seen;
   forEachNode(syntax, [&](const Syntax& node) {
-    const Attr* value = node.form == Form::Name || node.form == Form::Spread ? find(node.text) : nullptr;
+    const Entry* entry = node.form == Form::Name || node.form == Form::Spread ? values_.find(node.text) : nullptr;
+    const Attr* value = entry != nullptr && entry->value.str() != node.text ? &entry->value : nullptr;
     if (value == nullptr || std::find(seen.begin(), seen.end(), node.text) != seen.end()) return;
     seen.push_back(node.text);
     text += fmt::format("{}{} = {}", text.empty() ? "" : ", ", node.text,
@@ -279,105 +381,9 @@ std::string Statics::describe(const Syntax& syntax) const {
   return text;
 }
 
-std::optional<size_t> TypeMatcher::solve() {
-  for (size_t pair = 0; pair < pairs_.size(); ++pair) {
-    const size_t before = statics_.size();
-    if (match(*pairs_[pair].first, pairs_[pair].second, pair)) continue;
-    statics_.truncate(before);  // What a type that does not fit has bound would only mislead in the message.
-    return pair;
-  }
-  // Solving one equation may decide a variable of another.
-  for (size_t known = SIZE_MAX; known != statics_.size();) {
-    known = statics_.size();
-    for (const Equation& equation : equations_) solveFor(*equation.extent, equation.value);
-  }
-  for (const Equation& equation : equations_) {
-    if (!statics_.decides(*equation.extent) || !(statics_.evaluate(*equation.extent) == Attr(equation.value))) {
-      return equation.pair;
-    }
-  }
-  return std::nullopt;
-}
-
-bool TypeMatcher::unify(std::string_view name, const Attr& value) {
-  if (parseDType(name)) return value == Attr(std::string(name));
-  const Attr* earlier = statics_.find(name);
-  if (earlier == nullptr) statics_.bind(name, value);
-  return earlier == nullptr || *earlier == value;
-}
-
-bool TypeMatcher::match(const Syntax& written, const Type& actual, size_t pair) {
-  if (written.form == Form::Tuple) {
-    if (actual.isTensor() || actual.fields().size() != written.items.size()) return false;
-    for (size_t i = 0; i < written.items.size(); ++i) {
-      if (!match(written[i], actual.fields()[i], pair)) return false;
-    }
-    return true;
-  }
-  if (!actual.isTensor() || written.form == Form::Opaque) return false;
-  if (written.form != Form::TensorType) return actual.rank() == 0 && unify(written.text, actual.dtype());
-  return unify(written[1].text, actual.dtype()) && matchShape(written[0], actual.shape(), pair);
-}
-
-bool TypeMatcher::matchShape(const Syntax& written, const Shape& actual, size_t pair) {
-  // A `B...` that has no value yet takes the extents that the others leave.
-  const auto widthOf = [&](const Syntax& item, int64_t unbound) -> int64_t {
-    if (item.form != Form::Spread) return 1;
-    const Attr* value = statics_.find(item.text);
-    return value != nullptr && value->is<Attr::List>() ? static_cast<int64_t>(value->list().size()) : unbound;
-  };
-  auto spare = static_cast<int64_t>(actual.size());
-  for (const Syntax& item : written.items) spare -= widthOf(item, 0);
-  if (spare < 0) return false;
-
-  auto next = actual.begin();
-  for (const Syntax& item : written.items) {
-    const int64_t width = widthOf(item, spare);
-    if (width > actual.end() - next) return false;
-    if (item.form == Form::Spread) {
-      if (!unify(item.text, Shape(next, next + width))) return false;
-    } else if (item.form == Form::Name) {
-      if (!unify(item.text, *next)) return false;
-    } else if (item.form == Form::Integer) {
-      if (item.integer != *next) return false;
-    } else if (item.form != Form::Unknown) {
-      equations_.push_back({&item, *next, pair});
-    }
-    next += width;
-  }
-  return next == actual.end();
-}
-
-/// Binds the one unknown in `extent` so that it comes to `value`.
-bool TypeMatcher::solveFor(const Syntax& extent, int64_t value) {
-  if (statics_.decides(extent)) return false;
-  if (extent.form == Form::Name) return value >= 0 && unify(extent.text, value);
-  if (extent.form != Form::Infix) return false;
-
-  // Undoes the steps from the last one, until the unknown is on a step's right or nothing but it is left.
-  for (Syntax left = extent; left.items.size() > 1;) {
-    const Syntax& step = extent[left.items.size() - 1];
-    left.items.pop_back();
-    const bool onRight = !statics_.decides(step);
-    if (onRight && !statics_.decides(left)) return false;
-    const Attr other = statics_.evaluate(onRight ? left : step[0]);
-    if (!other.is<int64_t>()) return false;
-    const int64_t known = other.integer();
-    bool fails = true;
-    if (step.text == "+") {
-      fails = __builtin_sub_overflow(value, known, &value);
-    } else if (step.text == "-") {
-      fails = onRight ? __builtin_sub_overflow(known, value, &value) : __builtin_add_overflow(value, known, &value);
-    } else if (step.text == "*" && known > 0 && value % known == 0) {
-      value /= known;
-      fails = false;
-    } else if (step.text == "/" && !onRight) {
-      fails = __builtin_mul_overflow(value, known, &value);
-    }
-    if (fails) return false;
-    if (onRight) return solveFor(step[0], value);
-  }
-  return solveFor(extent[0], value);
+std::string Statics::describeType(const Syntax& type) const {
+  const std::string values = describe(type);
+  return fmt::format("{}{}{}", tree_->text(type), values.empty() ? "" : " with ", values);
 }
 
 }  // namespace irc::text

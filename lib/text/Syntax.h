@@ -6,8 +6,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
+#include "ExtentDeclaration.h"
 #include "Lexer.h"
 #include "irc/ir/Op.h"
 
@@ -138,6 +140,9 @@ struct SyntaxTree {
   std::vector<const FunctionSyntax*> globals;
   std::deque<OpSyntax> ops;
   std::deque<RuleSyntax> rules;
+  std::vector<ExtentDeclaration> extents;
+  /// The bare names in the functions, which a made-up name must avoid.
+  std::unordered_set<std::string_view> names;
   /// Where the metadata's JSON starts; 0 if there is none.
   size_t metadata = 0;
 
