@@ -8,6 +8,7 @@
 #include "support/Limits.h"
 #include "te/AxisLists.h"
 #include "te/Print.h"
+#include "text/ExtentDeclaration.h"
 #include "text/Parser.h"
 
 namespace irc::plan {
@@ -108,14 +109,16 @@ Exprs ExprReader::readAxes() {
   readList("(", ")", [&] {
     const Token name = in_.expect(TokenKind::Word, "the name of an axis");
     in_.expect("<");
-    const int64_t extent = readInteger(1, INT64_MAX);
-    Expr& axis = axes_[{name.text, extent}];
+    const size_t from = in_.peek().offset;
+    const Extent extent = readExtent();
+    if (extent.max() < 1) throw error(in_.loc(in_.since(from)), "this must be at least 1");
+    Expr& axis = axes_[{name.text, extent.str()}];
     if (!axis.defined()) axis = te::axis(std::string(name.text), extent);
     if (te::contains(axes, axis)) throw error(in_.loc(name), "the axis {} is listed twice", name.text);
     axes.push_back(axis);
     names_.push(name.text, axis);
   });
-  if (te::points(axes) > static_cast<double>(kMaxTensorBytes))
+  if (!te::sizes(axes).isOpen() && te::points(axes) > static_cast<double>(kMaxTensorBytes))
     throw error(in_.loc(in_.since(start.offset)), "these axes have more than {} points", kMaxTensorBytes);
   return axes;
 }
@@ -147,7 +150,7 @@ te::Tensor ExprReader::readTensor() {
 Expr ExprReader::readLoad() {
   const Token name = in_.peek();
   const te::Tensor tensor = readTensor();
-  if (elementCount(tensor.shape()) == 0) throw error(in_.loc(name), "{} has no elements", name.text);
+  if (tensor.extents().product() == 0) throw error(in_.loc(name), "{} has no elements", name.text);
   Exprs indices;
   readList("[", "]", [&] { indices.push_back(read()); });
   return at(name, [&] { return tensor(indices); });
@@ -190,11 +193,66 @@ Expr ExprReader::readInfix(int leastPrecedence) {
   }
 }
 
-Expr ExprReader::readOperand() {
+void ExprReader::readExtentDeclaration() {
+  const text::ExtentDeclaration declared = text::parseExtentDeclaration(in_);
+  if (!extents_.emplace(declared.name, declared.extent).second)
+    throw error(in_.loc(declared.range), "the extent {} is declared twice", declared.name);
+}
+
+Extent ExprReader::readExtent() {
+  const size_t start = in_.peek().offset;
+  try {
+    Extent sum = in_.accept("-") ? -readExtentProduct() : readExtentProduct();
+    while (in_.at("+") || in_.at("-")) {
+      const int sign = in_.take().text == "+" ? 1 : -1;
+      sum += readExtentProduct() * sign;
+    }
+    return sum;
+  } catch (const OpenExtent&) {
+    throw error(in_.loc(in_.since(start)), "this formula is too large, or may divide by a negative number");
+  }
+}
+
+Extent ExprReader::readExtentProduct() {
+  Extent product = readExtentFactor();
+  while (in_.accept("*")) product *= readExtentFactor();
+  return product;
+}
+
+Extent ExprReader::readExtentFactor() {
+  if (!in_.at(TokenKind::Word) && !in_.at("(")) return readInteger(0, INT64_MAX);
+  const Token name = in_.at("(") ? Token() : text::takeExtentName(in_);
+  const bool isCall = name.text == "floor_divide" || name.text == "minimum" || name.text == "maximum";
+  if (!name.text.empty() && !(isCall && in_.at("("))) {
+    const auto found = extents_.find(name.text);
+    if (found != extents_.end()) return found->second;
+    throw error(in_.loc(name), "the extent {} has not been declared", name.text)
+        .hint(fmt::format("write: extent {};", name.text));
+  }
+  enter();
+  in_.expect("(");
+  Extent value = readExtent();
+  if (isCall) {
+    in_.expect(",");
+    const Extent other = readExtent();
+    value = name.text == "minimum"   ? minimum(value, other)
+            : name.text == "maximum" ? maximum(value, other)
+                                     : floorDiv(value, other);
+  }
+  in_.expect(")");
+  --nesting_;
+  return value;
+}
+
+void ExprReader::enter() {
   if (++nesting_ > text::kMaxNesting) {
     throw error(in_.loc(in_.peek()), "the nesting is more than {} levels deep", text::kMaxNesting)
         .hint("give the inner values names, as in let v = ...;");
   }
+}
+
+Expr ExprReader::readOperand() {
+  enter();
   Expr operand = at(Token(in_.peek()), [&] { return readUnnestedOperand(); });
   --nesting_;
   return operand;
@@ -203,6 +261,7 @@ Expr ExprReader::readOperand() {
 Expr ExprReader::readUnnestedOperand() {
   if (in_.at(TokenKind::Local)) return readLoad();
   if (in_.accept("!")) return !readOperand();
+  if (in_.accept("$")) return readExtentFactor();
   if (in_.accept("(")) {
     Expr inner = read();
     in_.expect(")");

@@ -51,12 +51,19 @@ class ExprReader {
   te::Expr readElement(DType dtype);
   int64_t readInteger(int64_t least, int64_t most);
   DType readDType();
+  /// `extent n = 1..8;`, whose name later formulas may use.
+  void readExtentDeclaration();
+  /// A formula such as `2 * n + 1`. In an expression it stands after a `$`.
+  Extent readExtent();
 
  private:
   te::Expr readInfix(int leastPrecedence);
   te::Expr readOperand();
   te::Expr readUnnestedOperand();
   te::Expr readLiteral();
+  Extent readExtentProduct();
+  Extent readExtentFactor();
+  void enter();
   te::Expr readCall(const text::Token& name);
   te::Expr readReduction(te::Op combiner);
   /// Gives the errors of te's constructors the place of `token`.
@@ -65,7 +72,8 @@ class ExprReader {
   text::Lexer& in_;
   const Tensors& tensors_;
   text::NameStack<te::Expr> names_;
-  std::map<std::pair<std::string_view, int64_t>, te::Expr> axes_;
+  std::map<std::pair<std::string_view, std::string>, te::Expr> axes_;
+  std::map<std::string_view, Extent> extents_;
   int nesting_ = 0;
 };
 

@@ -9,6 +9,8 @@
 #include "RoleNames.h"
 #include "target/Intrinsics.h"
 #include "te/Print.h"
+#include "te/Walk.h"
+#include "text/ExtentDeclaration.h"
 #include "text/Names.h"
 
 namespace irc::plan {
@@ -32,7 +34,7 @@ std::string dataText(const Tensor& data) {
 
 std::string rangesText(const te::Exprs& axes, std::span<const std::string> names) {
   std::vector<std::string> ranges;
-  for (size_t i = 0; i < axes.size(); ++i) ranges.push_back(fmt::format("{} < {}", names[i], axes[i].extent()));
+  for (size_t i = 0; i < axes.size(); ++i) ranges.push_back(fmt::format("{} < {}", names[i], axes[i].size()));
   return fmt::format("({})", fmt::join(ranges, ", "));
 }
 
@@ -58,7 +60,7 @@ class Printer {
   void add(const Kernel& kernel) {
     if (kernel.isOneLoopNest() && kernel.fills.empty()) return add(kernel.stages[0]);
     std::string text = kernel.isBlocked ? annotationLine({"blocked"}, "") : "";
-    text += fmt::format("parallel {} {{\n", rangesText(kernel.axes, te::print(kernel.axes, "", {}).roots));
+    text += fmt::format("parallel {} {{\n", rangesText(kernel.axes, expressionsText(kernel.axes, "").roots));
     const std::optional<Kernel::InnerLoop>& inner = kernel.innerLoop;
     for (size_t i = 0; i < kernel.stages.size(); ++i) {
       const bool isInner = inner && i >= inner->begin && i < inner->end;
@@ -79,6 +81,27 @@ class Printer {
     text_ += std::exchange(declarations_, {}) + code;
   }
 
+  void declare(const Extent& extent) {
+    if (graph_ == nullptr || !extent.isOpen()) return;
+    for (const Extent& each : extent.names()) {
+      if (declaredExtents_.insert(each.name()).second) declarations_ += text::declarationText(each) + '\n';
+    }
+  }
+
+  /// Puts something that prints as `$n` or `$(n + 1)` in the place of each extent, which could otherwise be taken for
+  /// an axis or for arithmetic.
+  te::Expr withMarkedExtents(const te::Expr& root) {
+    if (!root.isOpen()) return root;
+    return te::transform(root, [&](const te::Expr& e) {
+      if (e.op() == te::Op::Axis || e.op() == te::Op::Extent) declare(e.size());
+      if (e.op() != te::Op::Extent) return e;
+      const bool isCompound = e.size().kind() == Extent::Kind::Sum || e.size().kind() == Extent::Kind::Product;
+      te::Expr& marked = marked_[e];
+      if (!marked.defined()) marked = te::axis(fmt::format(fmt::runtime(isCompound ? "$({})" : "${}"), e.size()), 1);
+      return marked;
+    });
+  }
+
   /// A tensor gets its name and its declaration when it is first met.
   std::string nameOf(const te::Tensor& tensor) {
     if (const auto found = names_.find(tensor.id()); found != names_.end()) return found->second;
@@ -87,8 +110,9 @@ class Printer {
     while (!taken_.insert(name).second) name = fmt::format("{}_{}", tensor.name(), ++repeats_[tensor.name()]);
     name = text::nameText(name);
     if (graph_ != nullptr) {
+      for (const Extent& extent : tensor.extents()) declare(extent);
       declarations_ += fmt::format("{} %{}: Tensor[{}, {}]{};\n", kRoleNames[static_cast<int>((*graph_)[tensor].role)],
-                                   name, shapeText(tensor.shape()), tensor.dtype(), facts);
+                                   name, tensor.extents().str(), tensor.dtype(), facts);
     }
     return names_[tensor.id()] = name;
   }
@@ -120,7 +144,8 @@ class Printer {
     return fmt::format("  repeat {} {{\n{}{}", range, printed.lets, test);
   }
 
-  te::Printed expressionsText(const te::Exprs& roots, const std::string& indent) {
+  te::Printed expressionsText(te::Exprs roots, const std::string& indent) {
+    for (te::Expr& root : roots) root = withMarkedExtents(root);
     return te::print(roots, indent, {kIntrinsicNames, [this](const te::Tensor& each) { return nameOf(each); }});
   }
 
@@ -168,6 +193,8 @@ class Printer {
   std::string declarations_;
   std::unordered_map<uint64_t, std::string> names_;
   std::unordered_set<std::string> taken_;
+  std::unordered_set<std::string> declaredExtents_;
+  te::ExprMap<te::Expr> marked_;
   std::unordered_map<std::string, int> repeats_;
 };
 

@@ -44,6 +44,10 @@ class Reader {
         readDeclaration(static_cast<Role>(role - std::begin(kRoleNames)));
         continue;
       }
+      if (in_.at("extent")) {
+        exprs_.readExtentDeclaration();
+        continue;
+      }
       Kernel& kernel = kernels.emplace_back();
       kernel.isBlocked = acceptMark("blocked");
       if (kernel.isBlocked || in_.at("parallel")) {
@@ -83,26 +87,39 @@ class Reader {
     return shape;
   }
 
+  Extents readExtents() {
+    Extents extents;
+    exprs_.readList("(", ")", [&] {
+      const SourceLoc loc = in_.loc(in_.peek());
+      const Extent& extent = extents.emplace_back(exprs_.readExtent());
+      if (extent.max() < 0) throw error(loc, "this must be at least 0");
+      if (extent.min() > kMaxTensorBytes) throw error(loc, "this must be at most {}", kMaxTensorBytes);
+    });
+    return extents;
+  }
+
   void readDeclaration(Role role) {
     const Token token = in_.expect(TokenKind::Local, "a tensor's name, such as %x");
     const std::string name = in_.contents(token);
     if (tensors_.contains(name)) throw error(in_.loc(token), "{} is declared twice", token.text);
     for (const char* expected : {":", "Tensor", "["}) in_.expect(expected);
-    const Shape shape = readShape();
+    const Extents shape = readExtents();
     in_.expect(",");
     const DType dtype = exprs_.readDType();
     in_.expect("]");
-    checkShape(dtype, shape, in_.loc(token));
+    checkExtents(dtype, shape, in_.loc(token));
+    if (shape.isOpen() && (role == Role::Constant || role == Role::Prepared))
+      throw error(in_.loc(token), "{} is the same in every call, so its extents must be numbers", token.text);
 
     te::Tensor tensor;
     if (accept("view", [&] { tensor = exprs_.readTensor(); })) {
-      if (tensor.dtype() != dtype || graph_[tensor].role != role || shape != Shape{elementCount(tensor.shape())})
+      if (tensor.dtype() != dtype || graph_[tensor].role != role || shape != Extents{tensor.extents().product()})
         throw error(in_.loc(token), "a view has one axis, and the role, dtype and size of its base");
       tensor = graph_.add(name, dtype, shape, graph_[graph_.flatView(tensor)]);
     } else {
       TensorInfo info{.role = role, .pinned = role == Role::Input || role == Role::Output};
       while (in_.at(TokenKind::Word)) readFact(info, dtype, shape);
-      if (role == Role::Constant) info.data = readData(dtype, shape, token);
+      if (role == Role::Constant) info.data = readData(dtype, shape.values(), token);
       tensor = graph_.add(name, dtype, shape, std::move(info));
     }
     in_.expect(";");
@@ -110,7 +127,7 @@ class Reader {
     tensors_.emplace(name, tensor);
   }
 
-  void readFact(TensorInfo& info, DType dtype, const Shape& shape) {
+  void readFact(TensorInfo& info, DType dtype, const Extents& shape) {
     const auto readRange = [&] {
       const int64_t least = exprs_.readInteger(INT32_MIN, INT32_MAX);
       in_.expect(",");
@@ -125,7 +142,7 @@ class Reader {
     }
   }
 
-  Border readBorder(DType dtype, const Shape& shape) {
+  Border readBorder(DType dtype, const Extents& shape) {
     const size_t start = in_.peek().offset;
     Border border;
     for (Shape* side : {&border.before, &border.after}) {
@@ -134,8 +151,8 @@ class Reader {
     }
     border.fill = exprs_.read(dtype);
     bool fits = border.before.size() == shape.size() && border.after.size() == shape.size();
-    for (size_t d = 0; fits && d < shape.size(); ++d) fits = border.before[d] + border.after[d] <= shape[d];
-    if (!fits) throw error(in_.loc(in_.since(start)), "this border does not fit the shape {}", shapeText(shape));
+    for (size_t d = 0; fits && d < shape.size(); ++d) fits = border.before[d] + border.after[d] <= shape[d].max();
+    if (!fits) throw error(in_.loc(in_.since(start)), "this border does not fit the shape {}", shape.str());
     if (border.fill.op() != te::Op::Const) throw error(in_.loc(in_.since(start)), "a border's fill is a number");
     return border;
   }

@@ -27,11 +27,18 @@ bool acceptDots(Lexer& in) {
 
 }  // namespace
 
+Token takeExtentName(Lexer& in) {
+  Token name = in.expect(TokenKind::Word, "an extent's name");
+  while (in.at(TokenKind::Field) && in.peek().offset == name.range().end())
+    name.text = {name.text.data(), name.text.size() + in.take().text.size()};
+  return name;
+}
+
 ExtentDeclaration parseExtentDeclaration(Lexer& in) {
   in.expect("extent");
-  const Token word = in.expect(TokenKind::Word, "the extent's name");
+  const Token word = takeExtentName(in);
   const std::string name(word.text);
-  if (dottedNameText(name) != name || parseDType(name))
+  if ((isPlainWord(name) && dottedNameText(name) != name) || parseDType(name))
     throw error(in.loc(word), "an extent cannot be called {}", name);
   int64_t min = 0;
   int64_t max = Extent::kLargest;

@@ -17,6 +17,8 @@ struct ExtentDeclaration {
   Extent extent;
 };
 
+/// A word, with the `.3` that follows it in a name that the compiler has made.
+Token takeExtentName(Lexer& in);
 /// Reads one, from its keyword on.
 ExtentDeclaration parseExtentDeclaration(Lexer& in);
 /// For a `Named` extent.
