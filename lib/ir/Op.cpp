@@ -11,6 +11,12 @@ namespace {
 
 size_t leafCount(const Type& type) { return type.isTensor() ? 1 : type.leaves().size(); }
 
+std::vector<Condition> conditionsOf(const Node& node) {
+  std::vector<Condition> conditions;
+  for (const Requirement& requirement : node.requirements) conditions.push_back(requirement.condition);
+  return conditions;
+}
+
 void checkComplete(OpDef& def) {
   if (def.name.empty()) throw error(def.loc, "an operator needs a name");
   if (!def.infer) throw error(def.loc, "the operator {} has no type rule", def.name).hint("set its `infer`");
@@ -145,7 +151,7 @@ te::Compute computeOf(const Node& node, const std::vector<Node>& graph) {
         throw call.error("the index '{}' is neither one of the result's nor reduced over", axis.name());
       }
     }
-    compute.body = te::checkReads(compute.body);
+    compute.body = te::checkReads(compute.body, conditionsOf(node));
   } catch (const Error& failure) {
     throw definitionError(failure, call);
   } catch (OpenExtent& open) {

@@ -58,7 +58,7 @@ class StageBuilder {
   Graph& graph() { return plan_.graph; }
 
   te::Tensor add(std::string name, const Type& type, TensorInfo info) {
-    return graph().add(std::move(name), type.dtype(), type.shape(), std::move(info));
+    return graph().add(std::move(name), type.dtype(), type.extents(), std::move(info));
   }
 
   void require(const Requirement& requirement) {
