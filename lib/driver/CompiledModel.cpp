@@ -9,11 +9,10 @@
 namespace irc {
 namespace {
 
-LaunchProfile describe(const loop::Program& program, const loop::Launch& launch) {
-  LaunchProfile profile{launch.name,       launch.origins,     launch.schedule,
-                        launch.operations, launch.operandType, launch.reduces};
-  for (const int id : launch.buffers) profile.bytes += program.buffers[id].bytes.typical();
-  return profile;
+CompiledModel::Work workOf(const loop::Program& program, const loop::Launch& launch) {
+  CompiledModel::Work work{launch.operations, 0};
+  for (const int id : launch.buffers) work.bytes += program.buffers[id].bytes;
+  return work;
 }
 
 /// The weights are about to become the largest thing in memory, so what compiling has left behind goes first.
@@ -32,14 +31,17 @@ void forgetInstructions(loop::Program& program) {
 void CompiledModel::prepareWeights() { weights = codegen::prepareWeights(std::exchange(recipe, {}), threads); }
 
 CompiledModel compileModel(loop::Program program, Signature signature, const Machine& target) {
-  CompiledModel model{std::move(signature), target.threads, program::layOut(program)};
+  program::Layout layout = program::layOut(program, signature);
+  CompiledModel model{std::move(signature), target.threads, std::move(layout)};
   codegen::ProgramObjects objects = codegen::compileObjects(program, target);
   model.objects = std::move(objects.launches);
   forgetInstructions(program);
   model.recipe = codegen::WeightRecipe::takeFrom(program, std::move(objects.setup), model.layout.weights);
   for (const loop::Check& check : program.checks) model.checkedRanges.push_back(check.range);
   for (loop::Launch& launch : program.launches) {
-    model.descriptions.push_back(describe(program, launch));
+    const CompiledModel::Work& work = model.work.emplace_back(workOf(program, launch));
+    model.descriptions.push_back({launch.name, launch.origins, launch.schedule, work.operations.typical(),
+                                  launch.operandType, launch.reduces, work.bytes.typical()});
     model.externals.push_back({std::move(launch.external), launch.externalInputs});
   }
   return model;

@@ -17,6 +17,12 @@ struct CompiledModel {
     int inputs = 0;
   };
 
+  /// What one run of a launch does. Its profile has these at the typical extents.
+  struct Work {
+    Extent operations;
+    Extent bytes;
+  };
+
   Signature signature;
   int threads = 1;
   program::Layout layout;
@@ -28,6 +34,7 @@ struct CompiledModel {
   std::vector<IndexRange> checkedRanges;
   /// One per launch. A model without external code needs no `externals`.
   std::vector<LaunchProfile> descriptions;
+  std::vector<Work> work;
   std::vector<External> externals;
   /// Set by whoever has the function; the disk cache does not hold it.
   FixedInputs fixedInputs;

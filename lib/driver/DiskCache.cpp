@@ -4,6 +4,7 @@
 #include <llvm/Config/llvm-config.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <cstring>
 #include <functional>
 #include <string_view>
@@ -41,7 +42,17 @@ std::string buildIdentity() {
   return identity;
 }
 
-/// Adds what a summarised dump leaves out: the constants' data, and the places that a profile points to.
+void describeRanges(const Type& type, std::string& text) {
+  for (const Type& leaf : type.leaves()) {
+    for (const Extent& extent : leaf.extents()) {
+      for (const Extent& name : extent.names())
+        text += fmt::format(" {} {} {} {} ", name, name.min(), name.max(), name.typical());
+    }
+  }
+}
+
+/// Adds what a summarised dump leaves out: the constants' data, the extents' typical values, and the places that a
+/// profile points to.
 void describeNodes(const Function& fn, std::unordered_set<const void*>& seen, std::string& text,
                    CacheEntry::Constants& constants) {
   if (!seen.insert(&fn).second) return;
@@ -50,6 +61,7 @@ void describeNodes(const Function& fn, std::unordered_set<const void*>& seen, st
       if (seen.insert(source).second) text += source->name + digest(source->text);
       text += fmt::format(" {} ", node.loc.offset);
     }
+    if (node.kind == NodeKind::Param && node.type.isOpen()) describeRanges(node.type, text);
     if (node.constant.defined()) text += constants.emplace(digest(bytesOf(node.constant)), node.constant).first->first;
     if (node.callee) describeNodes(*node.callee, seen, text, constants);
   }
@@ -119,6 +131,37 @@ class Reader {
 
 /// Writes or reads `value`, by the kind of archive.
 template <typename Archive, typename T>
+void transfer(Archive& archive, T& value);
+
+/// As a tree of its operands. Writing builds it again too, to the same formula.
+template <typename Archive>
+Extent transferExtent(Archive& archive, const Extent& extent) {
+  using Kind = Extent::Kind;
+  Kind kind = extent.kind();
+  transfer(archive, kind);
+  if (kind == Kind::Fixed || kind == Kind::Named) {
+    int64_t typical = extent.typical();
+    transfer(archive, typical);
+    if (kind == Kind::Fixed) return typical;
+    std::string name = extent.str();
+    std::array range = {extent.min(), extent.max()};
+    transfer(archive, name);
+    transfer(archive, range);
+    return Extent::named(std::move(name), range[0], range[1], typical);
+  }
+  const auto [first, second] = extent.isOpen() ? extent.operands() : std::pair<Extent, Extent>();
+  const Extent a = transferExtent(archive, first);
+  const Extent b = transferExtent(archive, second);
+  switch (kind) {
+    case Kind::Sum: return a + b;
+    case Kind::Product: return a * b;
+    case Kind::Quotient: return floorDiv(a, b);
+    case Kind::Minimum: return minimum(a, b);
+    default: return maximum(a, b);
+  }
+}
+
+template <typename Archive, typename T>
 void transfer(Archive& archive, T& value) {
   const auto fields = [&](auto&... each) { (transfer(archive, each), ...); };
   if constexpr (std::is_trivially_copyable_v<T>) {
@@ -130,9 +173,11 @@ void transfer(Archive& archive, T& value) {
     bool defined = value.defined();
     fields(defined);
     if (defined) archive.constant(value);
+  } else if constexpr (std::is_same_v<T, Extent>) {
+    value = transferExtent(archive, value);
   } else if constexpr (std::is_same_v<T, TensorSpec>) {
     DType dtype = value.type.dtype();
-    Shape shape = value.type.shape();
+    Extents shape = value.type.extents();
     fields(value.name, dtype, shape);
     value.type = Type(dtype, shape);
   } else if constexpr (std::is_same_v<T, SourceLoc>) {
@@ -142,9 +187,7 @@ void transfer(Archive& archive, T& value) {
   } else if constexpr (std::is_same_v<T, loop::Origin>) {
     fields(value.op, value.loc);
   } else if constexpr (std::is_same_v<T, IndexRange>) {
-    int64_t extent = value.extent.value();
-    fields(extent, value.fromEnd, value.user, value.loc);
-    value.extent = extent;
+    fields(value.extent, value.fromEnd, value.user, value.loc);
   } else if constexpr (std::is_same_v<T, codegen::WeightRecipe::Buffer>) {
     fields(value.bytes, value.data);
   } else if constexpr (std::is_same_v<T, codegen::WeightRecipe::Launch>) {
@@ -153,12 +196,19 @@ void transfer(Archive& archive, T& value) {
     fields(value.buffers, value.launches, value.objects, value.results);
   } else if constexpr (std::is_same_v<T, LaunchProfile>) {
     fields(value.name, value.origins, value.schedule, value.operations, value.operandType, value.reduces, value.bytes);
-  } else if constexpr (std::is_same_v<T, program::Layout::Launch>) {
-    fields(value.symbol, value.tasks, value.argumentCount);
+  } else if constexpr (std::is_same_v<T, CompiledModel::Work>) {
+    fields(value.operations, value.bytes);
+  } else if constexpr (std::is_same_v<T, program::Refusal>) {
+    fields(value.loc, value.before, value.after, value.names);
+  } else if constexpr (std::is_same_v<T, std::pair<std::string, program::Quantity>>) {
+    fields(value.first, value.second);
+  } else if constexpr (std::is_same_v<T, program::Layout>) {
+    fields(value.launches, value.symbols, value.arguments, value.checks, value.formulas, value.guards, value.refusals,
+           value.updates, value.regions, value.tensors, value.extents, value.states, value.inputOrder,
+           value.outputOrder, value.names, value.arenaBytes, value.scratchBytes);
   } else if constexpr (std::is_same_v<T, CompiledModel>) {
-    fields(value.signature.inputs, value.signature.outputs, value.threads, value.layout.launches,
-           value.layout.arguments, value.layout.arenaBytes, value.layout.scratchBytes, value.layout.checks,
-           value.objects, value.descriptions, value.recipe, value.checkedRanges);
+    fields(value.signature.inputs, value.signature.outputs, value.threads, value.layout, value.objects,
+           value.descriptions, value.work, value.recipe, value.checkedRanges);
   } else {
     archive.length(value);
     for (auto& element : value) transfer(archive, element);

@@ -88,11 +88,7 @@ std::vector<Tensor> Executable::allocateOutputs() const {
 
 std::vector<LaunchProfile> Executable::profile(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
   if (open_) return specialise(inputs).profile(inputs, outputs);
-  std::vector<int64_t> nanoseconds(kernelCount());
-  latest()->run(inputs, outputs, nanoseconds.data());
-  std::vector<LaunchProfile> launches = latest()->compiled().descriptions;
-  for (size_t i = 0; i < launches.size(); ++i) launches[i].microseconds = static_cast<double>(nanoseconds[i]) / 1000;
-  return launches;
+  return latest()->profile(inputs, outputs);
 }
 
 int Executable::kernelCount() const { return static_cast<int>(latest()->compiled().layout.launches.size()); }

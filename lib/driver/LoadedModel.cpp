@@ -1,132 +1,127 @@
 #include "LoadedModel.h"
 
-#include <algorithm>
-#include <exception>
-#include <stdexcept>
 #include <utility>
 
+#include "ModelCall.h"
+
 namespace irc {
-namespace {
-
-std::string nameList(const std::vector<TensorSpec>& specs) {
-  std::string names;
-  for (const TensorSpec& spec : specs) names += (names.empty() ? " (" : ", ") + spec.name;
-  return names.empty() ? names : names + ")";
-}
-
-/// Checks `tensors` against `specs`, and appends their addresses.
-void collect(const char* role, std::span<const Tensor> tensors, const std::vector<TensorSpec>& specs,
-             std::vector<void*>& addresses) {
-  if (tensors.size() != specs.size()) {
-    throw error({}, "the model has {} {}{}{}, but the call gives {}", specs.size(), role, specs.size() == 1 ? "" : "s",
-                nameList(specs), tensors.size());
-  }
-  for (size_t i = 0; i < specs.size(); ++i) {
-    const Tensor& tensor = tensors[i];
-    const auto& [name, type] = specs[i];
-    if (!tensor.defined() || (!tensor.data() && tensor.size() > 0)) {
-      throw error({}, "{} '{}' must be {}, but the tensor given has no data", role, name, type);
-    }
-    if (tensor.dtype() != type.dtype() || tensor.shape() != type.shape()) {
-      throw error({}, "{} '{}' must be {}, but is {}", role, name, type, Type::of(tensor));
-    }
-    addresses.push_back(tensor.data());
-  }
-}
-
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
-  return std::max(start(a), start(b)) < std::min(start(a) + a.bytes(), start(b) + b.bytes());
-}
-
-Error overlapError(const Signature& signature, std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  const auto between = [&](size_t output, const char* role, const TensorSpec& other) {
-    return error({}, "output '{}' overlaps {} '{}' in memory", signature.outputs[output].name, role, other.name)
-        .hint("kernels do not work in place: give each output memory of its own");
-  };
-  for (size_t output = 0; output < outputs.size(); ++output) {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (overlap(outputs[output], inputs[i])) return between(output, "input", signature.inputs[i]);
-    }
-    for (size_t i = 0; i < output; ++i) {
-      if (overlap(outputs[output], outputs[i])) return between(output, "output", signature.outputs[i]);
-    }
-  }
-  throw std::logic_error("the runtime refused tensors that do not overlap");
-}
-
-/// Carries an exception across the runtime, which has none.
-struct ExternalCalls {
-  const std::vector<CompiledModel::External>& externals;
-  std::exception_ptr failure;
-
-  static bool call(void* context, int64_t launch, void* const* buffers) noexcept {
-    auto& self = *static_cast<ExternalCalls*>(context);
-    try {
-      self.externals[launch].kernel(buffers, buffers + self.externals[launch].inputs);
-    } catch (...) {
-      self.failure = std::current_exception();
-    }
-    return !self.failure;
-  }
-};
-
-}  // namespace
 
 LoadedModel::LoadedModel(CompiledModel compiled)
-    : compiled_(std::move(compiled)), code_(compiled_.objects), arguments_(compiled_.layout.arguments) {
-  const program::Layout& layout = compiled_.layout;
-  for (const auto& [symbol, tasks, argumentCount] : layout.launches) {
-    launches_.push_back({symbol.empty() ? nullptr : code_.kernel(symbol), tasks, argumentCount});
+    : compiled_(std::move(compiled)),
+      parts_(compiled_.signature, compiled_.layout),
+      code_(compiled_.objects),
+      launches_(compiled_.layout.launches),
+      arguments_(compiled_.layout.arguments),
+      model_(compiled_.layout.model()) {
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    if (launches_[i].action == runtime::Launch::Kernel) launches_[i].kernel = code_.kernel(compiled_.layout.symbols[i]);
   }
-  // Weights are not in one block, so their positions are addresses, from a base of zero.
-  for (auto& [space, position, offset] : arguments_) {
-    if (space == runtime::Argument::Weights) position = reinterpret_cast<intptr_t>(compiled_.weights[position].data());
+  // Weights are not in one block, so their addresses are offsets from a start of zero.
+  for (auto& [block, position, offset] : arguments_) {
+    if (block == runtime::WeightsBlock)
+      offset += reinterpret_cast<intptr_t>(compiled_.weights[std::exchange(position, 0)].data());
   }
-  tensorBytes_ = compiled_.signature.tensorBytes();
-  model_ = {.launches = launches_.data(),
-            .launchCount = std::ssize(launches_),
-            .arguments = arguments_.data(),
-            .argumentCount = std::ssize(arguments_),
-            .tensorBytes = tensorBytes_.data(),
-            .inputCount = std::ssize(compiled_.signature.inputs),
-            .outputCount = std::ssize(compiled_.signature.outputs),
-            .arenaBytes = layout.arenaBytes,
-            .scratchBytes = layout.scratchBytes,
-            .checks = layout.checks.data(),
-            .checkCount = std::ssize(layout.checks)};
+  model_.launches.items = launches_.data();
+  model_.arguments.items = arguments_.data();
 }
 
-LoadedModel::~LoadedModel() { runtime::releaseWorkspaces(workspaces_); }
+LoadedModel::~LoadedModel() { runtime::releaseWorkspaces(model_, workspaces_); }
 
-void LoadedModel::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, int64_t* nanoseconds) const {
-  // The runtime is done with these before the first launch, so external code may call a model too.
-  thread_local std::vector<void*> threadAddresses;
-  std::vector<void*>& addresses = threadAddresses;
-  addresses.clear();
-  collect("input", inputs, compiled_.signature.inputs, addresses);
-  collect("output", outputs, compiled_.signature.outputs, addresses);
-  compiled_.fixedInputs.check(inputs);
+bool LoadedModel::fits(std::span<const Tensor> inputs, const LoadedSession* session) const noexcept {
+  return ModelCall(*this, inputs, session).fits();
+}
 
-  ExternalCalls externals{compiled_.externals, nullptr};
-  runtime::FailedCheck failed{};
-  const runtime::Call call{.inputs = addresses.data(),
-                           .outputs = addresses.data() + inputs.size(),
-                           .weights = 0,
-                           .threads = compiled_.threads,
-                           .external = ExternalCalls::call,
-                           .context = &externals,
-                           .nanoseconds = nanoseconds,
-                           .failedCheck = &failed};
-  switch (runtime::run(model_, call, workspaces_)) {
+void LoadedModel::requireFit(std::span<const Tensor> inputs, const LoadedSession* session) const {
+  ModelCall(*this, inputs, session).requireFit();
+}
+
+std::vector<Shape> LoadedModel::outputShapes(std::span<const Tensor> inputs, const LoadedSession* session) const {
+  ModelCall call(*this, inputs, session);
+  call.requireFit();
+  return call.outputShapes();
+}
+
+LoadedModel::Memory LoadedModel::memoryFor(std::span<const Tensor> inputs, const LoadedSession* session) const {
+  ModelCall call(*this, inputs, session);
+  call.requireFit();
+  return call.memory();
+}
+
+void LoadedModel::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, LoadedSession* session) const {
+  ModelCall call(*this, inputs, session);
+  call.requireFit();
+  call.runInto(outputs, nullptr);
+}
+
+std::vector<Tensor> LoadedModel::run(std::span<const Tensor> inputs, LoadedSession* session) const {
+  ModelCall call(*this, inputs, session);
+  call.requireFit();
+  return call.run(nullptr);
+}
+
+std::vector<LaunchProfile> LoadedModel::profile(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                                                LoadedSession* session) const {
+  std::vector<runtime::LaunchTime> times(launches_.size());
+  ModelCall call(*this, inputs, session);
+  call.requireFit();
+  if (outputs.empty()) {
+    call.run(times.data());
+  } else {
+    call.runInto(outputs, times.data());
+  }
+  const ExtentValues values = call.values();
+  std::vector<LaunchProfile> launches = compiled_.descriptions;
+  for (size_t i = 0; i < launches.size(); ++i) {
+    const auto [nanoseconds, repeats] = times[i];
+    launches[i].operations = (compiled_.work[i].operations.with(values) * repeats).typical();
+    launches[i].bytes = (compiled_.work[i].bytes.with(values) * repeats).typical();
+    launches[i].microseconds = static_cast<double>(nanoseconds) / 1000;
+  }
+  return launches;
+}
+
+OwnedSession LoadedModel::newSession() const {
+  OwnedSession session(runtime::createSession(model_), runtime::releaseSession);
+  if (!session) throw error({}, "out of memory for a session");
+  return session;
+}
+
+const TensorSpec& LoadedModel::stateSpec(size_t index) const {
+  if (index >= states().size()) throw error({}, "the model has no state number {}", index);
+  return states()[index];
+}
+
+void LoadedModel::setState(runtime::Session& session, size_t index, const Tensor& value) const {
+  const auto& [name, type] = stateSpec(index);
+  runtime::Status status = value.defined() ? runtime::BadExtent : runtime::NullTensor;
+  if (value.defined() && value.dtype() == type.dtype() && std::ssize(value.shape()) == type.rank())
+    status = runtime::writeState(model_, session, static_cast<int64_t>(index), value.data(), value.shape().data());
+  switch (status) {
     case runtime::Success: return;
-    case runtime::BadIndex: return compiled_.checkedRanges[failed.number].require(failed.value);
-    case runtime::ExternalFailure: std::rethrow_exception(externals.failure);
-    case runtime::OutOfMemory:
-      throw error({}, "out of memory: a call needs {} bytes for its intermediate tensors",
-                  runtime::workspaceBytes(model_, call.threads));
-    default: throw overlapError(compiled_.signature, inputs, outputs);
+    case runtime::OutOfMemory: throw error({}, "out of memory: the state '{}' needs {} bytes", name, value.bytes());
+    case runtime::NullTensor: throw error({}, "state '{}' must be {}, but the tensor given has no data", name, type);
+    default: throw error({}, "state '{}' must be {}, but is {}", name, type, Type::of(value));
   }
 }
+
+LoadedSession::LoadedSession(std::shared_ptr<const LoadedModel> model)
+    : model_(std::move(model)), session_(model_->newSession()) {
+  // A state's value changes from call to call, so no shape may rest on one.
+  if (!model_->states().empty()) model_->compiled_.fixedInputs.requireNone();
+}
+
+void LoadedSession::reset() { runtime::resetSession(*session_); }
+
+Tensor LoadedSession::state(size_t index) const {
+  const Type& type = model_->stateSpec(index).type;
+  const auto number = static_cast<int64_t>(index);
+  Shape shape(type.rank());
+  runtime::describeState(model_->model_, *session_, number, shape.data());
+  Tensor value(type.dtype(), std::move(shape));
+  runtime::readState(model_->model_, *session_, number, value.data());
+  return value;
+}
+
+void LoadedSession::setState(size_t index, const Tensor& value) { model_->setState(*session_, index, value); }
 
 }  // namespace irc

@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "Formulas.h"
+
 namespace irc::program {
 
 /// Buffers start at multiples of this, which is a cache line and the widest vector.
@@ -15,18 +17,19 @@ constexpr int64_t alignedSize(int64_t bytes) {
 
 /// A buffer that is in use from step `first` to step `last`, both included.
 struct Lifetime {
-  int64_t bytes;
+  Quantity bytes;
   int first;
   int last;
 };
 
 struct ArenaPlan {
-  std::vector<int64_t> offsets;
-  int64_t bytes = 0;
+  std::vector<Quantity> offsets;
+  Quantity bytes = 0;
 };
 
-/// Places buffers so that those in use at the same time do not overlap. The largest go first, each into the first
-/// slot that is free for its whole lifetime.
-ArenaPlan planArena(std::span<const Lifetime> buffers);
+/// Places buffers so that those in use at the same time do not overlap. The largest at their typical sizes go first,
+/// each into the first slot that is free for its whole lifetime. In each call, a slot is as large as its largest
+/// buffer.
+ArenaPlan planArena(std::span<const Lifetime> buffers, Formulas& formulas);
 
 }  // namespace irc::program

@@ -1,6 +1,8 @@
 #include "Library.h"
 
+#include "Call.h"
 #include "Cpu.h"
+#include "Pages.h"
 #include "WeightsFile.h"
 
 namespace irc::runtime {
@@ -20,27 +22,128 @@ Status prepare(const Library* library, Call& call) {
   if (library->requiredFeatures & ~hostFeatures()) return UnsupportedCpu;
   if (const int status = irc_library_load_weights(library, nullptr)) return static_cast<Status>(status);
   const void* loaded = __atomic_load_n(&library->state->loadedWeights, __ATOMIC_ACQUIRE);
-  call.weights = reinterpret_cast<uintptr_t>(loaded ? loaded : library->weights);
+  call.weights = loaded ? loaded : library->weights;
   return Success;
+}
+
+bool isState(const Library* library, int index) { return index >= 0 && index < library->model.states.size; }
+
+void writeOutputShapes(const Model& model, const Workspace& workspace, bool withLate, int64_t* const* shapes) {
+  for (int64_t i = 0; shapes && i < model.outputCount; ++i) {
+    if (shapes[i]) writeShape(model, workspace, model.output(i), withLate, shapes[i]);
+  }
+}
+
+Status runInWorkspace(const Model& model, const Call& call, Workspace& workspace, int64_t* const* outputShapes) {
+  if (const Status status = measure(model, call, workspace)) return status;
+  const Status status = execute(model, call, workspace);
+  if (status == Success && call.session) commitStates(model, workspace, *call.session);
+  if (status == Success || status == SmallOutput) writeOutputShapes(model, workspace, true, outputShapes);
+  return status;
+}
+
+/// Measures `call` in a cached workspace, and hands that to `use`.
+template <typename Use>
+Status withMeasures(const Library* library, const Call& call, const Use& use) {
+  const WorkspaceLease lease(library->model, library->state->workspaces, irc_library_threads(library));
+  if (!lease.get()) return OutOfMemory;
+  const Status status = measure(library->model, call, *lease.get());
+  if (status == Success) use(*lease.get());
+  return status;
+}
+
+Status askOutputShapes(const Library* library, const Call& call, int64_t* const* shapes) {
+  return withMeasures(library, call,
+                      [&](const Workspace& measured) { writeOutputShapes(library->model, measured, false, shapes); });
+}
+
+Status runCached(const Library* library, Call& call, int64_t* const* outputShapes) {
+  call.threads = irc_library_threads(library);
+  if (const Status status = prepare(library, call)) return status;
+  const WorkspaceLease lease(library->model, library->state->workspaces, call.threads);
+  return lease.get() ? runInWorkspace(library->model, call, *lease.get(), outputShapes) : OutOfMemory;
 }
 
 }  // namespace
 
 int irc_library_run(const Library* library, const void* const* inputs, void* const* outputs) {
-  Call call{.inputs = inputs, .outputs = outputs, .threads = irc_library_threads(library)};
-  if (const Status status = prepare(library, call)) return status;
-  return run(library->model, call, library->state->workspaces);
+  return irc_library_shaped_run(library, inputs, nullptr, outputs, nullptr, nullptr);
 }
 
 int irc_library_run_in(const Library* library, const void* const* inputs, void* const* outputs, void* workspace,
                        uint64_t bytes, int threads) {
-  Call call{.inputs = inputs, .outputs = outputs, .threads = callThreads(library, threads)};
-  if (const Status status = prepare(library, call)) return status;
-  return run(library->model, call, workspace, bytes < INT64_MAX ? static_cast<int64_t>(bytes) : INT64_MAX);
+  return irc_library_shaped_run_in(library, inputs, nullptr, outputs, nullptr, nullptr, workspace, bytes, threads);
 }
 
 uint64_t irc_library_workspace_bytes(const Library* library, int threads) {
   return workspaceBytes(library->model, callThreads(library, threads));
+}
+
+int irc_library_output_shapes(const Library* library, const int64_t* const* inputShapes, int64_t* const* outputShapes) {
+  return askOutputShapes(library, {.inputShapes = inputShapes}, outputShapes);
+}
+
+int irc_library_shaped_run(const Library* library, const void* const* inputs, const int64_t* const* inputShapes,
+                           void* const* outputs, const uint64_t* capacities, int64_t* const* outputShapes) {
+  Call call{inputs, outputs, inputShapes, capacities};
+  return runCached(library, call, outputShapes);
+}
+
+int irc_library_shaped_run_in(const Library* library, const void* const* inputs, const int64_t* const* inputShapes,
+                              void* const* outputs, const uint64_t* capacities, int64_t* const* outputShapes,
+                              void* workspace, uint64_t bytes, int threads) {
+  Call call{inputs, outputs, inputShapes, capacities};
+  call.threads = callThreads(library, threads);
+  if (const Status status = prepare(library, call)) return status;
+  Workspace* own = workspaceIn(library->model, call.threads, workspace, bytes < INT64_MAX ? bytes : INT64_MAX);
+  return own ? runInWorkspace(library->model, call, *own, outputShapes) : SmallWorkspace;
+}
+
+int irc_library_shaped_workspace_bytes(const Library* library, const int64_t* const* inputShapes, int threads,
+                                       uint64_t* bytes) {
+  if (!bytes) return NullTensor;
+  return withMeasures(library, {.inputShapes = inputShapes}, [&](const Workspace& measured) {
+    *bytes = workspaceBytes(library->model, callThreads(library, threads), &measured);
+  });
+}
+
+Session* irc_library_session_create(const Library* library) { return createSession(library->model); }
+void irc_library_session_free(const Library*, Session* session) { releaseSession(session); }
+
+void irc_library_session_reset(const Library*, Session* session) {
+  if (session) resetSession(*session);
+}
+
+int irc_library_session_output_shapes(const Library* library, Session* session, const int64_t* const* inputShapes,
+                                      int64_t* const* outputShapes) {
+  if (!session) return NoSuchState;
+  return askOutputShapes(library, {.inputShapes = inputShapes, .session = session}, outputShapes);
+}
+
+int irc_library_session_run(const Library* library, Session* session, const void* const* inputs,
+                            const int64_t* const* inputShapes, void* const* outputs, const uint64_t* capacities,
+                            int64_t* const* outputShapes) {
+  Call call{inputs, outputs, inputShapes, capacities, session};
+  return session ? runCached(library, call, outputShapes) : NoSuchState;
+}
+
+int irc_library_session_get(const Library* library, const Session* session, int state, void* data, uint64_t capacity,
+                            int64_t* shape) {
+  if (!session || !isState(library, state)) return NoSuchState;
+  const int64_t bytes = describeState(library->model, *session, state, shape);
+  if (!data) return Success;
+  if (static_cast<uint64_t>(bytes) > capacity) return SmallOutput;
+  readState(library->model, *session, state, data);
+  return Success;
+}
+
+int irc_library_session_set(const Library* library, Session* session, int state, const void* data,
+                            const int64_t* shape) {
+  return session && isState(library, state) ? writeState(library->model, *session, state, data, shape) : NoSuchState;
+}
+
+const TensorInfo* irc_library_state(const Library* library, int index) {
+  return isState(library, index) ? &library->tensors[library->model.stateInput(index)] : nullptr;
 }
 
 int irc_library_threads(const Library* library) {
@@ -71,7 +174,7 @@ int irc_library_load_weights(const Library* library, const char* path) {
 }
 
 void irc_library_release(const Library* library) {
-  releaseWorkspaces(library->state->workspaces);
+  releaseWorkspaces(library->model, library->state->workspaces);
   if (void* weights = __atomic_exchange_n(&library->state->loadedWeights, nullptr, __ATOMIC_ACQUIRE)) {
     releasePages(weights, library->weightBytes);
   }
@@ -83,7 +186,7 @@ const TensorInfo* irc_library_input(const Library* library, int index) {
 
 const TensorInfo* irc_library_output(const Library* library, int index) {
   const Model& model = library->model;
-  return index >= 0 && index < model.outputCount ? &library->tensors[model.inputCount + index] : nullptr;
+  return index >= 0 && index < model.outputCount ? &library->tensors[model.output(index)] : nullptr;
 }
 
 const char* irc_library_status_text(const Library*, int status) {
@@ -96,6 +199,9 @@ const char* irc_library_status_text(const Library*, int status) {
     case SmallWorkspace: return "the workspace is too small";
     case BadWeights: return "the weights file is missing, damaged or from another build";
     case BadIndex: return "an index is outside the axis that it picks from";
+    case BadExtent: return "an extent is outside its range, or does not agree with the others";
+    case SmallOutput: return "an output has too little room for its result";
+    case NoSuchState: return "the session is a null pointer, or has no state of that number";
     default: return "unknown status";
   }
 }

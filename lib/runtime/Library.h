@@ -3,6 +3,8 @@
 #include <stdint.h>
 
 #include "Model.h"
+#include "Session.h"
+#include "Workspace.h"
 
 /// What the functions of a built library's C header do. Each of those passes the library's `Library` on to the function
 /// here that has the same name after its prefix.
@@ -36,7 +38,7 @@ struct LibraryState {
 
 struct Library {
   Model model;
-  /// The inputs, then the outputs.
+  /// In the order of the model's, up to the last of the caller's outputs.
   const TensorInfo* tensors;
   /// Bits of `kCpuFeatures`.
   uint64_t requiredFeatures;
@@ -55,6 +57,30 @@ int irc_library_run(const Library* library, const void* const* inputs, void* con
 int irc_library_run_in(const Library* library, const void* const* inputs, void* const* outputs, void* workspace,
                        uint64_t bytes, int threads);
 uint64_t irc_library_workspace_bytes(const Library* library, int threads);
+
+int irc_library_output_shapes(const Library* library, const int64_t* const* inputShapes, int64_t* const* outputShapes);
+int irc_library_shaped_run(const Library* library, const void* const* inputs, const int64_t* const* inputShapes,
+                           void* const* outputs, const uint64_t* capacities, int64_t* const* outputShapes);
+int irc_library_shaped_run_in(const Library* library, const void* const* inputs, const int64_t* const* inputShapes,
+                              void* const* outputs, const uint64_t* capacities, int64_t* const* outputShapes,
+                              void* workspace, uint64_t bytes, int threads);
+int irc_library_shaped_workspace_bytes(const Library* library, const int64_t* const* inputShapes, int threads,
+                                       uint64_t* bytes);
+
+Session* irc_library_session_create(const Library* library);
+void irc_library_session_free(const Library* library, Session* session);
+void irc_library_session_reset(const Library* library, Session* session);
+int irc_library_session_output_shapes(const Library* library, Session* session, const int64_t* const* inputShapes,
+                                      int64_t* const* outputShapes);
+int irc_library_session_run(const Library* library, Session* session, const void* const* inputs,
+                            const int64_t* const* inputShapes, void* const* outputs, const uint64_t* capacities,
+                            int64_t* const* outputShapes);
+int irc_library_session_get(const Library* library, const Session* session, int state, void* data, uint64_t capacity,
+                            int64_t* shape);
+int irc_library_session_set(const Library* library, Session* session, int state, const void* data,
+                            const int64_t* shape);
+const TensorInfo* irc_library_state(const Library* library, int index);
+
 int irc_library_threads(const Library* library);
 void irc_library_set_threads(const Library* library, int threads);
 int irc_library_load_weights(const Library* library, const char* path);

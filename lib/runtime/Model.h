@@ -2,6 +2,7 @@
 
 #include <stdint.h>
 
+#include "Formula.h"
 #include "Pool.h"
 
 /// Runs compiled models. The runtime needs only libc, so that built libraries can carry it.
@@ -9,45 +10,129 @@ namespace irc::runtime {
 
 // Every field of the tables is 8 bytes wide, so that code generation can write them without knowing about padding.
 
+// The compiler's limits on a tensor.
+inline constexpr int kMostAxes = 32;
+inline constexpr int64_t kMostTensorBytes = int64_t{1} << 46;
+
+template <typename T>
+struct Table {
+  const T* items;
+  int64_t size;
+
+  const T& operator[](int64_t index) const { return items[index]; }
+  const T* begin() const { return items; }
+  const T* end() const { return items + size; }
+};
+
+/// The blocks of memory that a call has: these, then each of the model's `tensors`, then each of its `regions`.
+enum FixedBlock : int64_t { WeightsBlock, ValuesBlock, FirstTensorBlock };
+
 /// Where one buffer of a launch is.
 struct Argument {
-  enum Space : int64_t { Input, Output, Weights, Arena };
-
-  Space space;
-  /// The number of an input or output; otherwise an offset in bytes.
-  int64_t position;
+  int64_t block;
+  /// In bytes from the block's start.
+  Quantity position;
   /// The bytes from the buffer's start to the address that the kernel gets.
   int64_t offset = 0;
 };
 
 struct Launch {
-  /// Null for external code.
+  enum Action : int64_t {
+    Kernel,      ///< Of `operand` tasks, which is a `Quantity`.
+    External,    ///< `Call::external`.
+    SetExtent,   ///< Makes the `updates` from number `operand` on, with the int64 in its buffer.
+    Jump,        ///< To launch number `operand`.
+    JumpUnless,  ///< The same, unless the bool in its buffer is true.
+  };
+
   KernelFunction kernel;
-  int64_t tasks;
-  /// The launch takes this many of the model's arguments, after those of the launch before it.
-  int64_t argumentCount;
+  Action action;
+  int64_t operand;
+  int64_t firstArgument;
 };
 
 /// A call fails unless the uint64 that its launches leave at `position` in the arena is below `limit`.
 struct Check {
-  int64_t position;
-  uint64_t limit;
+  Quantity position;
+  Quantity limit;
+};
+
+/// No launch runs on extents for which `value` is outside these bounds.
+struct Guard {
+  Quantity value;
+  Quantity least;
+  Quantity most;
+};
+
+/// An input or output.
+struct Port {
+  Quantity bytes;
+  int64_t elementBytes;
+  int64_t rank;
+  /// In `Model::extents`.
+  int64_t firstExtent;
+};
+
+/// A part of the workspace, which is sized as a whole.
+struct Region {
+  enum Use : int64_t {
+    Shared,     ///< By temporaries that take turns.
+    PerThread,  ///< Each thread has `bytes`.
+    Kept,       ///< By one temporary, whose contents outlast a change of its size.
+  };
+
+  Use use;
+  Quantity bytes;
+};
+
+/// The regions that every model has. The arena holds all temporaries whose sizes follow from the inputs' shapes.
+enum FixedRegion : int64_t { ArenaRegion, ScratchRegion };
+
+/// As `loop::State`.
+struct State {
+  int64_t isInPlace;
+  /// The rows are laid out for `capacity` steps along it. For a dense state the two are -1 and 1.
+  int64_t axis;
+  Quantity capacity;
+  /// Of the input, in that layout.
+  Quantity bytes;
+};
+
+/// One consequence of a `SetExtent`, for number `index` of the table that its kind names. They come in this order.
+struct Update {
+  enum Kind : int64_t { Assign, OfFormula, OfGuard, OfRegion, OfOutput, OfArgument, End };
+
+  Kind kind;
+  int64_t index;
 };
 
 struct Model {
-  const Launch* launches;
-  int64_t launchCount;
-  const Argument* arguments;
-  int64_t argumentCount;
-  /// The size of each input, then of each output.
-  const int64_t* tensorBytes;
+  Table<Launch> launches;
+  Table<Argument> arguments;
+  Table<Check> checks;
+  /// None if all extents are fixed.
+  Table<Formula> formulas;
+  Table<Guard> guards;
+  Table<Update> updates;
+  Table<Region> regions;
+  /// The caller's inputs, the states' inputs, the caller's outputs, and the states' outputs.
+  Table<Port> tensors;
+  Table<Quantity> extents;
+  Table<State> states;
+  /// The caller's.
   int64_t inputCount;
   int64_t outputCount;
-  int64_t arenaBytes;
-  /// For each thread.
-  int64_t scratchBytes;
-  const Check* checks;
-  int64_t checkCount;
+
+  // Positions in `tensors`.
+  int64_t stateInput(int64_t state) const { return inputCount + state; }
+  int64_t output(int64_t index) const { return inputCount + states.size + index; }
+  int64_t stateOutput(int64_t state) const { return output(outputCount + state); }
+
+  Table<Quantity> shapeOf(int64_t tensor) const {
+    return {extents.items + tensors[tensor].firstExtent, tensors[tensor].rank};
+  }
+  int64_t regionBlock(int64_t region) const { return FirstTensorBlock + tensors.size + region; }
+  bool isLate(Quantity quantity) const { return !isNumber(quantity) && formulas[~quantity].isLate; }
 };
 
 /// The numbers are those of a built library's header.
@@ -61,44 +146,14 @@ enum Status : int {
   BadWeights = 6,
   BadIndex = 7,
   ExternalFailure = 8,
+  BadExtent = 9,
+  SmallOutput = 10,
+  NoSuchState = 11,
 };
 
-struct FailedCheck {
-  int64_t number;
-  uint64_t value;
+struct Block {
+  char* start;
+  int64_t bytes;
 };
-
-struct Call {
-  const void* const* inputs;
-  void* const* outputs;
-  /// What the positions of weights are added to.
-  uintptr_t weights;
-  int threads;
-  /// Runs a launch that has no kernel, and tells whether it succeeded.
-  bool (*external)(void* context, int64_t launch, void* const* buffers);
-  void* context;
-  /// If not null, gets each launch's time.
-  int64_t* nanoseconds;
-  /// If not null, gets the cause of a `BadIndex`.
-  FailedCheck* failedCheck;
-};
-
-/// The workspaces that no call is using. It starts as zeros.
-struct WorkspaceCache {
-  void* idle[kMaxThreads];
-};
-
-/// The memory that one call needs, at any alignment.
-int64_t workspaceBytes(const Model& model, int threads);
-
-/// Runs in the caller's workspace.
-Status run(const Model& model, const Call& call, void* workspace, int64_t bytes);
-/// Runs in a workspace from `cache`, and makes one if none is idle. Threads may share `cache`.
-Status run(const Model& model, const Call& call, WorkspaceCache& cache);
-void releaseWorkspaces(WorkspaceCache& cache);
-
-/// Zero-filled pages, huge ones where that pays and the system has them. Null if there is no memory.
-void* allocatePages(int64_t bytes);
-void releasePages(void* pages, int64_t bytes);
 
 }  // namespace irc::runtime

@@ -64,6 +64,7 @@ int closeFile(int file) noexcept __asm__("close");
 void* openStream(const char* path, const char* mode) noexcept __asm__("fopen");
 long readLine(char** line, size_t* capacity, void* stream) noexcept __asm__("getline");
 int closeStream(void* stream) noexcept __asm__("fclose");
+void* allocateAligned(size_t alignment, size_t bytes) noexcept __asm__("aligned_alloc");
 void release(void* memory) noexcept __asm__("free");
 int forEachLoadedObject(int (*visit)(const LoadedObject*, size_t, void*), void* context) noexcept
     __asm__("dl_iterate_phdr");

@@ -156,7 +156,8 @@ TEST(Target, ExplainsWhatItCannotDo) {
 TEST(Arena, AChainNeedsTwoBuffers) {
   std::vector<program::Lifetime> chain;
   for (int step = 0; step < 1000; ++step) chain.push_back({1000, step, step + 1});
-  EXPECT_EQ(program::planArena(chain).bytes, 2 * 1024);
+  program::Formulas formulas;
+  EXPECT_EQ(program::planArena(chain, formulas).bytes, 2 * 1024);
 }
 
 TEST(Arena, LiveBuffersNeverOverlap) {
@@ -166,7 +167,9 @@ TEST(Arena, LiveBuffersNeverOverlap) {
     const int first = static_cast<int>(random() % 200);
     buffers.push_back({static_cast<int64_t>(1 + random() % 5000), first, first + static_cast<int>(random() % 9)});
   }
-  const auto [offsets, bytes] = program::planArena(buffers);
+  program::Formulas formulas;
+  const auto [offsets, bytes] = program::planArena(buffers, formulas);
+  EXPECT_TRUE(formulas.table().empty());
   for (size_t i = 0; i < buffers.size(); ++i) {
     EXPECT_EQ(offsets[i] % 64, 0);
     EXPECT_LE(offsets[i] + buffers[i].bytes, bytes);

@@ -1,3 +1,5 @@
+#include "runtime/Pool.h"
+
 #include <gtest/gtest.h>
 #include <sched.h>
 #include <sys/wait.h>
@@ -10,8 +12,6 @@
 #include <functional>
 #include <thread>
 #include <vector>
-
-#include "runtime/Model.h"
 
 namespace irc::runtime {
 namespace {
@@ -134,32 +134,6 @@ TEST(Pool, WorksInAForkedChild) {
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
-}
-
-void copyInt(void* const* buffers, int64_t, int64_t, void*) {
-  *static_cast<int*>(buffers[1]) = *static_cast<int*>(buffers[0]);
-}
-
-TEST(Model, RunsInTheCallersWorkspaceAndChecksItsArguments) {
-  const Launch launches[] = {{copyInt, 1, 2}, {copyInt, 1, 2}};
-  const Argument arguments[] = {
-      {Argument::Input, 0}, {Argument::Arena, 64}, {Argument::Arena, 64}, {Argument::Output, 0}};
-  const int64_t sizes[] = {sizeof(int), sizeof(int)};
-  const Model model{launches, 2, arguments, 4, sizes, 1, 1, 128, 0};
-  int in = 42;
-  int out = 0;
-  const void* inputs[] = {&in};
-  void* outputs[] = {&out};
-  const Call call{inputs, outputs, 0, 1};
-  const int64_t bytes = workspaceBytes(model, 1);
-  std::vector<char> workspace(bytes + 1);
-  EXPECT_EQ(run(model, call, workspace.data(), bytes - 1), SmallWorkspace);
-  EXPECT_EQ(run(model, call, workspace.data() + 1, bytes), Success);
-  EXPECT_EQ(out, 42);
-  outputs[0] = &in;
-  EXPECT_EQ(run(model, call, workspace.data(), bytes), OverlappingTensors);
-  outputs[0] = nullptr;
-  EXPECT_EQ(run(model, call, workspace.data(), bytes), NullTensor);
 }
 
 }  // namespace

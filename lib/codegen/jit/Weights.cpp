@@ -7,6 +7,7 @@
 
 #include "Jit.h"
 #include "program/Layout.h"
+#include "runtime/Pages.h"
 
 namespace irc::codegen {
 namespace {

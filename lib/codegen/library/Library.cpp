@@ -5,6 +5,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/Linker/Linker.h>
 
+#include <cstring>
 #include <map>
 #include <stdexcept>
 #include <utility>
@@ -51,7 +52,7 @@ WeightBlock prepareWeightBlock(loop::Program& program, const program::Layout& la
 
 void refuseExternalCode(const loop::Program& program) {
   for (const loop::Launch& launch : program.launches) {
-    if (launch.kernel >= 0) continue;
+    if (launch.kernel >= 0 || launch.control != loop::Launch::Control::None) continue;
     throw error(launch.origins.empty() ? SourceLoc() : launch.origins.front().loc,
                 "{} runs external code, which a built library cannot carry", launch.name)
         .hint("leave out the back end's plug-in, or define the operator by `compute` or by other operators");
@@ -64,32 +65,24 @@ class LibraryWriter {
   LibraryWriter(MachineModule& machine, const Machine& target, const LibraryOptions& options)
       : machine_(machine), module_(machine.module()), target_(target), options_(options), b_(module_.getContext()) {}
 
-  void write(const loop::Program& program, const program::Layout& layout, const Signature& signature,
+  void write(const loop::Program& program, const program::Layout& layout, const LibraryInterface& interface,
              const WeightBlock& weights) {
     linkRuntime();
     const bool embeds = options_.weightsFile.empty();
     llvm::Constant* null = llvm::ConstantPointerNull::get(b_.getPtrTy());
-    const Constants fields = {launches(program, layout),
-                              word(layout.launches.size()),
-                              arguments(layout, weights),
-                              word(layout.arguments.size()),
-                              words(signature.tensorBytes()),
-                              word(signature.inputs.size()),
-                              word(signature.outputs.size()),
-                              word(layout.arenaBytes),
-                              word(layout.scratchBytes),
-                              checks(layout),
-                              word(layout.checks.size()),
-                              tensors(signature),
-                              word(Isa(target_).features()),
-                              word(options_.defaultThreads),
-                              embeds ? bytes(weights.bytes) : null,
-                              embeds ? null : text(options_.weightsFile),
-                              word(weights.bytes.size()),
-                              word(weights.checksum),
-                              state()};
+    Constants fields = {launches(program, layout), word(layout.launches.size())};
+    const auto addTables = [&](const auto&... tables) {
+      (fields.insert(fields.end(), {rows(tables), word(tables.size())}), ...);
+    };
+    addTables(arguments(layout, weights), layout.checks, layout.formulas, layout.guards, layout.updates, layout.regions,
+              layout.tensors, layout.extents, layout.states);
+    fields.insert(fields.end(), {word(interface.passed.inputs.size()), word(interface.passed.outputs.size()),
+                                 tensors(interface), word(Isa(target_).features()), word(options_.defaultThreads),
+                                 embeds ? bytes(weights.bytes) : null, embeds ? null : text(options_.weightsFile),
+                                 word(weights.bytes.size()), word(weights.checksum), state()});
     if (fields.size() * 8 != sizeof(runtime::Library)) throw std::logic_error("runtime::Library has other fields");
-    exportEntries(table(fields));
+    exportEntries(table(fields), interface);
+    dropUnusedFunctions();
   }
 
  private:
@@ -115,6 +108,12 @@ class LibraryWriter {
   llvm::Constant* words(llvm::ArrayRef<int64_t> values) {
     return global(llvm::ConstantDataArray::get(b_.getContext(), values), 8);
   }
+  template <typename Row>
+  llvm::Constant* rows(const std::vector<Row>& table) {
+    std::vector<int64_t> fields(table.size() * sizeof(Row) / sizeof(int64_t));
+    if (!fields.empty()) std::memcpy(fields.data(), table.data(), fields.size() * sizeof(int64_t));
+    return words(fields);
+  }
   llvm::Constant* text(std::string_view value) {
     return global(llvm::ConstantDataArray::getString(b_.getContext(), value), 1);
   }
@@ -130,46 +129,57 @@ class LibraryWriter {
   }
 
   llvm::Constant* launches(const loop::Program& program, const program::Layout& layout) {
-    std::map<int, llvm::Function*> kernels;
+    std::map<int, llvm::Constant*> kernels = {{-1, llvm::ConstantPointerNull::get(b_.getPtrTy())}};
     Constants fields;
     for (size_t i = 0; i < layout.launches.size(); ++i) {
-      llvm::Function*& kernel = kernels[program.launches[i].kernel];
-      if (!kernel) kernel = machine_.addKernel(program, program.launches[i].kernel);
-      kernel->setLinkage(llvm::GlobalValue::InternalLinkage);
-      fields.insert(fields.end(), {kernel, word(layout.launches[i].tasks), word(layout.launches[i].argumentCount)});
+      llvm::Constant*& kernel = kernels[program.launches[i].kernel];
+      if (!kernel) {
+        llvm::Function* function = machine_.addKernel(program, program.launches[i].kernel);
+        function->setLinkage(llvm::GlobalValue::InternalLinkage);
+        kernel = function;
+      }
+      const runtime::Launch& launch = layout.launches[i];
+      fields.insert(fields.end(), {kernel, word(launch.action), word(launch.operand), word(launch.firstArgument)});
     }
     return table(fields);
   }
 
-  llvm::Constant* arguments(const program::Layout& layout, const WeightBlock& weights) {
-    std::vector<int64_t> fields;
-    for (const auto& [space, position, offset] : layout.arguments) {
-      fields.insert(fields.end(),
-                    {space, space == runtime::Argument::Weights ? weights.offsets[position] : position, offset});
+  static std::vector<runtime::Argument> arguments(const program::Layout& layout, const WeightBlock& weights) {
+    std::vector<runtime::Argument> placed = layout.arguments;
+    for (runtime::Argument& argument : placed) {
+      if (argument.block == runtime::WeightsBlock) argument.position = weights.offsets[argument.position];
     }
-    return words(fields);
+    return placed;
   }
 
-  llvm::Constant* checks(const program::Layout& layout) {
-    std::vector<int64_t> fields;
-    for (const auto& [position, limit] : layout.checks)
-      fields.insert(fields.end(), {position, static_cast<int64_t>(limit)});
-    return words(fields);
-  }
-
-  llvm::Constant* tensors(const Signature& signature) {
+  llvm::Constant* tensors(const LibraryInterface& interface) {
+    const auto numberOf = [](const Extent& extent) { return extent.isOpen() ? -1 : extent.value(); };
     Constants fields;
-    for (const auto* specs : {&signature.inputs, &signature.outputs}) {
+    for (const auto* specs : {&interface.passed.inputs, &interface.states, &interface.passed.outputs}) {
       for (const auto& [name, type] : *specs) {
-        fields.insert(fields.end(), {text(name), text(dtypeName(type.dtype())), words(type.shape()), word(type.rank()),
-                                     word(type.size() * byteSize(type.dtype()))});
+        Shape shape;
+        for (const Extent& extent : type.extents()) shape.push_back(numberOf(extent));
+        fields.insert(fields.end(), {text(name), text(dtypeName(type.dtype())), words(shape), word(type.rank()),
+                                     word(numberOf(type.count() * byteSize(type.dtype())))});
       }
     }
     return table(fields);
   }
 
+  /// No pass runs that would drop the parts of the runtime that only other libraries' entries reach.
+  void dropUnusedFunctions() {
+    for (bool dropped = true; dropped;) {
+      dropped = false;
+      for (llvm::Function& function : llvm::make_early_inc_range(module_)) {
+        if (!function.hasLocalLinkage() || !function.use_empty()) continue;
+        function.eraseFromParent();
+        dropped = true;
+      }
+    }
+  }
+
   /// Hides all that there is, so that two models link into one program, and exports a wrapper for each entry.
-  void exportEntries(llvm::Constant* library) {
+  void exportEntries(llvm::Constant* library, const LibraryInterface& interface) {
     std::vector<std::pair<std::string, llvm::Function*>> entries;
     for (llvm::GlobalValue& value : module_.global_values()) {
       if (value.isDeclaration() || value.hasLocalLinkage() || value.hasAppendingLinkage()) continue;
@@ -177,7 +187,8 @@ class LibraryWriter {
       if (auto* object = llvm::dyn_cast<llvm::GlobalObject>(&value)) object->setComdat(nullptr);
       llvm::StringRef name = value.getName();
       if (!name.consume_front(kEntryPrefix)) continue;
-      entries.emplace_back(options_.prefix + name.str(), llvm::cast<llvm::Function>(&value));
+      if (interface.declares(name.drop_front()))
+        entries.emplace_back(options_.prefix + name.str(), llvm::cast<llvm::Function>(&value));
       value.setName("irc." + name.str());
     }
     for (const auto& [name, entry] : entries) {
@@ -210,17 +221,18 @@ LibraryFiles buildLibrary(loop::Program program, const Signature& signature, con
         .hint("the targets are x86_64-linux-gnu and aarch64-linux-gnu");
   }
   refuseExternalCode(program);
-  const program::Layout layout = program::layOut(program);
+  const program::Layout layout = program::layOut(program, signature);
+  const LibraryInterface interface(signature, layout);
   WeightBlock weights = prepareWeightBlock(program, layout, target);
   if (options.weightsFile.empty() && weights.bytes.size() > kMostEmbeddedBytes) {
     throw error({}, "the weights take {} bytes, and a library can hold {}", weights.bytes.size(), kMostEmbeddedBytes)
         .hint("keep them in a file of their own, with --separate-weights");
   }
 
-  LibraryFiles files{.header = libraryHeader(signature, target, options)};
+  LibraryFiles files{.header = libraryHeader(interface, target, options)};
   {
     MachineModule machine(target);
-    LibraryWriter(machine, target, options).write(program, layout, signature, weights);
+    LibraryWriter(machine, target, options).write(program, layout, interface, weights);
     files.code = machine.object();
   }
   if (!options.soname.empty()) files.code = linkSharedLibrary(files.code, options.soname, target);
