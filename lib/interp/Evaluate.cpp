@@ -116,6 +116,7 @@ class Evaluator {
     Step* step = nullptr;
     switch (e.op()) {
       case Op::Const: step = constant(e.dtype(), interp::constantLane(e)); break;
+      case Op::Extent: throw OpenExtent(e.size());
       case Op::Axis: throw error({}, "the index {} is used outside its compute or reduction", e.name());
       case Op::Load: step = buildLoad(e); break;
       case Op::Reduce: step = buildReduce(e); break;

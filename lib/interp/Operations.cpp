@@ -1,7 +1,10 @@
 #include "Operations.h"
 
 #include <algorithm>
+#include <limits>
+#include <optional>
 
+#include "ir/Loop.h"
 #include "irc/ir/Op.h"
 #include "te/Walk.h"
 
@@ -30,6 +33,11 @@ double operationsPerElement(const te::Expr& body) {
 double interpretedOperations(const Function& fn) {
   double total = 0;
   for (const Node& node : fn.nodes()) {
+    if (node.kind == NodeKind::Loop) {
+      const std::optional<Extent> steps = LoopParts(node).steps;
+      if (!steps) return std::numeric_limits<double>::infinity();
+      total += static_cast<double>(steps->value()) * (1 + interpretedOperations(*node.callee));
+    }
     if (!node.op || !node.op->compute || node.type.size() == 0) continue;
     total += static_cast<double>(node.type.size()) * operationsPerElement(computeOf(node, fn.nodes()).body);
   }

@@ -349,7 +349,8 @@ void defineIndexing(Registry& ops) {
           .inputs = {"condition"},
           .attrs = {{"extent", Kind::Int}, {"dtype", Kind::DType, ""}},
           .infer = inferArgWhere,
-          .expand = expandArgWhere});
+          .expand = expandArgWhere,
+          .setsExtent = true});
   define(ops,
          {.name = "trilu",
           .summary = "Keeps the elements on and above (or below) diagonal `k` of each matrix, and zeroes the rest.",

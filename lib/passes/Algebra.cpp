@@ -128,7 +128,7 @@ Result simplifyConcatenate(Builder& b, const Node& node) {
 Result simplifyPad(Builder&, const Node& node) {
   const Attr::List& widths = node.attrs["pad_width"].list();
   const bool padsNothing =
-      std::all_of(widths.begin(), widths.end(), [](const Attr& pair) { return pair.integers() == Shape{0, 0}; });
+      std::all_of(widths.begin(), widths.end(), [](const Attr& pair) { return pair.extents() == Extents{0, 0}; });
   return padsNothing ? Result(node.operands[0]) : std::nullopt;
 }
 
@@ -136,6 +136,7 @@ Result simplifyPad(Builder&, const Node& node) {
 Result absorbPad(Builder& b, const Node& node) {
   const Node& pad = b[node.operands[0]];
   if (!pad.is("nn.pad") || pad.attrs["pad_mode"].text() != "constant") return std::nullopt;
+  if (pad.attrs["pad_width"].isOpen() || node.attrs["padding"].isOpen()) return std::nullopt;
   const std::optional<double> border = node.is("qnn.conv2d") ? uniformValue(b[node.operands[2]]) : 0.0;
   const std::optional<double> fill = uniformValue(b[pad.operands[1]]);
   if (!border || fill != border || Tensor::scalar(pad.type.dtype(), *fill).real(0) != *border) return std::nullopt;
@@ -166,7 +167,7 @@ Value scaleAndShift(Builder& b, const Node& norm) {
   const Type data = b.type(norm.operands[0]);
   const int64_t axis = (norm.attrs["axis"].integer() + data.rank()) % data.rank();
   Shape shape(data.rank() - axis, 1);
-  shape[0] = data.shape()[axis];
+  shape[0] = b[norm.operands[1]].type.dim(0);
   const Tensor scale(data.dtype(), shape);
   const Tensor shift(data.dtype(), shape);
   const auto epsilon = static_cast<T>(norm.attrs["epsilon"].real());
@@ -189,6 +190,7 @@ Result simplifyField(Builder& b, const Node& node) {
   const Node norm = b[node.operands[0]];
   const auto isConstant = [&](Value v) { return dataOf(b[v]) != nullptr && b[v].type.dtype() == node.type.dtype(); };
   if (!std::all_of(norm.operands.begin() + 1, norm.operands.end(), isConstant)) return std::nullopt;
+  if (!norm.requirements.empty()) return std::nullopt;
   b.setLoc(norm.loc);
   if (node.type.dtype() == DType::F32) return scaleAndShift<float>(b, norm);
   if (node.type.dtype() == DType::F64) return scaleAndShift<double>(b, norm);
@@ -207,7 +209,7 @@ Result simplifyReshape(Builder& b, const Node& node, StructureCache& structures)
   if (b[source].type == node.type) return source;
   if (source == operand) return std::nullopt;
   // The special entries of `newshape` refer to the operand's shape, so the result's own shape is written instead.
-  return b.call("reshape", {source}, {{"newshape", node.type.shape()}, {"allowzero", node.type.size() == 0}});
+  return b.call("reshape", {source}, {{"newshape", node.type.extents()}, {"allowzero", node.type.count().min() <= 0}});
 }
 
 using Rule = Result (*)(Builder&, const Node&);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "Requirements.h"
+#include "Sample.h"
 #include "irc/ir/Builder.h"
 
 namespace irc::passes {
@@ -16,7 +18,7 @@ std::unordered_set<const Function*> calledBy(const std::vector<FunctionRef>& roo
     const FunctionRef fn = std::move(pending.back());
     pending.pop_back();
     for (const Node& node : fn->nodes()) {
-      if (node.kind == NodeKind::Call && called.insert(node.callee.get()).second) pending.push_back(node.callee);
+      if (node.callee && called.insert(node.callee.get()).second) pending.push_back(node.callee);
     }
   }
   return called;
@@ -24,7 +26,7 @@ std::unordered_set<const Function*> calledBy(const std::vector<FunctionRef>& roo
 
 size_t hashOf(const Attr& attr) {
   if (attr.is<bool>()) return attr.flag() ? 1 : 2;
-  if (attr.is<int64_t>()) return static_cast<size_t>(attr.integer());
+  if (attr.is<int64_t>() || attr.is<Extent>()) return static_cast<size_t>(attr.extent().typical());
   if (attr.is<double>()) return std::hash<double>()(attr.real());
   if (attr.is<std::string>()) return std::hash<std::string>()(attr.text());
   size_t hash = 0;
@@ -51,21 +53,24 @@ Module keepReachable(Module module, const std::vector<FunctionRef>& roots) {
 Module mapOpenFunctions(const Module& module, const PassContext& context,
                         const std::function<FunctionRef(const FunctionRef&)>& change) {
   Module changed = mapFunctions(module, [&](const FunctionRef& fn) { return isSealed(*fn) ? fn : change(fn); });
-  if (module.functions.size() < 2) return changed;
+  if (module.functions.size() < 2) return keepRequirements(module.functions, std::move(changed));
   const std::unordered_set<const Function*> called = calledBy(module.functions);
   std::unordered_set<std::string> entries = {"main", context.entry};
   for (const FunctionRef& fn : module.functions) {
     if (!called.contains(fn.get())) entries.insert(fn->name());
   }
-  std::vector<FunctionRef> roots = changed.functions;
-  std::erase_if(roots, [&](const FunctionRef& fn) { return !entries.contains(fn->name()); });
-  return keepReachable(std::move(changed), roots);
+  const auto entriesOf = [&](std::vector<FunctionRef> functions) {
+    std::erase_if(functions, [&](const FunctionRef& fn) { return !entries.contains(fn->name()); });
+    return functions;
+  };
+  const std::vector<FunctionRef> roots = entriesOf(changed.functions);
+  return keepRequirements(entriesOf(module.functions), keepReachable(std::move(changed), roots));
 }
 
 double elementsOf(const Type& type) {
-  if (type.isTensor()) return static_cast<double>(type.size());
+  if (type.isTensor()) return static_cast<double>(sampleOf(type.count()));
   double count = 0;
-  for (const Type& leaf : type.leaves()) count += static_cast<double>(leaf.size());
+  for (const Type& field : type.fields()) count += elementsOf(field);
   return count;
 }
 
@@ -77,7 +82,7 @@ size_t hashOf(const Attrs& attrs) {
 
 size_t hashOf(const Type& type) {
   auto hash = static_cast<size_t>(type.dtype());
-  for (const int64_t extent : type.shape()) mix(hash, static_cast<size_t>(extent));
+  for (int axis = 0; axis < type.rank(); ++axis) mix(hash, static_cast<size_t>(type.extent(axis).typical()));
   mix(hash, type.fields().size());
   return hash;
 }

@@ -14,7 +14,7 @@ namespace irc::passes {
 bool isSealed(const Function& fn);
 
 /// Applies `change` to every function that is not sealed, callees first. A global function whose last call goes away is
-/// dropped, so that it cannot be mistaken for the entry.
+/// dropped, so that it cannot be mistaken for the entry. Requirements outlast the nodes that made them.
 Module mapOpenFunctions(const Module& module, const PassContext& context,
                         const std::function<FunctionRef(const FunctionRef&)>& change);
 
@@ -26,7 +26,7 @@ inline const Tensor* dataOf(const Node& node) {
   return node.kind == NodeKind::Constant && node.constant.defined() ? &node.constant : nullptr;
 }
 
-/// The number of elements in all the tensors of `type`.
+/// The number of elements in all the tensors of `type`, with open extents at their sample values.
 double elementsOf(const Type& type);
 
 inline void mix(size_t& hash, size_t value) { hash ^= value + 0x9E3779B97F4A7C15 + (hash << 6) + (hash >> 2); }

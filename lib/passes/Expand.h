@@ -7,4 +7,10 @@ namespace irc {
 /// Replaces every operator that has an expansion by that expansion, all the way down. Functions and calls stay.
 Module expandOps(const Module& module, const PassContext& context);
 
+namespace passes {
+
+/// Expands just the operators whose expansion sets a named extent, so that the node that does is in sight.
+FunctionRef expandSetters(const FunctionRef& fn);
+
+}  // namespace passes
 }  // namespace irc

@@ -74,7 +74,7 @@ class Region {
       : fn_(fn), users_(users), values_(values), root_(quantize), quantize_(fn[quantize]), b_(b) {}
 
   Value build() {
-    if (fn_[quantize_.operands[1]].type.size() != 1 || fn_[quantize_.operands[2]].type.size() != 1) {
+    if (fn_[quantize_.operands[1]].type.count() != 1 || fn_[quantize_.operands[2]].type.count() != 1) {
       refuse("the result is quantized per channel");
     }
     Value core = quantize_.operands[0];
@@ -260,18 +260,20 @@ class Region {
   Value average(const Node& node) {
     const Dequantized input = operand(node.operands[0]);
     const Type& type = fn_[node.operands[0]].type;
-    if (type.size() == 0 || node.type.size() == 0) refuse("there is nothing to average");
-    double count = static_cast<double>(type.size()) / static_cast<double>(node.type.size());
+    if (type.count() == 0 || node.type.count() == 0) refuse("there is nothing to average");
+    if (mayCombineNone(node, type)) refuse("there may be nothing to average");
+    Extent most = floorDiv(type.count(), node.type.count());
     if (node.is("nn.avg_pool2d")) {
       const Shape window = node.attrs["pool_size"].integers();
-      count = static_cast<double>(window.front() * window.back());
+      most = window.front() * window.back();
     } else if (node.is("nn.adaptive_avg_pool2d")) {
-      count = 1;
+      most = 1;
       for (int axis = 0; axis < type.rank(); ++axis) {
-        const int64_t window = type.dim(axis) / node.type.dim(axis) + (type.dim(axis) % node.type.dim(axis) ? 2 : 0);
-        count *= static_cast<double>(window);
+        const Extent own = type.extent(axis), windows = node.type.extent(axis);
+        most *= floorDiv(own, windows) + (floorMod(own, windows) == 0 ? 0 : 2);
       }
     }
+    const auto count = static_cast<double>(most.max());
     const Grid from = gridOf(input);
     const double fineness = std::exp2(std::min(12.0, std::floor(std::log2(kMaxSum / (255 * count)))));
     if (fineness < 1) refuse("a sum of {} values may not fit in int32", count);
@@ -316,16 +318,20 @@ class Region {
   Value contraction(const Node& node, const Node* sum, Value bias) {
     const Dequantized data = operand(node.operands[0]), weight = operand(node.operands[1], !node.is("nn.batch_matmul"));
     const Type& weightType = fn_[node.operands[1]].type;
-    if (node.type.dtype() != DType::F32 || weightType.size() == 0) refuse("it is no float32 sum of products");
+    if (node.type.dtype() != DType::F32 || weightType.count() == 0) refuse("it is no float32 sum of products");
     const auto [weightAxis, axis] = channelAxes(node);
-    const int64_t channels = node.type.dim(axis);
-    const bool oneChannelEach = weightType.dim(weightAxis) == channels;
+    const Extent columns = node.type.extent(axis);
+    if (columns.isOpen() && (sum || weight.axis)) refuse("its channels differ, and their number is open");
+    // Channels that are all alike count as one.
+    const int64_t channels = columns.isOpen() ? 1 : columns.value();
+    const bool oneChannelEach = weightType.extent(weightAxis) == columns;
     if (weight.axis && (weight.axis != weightAxis || !oneChannelEach)) {
       refuse("the weight's scales do not go by output channel");
     }
     const Grid x = gridOf(data), w = gridOf(weight), out = outGrid();
-    const double terms = static_cast<double>(weightType.size()) /
-                         static_cast<double>(channels * (node.is("nn.batch_matmul") ? weightType.dim(0) : 1));
+    const Extent depth =
+        floorDiv(weightType.count(), columns * (node.is("nn.batch_matmul") ? weightType.extent(0) : 1));
+    const auto terms = static_cast<double>(depth.max());
     const Tensor* known = weight.moves.empty() && oneChannelEach ? dataOf(fn_[values_.source(weight)]) : nullptr;
     const std::vector<double> sums =
         known ? weightSums(*known, weightAxis, w) : std::vector<double>(channels, 255 * terms);
@@ -358,7 +364,7 @@ class Region {
     if (node.is("nn.matmul")) {
       if (!attrs["transpose_b"].flag()) w = b_.call("transpose", {w}, {{"axes", Shape{1, 0}}});
       name = "qnn.dense";
-      attrs = {{"units", node.type.dim(-1)}};
+      attrs = {{"units", node.type.extent(-1)}};
     } else if (node.is("nn.batch_matmul")) {
       if (attrs["transpose_a"].flag()) x = b_.call("transpose", {x}, {{"axes", Shape{0, 2, 1}}});
       if (!attrs["transpose_b"].flag()) w = b_.call("transpose", {w}, {{"axes", Shape{0, 2, 1}}});

@@ -4,11 +4,16 @@
 #include <unordered_map>
 #include <utility>
 
+#include "Branches.h"
 #include "Common.h"
 #include "Fuse.h"
+#include "LoopConstants.h"
 #include "Structure.h"
+#include "interp/OpenNodes.h"
+#include "ir/Loop.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
+#include "irc/ir/IndexCheck.h"
 
 namespace irc {
 namespace {
@@ -27,6 +32,8 @@ constexpr double kMaxTotalGrowth = 1 << 26;
 constexpr double kMaxStoredView = 4096;
 /// Work is counted in additions. A node with less than this is not worth a kernel of its own.
 constexpr double kLightWork = 1 << 16;
+/// What the interpreter spends on a node before it computes any element.
+constexpr double kWorkPerNode = 1 << 12;
 /// About what the interpreter does in the time of one compile.
 constexpr double kCompileWork = 1 << 21;
 constexpr double kMaxInterpretedWork = 1 << 30;
@@ -55,11 +62,20 @@ Value addConstants(Builder& b, const Type& type, std::span<const Tensor>& tensor
   return b.tuple(std::move(fields));
 }
 
+bool readsOnlyType(const Node& node) { return node.is("shape_of") || node.is("ndarray_size"); }
+
 class Folder {
  public:
   Folder(const Module& module, const PassContext& context) : context_(context), structures_(module.registry) {}
 
   FunctionRef run(FunctionRef fn) {
+    fn = fold(fn);
+    if (context_.remarks != nullptr) report(*fn);
+    return fn;
+  }
+
+ private:
+  FunctionRef fold(FunctionRef fn) {
     fn = foldWithoutWork(fn);
     for (int round = 1;; ++round) {
       const FunctionRef before = fn;
@@ -70,11 +86,9 @@ class Folder {
       fn = foldWithoutWork(fn);
       if (round == kMaxRounds) break;
     }
-    if (context_.remarks != nullptr) report(*fn);
-    return fn;
+    return passes::moveConstantsIntoLoops(fn, [&](const FunctionRef& body) { return fold(body); });
   }
 
- private:
   /// The nodes that depend on no input and may be computed, and of those the ones to replace.
   struct Selection {
     std::vector<bool> known;
@@ -89,16 +103,15 @@ class Folder {
   FunctionRef foldWithoutWork(const FunctionRef& fn) {
     const auto isCandidate = [&](const Node& node) {
       const bool readsConstant = !node.operands.empty() && dataOf((*fn)[node.operands[0]]) != nullptr;
-      return readsConstant || node.is("shape_of");
+      return readsConstant || readsOnlyType(node);
     };
     if (std::none_of(fn->nodes().begin(), fn->nodes().end(), isCandidate)) return fn;
     return rewrite(*fn, [&](Builder& b, const Node& node, Value) -> std::optional<Value> {
-      if (node.is("shape_of")) {
-        return b.constant(Tensor::fromIntegers(node.type.dtype(), node.type.shape(), b[node.operands[0]].type.shape()));
-      }
+      if (readsOnlyType(node)) return b.expand(node);
       const Tensor* first = node.operands.empty() ? nullptr : dataOf(b[node.operands[0]]);
       if (first == nullptr) return std::nullopt;
       if (node.kind == NodeKind::If) return node.operands[first->integer(0) != 0 ? 1 : 2];
+      if (node.type.isOpen()) return std::nullopt;
       if (passes::isReshape(node, b.nodes(), structures_)) return b.constant(first->reshaped(node.type.shape()));
       return std::nullopt;
     });
@@ -106,7 +119,9 @@ class Folder {
 
   Effort effortOf(const Node& node, const Function& fn) {
     if (node.kind == NodeKind::Constant && !dataOf(node)) return {.obstacle = "it needs a constant that is missing"};
+    if (isOpen(node, fn.nodes())) return {.obstacle = "it depends on an open extent"};
     if (node.kind == NodeKind::Call) return effortOf(node.callee);
+    if (node.kind == NodeKind::Loop) return effortOfLoop(node);
     if (node.kind != NodeKind::Op) return {};
     if (node.is("qnn.dequantize")) return {.obstacle = "quantized weights stay integers"};
     const Structure& structure = structures_.of(node, fn.nodes());
@@ -119,6 +134,15 @@ class Folder {
     double growth = elements;
     for (const Value operand : operands) growth -= elementsOf(fn[operand].type);
     return {elements * (1 + structure.cost), std::max(0.0, growth)};
+  }
+
+  Effort effortOfLoop(const Node& loop) {
+    const std::optional<Extent> steps = LoopParts(loop).steps;
+    if (!steps) return {.obstacle = "its number of steps is not known"};
+    const Effort step = effortOf(loop.callee);
+    const double overhead = kWorkPerNode * static_cast<double>(loop.callee->nodes().size());
+    return {(step.work + overhead) * static_cast<double>(steps->value()), step.growth + elementsOf(loop.type),
+            step.obstacle};
   }
 
   /// Recurses on the depth of calls, which is limited.
@@ -138,9 +162,10 @@ class Folder {
     const size_t count = fn.nodes().size();
     Selection chosen{std::vector<bool>(count), std::vector<bool>(count), std::vector<const char*>(count),
                      std::vector<double>(count)};
+    const std::vector<uint32_t> branches = passes::branchesOf(fn);
     for (size_t id = 0; id < count; ++id) {
       const Node& node = fn.nodes()[id];
-      if (node.kind == NodeKind::Param ||
+      if (node.kind == NodeKind::Param || isOpen(node, fn.nodes()) ||
           !std::all_of(node.operands.begin(), node.operands.end(), [&](Value v) { return chosen.known[v.id]; })) {
         continue;
       }
@@ -149,6 +174,8 @@ class Folder {
         effort.obstacle = "the result would take far more memory than its operands";
       } else if (effort.work > maxWork) {
         effort.obstacle = "it would take too long to compute";
+      } else if (branches[id] != 0 && hasChecks(node)) {
+        effort.obstacle = "its indices are checked only if its side of the if is taken";
       }
       chosen.reasons[id] = effort.obstacle;
       if (effort.obstacle != nullptr) continue;

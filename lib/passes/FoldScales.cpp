@@ -40,7 +40,8 @@ std::optional<Channels> channelsOf(const Node& node, const Function& fn) {
     return std::nullopt;
   }
   // With a depthwise multiplier or transposed groups, no one axis of the weights counts the channels.
-  if (weights.dim(channels.weightAxis) != node.type.dim(channels.resultAxis)) return std::nullopt;
+  const Extent count = node.type.extent(channels.resultAxis);
+  if (count.isOpen() || weights.extent(channels.weightAxis) != count) return std::nullopt;
   return channels;
 }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "Common.h"
+#include "Expand.h"
 #include "FusionPlan.h"
 #include "irc/ir/Builder.h"
 
@@ -150,7 +151,8 @@ Module fuseOps(const Module& module, const PassContext& context) {
     const bool hasOperators =
         std::any_of(fn->nodes().begin(), fn->nodes().end(), [](const Node& node) { return node.kind == NodeKind::Op; });
     if (!hasOperators || fn->attrs().find("Primitive") != nullptr) return fn;
-    return Emitter(*fn, passes::planFusion(*fn, structures, context)).run();
+    const FunctionRef plain = passes::expandSetters(fn);
+    return Emitter(*plain, passes::planFusion(*plain, structures, context)).run();
   });
 }
 

@@ -5,8 +5,10 @@
 #include <set>
 #include <utility>
 
+#include "Branches.h"
 #include "Common.h"
 #include "GroupGraph.h"
+#include "ir/SetExtents.h"
 
 namespace irc::passes {
 namespace {
@@ -64,6 +66,8 @@ class Planner {
   Planner(const Function& fn, StructureCache& structures)
       : fn_(fn),
         users_(usersOf(fn)),
+        setters_(extentSetters(fn.nodes(), fn.result())),
+        branches_(branchesOf(fn)),
         places_(placeNodes(fn, users_, structures)),
         vertices_(places_.size()),
         groups_(places_.size()),
@@ -133,6 +137,7 @@ class Planner {
     const Node& node = fn_.nodes()[id];
     groups_[id].members = {id};
     groups_[id].weight = places_[id].weight;
+    followSetters(id, {id});
     for (size_t i = 0; i < node.operands.size(); ++i) {
       if (isMember(id)) {
         addReads(id, node.operands[i], structure(id).operands[i]);
@@ -142,10 +147,17 @@ class Planner {
     }
   }
 
+  /// `step` runs after the nodes that set the extents of `value`.
+  void followSetters(uint32_t step, Value value) {
+    if (setters_.empty()) return;
+    for (const Value setter : setters_[value.id]) graph_.addEdge(setter.id, step);
+  }
+
   /// Recurses only through copied nodes, whose chains are short.
   void addReads(uint32_t reader, Value value, const Access& access) {
     const Node& node = fn_[value];
     if (places_[value.id].role == Role::Copied) {
+      followSetters(reader, value);
       const Structure* copied = places_[value.id].structure;
       for (size_t i = 0; i < node.operands.size(); ++i) {
         addReads(reader, node.operands[i], copied != nullptr ? access.through(copied->operands[i]) : access);
@@ -180,6 +192,7 @@ class Planner {
 
   Refusal merge(uint32_t a, uint32_t b) {
     if (a == b) return nullptr;
+    if (branches_[a] != branches_[b]) return "only one side of an if needs the consumer";
     if (groups_[a].members.size() < groups_[b].members.size()) std::swap(a, b);
     Group& kept = groups_[a];
     Group& absorbed = groups_[b];
@@ -386,6 +399,8 @@ class Planner {
 
   const Function& fn_;
   std::vector<Values> users_;
+  std::vector<Values> setters_;
+  std::vector<uint32_t> branches_;
   std::vector<Placement> places_;
   std::vector<Vertex> vertices_;
   std::vector<Edge> edges_;

@@ -13,7 +13,9 @@ constexpr size_t kMaxCopiedFields = 16;
 /// Enough for a subtraction, a cast, a multiplication and a clamp.
 constexpr double kMaxConversionCost = 6;
 
-bool isOperator(const Node& node) { return node.kind == NodeKind::Op && !isFusionBarrier(node); }
+bool isOperator(const Node& node) {
+  return node.kind == NodeKind::Op && !isFusionBarrier(node) && !node.op->setsExtent;
+}
 
 /// The fields in use of a tuple; none if it is used whole.
 std::vector<int> fieldsInUse(const Function& fn, const Values& users) {
@@ -32,7 +34,7 @@ bool widens(const Function& fn, const Node& node, const Structure& structure) {
   if (structure.kind != OpClass::Elementwise || structure.cost > kMaxConversionCost) return false;
   if (node.operands.empty() || !node.type.isTensor()) return false;
   const Node& data = fn[node.operands[0]];
-  if (!data.type.isTensor() || data.type.size() != node.type.size()) return false;
+  if (!data.type.isTensor() || data.type.count() != node.type.count()) return false;
   const bool othersAreSmall = std::all_of(node.operands.begin() + 1, node.operands.end(), [&](Value v) {
     return fn[v].kind == NodeKind::Constant || elementsOf(fn[v].type) <= std::max(1.0, elementsOf(data.type) / 2);
   });

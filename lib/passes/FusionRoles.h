@@ -11,7 +11,7 @@ constexpr int kMaxGroupSize = 256;
 
 /// Where a node goes when its function is fused.
 enum class Role : uint8_t {
-  Outside,  ///< Stays in the function: a parameter, a tensor constant, a call, an `if` or a barrier.
+  Outside,  ///< Stays in the function: a parameter, a tensor constant, a call, control flow, a barrier or a setter.
   Copied,   ///< Repeated in each group that reads it, never stored: a scalar, a tuple, a view or a widening cast.
   Member,   ///< An operator in exactly one group.
   Field,    ///< A field of a member, in that member's group.

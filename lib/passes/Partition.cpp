@@ -7,8 +7,10 @@
 #include <unordered_map>
 #include <utility>
 
+#include "Branches.h"
 #include "Common.h"
 #include "GroupGraph.h"
+#include "ir/SetExtents.h"
 #include "irc/ir/Builder.h"
 
 namespace irc {
@@ -32,12 +34,19 @@ class Partitioner {
   using Namer = std::function<std::string(std::string_view backend)>;
 
   explicit Partitioner(const Function& fn)
-      : fn_(fn), users_(usersOf(fn)), groups_(users_.size()), backends_(users_.size()) {
+      : fn_(fn),
+        users_(usersOf(fn)),
+        groups_(users_.size()),
+        backends_(users_.size()),
+        branches_(passes::branchesOf(fn)) {
+    const std::vector<Values> setters = extentSetters(fn.nodes(), fn.result());
     for (uint32_t id = 0; id < backends_.size(); ++id) {
       for (Value operand : fn[{id}].operands) {
         const NodeKind kind = fn[operand].kind;
         if (kind != NodeKind::Param && kind != NodeKind::Constant) groups_.addEdge(operand.id, id);
       }
+      if (setters.empty()) continue;
+      for (Value setter : setters[id]) groups_.addEdge(setter.id, id);
     }
     assignBackends();
     for (int round = 0; round < kMaxRounds; ++round) {
@@ -104,12 +113,13 @@ class Partitioner {
     }
   }
 
-  /// The operands that have the node's back end but another group, the latest first.
+  /// The operands that have the node's back end and branch but another group, the latest first.
   Values neighbours(uint32_t id) {
     if (backends_[id].empty()) return {};
     Values operands = fn_[{id}].operands;
     std::erase_if(operands, [&](Value operand) {
-      return backends_[operand.id] != backends_[id] || groups_.find(operand.id) == groups_.find(id);
+      return backends_[operand.id] != backends_[id] || branches_[operand.id] != branches_[id] ||
+             groups_.find(operand.id) == groups_.find(id);
     });
     std::sort(operands.begin(), operands.end(), [&](Value a, Value b) {
       return std::pair(groups_.position(a.id), a) > std::pair(groups_.position(b.id), b);
@@ -193,6 +203,7 @@ class Partitioner {
   std::vector<Values> users_;
   GroupGraph groups_;
   std::vector<std::string_view> backends_;
+  std::vector<uint32_t> branches_;
   /// The edges along which joining would have made a cycle.
   std::set<std::pair<uint32_t, uint32_t>> cycles_;
 };

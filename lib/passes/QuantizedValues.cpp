@@ -9,13 +9,14 @@ namespace {
 
 /// A window that lies wholly in the padding gives the lowest float, which no integer stands for.
 bool windowsTouchInput(const Node& pool, const Type& input) {
+  if (pool.attrs["pool_size"].isOpen() || pool.attrs["padding"].isOpen()) return false;
   const Shape window = pool.attrs["pool_size"].integers(), padding = pool.attrs["padding"].integers();
   const Shape strides = pool.attrs["strides"].integers(), dilation = pool.attrs["dilation"].integers();
   const auto most = [](const Shape& values) {
     return values.empty() ? 0 : *std::max_element(values.begin(), values.end());
   };
   const int64_t overhang = most(padding) + (pool.attrs["ceil_mode"].flag() ? most(strides) - 1 : 0);
-  return input.size() > 0 &&
+  return input.count() != 0 && !mayCombineNone(pool, input) &&
          (overhang == 0 || (most(dilation) == 1 && overhang < *std::min_element(window.begin(), window.end())));
 }
 
@@ -27,6 +28,15 @@ bool picksByRank(const Node& node) {
 }
 
 }  // namespace
+
+bool mayCombineNone(const Node& node, const Type& input) {
+  return std::ranges::any_of(input.extents(), [&](const Extent& own) {
+    const auto vanishesWithIt = [&](const Extent& other) {
+      return Condition::atMost(minimum(other, 1), own).alwaysHolds();
+    };
+    return own.min() < 1 && std::ranges::none_of(node.type.extents(), vanishesWithIt);
+  });
+}
 
 bool movesElements(const Node& node, const Function& fn) {
   // clang-format off
@@ -43,8 +53,8 @@ bool movesElements(const Node& node, const Function& fn) {
   if (node.is("nn.upsampling")) return node.attrs["method"] == "nearest_neighbor";
   if (node.is("image.resize2d")) return node.attrs["method"] == "nearest_neighbor" && node.attrs["out_dtype"] == "";
   // The zeros that fill up a last block would not be the zero point.
-  if (node.is("layout_transform")) return node.type.size() == input.size();
-  return (kMoves.contains(node.op->name) || picksByRank(node)) && input.size() > 0;
+  if (node.is("layout_transform")) return node.type.count() == input.count();
+  return (kMoves.contains(node.op->name) || (picksByRank(node) && !mayCombineNone(node, input))) && input.count() != 0;
 }
 
 std::optional<Dequantized> QuantizedValues::find(Value value) {
@@ -58,7 +68,7 @@ std::optional<Dequantized> QuantizedValues::find(Value value) {
   found.dequantize = value;
   const Node& node = fn_[value];
   if (!isByte(dtype(found)) || node.type.dtype() != DType::F32) return std::nullopt;
-  if (fn_[node.operands[1]].type.size() == 1 && fn_[node.operands[2]].type.size() == 1) return found;
+  if (fn_[node.operands[1]].type.count() == 1 && fn_[node.operands[2]].type.count() == 1) return found;
 
   const int rank = node.type.rank();
   const auto positive = [&](int64_t axis) { return static_cast<int>(axis < 0 ? axis + rank : axis); };

@@ -43,6 +43,9 @@ constexpr size_t kMaxMoves = 32;
 /// others. Such an operator does the same to integers as to the reals that they stand for, if the scale is positive.
 bool movesElements(const Node& node, const Function& fn);
 
+/// Whether in some call the pool or reduction `node` may have a result though `input`, its operand, is empty.
+bool mayCombineNone(const Node& node, const Type& input);
+
 /// Finds the integers behind the float values of one function.
 class QuantizedValues {
  public:

@@ -59,12 +59,12 @@ int axisOf(const Match& match) {
 /// Whether `vector` broadcasts against `tensor` with one element per index of `axis`.
 bool liesAlong(const Type& vector, const Type& tensor, int axis) {
   const int fromEnd = axis < 0 ? axis : axis - tensor.rank();
-  return vector.size() == tensor.dim(axis) && vector.rank() >= -fromEnd && vector.rank() <= tensor.rank() &&
-         vector.dim(fromEnd) == tensor.dim(axis);
+  return vector.count() == tensor.extent(axis) && vector.rank() >= -fromEnd && vector.rank() <= tensor.rank() &&
+         vector.extent(fromEnd) == tensor.extent(axis);
 }
 
-Value reshapeTo(Builder& b, Value value, const Shape& shape) {
-  if (b[value].is("reshape") && b.type(b[value].operands[0]).shape() == shape) return b[value].operands[0];
+Value reshapeTo(Builder& b, Value value, const Extents& shape) {
+  if (b[value].is("reshape") && b.type(b[value].operands[0]).extents() == shape) return b[value].operands[0];
   return ops::Term(b, value).reshape(shape);
 }
 
@@ -93,15 +93,16 @@ RuleRef multiheadRule() {
     const Type &rows = match.type("projection"), &split = match.type("heads"), &weight = match.type("w");
     const Shape axes = (*match.function)[root].attrs["axes"].integers();
     if (axes != Shape{0, 2, 1, 3} && axes != Shape{0, 2, 3, 1}) return "the transpose does not put the heads on axis 1";
-    if (rows.size() == 0 || rows.rank() == 0 || split.size() != rows.size() ||
-        split.dim(2) * split.dim(3) != rows.dim(-1) || match.type("biased").dim(-1) != rows.dim(-1)) {
+    if (rows.count() == 0 || rows.rank() == 0 || split.count() != rows.count() ||
+        split.extent(2) * split.extent(3) != rows.extent(-1) || match.type("biased").extent(-1) != rows.extent(-1)) {
       return fmt::format("{} does not split the last axis of {} into heads", split, rows);
     }
     const Node& sum = match.node("biased");
     const bool lastAxis = !sum.is("nn.bias_add") || (sum.attrs["axis"].integer() + 1) % sum.type.rank() == 0;
     if (!lastAxis || !liesAlong(match.type("bias"), sum.type, -1)) return "the bias is not a vector on the last axis";
-    const bool shared = weight.rank() == 2 || (weight.rank() == 3 && weight.dim(0) == 1);
-    const bool batched = rows.rank() == 3 && rows.dim(0) == split.dim(0) && match.type("x").dim(0) == split.dim(0);
+    const bool shared = weight.rank() == 2 || (weight.rank() == 3 && weight.extent(0) == 1);
+    const bool batched =
+        rows.rank() == 3 && rows.extent(0) == split.extent(0) && match.type("x").extent(0) == split.extent(0);
     if (!shared && !batched) {
       return fmt::format("the weight {} is neither one matrix nor one per batch", weight);
     }
@@ -114,10 +115,11 @@ RuleRef multiheadRule() {
     if (contraction.is("nn.dense") || contraction.attrs["transpose_b"].flag()) {
       weight = transposed(b, weight, match.type("w").rank() == 2 ? Shape{1, 0} : Shape{0, 2, 1});
     }
-    const Value result = b.call("nn.multihead_q",
-                                {reshapeTo(b, match["x"], {split.dim(0), split.dim(1), match.type("x").dim(-1)}),
-                                 weight, reshapeTo(b, match["bias"], {contraction.type.dim(-1)})},
-                                {{"heads", split.dim(2)}, {"out_dtype", contraction.attrs["out_dtype"]}});
+    const Value result =
+        b.call("nn.multihead_q",
+               {reshapeTo(b, match["x"], {split.extent(0), split.extent(1), match.type("x").extent(-1)}), weight,
+                reshapeTo(b, match["bias"], {contraction.type.extent(-1)})},
+               {{"heads", split.extent(2)}, {"out_dtype", contraction.attrs["out_dtype"]}});
     // Keys come transposed for the product with the queries.
     const bool keys = b[match.root].attrs["axes"].integers()[2] == 3;
     return keys ? b.call("transpose", {result}, {{"axes", Shape{0, 1, 3, 2}}}) : result;
@@ -142,7 +144,7 @@ RuleRef layerNormRule() {
   };
   const P pattern = P::optional("add", {P::optional("multiply", {normal, vector("gamma")}), vector("beta")});
   return raising("nn.layer_norm", pattern.where(needsFullPrecision), [](Builder& b, const Match& match) {
-    const Shape shape{match.type("x").dim(axisOf(match))};
+    const Extents shape{match.type("x").extent(axisOf(match))};
     // The operator takes both vectors even where it is told to ignore one.
     const auto operand = [&](std::string_view name) {
       if (match.has(name)) return reshapeTo(b, match[name], shape);

@@ -47,7 +47,7 @@ std::map<Value, Chain> findChains(const Function& fn) {
   for (Value value{0}; value.id < fn.nodes().size(); ++value.id) {
     if (!fn[value].is("where") || fn[value].type.dtype() != DType::F32) continue;
     const std::optional<Match> match = matchAt(fn, value, link);
-    if (!match || match->type("threshold").size() != 1 || match->type("x") != fn[value].type) continue;
+    if (!match || match->type("threshold").count() != 1 || match->type("x") != fn[value].type) continue;
     links[value] = {(*match)["x"], (*match)["threshold"]};
   }
   std::map<Value, Chain> chains;
@@ -104,7 +104,7 @@ class Raiser {
       const Objection objection = raiseChain(top, chain);
       if (!objection) {
         remark(context_, "raise", fn_[top].loc, "raised a chain of {} thresholds to ltq", chain.arms.size());
-      } else if (chain.arms.size() > 1 && fn_[chain.arms.front()].type.size() == 1) {
+      } else if (chain.arms.size() > 1 && fn_[chain.arms.front()].type.count() == 1) {
         remark(context_, "raise", fn_[top].loc, "not raised to ltq: {}", *objection);
       }
     }
@@ -129,6 +129,9 @@ class Raiser {
   };
 
   bool isZero(Value value) {
+    // An open tensor of one value is not folded.
+    while (fn_[value].is("broadcast_to") || fn_[value].is("full")) value = fn_[value].operands[0];
+    if (fn_[value].is("full_like")) value = fn_[value].operands[1];
     if (fn_[value].is("zeros") || fn_[value].is("zeros_like")) return true;
     const Tensor* data = constants_.tensor(value);
     for (int64_t i = 0; data && i < data->size(); ++i) {
@@ -236,12 +239,11 @@ class Raiser {
     for (int i = 0; i < 2 && (fn_[value].is("reshape") || fn_[value].is("squeeze")); ++i)
       value = fn_[value].operands[0];
     const Node& node = fn_[value];
-    const bool picks = node.is("take")
-                           ? constants_.scalar(node.operands[1]) == static_cast<double>(index)
-                           : node.is("strided_slice") && node.attrs["begin"].integers() == std::vector<int64_t>{index};
-    if (!picks || node.type.size() != 1) return std::nullopt;
+    const bool picks = node.is("take") ? constants_.scalar(node.operands[1]) == static_cast<double>(index)
+                                       : node.is("strided_slice") && node.attrs["begin"].extents() == Extents{index};
+    if (!picks || node.type.count() != 1) return std::nullopt;
     const Type& source = fn_[node.operands[0]].type;
-    return source.rank() == 1 && index < source.size() ? std::optional(node.operands[0]) : std::nullopt;
+    return source.rank() == 1 && index < source.count().min() ? std::optional(node.operands[0]) : std::nullopt;
   }
 
   /// If `thresholds` are computed exactly as `ltq` does it, from what.
@@ -264,7 +266,7 @@ class Raiser {
       if (!added || !matchAt(fn_, *added, gap, neighbours)) return std::nullopt;
     }
     const std::optional<Match> clamp = matchAt(fn_, widths, clamped);
-    if (!clamp || clamp->type("eps").size() != 1 || clamp->type("a") != fn_[widths].type) return std::nullopt;
+    if (!clamp || clamp->type("eps").count() != 1 || clamp->type("a") != fn_[widths].type) return std::nullopt;
     return Widths{(*clamp)["a"], (*clamp)["eps"], (*start)["start"]};
   }
 
@@ -273,7 +275,7 @@ class Raiser {
     const Node& node = fn_[product];
     for (size_t i = 0; i < 2 && node.is("multiply"); ++i) {
       const Value tensor = node.operands[i], factor = node.operands[1 - i];
-      if (fn_[tensor].type == node.type && fn_[factor].type.size() == 1) return std::pair(tensor, factor);
+      if (fn_[tensor].type == node.type && fn_[factor].type.count() == 1) return std::pair(tensor, factor);
     }
     return std::nullopt;
   }

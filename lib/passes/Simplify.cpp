@@ -5,8 +5,10 @@
 #include <unordered_map>
 
 #include "Algebra.h"
+#include "Branches.h"
 #include "Common.h"
 #include "FoldScales.h"
+#include "irc/ir/IndexCheck.h"
 
 namespace irc {
 namespace {
@@ -87,12 +89,19 @@ class ValueTable {
   std::unordered_multimap<size_t, Value> values_;
 };
 
+bool mayFail(const Node& node) { return node.kind == NodeKind::Loop || !node.requirements.empty() || hasChecks(node); }
+
 FunctionRef simplifyNodes(const Function& fn, passes::StructureCache& structures) {
   ValueTable table;
-  return rewrite(fn, [&](Builder& b, const Node& node, Value) -> std::optional<Value> {
+  const std::vector<uint32_t> branches = passes::branchesOf(fn);
+  return rewrite(fn, [&](Builder& b, const Node& node, Value old) -> std::optional<Value> {
+    // Merged with its like in another branch, it would run where neither is taken.
+    if (branches[old.id] != 0 && mayFail(node)) return std::nullopt;
+    if (node.op && node.op->setsExtent) return std::nullopt;
     if (node.kind == NodeKind::Field && b[node.operands[0]].kind == NodeKind::Tuple) return std::nullopt;
     const size_t firstNew = b.nodes().size();
     std::optional<Value> value = passes::applyAlgebra(b, node, structures);
+    if (value && b[*value].type != node.type) value.reset();
     if (!value) return table.intern(b, node, [&] { return b.append(node); });
     // What a rule has built may simplify again. Each step leaves a shorter chain behind it, so this ends.
     while (value->id >= firstNew) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "Common.h"
+#include "Sample.h"
+#include "interp/OpenNodes.h"
 #include "irc/ir/Builder.h"
 
 namespace irc::passes {
@@ -56,6 +58,14 @@ Attrs withoutReals(const Attrs& attrs) {
   return others;
 }
 
+/// Whether an open node that only reshapes its sample does so in every call. An axis that is 1 in the sample may be
+/// longer, and an open margin may be 0 by chance.
+bool sampleTellsAll(const Node& node, const Type& operand) {
+  const auto looksShort = [](const Extent& extent) { return extent.isOpen() && sampleOf(extent) <= 1; };
+  return std::ranges::none_of(operand.extents(), looksShort) && !node.is("nn.pad") && !node.is("nn.mirror_pad") &&
+         !node.attrs.find("padding");
+}
+
 }  // namespace
 
 Access Access::through(const Access& inner) const {
@@ -88,11 +98,25 @@ bool isReshape(const Node& node, const std::vector<Node>& graph, StructureCache&
   // The cache does not tell values of constants or reals apart, and some make an operator the identity.
   if (node.operands.size() != 1 || std::any_of(node.attrs.begin(), node.attrs.end(), isReal)) return false;
   const Type& operand = graph[node.operands[0].id].type;
-  return operand.isTensor() && node.type.isTensor() && operand.dtype() == node.type.dtype() &&
-         operand.size() == node.type.size() && structures.of(node, graph).isReshape;
+  if (!operand.isTensor() || !node.type.isTensor() || operand.dtype() != node.type.dtype()) return false;
+  return operand.count() == node.type.count() && (!isOpen(node, graph) || sampleTellsAll(node, operand)) &&
+         structures.of(node, graph).isReshape;
+}
+
+const Structure& StructureCache::ofOpen(const Node& node, const std::vector<Node>& graph,
+                                        const std::vector<int>& fields) {
+  if (const std::optional<std::vector<Node>> sample = sampleOf(node, graph)) {
+    try {
+      return of(sample->back(), *sample, fields);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the sample fails a requirement, which calls need not.
+    }
+  }
+  const std::vector<Access> operands(node.operands.size(), {Access::Other, kMaxTableSize, {}});
+  return unknown_.try_emplace(operands.size(), Structure{.kind = OpClass::Anchor, .operands = operands}).first->second;
 }
 
 const Structure& StructureCache::of(const Node& node, const std::vector<Node>& graph, const std::vector<int>& fields) {
+  if (isOpen(node, graph)) return ofOpen(node, graph, fields);
   Attrs attrs = withoutReals(node.attrs);
   size_t hash = hashOf(attrs);
   mix(hash, hashOf(node.type));
@@ -157,6 +181,7 @@ Structure StructureCache::ofExpansion(const Node& node, const std::vector<Node>&
     const Structure* part = parts[id].structure;
     const Node& inner = fn->nodes()[id];
     if (inner.kind == NodeKind::If) whole.kind = std::max(whole.kind, OpClass::Injective);
+    if (inner.kind == NodeKind::Loop) whole.kind = std::max(whole.kind, OpClass::Anchor);
     if (part == nullptr) continue;
     whole.cost += part->cost * elementsOf(inner.type) / std::max(1.0, elements);
     whole.isReshape = whole.isReshape && part->isReshape;

@@ -58,7 +58,8 @@ struct Structure {
   bool isReshape = false;
 };
 
-/// Finds the structure of operator nodes, once per operator, attributes and operand types.
+/// Finds the structure of operator nodes, once per operator, attributes and operand types. An open node has that
+/// of its sample: see Sample.h.
 class StructureCache {
  public:
   explicit StructureCache(RegistryRef registry) : registry_(std::move(registry)) {}
@@ -76,10 +77,13 @@ class StructureCache {
     std::vector<int> fields;
     Structure structure;
   };
+  const Structure& ofOpen(const Node& node, const std::vector<Node>& graph, const std::vector<int>& fields);
   Structure ofExpansion(const Node& node, const std::vector<Node>& graph, const std::vector<int>& fields);
 
   RegistryRef registry_;
   std::unordered_multimap<size_t, Entry> entries_;
+  /// By the number of operands: what stands for a structure that cannot be found.
+  std::unordered_map<size_t, Structure> unknown_;
 };
 
 /// Whether a pass may replace `node` by any other way to give its first operand's data the node's shape.

@@ -209,6 +209,7 @@ class Round {
     // A rewrite leaves its inner nodes in place for their other users, so rewrites may share them.
     const bool hidesInner = rule.kind != Rule::Kind::Rewrite;
     for (Value value : match.inner) {
+      if (fn_[value].op && fn_[value].op->setsExtent) return fmt::format("{} sets an extent", nameOf(value));
       const auto owner = owners_.find(value.id);
       if (owner != owners_.end() && (hidesInner || owner->second.root)) {
         return fmt::format("{} belongs to a match of {}", nameOf(value), owner->second.rule->name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "interp/OpenNodes.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
 
@@ -14,7 +15,7 @@ ConstantValues::ConstantValues(const Function& fn) : fn_(fn) {
     const bool source = node.constant.defined() || (node.kind == NodeKind::Op && !node.op->external);
     computable_.push_back(
         source && std::all_of(node.operands.begin(), node.operands.end(), [&](Value v) { return computable_[v.id]; }) &&
-        node.type.isTensor() && node.type.size() <= kMaxElements);
+        node.type.isTensor() && !isOpen(node, fn.nodes()) && node.type.size() <= kMaxElements);
   }
 }
 
@@ -43,7 +44,7 @@ const Tensor* ConstantValues::tensor(Value value) {
 }
 
 std::optional<double> ConstantValues::scalar(Value value) {
-  const Tensor* data = fn_[value].type.size() == 1 ? tensor(value) : nullptr;
+  const Tensor* data = fn_[value].type.count() == 1 ? tensor(value) : nullptr;
   return data ? std::optional(data->real(0)) : std::nullopt;
 }
 

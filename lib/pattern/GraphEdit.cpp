@@ -14,6 +14,9 @@ Objection GraphEdit::replace(Value old, const std::function<Value(Builder&)>& bu
     plan.result = build(*draft_);
   } catch (const Error& failure) {
     return "the replacement does not type-check: " + failure.diagnostic().message;
+  } catch (OpenExtent& open) {
+    open.blame("the replacement", node.loc);
+    return open.what();
   }
   plan.end = static_cast<uint32_t>(draft_->nodes().size());
 

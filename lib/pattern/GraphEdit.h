@@ -15,8 +15,8 @@ class GraphEdit {
   explicit GraphEdit(FunctionRef fn) : fn_(std::move(fn)) {}
 
   /// Plans to replace `old` by what `build` makes. Its builder holds the function under the same values, of which it
-  /// may use those before `old`. If it throws `Error` or gives another type, nothing is planned and the reason
-  /// returned.
+  /// may use those before `old`. If it throws `Error` or `OpenExtent`, or gives another type, nothing is planned and
+  /// the reason returned.
   Objection replace(Value old, const std::function<Value(Builder&)>& build);
 
   /// The function with its replacements; the same one if there are none.

@@ -73,6 +73,7 @@ std::string describe(const Node& node) {
     case NodeKind::Tuple: return fmt::format("a tuple of {}", node.operands.size());
     case NodeKind::Field: return fmt::format("field {} of a tuple", node.field);
     case NodeKind::If: return "an if";
+    case NodeKind::Loop: return "a loop";
     case NodeKind::Constant: break;
   }
   if (node.constant.defined() && node.constant.size() == 1) return scalarAttr(node.constant).str();
@@ -271,13 +272,22 @@ class Search {
     std::sort(match_.inner.begin(), match_.inner.end());
     match_.inner.erase(std::unique(match_.inner.begin(), match_.inner.end()), match_.inner.end());
 
-    // Inner guards go first, so that an outer one may rely on them.
-    Objection objection;
-    for (auto it = visited_.rbegin(); it != visited_.rend() && !objection; ++it) {
-      if (it->first->guard) objection = it->first->guard(match_, it->second);
-    }
-    if (!objection && options_.accept) objection = options_.accept(match_);
+    const Objection objection = askGuards();
     return !objection || fail([&] { return *objection; }, true);
+  }
+
+  Objection askGuards() {
+    try {
+      // Inner guards go first, so that an outer one may rely on them.
+      for (auto it = visited_.rbegin(); it != visited_.rend(); ++it) {
+        if (!it->first->guard) continue;
+        if (Objection objection = it->first->guard(match_, it->second)) return objection;
+      }
+      return options_.accept ? options_.accept(match_) : std::nullopt;
+    } catch (OpenExtent& open) {
+      open.blame("the rule", fn_[root_].loc);
+      return open.what();
+    }
   }
 
   Attrs variables() const {

@@ -157,7 +157,8 @@ TEST(Graphs, HaveCallsTuplesAndBranches) {
       seen.push_back((*fn)[value].type);
     };
     EXPECT_EQ(interpret(*fn, inputs, observe).at(0).integer(0), negate ? -7 : 7);
-    EXPECT_EQ(seen.size(), fn->nodes().size());
+    // The side that is not taken has one node or two.
+    EXPECT_EQ(seen.size(), fn->nodes().size() - (negate ? 2 : 1));
   }
 }
 
