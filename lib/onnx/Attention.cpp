@@ -4,6 +4,7 @@
 
 #include "CheckedIndices.h"
 #include "Site.h"
+#include "Sizes.h"
 
 namespace irc::onnx {
 namespace {
@@ -16,19 +17,17 @@ Term byHeads(Site& site, const Term& x, std::string_view headCount) {
   if (x.rank() == 4) return x;
   if (x.rank() != 3 || heads < 1 || x.dim(2) % heads != 0)
     throw site.error("{} does not split into {} heads", x.type(), heads);
-  return transpose(x.reshape({x.dim(0), x.dim(1), heads, x.dim(2) / heads}), {0, 2, 1, 3});
+  return transpose(x.reshape({x.extent(0), x.extent(1), heads, x.dim(2) / heads}), {0, 2, 1, 3});
 }
 
 /// Undoes `byHeads` for a result whose input had `rank`.
 Term asInput(const Term& y, int rank) {
-  return rank == 4 ? y : transpose(y, {0, 2, 1, 3}).reshape({y.dim(0), y.dim(2), y.dim(1) * y.dim(3)});
+  return rank == 4 ? y : transpose(y, {0, 2, 1, 3}).reshape({y.extent(0), y.extent(2), y.extent(1) * y.extent(3)});
 }
 
-Term positions(const Site& site, int64_t count) { return site.constant({count}, iota(site.tableSize(count))); }
-
 /// What is added to the scores: the mask, and minus infinity for keys that are in the future or are padding.
-Term scoreBias(Site& site, const Term& scores, int64_t pastKeys) {
-  const int64_t keys = scores.dim(3);
+Term scoreBias(Site& site, const Term& scores, const Extent& pastKeys) {
+  const Extent keys = scores.extent(3);
   Term bias;
   const auto allow = [&](const Term& allowed) {
     bias = call("where", {allowed, bias ? bias : scores.scalar(0), scores.scalar(kMasked)});
@@ -39,16 +38,18 @@ Term scoreBias(Site& site, const Term& scores, int64_t pastKeys) {
     } else {
       bias = mask.cast(scores.dtype());
     }
-    if (mask.dim(-1) < keys) {
-      const Shape rest = joined(mask.dims(0, mask.rank() - 1), {keys - mask.dim(-1)});
+    // A mask of an open length is required to cover all keys, unless it never does.
+    if (const Extent covered = mask.extent(-1); (!covered.isOpen() || differ(covered, keys)) && covered < keys) {
+      const Extents rest = chained(mask.extents(0, mask.rank() - 1), {keys - covered});
       bias = concatenate({bias, full(scores.scalar(kMasked), rest)}, -1);
     }
   }
   const Term lengths = site.has(6) ? site[6].along(0, 4) : Term();
   if (lengths) allow(positions(site, keys) < lengths);
   // The queries are the last of the tokens that have keys, where the node says how many those are.
-  const Term queries = positions(site, scores.dim(2)).reshape({scores.dim(2), 1});
-  const Term first = lengths ? lengths - static_cast<double>(scores.dim(2)) : site.constant({}, {pastKeys});
+  const Term queries = positions(site, scores.extent(2)).reshape({scores.extent(2), 1});
+  const Term first = lengths ? lengths - number(site.builder(), scores.extent(2)).cast(lengths.dtype())
+                             : number(site.builder(), pastKeys);
   const Term ahead = positions(site, keys) - (queries + first);
   if (site.flag("is_causal")) allow(ahead < 1);
   if (const auto left = static_cast<double>(site.integer("left_window_size", -1)); left >= 0) allow(ahead > -left - 1);
@@ -76,7 +77,7 @@ Outputs convertAttention(Site& site) {
   const Term products = matmul(q.cast(working), transpose(perQueryHead(k).cast(working), {0, 1, 3, 2})) * scale;
   const double cap = site.real("softcap", 0);
   const Term capped = cap > 0 ? call("tanh", {products / cap}) * cap : products;
-  const Term bias = scoreBias(site, products, site.has(4) ? site[4].dim(2) : 0);
+  const Term bias = scoreBias(site, products, site.has(4) ? site[4].extent(2) : 0);
   const Term biased = bias ? capped + bias : capped;
   Term weights = call("nn.softmax", {biased});
   if (site.has(3) || site.has(6) || site.integer("left_window_size", -1) >= 0) {
@@ -100,7 +101,7 @@ Term convertRotaryEmbedding(Site& site) {
     throw site.error("cannot rotate {} elements of {}", rotated, x.type());
   const int64_t pairs = rotated / 2;
   const Term positions =
-      site.has(3) ? checkedIndices(site, site[3], {std::min(site[1].dim(0), site[2].dim(0))}) : Term();
+      site.has(3) ? checkedIndices(site, site[3], {minimum(site[1].extent(0), site[2].extent(0))}) : Term();
   const auto perToken = [&](size_t input) {
     const Term table = positions ? call("take", {site[input], positions}, {{"axis", 0}}) : site[input];
     return call("expand_dims", {widened(table.slice(2, 0, pairs))}, {{"axis", 1}});
@@ -111,10 +112,10 @@ Term convertRotaryEmbedding(Site& site) {
   const bool interleaved = site.flag("interleaved");
   const int side = interleaved ? 4 : 3;
   const Term front = x.slice(3, 0, rotated);
-  const Term paired = widened(front).reshape(joined(x.dims(0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
+  const Term paired = widened(front).reshape(chained(x.extents(0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
   const Term a = pick(paired, side, 0);
   const Term b = pick(paired, side, 1);
-  const Term turned = stack({cos * a - sin * b, sin * a + cos * b}, side).reshape(front.shape()).cast(x.dtype());
+  const Term turned = stack({cos * a - sin * b, sin * a + cos * b}, side).reshape(front.extents()).cast(x.dtype());
   return asInput(rotated == x.dim(3) ? turned : concatenate({turned, x.slice(3, rotated, x.dim(3))}, 3),
                  site[0].rank());
 }

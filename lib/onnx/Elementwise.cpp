@@ -17,7 +17,7 @@ Term secondOperand(Site& site) {
   const Term a = site[0];
   const int after = a.rank() - a.axis(site.integer("axis")) - b.rank();
   if (after < 0) throw site.error("{} does not fit into {} at axis {}", b.type(), a.type(), site.integer("axis"));
-  return b.reshape(joined(b.shape(), Shape(after, 1)));
+  return b.reshape(chained(b.extents(), Extents(after, 1)));
 }
 
 Term combineAll(std::string_view op, const Terms& terms) {
@@ -86,9 +86,9 @@ Term convertPRelu(Site& site) {
   const Term x = site[0];
   Term slope = site[1];
   if (site.opset() < 7 && slope.rank() == 1 && x.rank() > 1) slope = slope.along(1, x.rank());
-  if (slope.rank() <= x.rank() && slope.size() > 1 && isFloat(x.dtype())) {
+  if (slope.rank() <= x.rank() && !slope.type().isOpen() && slope.size() > 1 && isFloat(x.dtype())) {
     for (int axis = -slope.rank(); axis < 0; ++axis) {
-      if (slope.dim(axis) != slope.size() || x.dim(axis) != slope.size()) continue;
+      if (slope.dim(axis) != slope.size() || x.extent(axis) != slope.size()) continue;
       return call("nn.prelu", {x, slope.reshape({slope.size()})}, {{"axis", x.axis(axis)}});
     }
   }
@@ -106,7 +106,7 @@ Term convertIsInf(Site& site) {
   const bool positive = site.flag("detect_positive", true);
   const bool negative = site.flag("detect_negative", true);
   if (positive != negative) return call("equal", {x, x.scalar(positive ? kInfinity : -kInfinity)});
-  return positive ? call("isinf", {x}) : full(site.scalar(DType::Bool, 0), x.shape());
+  return positive ? call("isinf", {x}) : full(site.scalar(DType::Bool, 0), x.extents());
 }
 
 Outputs convertDropout(Site& site) {
@@ -117,7 +117,7 @@ Outputs convertDropout(Site& site) {
     throw site.error("training mode draws random numbers, which is not supported")
         .hint("export the model in eval mode");
   }
-  return Terms{x, full(site.scalar(site.opset() < 10 ? x.dtype() : DType::Bool, 1), x.shape())};
+  return Terms{x, full(site.scalar(site.opset() < 10 ? x.dtype() : DType::Bool, 1), x.extents())};
 }
 
 /// These attributes concern 8-bit floats only.

@@ -18,6 +18,24 @@ Shape joined(Shape front, const Shape& back) {
   return front;
 }
 
+Extents chained(Extents front, const Extents& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+bool differ(const Extent& a, const Extent& b) { return Condition::equal(a, b).neverHolds(); }
+
+bool differ(const Extents& a, const Extents& b) {
+  return !std::ranges::equal(a, b, [](const Extent& x, const Extent& y) { return !differ(x, y); });
+}
+
+Term extentsTensor(Builder& builder, const Extents& values, const Shape& shape, DType dtype) {
+  if (!values.isOpen()) return {builder, builder.constant(Tensor::fromIntegers(dtype, shape, values.values()))};
+  return {builder, builder.call("extents", {}, {{"values", values}, {"shape", shape}, {"dtype", dtype}})};
+}
+
+Term number(Builder& builder, const Extent& value) { return extentsTensor(builder, {value}, {}); }
+
 Term call(std::string_view op, const Terms& operands, const Attrs& attrs) {
   Builder& builder = operands.front().builder();
   return {builder, builder.call(op, valuesOf(operands), attrs)};
@@ -25,7 +43,7 @@ Term call(std::string_view op, const Terms& operands, const Attrs& attrs) {
 
 Term tuple(Builder& builder, const Terms& fields) { return {builder, builder.tuple(valuesOf(fields))}; }
 
-Term full(const Term& value, const Shape& shape) {
+Term full(const Term& value, const Extents& shape) {
   return call("full", {value.reshape({})}, {{"shape", shape}, {"dtype", value.dtype()}});
 }
 
@@ -39,13 +57,25 @@ Term stack(const Terms& parts, int64_t axis) {
 }
 
 Term pick(const Term& x, int64_t axis, int64_t index) {
-  if (index < 0 || index >= x.dim(axis)) {
+  if (index < 0 || index >= x.extent(axis).max()) {
     throw error(x.builder().loc(), "index {} is outside axis {} of {}", index, axis, x.type());
   }
-  Shape rest = x.shape();
+  Extents rest = x.extents();
   rest.erase(rest.begin() + x.axis(axis));
   return x.slice(axis, index, index + 1).reshape(rest);
 }
+
+Term section(const Term& x, int64_t axis, const Extent& begin, const Extent& size) {
+  Extents shape = x.extents();
+  shape[x.axis(axis)] = size;
+  return x.slice(axis, maximum(begin, 0), maximum(begin + size, 0)).reshape(shape);
+}
+
+Term where(const Term& condition, const Term& then, const Term& otherwise) {
+  return call("where", {condition, then, otherwise});
+}
+
+Term equals(const Term& x, double value) { return call("equal", {x, x.scalar(value)}); }
 
 DType widestFloat(const Terms& terms) {
   const auto isDouble = [](const Term& x) { return x && x.dtype() == DType::F64; };
@@ -63,8 +93,15 @@ Term transpose(const Term& x, const Shape& axes) {
   return axes == iota(x.rank()) ? x : call("transpose", {x}, {{"axes", axes}});
 }
 
-Term broadcast(const Term& x, const Shape& shape) {
-  return x.shape() == shape ? x : call("broadcast_to", {x}, {{"shape", shape}});
+Term moveAxis(const Term& x, int64_t from, int64_t to) {
+  Shape axes = iota(x.rank());
+  axes.erase(axes.begin() + x.axis(from));
+  axes.insert(axes.begin() + x.axis(to), x.axis(from));
+  return transpose(x, axes);
+}
+
+Term broadcast(const Term& x, const Extents& shape) {
+  return x.extents() == shape ? x : call("broadcast_to", {x}, {{"shape", shape}});
 }
 
 Term scaled(const Term& x, double factor) {
@@ -76,11 +113,13 @@ Term reduce(std::string_view op, const Term& x, const Shape& axes, bool keepDims
   return axes.empty() ? x : call(op, {x}, {{"axis", axes}, {"keepdims", keepDims}});
 }
 
+Attr unitsOf(const Term& weights, int axis) { return weights.extent(axis).isOpen() ? Attr() : Attr(weights.dim(axis)); }
+
 Term matmul(const Term& a, const Term& b) {
-  if (a.rank() == 0 || b.rank() == 0 || a.dim(-1) != b.dim(b.rank() == 1 ? 0 : -2)) {
+  if (a.rank() == 0 || b.rank() == 0 || differ(a.extent(-1), b.extent(b.rank() == 1 ? 0 : -2))) {
     throw error(a.builder().loc(), "cannot multiply the matrices {} and {}", a.type(), b.type());
   }
-  if (a.rank() >= 2 && b.rank() == 2) return call("nn.matmul", {a, b}, {{"units", b.dim(1)}});
+  if (a.rank() >= 2 && b.rank() == 2) return call("nn.matmul", {a, b}, {{"units", unitsOf(b, 1)}});
   if (a.rank() == 3 && b.rank() == 3) return call("nn.batch_matmul", {a, b});
   const bool rows = a.rank() > 1;
   const bool columns = b.rank() > 1;

@@ -12,13 +12,10 @@ constexpr int kMaxDepth = 128;
 constexpr int64_t kMaxImportedNodes = 1'000'000;
 /// How many values cost about as much to handle as one node.
 constexpr int64_t kItemsPerNode = 32;
-constexpr int64_t kSmallSize = 64;
-
-bool isSmall(const Term& x) { return x.type().isTensor() && x.size() <= kSmallSize; }
 
 /// Shape arithmetic folds. Quantized weights stay as they are, so that the compiler sees their integers.
-bool isShapeArithmetic(const Node& node, const Terms& inputs) {
-  return !node.type.ends_with("uantizeLinear") &&
+bool isConstantArithmetic(const Node& node, const Terms& inputs) {
+  return !node.type.ends_with("uantizeLinear") && !node.attributes.contains("body") &&
          std::ranges::all_of(inputs, [](const Term& x) { return !x || isSmallConstant(x); });
 }
 
@@ -42,7 +39,9 @@ const std::optional<std::string>& ModelImport::operatorOf(const Node& node) {
   return name;
 }
 
-bool isSmallConstant(const Term& x) { return isSmall(x) && x.constant().defined(); }
+bool isSmallConstant(const Term& x) { return x.constant().defined() && isSmall(x.type()); }
+
+bool isLiteral(const Term& x) { return x.constant().defined() || x.builder()[x.value()].is("extents"); }
 
 /// A graph's scope. `If` goes on after an error in a branch, so it must be left on that path too.
 class GraphImporter::Nesting {
@@ -69,12 +68,18 @@ class GraphImporter::Nesting {
 };
 
 GraphImporter::GraphImporter(ModelImport& shared, Builder& builder, int64_t opset, Attributes callerAttributes,
-                             Evaluator::ParamValue paramValue)
+                             Arguments arguments)
     : shared_(shared),
       builder_(builder),
       opset_(opset),
       callerAttributes_(std::move(callerAttributes)),
-      evaluator_(builder, std::move(paramValue), shared.evaluatedOperations) {}
+      evaluator_(builder, std::move(arguments), shared.evaluatedOperations) {}
+
+GraphImporter::GraphImporter(const GraphImporter& outer, Builder& builder, Arguments arguments, Capture capture)
+    : GraphImporter(outer.shared_, builder, outer.opset_, outer.callerAttributes_, std::move(arguments)) {
+  outer_ = &outer;
+  capture_ = std::move(capture);
+}
 
 Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
   const Nesting nesting(*this);
@@ -115,8 +120,18 @@ void GraphImporter::importNode(const Node& node) {
 
   const size_t firstNew = builder_.nodes().size();
   Site site(*this, node, inputs, resolve(node.attributes));
-  Terms outputs = convert(site);
-  const bool fold = node.domain.empty() && isShapeArithmetic(node, inputs);
+  Terms outputs;
+  try {
+    outputs = convert(site);
+  } catch (OpenExtent& open) {
+    open.blame(node.qualifiedType(), node.loc);
+    throw;
+  }
+  const bool onConstants = isConstantArithmetic(node, inputs);
+  const auto folds = [&](const Term& x) {
+    if (!node.domain.empty() || !x.type().isTensor() || !isSmall(x.type())) return false;
+    return onConstants || evaluator_.dependenceOf(x.value()).onExtents;
+  };
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     const std::string& name = node.outputs[i];
     if (name.empty()) continue;
@@ -124,7 +139,7 @@ void GraphImporter::importNode(const Node& node) {
       define(name, {.withheldBy = &node}, node.loc);
       continue;
     }
-    const Term output = fold && isSmall(outputs[i]) ? site.folded(outputs[i]) : outputs[i];
+    const Term output = folds(outputs[i]) ? site.folded(outputs[i]) : outputs[i];
     if (output.value().id >= firstNew) builder_.setName(output.value(), name);
     define(name, {output}, node.loc);
   }
@@ -149,6 +164,10 @@ Term GraphImporter::lookUp(const std::string& name, const SourceLoc& loc) const 
                   std::ranges::find(node->outputs, name) - node->outputs.begin(), name);
     }
     return found->second.term;
+  }
+  if (outer_ != nullptr) {
+    const Term outside = outer_->lookUp(name, loc);
+    return outside ? capture_(outside) : outside;
   }
   throw error(loc, "'{}' is not an input, an initializer or the output of an earlier node", name);
 }

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "Evaluator.h"
+#include "ExtentNames.h"
 #include "Model.h"
 #include "Site.h"
 #include "ir/ReadOptions.h"
+#include "te/Walk.h"
 
 namespace irc::onnx {
 
@@ -25,6 +29,8 @@ struct Instance {
 struct ModelImport {
   const Model& model;
   const ReadOptions& options;
+  /// A size that depends on data is computed from the inputs that were given, and does not become an extent.
+  bool specialisesOnData = false;
   /// Callees first.
   std::vector<FunctionRef> functions;
   /// By function, and by the text of the operands' types and of what else is known about the call.
@@ -32,7 +38,9 @@ struct ModelImport {
   /// The `registeredName` of each domain and type.
   std::map<std::pair<std::string, std::string>, std::optional<std::string>> registeredNames;
   /// How often each name has been given to a function.
-  std::map<std::string, int> functionNames;
+  std::map<std::string, int> functionNames = {{"main", 0}};
+  ExtentNames extentNames;
+  std::set<std::string> extentsSetByData;
   /// The local functions that are being imported, outermost first.
   std::vector<const LocalFunction*> callers;
   /// The graphs that are being imported, through both calls and control flow.
@@ -49,9 +57,13 @@ struct ModelImport {
 /// Builds one function from a graph and the graphs nested in it.
 class GraphImporter {
  public:
+  /// Gives what stands for a value of the function around a loop's body.
+  using Capture = std::function<Term(const Term&)>;
+
   /// `callerAttributes` are those of the node that calls a local function.
-  GraphImporter(ModelImport& shared, Builder& builder, int64_t opset, Attributes callerAttributes,
-                Evaluator::ParamValue paramValue);
+  GraphImporter(ModelImport& shared, Builder& builder, int64_t opset, Attributes callerAttributes, Arguments arguments);
+  /// For the body of a loop in `outer`.
+  GraphImporter(const GraphImporter& outer, Builder& builder, Arguments arguments, Capture capture);
 
   /// Adds the nodes of `graph`, which sees the values of the graphs around it, and returns its outputs.
   /// An input that is absent from `inputs` takes its initializer, if there is one.
@@ -61,6 +73,8 @@ class GraphImporter {
   Builder& builder() const { return builder_; }
   Evaluator& evaluator() { return evaluator_; }
   int64_t opset() const { return opset_; }
+  /// The extent that has been set to each run-time number.
+  te::ExprMap<Extent>& countedNumbers() { return countedNumbers_; }
 
  private:
   struct Binding {
@@ -83,10 +97,15 @@ class GraphImporter {
   Attributes callerAttributes_;
   Evaluator evaluator_;
   std::vector<Scope> scopes_;
+  te::ExprMap<Extent> countedNumbers_;
+  const GraphImporter* outer_ = nullptr;
+  Capture capture_;
 };
 
 /// Whether `x` is a constant of about the size of a shape.
 bool isSmallConstant(const Term& x);
+/// Whether `x` is a constant or a tensor of extents, which any function can hold a copy of.
+bool isLiteral(const Term& x);
 
 /// One named call of a model-local function.
 Terms callLocalFunction(Site& site, const LocalFunction& callee);

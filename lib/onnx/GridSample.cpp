@@ -82,7 +82,7 @@ Term convertGridSample(Site& site) {
     taps = std::move(combined);
   }
 
-  const Term images = x.reshape({x.dim(0), x.dim(1), elementCount(x.dims(2, x.rank()))});
+  const Term images = x.reshape({x.extent(0), x.extent(1), elementCount(x.dims(2, x.rank()))});
   const auto forAllChannels = [](const Term& y) { return y.rank() == 0 ? y : call("expand_dims", {y}, {{"axis", 1}}); };
   Term sum;
   for (const Tap& tap : taps) {

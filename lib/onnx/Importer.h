@@ -9,7 +9,8 @@
 namespace irc {
 
 /// Imports a model as the function `main`.
-/// If a shape depends on the values of some inputs, `main` holds only for those in `options.inputs`: see `FixedInputs`.
+/// Where it needs the value of an input, `main` holds only for the one in `options.inputs`: see `FixedInputs`.
+/// Where it needs the value of an open extent, this throws `OpenExtent`.
 Module readOnnx(const std::string& path, const ReadOptions& options);
 /// The same, with the model and its external data as `files` has them.
 Module readOnnx(const std::string& path, const ReadOptions& options, FileSnapshot& files);

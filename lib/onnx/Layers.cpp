@@ -15,15 +15,17 @@ Term convertGemm(Site& site) {
   Shape order = iota(a.rank());
   if (site.flag("transA") && a.rank() > 1) std::swap(order[a.rank() - 2], order.back());
   const Term left = transpose(a, order);
-  const Term product = site.flag("transB") ? unroundedProduct("nn.dense", left, b, {{"units", b.dim(0)}})
-                                           : unroundedProduct("nn.matmul", left, b, {{"units", b.dim(1)}});
+  const Term product = site.flag("transB") ? unroundedProduct("nn.dense", left, b, {{"units", unitsOf(b, 0)}})
+                                           : unroundedProduct("nn.matmul", left, b, {{"units", unitsOf(b, 1)}});
   const Term y = scaled(product, site.real("alpha", 1));
   const double beta = site.real("beta", 1);
   const Term c = site.optional(2);
   if (!c || beta == 0) return y.cast(a.dtype());
   const Term bias = scaled(widened(c), beta);
-  const Term sum = c.shape() == Shape{y.dim(-1)} ? call("nn.bias_add", {y, bias}, {{"axis", y.rank() - 1}}) : y + bias;
-  if (sum.type() != y.type()) throw site.error("{} does not broadcast to the product, {}", c.type(), y.type());
+  const Term sum =
+      c.extents() == Extents{y.extent(-1)} ? call("nn.bias_add", {y, bias}, {{"axis", y.rank() - 1}}) : y + bias;
+  if (differ(sum.extents(), y.extents()))
+    throw site.error("{} does not broadcast to the product, {}", c.type(), y.type());
   return sum.cast(a.dtype());
 }
 
@@ -55,8 +57,8 @@ Outputs convertBatchNormalization(Site& site) {
 
   const Shape axes = joined({0}, axesFrom(2, x));
   const Term centre = reduce("mean", x, axes, true);
-  const Term mean = centre.reshape({x.dim(1)});
-  const Term variance = meanSquare(x - centre, axes).reshape({x.dim(1)});
+  const Term mean = centre.reshape({x.extent(1)});
+  const Term variance = meanSquare(x - centre, axes).reshape({x.extent(1)});
   const auto running = [&, momentum = site.real("momentum", 0.9)](size_t input, const Term& now) {
     return (vector(input) * momentum + now * (1 - momentum)).cast(site[input].dtype());
   };
@@ -72,14 +74,14 @@ Outputs convertLayerNormalization(Site& site) {
   const Term beta = site.has(2) ? site[2].cast(x.dtype()) : Term();
 
   // Relay normalises along one axis, and its gamma and beta are vectors.
-  const Shape row = x.dims(axis, x.rank());
-  const Shape flat{elementCount(row)};
-  const bool fitsRow = gamma.shape() == row && (!beta || beta.shape() == row);
+  const Extents row = x.extents(axis, x.rank());
+  const Extents flat{row.product()};
+  const bool fitsRow = gamma.extents() == row && (!beta || beta.extents() == row);
   Term y = call("nn.layer_norm",
-                {x.reshape(joined(x.dims(0, axis), flat)), fitsRow ? gamma.reshape(flat) : full(x.scalar(1), flat),
+                {x.reshape(chained(x.extents(0, axis), flat)), fitsRow ? gamma.reshape(flat) : full(x.scalar(1), flat),
                  fitsRow && beta ? beta.reshape(flat) : full(x.scalar(0), flat)},
                 {{"epsilon", epsilon}});
-  y = y.reshape(x.shape());
+  y = y.reshape(x.extents());
   if (!fitsRow) y = beta ? y * gamma + beta : y * gamma;
   y = y.cast(site[0].dtype());
   if (site.outputCount() == 1) return y;

@@ -17,8 +17,8 @@ bool sameAttributes(const Attributes& a, const Attributes& b) {
   });
 }
 
-/// Such an operand is probably a shape or an axis. It becomes a constant of the body, where it can fold.
-bool isBoundInside(const Term& x) { return isSmallConstant(x) && !isFloat(x.dtype()); }
+/// Such an operand is probably a shape or an axis. The body gets a copy, with which it can fold.
+bool isBoundInside(const Term& x) { return isLiteral(x) && isSmall(x.type()) && !isFloat(x.dtype()); }
 
 bool isPassed(const Term& x) { return x && !isBoundInside(x); }
 
@@ -28,12 +28,28 @@ std::string_view firstBytes(const Tensor& data) {
   return data.defined() ? std::string_view(static_cast<const char*>(data.data()), std::min(data.bytes(), kBytes)) : "";
 }
 
+/// A constant that is passed counts as an input, since other calls may pass another.
+Dependence dependenceInside(const Site& site, const Term& operand) {
+  Dependence dependence = site.importer().evaluator().dependenceOf(operand.value());
+  dependence.inputs = std::max(dependence.inputs, Dependence::Fixed);
+  return dependence;
+}
+
+/// What the body may rely on about an operand, beside its type.
+std::string knowledgeOf(const Site& site, const Term& x) {
+  if (isPassed(x)) {
+    const Dependence dependence = dependenceInside(site, x);
+    return fmt::format("{}{}", static_cast<int>(dependence.inputs), dependence.onExtents);
+  }
+  const irc::Node& literal = site.builder()[x.value()];
+  return "=" + (literal.op ? literal.attrs["values"].str() : std::string(firstBytes(literal.constant)));
+}
+
 /// Equal for calls that can share an instance, and rarely for others.
-std::string signatureOf(const Terms& operands, const Attributes& attributes) {
+std::string signatureOf(const Site& site, const Terms& operands, const Attributes& attributes) {
   std::string text;
   for (const Term& x : operands) {
-    if (x)
-      text.append(x.type().str()).append(isPassed(x) ? "" : "=").append(isPassed(x) ? "" : firstBytes(x.constant()));
+    if (x) text.append(x.type().str()).append(knowledgeOf(site, x));
     text += ';';
   }
   for (const auto& entry : attributes) text.append(entry.second.value.str()).append(firstBytes(entry.second.tensor));
@@ -63,13 +79,18 @@ Instance instantiate(Site& site, const LocalFunction& callee, const Terms& opera
       inputs[i] = {builder, builder.param(callee.body.inputs[i].name, operands[i].type())};
       positions[inputs[i].value()] = i;
     } else if (operands[i]) {
-      inputs[i] = {builder, builder.constant(instance.fixedOperands[i] = operands[i].constant())};
+      inputs[i] = {builder, builder.append(site.builder()[operands[i].value()])};
+      if (const Tensor data = operands[i].constant(); data.defined()) instance.fixedOperands[i] = data;
     }
   }
-  GraphImporter importer(shared, builder, callee.opset, attributes, [&](Value param, const auto&, const auto&) {
-    const size_t position = positions.at(param);
-    return instance.fixedOperands[position] = site.valueOf(position);
-  });
+  const Arguments arguments{
+      .dependence = [&](Value param) { return dependenceInside(site, operands[positions.at(param)]); },
+      .value =
+          [&](Value param, const auto&, const auto&) {
+            const size_t position = positions.at(param);
+            return instance.fixedOperands[position] = site.valueOf(position);
+          }};
+  GraphImporter importer(shared, builder, callee.opset, attributes, arguments);
 
   shared.callers.push_back(&callee);
   Terms outputs;
@@ -87,6 +108,22 @@ Instance instantiate(Site& site, const LocalFunction& callee, const Terms& opera
   return instance;
 }
 
+FunctionRef instanceFor(Site& site, const LocalFunction& callee, const Terms& operands, const Attributes& attributes) {
+  ModelImport& shared = site.importer().shared();
+  std::vector<Instance>& instances = shared.instances[{&callee, signatureOf(site, operands, attributes)}];
+  const auto found = std::ranges::find_if(instances, [&](const Instance& instance) {
+    return sameAttributes(instance.attributes, attributes) &&
+           std::ranges::all_of(instance.fixedOperands,
+                               [&](const auto& fixed) { return site.valueOf(fixed.first).identical(fixed.second); });
+  });
+  if (found != instances.end()) return found->function;
+  const size_t setBefore = shared.extentsSetByData.size();
+  const Instance instance = instantiate(site, callee, operands, attributes);
+  // Only one call can set an extent.
+  if (shared.extentsSetByData.size() == setBefore) instances.push_back(instance);
+  return instance.function;
+}
+
 }  // namespace
 
 Terms callLocalFunction(Site& site, const LocalFunction& callee) {
@@ -94,27 +131,19 @@ Terms callLocalFunction(Site& site, const LocalFunction& callee) {
   Attributes attributes = site.attributes();
   attributes.insert(callee.defaults.begin(), callee.defaults.end());
 
-  std::vector<Instance>& instances = site.importer().shared().instances[{&callee, signatureOf(operands, attributes)}];
-  auto found = std::ranges::find_if(instances, [&](const Instance& instance) {
-    return sameAttributes(instance.attributes, attributes) &&
-           std::ranges::all_of(instance.fixedOperands,
-                               [&](const auto& fixed) { return site.valueOf(fixed.first).identical(fixed.second); });
-  });
-  if (found == instances.end()) {
-    instances.push_back(instantiate(site, callee, operands, attributes));
-    found = instances.end() - 1;
-  }
+  const FunctionRef instance = instanceFor(site, callee, operands, attributes);
 
   Terms passed;
   std::ranges::copy_if(operands, std::back_inserter(passed), isPassed);
-  const Function& function = *found->function;
-  const Term result(site.builder(), site.builder().call(found->function, valuesOf(passed)));
+  const Function& function = *instance;
+  const Term result(site.builder(), site.builder().call(instance, valuesOf(passed)));
   const bool single = result.type().isTensor();
   Terms outputs = single ? Terms{result} : result.fields();
-  // A function that gives the shape of its operand has a constant result, and the caller's shapes may depend on it.
+  // A function that gives the shape of its operand has a literal result, and the caller's shapes may depend on it.
   for (size_t i = 0; i < outputs.size(); ++i) {
     const irc::Node& returned = function[single ? function.result() : function[function.result()].operands[i]];
     if (returned.kind == NodeKind::Constant) outputs[i] = site.constant(returned.constant);
+    if (returned.is("extents")) outputs[i] = {site.builder(), site.builder().append(returned)};
   }
   return outputs;
 }

@@ -6,7 +6,7 @@ namespace irc::onnx {
 namespace {
 
 /// One element as a scalar; anything else as it is.
-Term squeezed(const Term& x) { return x.size() == 1 ? x.reshape({}) : x; }
+Term squeezed(const Term& x) { return x.count() == 1 ? x.reshape({}) : x; }
 
 Term scaleAt(Site& site, size_t input) { return site.folded(squeezed(site[input]).cast(DType::F32)); }
 
@@ -57,8 +57,8 @@ Quantization quantizationOf(Site& site, const Term& scale) {
   q.blocked = block != 0;
   for (Term* term : {&q.scale, &q.zero}) {
     if (!q.blocked || term->rank() == 0) continue;
-    *term = call("repeat", {*term}, {{"repeats", block}, {"axis", q.axis}}).slice(q.axis, 0, x.dim(q.axis));
-    if (term->shape() != x.shape())
+    *term = call("repeat", {*term}, {{"repeats", block}, {"axis", q.axis}}).slice(q.axis, 0, x.extent(q.axis));
+    if (differ(term->extents(), x.extents()))
       throw site.error("scales {} do not fit {} in blocks of {}", site[1].type(), x.type(), block);
   }
   return q;
@@ -101,7 +101,7 @@ Term integerMatMul(const Term& a, const Term& aZero, const Term& b, const Term& 
   if (a.rank() >= 2 && b.rank() == 2 && aZero.rank() == 0 && bZero.rank() <= 1) {
     const Term one(a.builder(), a.builder().scalar(DType::F32, 1));
     return call("qnn.dense", {a, transpose(b, {1, 0}), aZero, bZero, one, one},
-                {{"units", b.dim(1)}, {"out_dtype", DType::I32}});
+                {{"units", unitsOf(b, 1)}, {"out_dtype", DType::I32}});
   }
   return matmul(a.cast(DType::I32) - (aZero.rank() == 1 ? aZero.along(0, 2) : aZero), b.cast(DType::I32) - bZero);
 }

@@ -1,13 +1,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "LoopBody.h"
 #include "Site.h"
 
 namespace irc::onnx {
 namespace {
-
-/// About how many nodes one step of a cell takes.
-constexpr int64_t kNodesPerStep = 25;
 
 /// The recurrent weights of some gates, and their bias, which may be absent.
 struct Projection {
@@ -25,7 +23,7 @@ struct Cell {
   Site& site;
   int64_t hidden;
   std::vector<std::string> activations;
-  /// What is the same at every step is cut out once: a slice of constants in each step would be folded into a copy.
+  /// These are cut out before the loop.
   std::vector<Projection> projections = {};
   /// An LSTM's, for its first three gates; empty if it has none.
   Terms peepholes = {};
@@ -99,19 +97,19 @@ std::vector<std::string> activationsOf(Site& site, const CellKind& kind, int64_t
 }
 
 /// `bias` is that of the recurrent weights, and may be absent.
-Cell makeCell(Site& site, const CellKind& kind, int64_t direction, const Term& bias) {
+Cell makeCell(Site& site, LoopBody& body, const CellKind& kind, int64_t direction, const Term& bias) {
   Cell cell{site, site[2].dim(-1), activationsOf(site, kind, direction)};
   const Term weights = pick(site[2], 0, direction);
   int64_t first = 0;
   for (const int64_t count : kind.gatesPerProjection) {
     const int64_t last = first + count;
-    cell.projections.push_back(
-        {weights.slice(0, first * cell.hidden, last * cell.hidden), bias ? cell.gates(bias, first, last) : Term()});
+    cell.projections.push_back({body.use(weights.slice(0, first * cell.hidden, last * cell.hidden)),
+                                bias ? body.use(cell.gates(bias, first, last)) : Term()});
     first = last;
   }
   if (site.has(7)) {
     const Term peepholes = pick(site[7], 0, direction);
-    cell.peepholes = {cell.gate(peepholes, 0), cell.gate(peepholes, 1), cell.gate(peepholes, 2)};
+    for (const int64_t gate : {0, 1, 2}) cell.peepholes.push_back(body.use(cell.gate(peepholes, gate)));
   }
   return cell;
 }
@@ -126,27 +124,38 @@ Terms runDirection(Site& site, const CellKind& kind, const Term& x, Terms state,
     inputs = inputs + biases.slice(0, 0, width);
     recurrentBias = biases.slice(0, width, 2 * width);
   }
-  const Cell cell = makeCell(site, kind, direction, recurrentBias);
-  const int64_t steps = x.dim(0);
-  Terms outputs(steps);
-  for (int64_t i = 0; i < steps; ++i) {
-    const int64_t time = backwards ? steps - 1 - i : i;
-    Terms next = kind.step(cell, pick(inputs, 0, time), state);
-    outputs[time] = next[0];
-    if (site.has(4)) {
-      const Term running = site[4].along(0, 2) > static_cast<double>(time);
-      outputs[time] = call("where", {running, next[0], x.scalar(0)});
-      for (size_t k = 0; k < next.size(); ++k) next[k] = call("where", {running, next[k], state[k]});
-    }
-    state = std::move(next);
+  LoopBody body(site);
+  const Cell cell = makeCell(site, body, kind, direction, recurrentBias);
+  const Extent steps = x.extent(0);
+  for (Term& part : state) part = body.carry(part);
+  Terms next = kind.step(cell, body.scan(inputs, backwards), state);
+  Term output = next[0];
+  if (site.has(4)) {
+    const Term time = backwards ? number(body.builder(), steps - 1) - body.step() : body.step();
+    const Term running = time < body.use(site[4].cast(DType::I64).along(0, 2));
+    output = where(running, output, output.scalar(0));
+    for (size_t k = 0; k < next.size(); ++k) next[k] = where(running, next[k], state[k]);
   }
-  state.insert(state.begin(), stack(outputs, 0));
-  return state;
+  next.push_back(output);
+  Terms results = body.finish(next, {.steps = steps});
+  if (backwards) results.back() = call("reverse", {results.back()}, {{"axis", 0}});
+  std::rotate(results.begin(), results.end() - 1, results.end());
+  return results;
 }
 
-Outputs unroll(Site& site, const CellKind& kind) {
+/// The state before the first step, with the extents that the steps give.
+Term initialState(const Site& site, const Term& given, const Extents& shape) {
+  if (differ(given.extents(), shape)) {
+    throw site.error("an initial state is {} for each direction, but must have the shape {}", given.type(),
+                     shape.str());
+  }
+  return given.reshape(shape);
+}
+
+Outputs convertLayer(Site& site, const CellKind& kind) {
   const bool batchFirst = site.flag("layout");
   const auto swapped = [&](const Term& y) { return transpose(y, batchFirst ? Shape{1, 0, 2} : Shape{0, 1, 2}); };
+  if (site[0].rank() != 3) throw site.error("the input must have 3 axes, but is {}", site[0].type());
   const Term x = swapped(site[0]);
   const std::string order = site.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = order == "bidirectional" ? 2 : 1;
@@ -155,15 +164,14 @@ Outputs unroll(Site& site, const CellKind& kind) {
     throw site.error("the recurrent weights {} do not fit {} directions of size {}", site[2].type(), directions,
                      hidden);
   }
-  if (x.dim(0) == 0) throw site.error("the input {} has no steps", x.type());
-  site.spend(x.dim(0) * directions * kNodesPerStep);
+  const Extents stateShape{x.extent(1), hidden};
 
   std::vector<Terms> results(1 + kind.stateCount);
   for (int64_t direction = 0; direction < directions; ++direction) {
     Terms state;
     for (size_t input = 5; state.size() < kind.stateCount; ++input) {
-      state.push_back(site.has(input) ? pick(swapped(site[input]), 0, direction)
-                                      : full(x.scalar(0), {x.dim(1), hidden}));
+      state.push_back(site.has(input) ? initialState(site, pick(swapped(site[input]), 0, direction), stateShape)
+                                      : full(x.scalar(0), stateShape));
     }
     const Terms parts = runDirection(site, kind, x, state, direction, direction == 1 || order == "reverse");
     for (size_t i = 0; i < parts.size(); ++i) results[i].push_back(parts[i]);
@@ -178,10 +186,11 @@ Outputs unroll(Site& site, const CellKind& kind) {
 void addRecurrent(Converters& table) {
   table["GRU"] = roundedOnce([](Site& site) {
     const Shape gatesPerProjection = site.flag("linear_before_reset") ? Shape{3} : Shape{2, 1};
-    return unroll(site, {gatesPerProjection, 1, {"sigmoid", "tanh"}, gruStep});
+    return convertLayer(site, {gatesPerProjection, 1, {"sigmoid", "tanh"}, gruStep});
   });
-  table["LSTM"] = roundedOnce([](Site& site) { return unroll(site, {{4}, 2, {"sigmoid", "tanh", "tanh"}, lstmStep}); });
-  table["RNN"] = roundedOnce([](Site& site) { return unroll(site, {{1}, 1, {"tanh"}, rnnStep}); });
+  table["LSTM"] =
+      roundedOnce([](Site& site) { return convertLayer(site, {{4}, 2, {"sigmoid", "tanh", "tanh"}, lstmStep}); });
+  table["RNN"] = roundedOnce([](Site& site) { return convertLayer(site, {{1}, 1, {"tanh"}, rnnStep}); });
 }
 
 }  // namespace irc::onnx

@@ -2,6 +2,7 @@
 
 #include "CheckedIndices.h"
 #include "Site.h"
+#include "Sizes.h"
 
 namespace irc::onnx {
 namespace {
@@ -44,7 +45,7 @@ Term logSumExp(const Term& x, const Shape& axes, bool keepDims) {
   const Term largest = reduce("max", x, axes, true);
   const Term shift = call("where", {call("isinf", {largest}), x.scalar(0), largest});
   const Term shifted = logSum(call("exp", {x - shift}), axes, keepDims);
-  return shifted + shift.reshape(shifted.shape());
+  return shifted + shift.reshape(shifted.extents());
 }
 
 Term argExtreme(Site& site, std::string_view op) {
@@ -62,13 +63,14 @@ Converter alongRows(std::function<Term(const Term&, int axis)> apply) {
     const bool merges = site.opset() < 13;
     const int axis = x.axis(site.integer("axis", merges ? 1 : -1));
     if (!merges) return apply(x, axis);
-    return apply(x.reshape(joined(x.dims(0, axis), {elementCount(x.dims(axis, x.rank()))})), axis).reshape(x.shape());
+    const Term rows = x.reshape(chained(x.extents(0, axis), {x.extents(axis, x.rank()).product()}));
+    return apply(rows, axis).reshape(x.extents());
   };
 }
 
 Term hardmax(const Term& x, int axis) {
   return call("one_hot", {call("argmax", {x}, {{"axis", Shape{axis}}}), x.scalar(1), x.scalar(0)},
-              {{"depth", x.dim(axis)}, {"axis", axis}, {"dtype", x.dtype()}});
+              {{"depth", x.extent(axis)}, {"axis", axis}, {"dtype", x.dtype()}});
 }
 
 Term convertCumSum(Site& site) {
@@ -82,27 +84,34 @@ Term convertCumSum(Site& site) {
 Outputs convertTopK(Site& site) {
   const Term x = site[0];
   const int axis = x.axis(site.integer("axis", -1));
-  const int64_t k = site.opset() < 10 ? site.integer("k") : site.integerOf(1);
+  const Extent n = x.extent(axis);
+  if (site.opset() >= 10 && site[1].count() != 1) throw site.error("k must be one number, but is {}", site[1].type());
+  const Extent k = site.opset() < 10 ? site.integer("k") : sizeOf(site, site[1], n);
   const bool ascending = !site.flag("largest", true);
   site.ignore({"sorted"});
-  if (k < 0 || k > x.dim(axis)) throw site.error("cannot take {} elements from axis {} of {}", k, axis, x.type());
+  if (k.max() < 0 || k.min() > n.max())
+    throw site.error("cannot take {} elements from axis {} of {}", k, axis, x.type());
   // To Relay, k = 0 means all.
   if (k == 0) return Terms{x.slice(axis, 0, 0), x.slice(axis, 0, 0).cast(DType::I64)};
-  return call("topk", {x}, {{"k", k}, {"axis", axis}, {"is_ascend", ascending}, {"dtype", DType::I64}}).fields();
+  const Attrs attrs{{"k", k.isOpen() ? 0 : k.value()}, {"axis", axis}, {"is_ascend", ascending}, {"dtype", DType::I64}};
+  Terms outputs = call("topk", {x}, attrs).fields();
+  for (Term& output : outputs) output = section(output, axis, 0, k);
+  return outputs;
 }
 
 /// Takes the classes from input 1 and their weights from input 2.
 Term likelihoodLoss(Site& site, const Term& logProbabilities) {
   const Term target = site[1].cast(DType::I64);
-  const Shape onePerPlace = joined({logProbabilities.dim(0), 1}, logProbabilities.dims(2, logProbabilities.rank()));
+  const Extents onePerPlace =
+      chained({logProbabilities.extent(0), 1}, logProbabilities.extents(2, logProbabilities.rank()));
   const Term zero = logProbabilities.scalar(0);
   std::optional<Term> ignored;
   if (site.has("ignore_index")) ignored = call("equal", {target, site.constant({}, {site.integer("ignore_index")})});
   const Term classes = checkedIndices(site, ignored ? call("where", {*ignored, target.scalar(0), target}) : target,
-                                      {logProbabilities.dim(1)}, Negative::IsError);
-  Term weight = site.has(2) ? call("take", {site[2], classes}) : full(zero.scalar(1), target.shape());
+                                      {logProbabilities.extent(1)}, Negative::IsError);
+  Term weight = site.has(2) ? call("take", {site[2], classes}) : full(zero.scalar(1), target.extents());
   const Term picked = call("gather", {logProbabilities, classes.reshape(onePerPlace)}, {{"axis", 1}});
-  Term loss = call("negative", {picked.reshape(target.shape())}) * weight;
+  Term loss = call("negative", {picked.reshape(target.extents())}) * weight;
   if (ignored) {
     weight = call("where", {*ignored, zero, weight});
     loss = call("where", {*ignored, zero, loss});

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "ExactArithmetic.h"
 #include "Site.h"
+#include "Sizes.h"
 
 namespace irc::onnx {
 namespace {
@@ -26,19 +28,24 @@ struct Method {
 
 /// How one axis changes. The scale is a fraction, so that a coordinate that should be whole or half is exactly so.
 struct Axis {
-  int64_t in = 0;
-  int64_t out = 0;
+  Extent in;
+  Extent out;
   double numerator = 1;
   double denominator = 1;
   double cropStart = 0;
   double cropEnd = 1;
+  /// The scale is `out / in`, which is open, and not the fraction above.
+  bool hasOpenScale = false;
 
+  bool isOpen() const { return in.isOpen() || out.isOpen(); }
   double scale() const { return numerator / denominator; }
   /// The extent before it is rounded.
-  double width() const { return static_cast<double>(in) * numerator / denominator; }
+  double width() const { return static_cast<double>(in.value()) * numerator / denominator; }
 };
 
-bool isUnchanged(const Axis& axis) { return axis.scale() == 1 && axis.cropStart == 0 && axis.cropEnd == 1; }
+bool isUnchanged(const Axis& axis) {
+  return !axis.hasOpenScale && axis.scale() == 1 && axis.cropStart == 0 && axis.cropEnd == 1;
+}
 
 /// Where in the input the output element `index` lies, at the scale `numerator / denominator`. Each step is rounded to
 /// `Real`, in ONNX Runtime's order.
@@ -46,8 +53,8 @@ template <typename Real>
 Real sourceOf(const Method& method, const Axis& axis, int64_t index, Real numerator, Real denominator) {
   constexpr Real kHalf = 0.5;
   const auto at = static_cast<Real>(index);
-  const auto in = static_cast<Real>(axis.in);
-  const auto out = static_cast<Real>(axis.out);
+  const auto in = static_cast<Real>(axis.in.value());
+  const auto out = static_cast<Real>(axis.out.value());
   const auto unscaled = [&](auto position) { return position * denominator / numerator; };
   const std::string& mode = method.coordinates;
   if (mode == "asymmetric") return unscaled(at);
@@ -96,7 +103,7 @@ double nearestPick(const Method& method, const Axis& axis, int64_t index) {
 }
 
 int64_t clampedTo(const Axis& axis, double position) {
-  return static_cast<int64_t>(std::clamp(position, 0.0, static_cast<double>(axis.in - 1)));
+  return static_cast<int64_t>(std::clamp(position, 0.0, static_cast<double>(axis.in.value() - 1)));
 }
 
 /// The triangle filter, or Keys' cubic one.
@@ -110,14 +117,15 @@ double filterWeight(const Method& method, double distance) {
 /// Resamples one axis by tables: each output element is a weighted sum of a few input elements.
 Term resample(const Site& site, const Term& x, int along, const Method& method, const Axis& axis) {
   const bool filters = method.filters();
+  const int64_t count = axis.out.value();
   const double stretch = method.antialias ? std::max(1 / axis.scale(), 1.0) : 1;
   const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) * stretch);
   const int64_t taps = filters ? site.extent(2 * reach) : 1;
-  const auto last = static_cast<double>(axis.in - 1);
-  Shape indices(site.tableSize(static_cast<double>(axis.out) * static_cast<double>(taps)));
+  const auto last = static_cast<double>(axis.in.value() - 1);
+  Shape indices(site.tableSize(static_cast<double>(count) * static_cast<double>(taps)));
   std::vector<double> weights(indices.size());
-  Shape inside(axis.out);
-  for (int64_t i = 0; i < axis.out; ++i) {
+  Shape inside(count);
+  for (int64_t i = 0; i < count; ++i) {
     const double source = sourceOf(method, axis, i, axis.numerator, axis.denominator);
     const double first = filters ? std::floor(source) - reach + 1 : nearestPick(method, axis, i);
     if (!std::isfinite(first)) throw site.error("element {} of axis {} would be read from {}", i, along, first);
@@ -133,24 +141,24 @@ Term resample(const Site& site, const Term& x, int along, const Method& method, 
     for (double& weight : row) weight /= total == 0 ? 1 : total;
   }
 
-  Term y =
-      call("take", {x, site.constant(filters ? Shape{axis.out, taps} : Shape{axis.out}, indices)}, {{"axis", along}});
+  Term y = call("take", {x, site.constant(filters ? Shape{count, taps} : Shape{count}, indices)}, {{"axis", along}});
   if (filters) {
-    const Shape table = joined({axis.out, taps}, Shape(x.rank() - along - 1, 1));
+    const Shape table = joined({count, taps}, Shape(x.rank() - along - 1, 1));
     const Term factors = site.constant(Tensor::fromReals(x.dtype(), table, weights));
     // These two leave taps that are no part of the filter. An infinity there would still turn their zero into NaN.
     if (method.antialias || method.excludeOutside) y = call("where", {factors, y, y.scalar(0)});
     y = reduce("sum", y * factors, {along + 1}, false);
   }
   if (!method.crops()) return y;
-  const Term keep = site.constant(Tensor::fromIntegers(DType::Bool, {axis.out}, inside)).along(along, y.rank());
+  const Term keep = site.constant(Tensor::fromIntegers(DType::Bool, {count}, inside)).along(along, y.rank());
   return call("where", {keep, y, y.scalar(method.extrapolation)});
 }
 
 /// Whether the scale may be taken to be exactly the ratio of the two extents.
 bool scalesByExtents(const Site& site, const Method& method, const Axis& axis) {
-  const auto in = static_cast<double>(axis.in);
-  const auto out = static_cast<double>(axis.out);
+  if (axis.isOpen()) return axis.hasOpenScale ? method.filters() : axis.scale() == std::floor(axis.scale());
+  const auto in = static_cast<double>(axis.in.value());
+  const auto out = static_cast<double>(axis.out.value());
   if (method.filters()) return axis.width() == out;
   for (int64_t i = 0, count = site.tableSize(out); i < count; ++i) {
     if (clampedTo(axis, nearestPick(method, axis, i)) != clampedTo(axis, exactPick(method, axis, i, out, in))) {
@@ -160,12 +168,42 @@ bool scalesByExtents(const Site& site, const Method& method, const Axis& axis) {
   return true;
 }
 
-/// Whether `image.resize2d`, which takes its scales from the two shapes, means the same.
+/// Whether `image.resize2d` or its like, which take their scales from the two shapes, mean the same. Tables serve fixed
+/// axes as well, so those use it only for the plainest cases.
 bool fitsRelay(const Site& site, const Method& method, const std::vector<Axis>& axes) {
-  const auto fits = [&](const Axis& axis) { return axis.out > 1 && scalesByExtents(site, method, axis); };
-  return axes.size() == 4 && isUnchanged(axes[0]) && isUnchanged(axes[1]) && method.mode != "cubic" &&
-         !method.antialias && !method.crops() && method.coordinates != "half_pixel_symmetric" && fits(axes[2]) &&
-         fits(axes[3]);
+  if (axes.size() < 3 || axes.size() > 5 || !isUnchanged(axes[0]) || !isUnchanged(axes[1])) return false;
+  if (method.antialias || method.crops() || method.coordinates == "half_pixel_symmetric") return false;
+  const std::span spatial = std::span(axes).subspan(2);
+  const auto isPlain = [&](const Axis& axis) { return axes.size() == 4 && method.mode != "cubic" && axis.out > 1; };
+  return (std::ranges::any_of(spatial, &Axis::isOpen) || std::ranges::all_of(spatial, isPlain)) &&
+         std::ranges::all_of(spatial, [&](const Axis& axis) { return scalesByExtents(site, method, axis); });
+}
+
+Term resizeByRelay(const Site& site, const Term& x, const Method& method, const std::vector<Axis>& axes) {
+  Extents size;
+  for (const Axis& axis : std::span(axes).subspan(2)) size.push_back(axis.out);
+  Attrs attrs{{"size", size}, {"coordinate_transformation_mode", method.coordinates}};
+  if (!method.filters()) attrs.set("method", "nearest_neighbor").set("rounding_method", method.rounding);
+  if (method.mode == "cubic") {
+    attrs.set("method", "cubic").set("cubic_alpha", method.cubicCoefficient);
+    attrs.set("cubic_exclude", method.excludeOutside ? 1 : 0);
+  }
+  return call(spatialOp(site, "image.resize", x), {x}, attrs);
+}
+
+/// `nearestPick` as nodes, for an open axis and the coordinates that PyTorch exports.
+Term pickAtRunTime(const Site& site, const Term& x, int along, const Method& method, const Axis& axis) {
+  const Term index = positions(site, axis.out);
+  const Term at = index.cast(DType::F32);
+  const Term in = number(site.builder(), axis.in);
+  const Term out = number(site.builder(), axis.out);
+  const Term scale = method.bySizes ? out.cast(DType::F32) / in.cast(DType::F32) : at.scalar(axis.scale());
+  Term source = (at / scale).cast(DType::I64);
+  if (method.bySizes) {
+    const Term multiplied = (at * (in.cast(DType::F32) / out.cast(DType::F32))).cast(DType::I64);
+    source = where(call("equal", {source, multiplied}), source, index * in / out);
+  }
+  return call("take", {x, source}, {{"axis", along}});
 }
 
 Term resize(const Site& site, const Term& input, const Method& method, const std::vector<Axis>& axes) {
@@ -174,17 +212,18 @@ Term resize(const Site& site, const Term& input, const Method& method, const std
   const auto staysAsItIs = [&](const Axis& axis) { return copiesByShape ? axis.out == axis.in : isUnchanged(axis); };
   if (std::ranges::all_of(axes, staysAsItIs)) return input;
   for (size_t i = 0; i < axes.size(); ++i) {
-    if (axes[i].in == 0 && axes[i].out > 0) throw site.error("axis {} of {} has no elements", i, input.type());
+    if (axes[i].in == 0 && axes[i].out.min() > 0) throw site.error("axis {} of {} has no elements", i, input.type());
   }
   const bool filters = method.filters();
   Term x = filters && input.dtype() != DType::F64 ? input.cast(DType::F32) : input;
   if (fitsRelay(site, method, axes)) {
-    Attrs attrs{{"size", Shape{axes[2].out, axes[3].out}}, {"coordinate_transformation_mode", method.coordinates}};
-    if (!filters) attrs.set("method", "nearest_neighbor").set("rounding_method", method.rounding);
-    x = call("image.resize2d", {x}, attrs);
+    x = resizeByRelay(site, x, method, axes);
   } else {
+    const bool truncates =
+        !filters && method.coordinates == "asymmetric" && method.rounding == "floor" && !method.shrinksByCeil;
     for (int i = 0; i < x.rank(); ++i) {
-      if (!isUnchanged(axes[i])) x = resample(site, x, i, method, axes[i]);
+      if (isUnchanged(axes[i])) continue;
+      x = (truncates && axes[i].isOpen() ? pickAtRunTime : resample)(site, x, i, method, axes[i]);
     }
   }
   if (!filters || isFloat(input.dtype())) return x.cast(input.dtype());
@@ -201,8 +240,15 @@ std::vector<double> realsOf(Site& site, size_t input) {
 
 std::vector<Axis> unchangedAxes(const Term& x) {
   std::vector<Axis> axes;
-  for (const int64_t extent : x.shape()) axes.push_back({.in = extent, .out = extent});
+  for (const Extent& extent : x.extents()) axes.push_back({.in = extent, .out = extent});
   return axes;
+}
+
+/// Throws `OpenExtent` for a scale that float32 would not apply exactly.
+Extent scaledExtent(const Extent& extent, double scale) {
+  const te::Expr width = te::cast(DType::F32, extent) * scale;
+  const std::optional<Extent> formula = formulaOf(te::cast(DType::I64, width));
+  return formula ? *formula : throw OpenExtent(extent);
 }
 
 void setScales(const Site& site, std::vector<Axis>& axes, const Shape& resized, const std::vector<double>& scales) {
@@ -213,24 +259,32 @@ void setScales(const Site& site, std::vector<Axis>& axes, const Shape& resized, 
     Axis& axis = axes[resized[i]];
     axis.numerator = scales[i];
     // In float32, as the runtimes do: 5 elements at a scale of 1.4f are 7, though 1.4f is a little under 1.4.
-    axis.out = site.extent(std::floor(static_cast<float>(axis.width())));
+    axis.out =
+        axis.in.isOpen() ? scaledExtent(axis.in, scales[i]) : site.extent(std::floor(static_cast<float>(axis.width())));
   }
 }
 
-void setSizes(Site& site, std::vector<Axis>& axes, const Shape& resized, const Shape& sizes) {
+void setSizes(Site& site, std::vector<Axis>& axes, const Shape& resized, const Extents& sizes) {
   if (sizes.size() != resized.size()) throw site.error("there are {} sizes for {} axes", sizes.size(), resized.size());
   std::vector<Axis> stretched;
   for (size_t i = 0; i < sizes.size(); ++i) {
     Axis& axis = axes[resized[i]];
-    axis.out = site.extent(static_cast<double>(sizes[i]));
-    if (axis.out != axis.in) {
-      axis.numerator = static_cast<double>(axis.out);
-      axis.denominator = static_cast<double>(axis.in);
+    axis.out = sizes[i].isOpen() ? sizes[i] : site.extent(static_cast<double>(sizes[i].value()));
+    if (axis.out != axis.in && axis.isOpen()) {
+      const int64_t times = axis.out.typical() / std::max<int64_t>(axis.in.typical(), 1);
+      axis.hasOpenScale = times < 1 || axis.out != axis.in * times;
+      if (!axis.hasOpenScale) axis.numerator = static_cast<double>(times);
+    } else if (axis.out != axis.in) {
+      axis.numerator = static_cast<double>(axis.out.value());
+      axis.denominator = static_cast<double>(axis.in.value());
     }
     stretched.push_back(axis);
   }
   const std::string policy = site.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == "stretch") return;
+  for (const Axis& axis : stretched) {
+    if (axis.isOpen()) throw OpenExtent(axis.in + axis.out);
+  }
   const auto [least, most] = std::ranges::minmax(stretched, {}, &Axis::scale);
   for (const int64_t i : resized) {
     axes[i].numerator = (policy == "not_larger" ? least : most).numerator;
@@ -253,7 +307,7 @@ Term convertResize(Site& site) {
   if (site.opset() < 11) return convertUpsample(site);
   const Term x = site[0];
   const std::vector<double> scales = realsOf(site, 2);
-  const Shape sizes = site.has(3) ? site.integersOf(3) : Shape();
+  const Extents sizes = IntegerList(site, 3, {}, Dependence::Given).sizes();
   const Method method{
       .mode = site.choice("mode", {"nearest", "linear", "cubic"}),
       .coordinates = site.choice("coordinate_transformation_mode",
@@ -275,8 +329,9 @@ Term convertResize(Site& site) {
     setSizes(site, axes, resized, sizes);
   }
   for (const Axis& axis : axes) {
-    const bool isWhole = static_cast<float>(axis.width()) == static_cast<float>(axis.out);
-    if (isWhole || axis.out < 2 || method.coordinates != "align_corners" || site.opset() >= 19) continue;
+    if (method.coordinates != "align_corners" || site.opset() >= 19 || axis.scale() == std::floor(axis.scale()))
+      continue;
+    if (static_cast<float>(axis.width()) == static_cast<float>(axis.out.value()) || axis.out < 2) continue;
     throw site
         .error(
             "{} elements scale to {:.6g}, and for this opset ONNX's text and its tests disagree on where align_corners "

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "ExactArithmetic.h"
 #include "GraphImporter.h"
 #include "support/Allowance.h"
 #include "support/Limits.h"
@@ -15,8 +16,9 @@ namespace irc::onnx {
 const Converters& converters() {
   static const Converters kTable = [] {
     Converters table;
-    for (const auto add : {addAttention, addControlFlow, addElementwise, addGridSample, addIndexing, addLayers,
-                           addQuantized, addRecurrent, addReductions, addResize, addShapes, addWindows}) {
+    for (const auto add :
+         {addAttention, addControlFlow, addElementwise, addGridSample, addIndexing, addLayers, addLoops, addQuantized,
+          addRecurrent, addReductions, addResize, addShapes, addSlicing, addWindows}) {
       add(table);
     }
     return table;
@@ -235,9 +237,23 @@ Term Site::constant(const Shape& shape, const Shape& integers) const {
 }
 
 Term Site::folded(const Term& x) const {
+  if (isLiteral(x)) return x;
   Evaluator& evaluator = importer_.evaluator();
-  if (x.constant().defined() || evaluator.dependsOnParams(x.value())) return x;
-  return constant(evaluator.evaluate(x.value(), "a constant"));
+  const Dependence dependence = evaluator.dependenceOf(x.value());
+  if (dependence.inputs != Dependence::None) return x;
+  if (!dependence.onExtents) return constant(evaluator.evaluate(x.value(), "a constant"));
+  if (!isSmall(x.type())) return x;
+  Extents formulas;
+  std::vector<double> reals;
+  for (const te::Expr& element : evaluator.elementsOf(x.value())) {
+    if (element.op() == te::Op::Const) reals.push_back(element.real());
+    if (const std::optional<Extent> formula = formulaOf(element)) formulas.push_back(*formula);
+  }
+  if (isFloat(x.dtype())) {
+    return std::ssize(reals) == x.size() ? constant(Tensor::fromReals(x.dtype(), x.shape(), reals)) : x;
+  }
+  if (std::ssize(formulas) != x.size() || (x.dtype() == DType::Bool && formulas.isOpen())) return x;
+  return extentsTensor(builder(), formulas, x.shape(), x.dtype());
 }
 
 }  // namespace irc::onnx

@@ -42,7 +42,8 @@ class Site {
   /// From here on, the inputs that are 16-bit floats are seen as float32.
   void widenInputs();
 
-  /// The data of an input that decides a shape. If it depends on the model's inputs, the model is specialised on them.
+  /// The data of an input that must be known now. If it depends on the model's inputs, the model is specialised on
+  /// them. If it depends on open extents, this throws `OpenExtent`. Sizes.h reads what need not be known.
   Tensor valueOf(size_t input);
   Shape integersOf(size_t input);
   int64_t integerOf(size_t input);
@@ -81,7 +82,7 @@ class Site {
   Term constant(const Tensor& data) const { return {builder(), builder().constant(data)}; }
   Term constant(const Shape& shape, const Shape& integers) const;
   Term scalar(DType dtype, double value) const { return constant(Tensor::scalar(dtype, value)); }
-  /// `x` as one constant if it depends on no input; otherwise `x`.
+  /// `x` as one constant, or as one tensor of extents, if it is one; otherwise `x`.
   Term folded(const Term& x) const;
 
   /// An error at this node that starts with its type.
@@ -129,11 +130,13 @@ void addElementwise(Converters& table);
 void addGridSample(Converters& table);
 void addIndexing(Converters& table);
 void addLayers(Converters& table);
+void addLoops(Converters& table);
 void addQuantized(Converters& table);
 void addRecurrent(Converters& table);
 void addReductions(Converters& table);
 void addResize(Converters& table);
 void addShapes(Converters& table);
+void addSlicing(Converters& table);
 void addWindows(Converters& table);
 
 /// The attributes of Relay's convolution for a node with those of `Conv`.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include "Site.h"
 
@@ -10,12 +11,12 @@ constexpr int64_t kMaxWindowAttribute = int64_t{1} << 30;
 
 /// The geometry of a convolution or a pool, with one entry per spatial axis.
 struct Window {
-  Shape input;
+  Extents input;
   Shape kernel;
   Shape strides;
   Shape dilations;
   /// All the leading sides, then all the trailing ones.
-  Shape pads;
+  Extents pads;
   std::string autoPad;
 
   size_t rank() const { return kernel.size(); }
@@ -23,8 +24,8 @@ struct Window {
   bool keepsSize() const { return autoPad.starts_with("SAME"); }
 
   /// Shares `total` between the two sides of an axis.
-  void setPadding(size_t axis, int64_t total, bool oddOneLast) {
-    const int64_t half = total >> 1;
+  void setPadding(size_t axis, const Extent& total, bool oddOneLast) {
+    const Extent half = floorDiv(total, 2);
     pads[axis] = oddOneLast ? half : total - half;
     pads[axis + rank()] = total - pads[axis];
   }
@@ -45,13 +46,14 @@ Shape perAxis(Site& site, std::string_view name, const Shape& fallback, int64_t 
 Window declaredWindow(Site& site, const Term& x, const Term& w) {
   if (w && w.rank() != x.rank()) throw site.error("the data {} and the weight {} differ in rank", x.type(), w.type());
   const size_t rank = x.rank() - 2;
-  Window window{.input = x.dims(2, x.rank()),
+  Window window{.input = x.extents(2, x.rank()),
                 .kernel = perAxis(site, "kernel_shape", w ? w.dims(2, w.rank()) : Shape(rank, 0), 1),
                 .strides = perAxis(site, "strides", Shape(rank, 1), 1),
                 .dilations = perAxis(site, "dilations", Shape(rank, 1), 1),
                 .pads = perAxis(site, "pads", Shape(2 * rank, 0), 0),
                 .autoPad = site.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""})};
-  if (std::ranges::max(joined(window.input, window.kernel)) > kMaxWindowAttribute) {
+  const auto isTooLong = [](const Extent& extent) { return extent.min() > kMaxWindowAttribute; };
+  if (std::ranges::any_of(chained(window.input, window.kernel), isTooLong)) {
     throw site.error("a spatial extent of {} or of the window {} is past the limit of {}", x.type(),
                      shapeText(window.kernel), kMaxWindowAttribute);
   }
@@ -65,9 +67,8 @@ Window declaredWindow(Site& site, const Term& x, const Term& w) {
 Window slidingWindow(Site& site, const Term& x, const Term& w) {
   Window window = declaredWindow(site, x, w);
   for (size_t i = 0; window.keepsSize() && i < window.rank(); ++i) {
-    const int64_t lastStart = (window.input[i] - 1) / window.strides[i] * window.strides[i];
-    window.setPadding(i, std::max<int64_t>(lastStart + window.span(i) - window.input[i], 0),
-                      window.autoPad == "SAME_UPPER");
+    const Extent lastStart = floorDiv(window.input[i] - 1, window.strides[i]) * window.strides[i];
+    window.setPadding(i, maximum(lastStart + window.span(i) - window.input[i], 0), window.autoPad == "SAME_UPPER");
   }
   return window;
 }
@@ -88,7 +89,7 @@ Term convertConvTranspose(Site& site) {
   const std::string op = spatialOp(site, "nn.conv", x) + "_transpose";
   Window window = declaredWindow(site, x, site[1]);
   const size_t rank = window.rank();
-  Shape outputPadding = perAxis(site, "output_padding", Shape(rank, 0), 0);
+  Extents outputPadding = perAxis(site, "output_padding", Shape(rank, 0), 0);
   // Some exporters put the batch and the channels in front.
   Shape wanted = site.integers("output_shape", Shape());
   if (wanted.size() == rank + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
@@ -96,10 +97,10 @@ Term convertConvTranspose(Site& site) {
     throw site.error("output_shape {} does not fit {}", shapeText(wanted), x.type());
   }
   for (size_t i = 0; (!wanted.empty() || window.keepsSize()) && i < rank; ++i) {
-    const int64_t whole = window.strides[i] * (window.input[i] - 1) + outputPadding[i] + window.span(i);
-    const int64_t excess = whole - (wanted.empty() ? window.input[i] * window.strides[i] : wanted[i]);
-    window.setPadding(i, std::max<int64_t>(excess, 0), window.autoPad == "SAME_UPPER");
-    outputPadding[i] += std::max<int64_t>(-excess, 0);
+    const Extent whole = window.strides[i] * (window.input[i] - 1) + outputPadding[i] + window.span(i);
+    const Extent excess = whole - (wanted.empty() ? window.input[i] * window.strides[i] : wanted[i]);
+    window.setPadding(i, maximum(excess, 0), window.autoPad == "SAME_UPPER");
+    outputPadding[i] += maximum(-excess, 0);
   }
   const Attrs attrs{{"kernel_size", window.kernel},    {"strides", window.strides},
                     {"output_padding", outputPadding}, {"padding", window.pads},
@@ -113,15 +114,17 @@ Term pool(Site& site, std::string_view stem, const Term& x, Attrs attrs) {
   const Window window = slidingWindow(site, x, Term());
   const bool roundsUp = site.flag("ceil_mode") && !window.keepsSize();
   // Unlike Relay, ONNX drops a last window that would start past the input.
-  Shape sizes;
+  std::vector<std::optional<Extent>> sizes(window.rank());
   bool overhangs = false;
   for (size_t i = 0; i < window.rank(); ++i) {
     const int64_t stride = window.strides[i];
-    const int64_t room = window.input[i] + window.pads[i] + window.pads[i + window.rank()] - window.span(i);
-    const int64_t inside = room < 0 ? 0 : room / stride + 1;
-    const bool oneMore = roundsUp && room % stride != 0 && inside * stride < window.input[i] + window.pads[i];
-    overhangs = overhangs || oneMore;
-    sizes.push_back(inside + (oneMore ? 1 : 0));
+    const Extent& after = window.pads[i + window.rank()];
+    const Extent room = window.input[i] + window.pads[i] + after - window.span(i);
+    const Extent inside = maximum(floorDiv(room, stride) + 1, 0);
+    const Extent starts = ceilDiv(window.input[i] + window.pads[i], stride);
+    const Extent size = roundsUp ? maximum(inside, minimum(ceilDiv(room, stride) + 1, starts)) : inside;
+    overhangs = overhangs || size != inside;
+    if (!room.isOpen() || (roundsUp && after + stride > window.span(i))) sizes[i] = size;
   }
   if (const Attr* countsPadding = attrs.find("count_include_pad");
       countsPadding != nullptr && countsPadding->flag() && overhangs && window.dilations != Shape(window.rank(), 1)) {
@@ -131,7 +134,7 @@ Term pool(Site& site, std::string_view stem, const Term& x, Attrs attrs) {
   }
   attrs.set("pool_size", window.kernel).set("strides", window.strides).set("dilation", window.dilations);
   Term y = call(op, {x}, attrs.set("padding", window.pads).set("ceil_mode", overhangs));
-  for (int i = 0; i < std::ssize(sizes); ++i) y = y.slice(i + 2, 0, sizes[i]);
+  for (int i = 0; i < std::ssize(sizes); ++i) y = sizes[i] ? y.slice(i + 2, 0, *sizes[i]) : y;
   return y;
 }
 
@@ -149,12 +152,11 @@ Outputs convertMaxPool(Site& site) {
   if (!columnMajor) return Terms{maxima, positions};
 
   // Only the spatial axes change their order.
-  const Shape strides = denseStrides(x.shape());
-  const auto number = [&](int64_t value) { return site.constant({}, {value}); };
-  Term reordered = positions - call("mod", {positions, number(strides[1])});
+  const auto count = [&](int first, int last) { return number(site.builder(), x.extents(first, last).product()); };
+  Term reordered = positions - call("mod", {positions, count(2, x.rank())});
   for (int axis = 2; axis < x.rank(); ++axis) {
-    const Term coordinate = call("mod", {positions / number(strides[axis]), number(x.dim(axis))});
-    reordered = reordered + coordinate * number(elementCount(x.dims(2, axis)));
+    const Term coordinate = call("mod", {positions / count(axis + 1, x.rank()), count(axis, axis + 1)});
+    reordered = reordered + coordinate * count(2, axis);
   }
   return Terms{maxima, reordered};
 }
