@@ -163,7 +163,7 @@ class KernelEmitter {
       kernel.scratchBytes +=
           ceilDiv(bytes.max() <= kSmallBlock ? bytes.max() : bytes, kScratchAlignment) * kScratchAlignment;
     } else if (isNew) {
-      place = {static_cast<int>(kernel.params.size()), -starts_[tensor.id()], 0};
+      place = {static_cast<int>(kernel.params.size()), graph_[tensor].offset - starts_[tensor.id()], 0};
       result_.offsets.push_back(starts_[tensor.id()]);
       kernel.params.push_back({tensor.name()});
       result_.tensors.push_back(tensor);

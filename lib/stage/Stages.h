@@ -154,6 +154,8 @@ struct TensorInfo {
   std::optional<Border> border = {};
   /// Of a narrow copy for an integer contraction: the range of its elements.
   std::optional<te::Interval> range = {};
+  /// Where it starts in its buffer, in bytes. That may follow the step of a loop.
+  Extent offset = {};
 };
 
 /// Every tensor is dense and row-major, so a change of layout makes a new tensor.

@@ -85,13 +85,18 @@ void mergeConsumers(Graph& graph) {
   removeDeadStores(graph);
   std::vector<Stage> merged;
   std::unordered_map<uint64_t, size_t> lastWriter;
+  size_t lastExternal = 0;
   for (Stage& stage : graph.stages) {
     // Only the latest writer of an operand has all the other operands ready.
     std::optional<size_t> producer;
     for (const te::Tensor& tensor : stage.reads()) {
-      if (graph[tensor].role == Role::Temporary && !stage.isRigid())
-        producer = std::max(producer.value_or(0), lastWriter.at(tensor.id()));
+      const auto writer = lastWriter.find(tensor.id());
+      if (writer != lastWriter.end() && !graph.isKnown(tensor) && !stage.isRigid())
+        producer = std::max(producer.value_or(0), writer->second);
     }
+    // An external stage may set an extent, or test a requirement on one.
+    if (stage.external) lastExternal = merged.size();
+    if (producer < lastExternal && anyOpen(stage.expressions())) producer.reset();
     const bool joined =
         producer && !stage.external && !merged[*producer].sequential.defined() && merge(stage, merged[*producer]);
     const size_t position = joined ? *producer : merged.size();

@@ -51,6 +51,7 @@ struct Writers {
   /// Of the sums for those elements.
   double terms = 0;
   bool mayMove = true;
+  Extent stored = {};
 };
 
 /// The stage's axes with its rows side by side, so that they can be tiled as one. The output's contiguous axis stays
@@ -143,6 +144,7 @@ void stageScatteredOutputs(Graph& graph) {
       writers.stores.push_back(&store);
       writers.positions.push_back(position);
       writers.mayMove &= !stage.isRigid() && !store.guard.defined();
+      writers.stored += sizes(stage.axes).product();
       const std::vector<Reduction> sums = reductionsOf(graph, stage);
       if (!scatters(graph, stage, sums, store)) continue;
       writers.scatteredElements += points(stage.axes);
@@ -153,7 +155,8 @@ void stageScatteredOutputs(Graph& graph) {
   std::multimap<size_t, Stage, std::greater<>> copies;
   for (const auto& [index, writers] : outputs) {
     const bool mostScatter = 2 * writers.scatteredElements > static_cast<double>(typicalCount(writers.output));
-    if (!writers.mayMove || !mostScatter) continue;
+    // A call writes only a part of a state's buffer.
+    if (!writers.mayMove || !mostScatter || writers.stored != writers.output.extents().product()) continue;
     if (std::optional<Stage> copy = copyInput(graph, writers)) copies.emplace(writers.positions[0], std::move(*copy));
     if (writers.terms > kLongSum * writers.scatteredElements) continue;
     copies.emplace(writers.positions.back() + 1, redirect(graph, writers));
