@@ -7,7 +7,7 @@
 namespace irc::schedule {
 namespace {
 
-constexpr const Algorithm* kAlgorithms[] = {&kWinograd, &kCrossedPairs, &kRunningSoftmax};
+constexpr const Algorithm* kAlgorithms[] = {&kWinograd, &kCrossedPairs, &kRunningSoftmax, &kSymmetricProduct};
 
 void choose(Site site, Algorithm::Phase phase, Decider& decider) {
   if (site.stage.external || site.stage.isRigid() || site.stage.isFallback() || site.graph.isKnown(site.stage)) return;

@@ -32,7 +32,8 @@ TEST(Choices, EveryOptionOfAConvolutionGivesTheSameAnswer) {
 TEST(Choices, EveryOptionOfAProductGivesTheSameAnswer) {
   const Model weights({"nn.dense(%x, %w)", {{"x", random({101, 64})}}, {{"w", random({96, 64})}}});
   EXPECT_EQ(checkEveryOption(weights, kZen3), (std::set<std::string>{"algorithm", "tile"}));
-  const Model batches({"nn.batch_matmul(%a, %b)", {{"a", random({3, 50, 33})}, {"b", random({3, 70, 33})}}});
+  const Model batches(
+      {"nn.batch_matmul(%a, %b, transpose_b=True)", {{"a", random({3, 50, 33})}, {"b", random({3, 70, 33})}}});
   EXPECT_TRUE(checkEveryOption(batches, kAvx512).contains("packing"));
 }
 
@@ -47,7 +48,7 @@ TEST(Machines, NamedCpusHaveTheirOwnCachesAndPorts) {
 
 TEST(Scratch, StaysSmallWhereOneBlockWouldHoldEverything) {
   Model model(
-      {"nn.batch_matmul(nn.softmax(nn.batch_matmul(%q, %q)), %q, transpose_b=False)", {{"q", random({4, 4096, 16})}}});
+      {"nn.batch_matmul(nn.softmax(nn.batch_matmul(%q, %q, transpose_b=True)), %q)", {{"q", random({4, 4096, 16})}}});
   model.threads = 1;
   for (const loop::Kernel& kernel : model.lower(kAvx2).program.kernels) EXPECT_LE(kernel.scratchBytes, 8 << 20);
 }
@@ -57,6 +58,16 @@ TEST(DeepProducts, RunInPartsThatFitTheCache) {
   EXPECT_EQ(model.check(kAvx2).temporaries(), 0);
   model.l2Bytes = 32 << 10;
   EXPECT_GT(model.check(kAvx2).temporaries(), 0);
+}
+
+TEST(SymmetricProducts, ComputeOnlyABand) {
+  // An odd side, whose last panel moves back; and a batch whose sums run along memory.
+  Model columns({"nn.matmul(%x, %x, transpose_a=True)", {{"x", random({2500, 101})}}});
+  EXPECT_TRUE(columns.check(kAvx2).says("symmetric"));
+  Model rows({"nn.relu(nn.batch_matmul(%x, %x, transpose_b=True))", {{"x", random({2, 96, 2100})}}});
+  EXPECT_TRUE(rows.check(kAvx2).says("symmetric"));
+  Model two({"nn.matmul(%x, %y, transpose_a=True)", {{"x", random({2500, 96})}, {"y", random({2500, 96})}}});
+  EXPECT_FALSE(two.lower(kAvx2).says("symmetric"));
 }
 
 TEST(WideWindows, LoadEachValueForSeveralTaps) {

@@ -48,5 +48,6 @@ struct Algorithm {
 extern const Algorithm kWinograd;
 extern const Algorithm kCrossedPairs;
 extern const Algorithm kRunningSoftmax;
+extern const Algorithm kSymmetricProduct;
 
 }  // namespace irc::schedule
