@@ -79,7 +79,7 @@ class Printer {
     const bool isShort = (e.depth() < 4 && !e.hasReduce()) || (e.dtype() == DType::I64 && e.depth() < 5);
     const bool inPlace = isShort || (uses_[e] < 2 && nesting_ < kMostNesting);
     const int outer = std::exchange(nesting_, inPlace ? nesting_ + 1 : 0);
-    const std::string value = spell(e, inPlace ? context : 0);
+    std::string value = spell(e, inPlace ? context : 0);
     nesting_ = outer;
     if (inPlace) return value;
     size_t level = scopes_.size() - 1;
