@@ -46,7 +46,7 @@ double estimate(const Graph& graph, const Convolution& conv, int outputs, int gr
   const double arithmetic =
       fmaCycles(machine, tiles * products * points(conv.summed) / group * columns) * (group == 1 ? 1 : kIntegerPenalty);
   const double weightBytes = points(conv.contraction.weights.freeAxes()) / (kWindow * kWindow) * products * 4 / group;
-  const double traffic = weightBytes / farBytesPerCycle(machine, static_cast<double>(graph.constantBytes));
+  const double traffic = weightBytes / weightBytesPerCycle(machine, static_cast<double>(graph.constantBytes));
   const double transforms =
       outputs == 1 ? 0 : vectorCycles(machine, tiles * products * (words + columns) * kTransformOperations);
   return std::max(arithmetic, traffic) + kUnhiddenShare * std::min(arithmetic, traffic) + transforms;
@@ -92,23 +92,18 @@ class Rewriter {
 
   Expr atPoint(const Expr& load, int64_t point) const { return te::substitute(load, {{point_, point}}); }
 
-  /// Computes the doubtful tiles directly, each from a copy of its data that needs no bounds checks.
+  /// Computes the doubtful tiles directly.
   void addFallback(const Expr& doubtful) {
     const Expr isNeeded = intrinsic(Intrinsic::AnyInTile, DType::Bool, {doubtful});
-    const auto addGuarded = [&](const char* name, const Exprs& inner, const Expr& value) {
-      const Exprs axes = joined(joined(axesUsed(value, conv_.others), tiles_), inner);
-      Expr target = graph_.add(name, dtype_, sizes(axes), {.innermost = static_cast<int>(axes.size()) - 1})(axes);
-      addStage(before_, stage_, axes, {{target, value, isNeeded}});
-      return target;
-    };
-    const Exprs cell = te::axes("cell", {transforms_.size(), transforms_.size()});
-    const Exprs depth(conv_.summed.begin(), conv_.summed.end() - 1);
-    const Expr patch = addGuarded("patch", joined(depth, joined(cell, {conv_.channel})),
-                                  readCell(conv_.load, origin(cell[0], cell[1])));
     within_ = te::axes("within", {transforms_.outputs(), transforms_.outputs()});
-    const Expr data = te::substitute(patch, cell, Exprs{within_[0] + conv_.taps[0], within_[1] + conv_.taps[1]});
-    direct_ = addGuarded("direct", joined(within_, {conv_.contraction.column}),
-                         te::sum(joined(depth, joined(conv_.taps, {conv_.channel})), data * conv_.contraction.weights));
+    const Expr load = te::simplify(te::substitute(conv_.load, conv_.positions, origin(within_[0], within_[1])));
+    const Expr data = te::padded(load.tensor(), load.args(), te::constant(dtype_, 0));
+    const Exprs depth(conv_.summed.begin(), conv_.summed.end() - 1);
+    // With the channels innermost, the bounds checks stay out of the inner loop.
+    const Expr sum = te::sum(joined(depth, joined(conv_.taps, {conv_.channel})), data * conv_.contraction.weights);
+    const Exprs axes = joined(joined(axesUsed(sum, conv_.others), tiles_), joined(within_, {conv_.contraction.column}));
+    direct_ = graph_.add("direct", dtype_, sizes(axes), {.innermost = static_cast<int>(axes.size()) - 1})(axes);
+    addStage(before_, stage_, axes, {{direct_, sum, isNeeded}});
     isDirect_ = isNeeded && doubtful;
   }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <numeric>
+
 #include "irc/target/Machine.h"
 
 /// What fits each cache, and what it costs to move the rest.
@@ -13,12 +16,23 @@ inline double l1Room(const Machine& machine) { return 0.5 * static_cast<double>(
 inline double l2Room(const Machine& machine) { return 0.6 * static_cast<double>(machine.l2Bytes); }
 inline double l3Room(const Machine& machine) { return 0.3 * static_cast<double>(machine.l3Bytes); }
 
+/// How many cache lines that lie `pitch` bytes apart fit L1. Those that are whole pages apart share one set.
+inline int64_t rowsInL1(const Machine& machine, int64_t pitch) {
+  constexpr int64_t kPageBytes = 4096;
+  return machine.l1Bytes / std::max<int64_t>(std::gcd(pitch, kPageBytes), Machine::kCacheLineBytes);
+}
+
 /// A block of rows up to this size stays in L2 or streams well from L3, while panels of weights pass over it.
 inline double rowBlockBytes(const Machine& machine) { return 2.0 * static_cast<double>(machine.l2Bytes); }
 
 /// How fast one core gets data of that size from beyond its own caches.
 inline double farBytesPerCycle(const Machine& machine, double bytes) {
   return bytes <= l3Room(machine) ? machine.l3BytesPerCycle : machine.memoryBytesPerCycle;
+}
+
+/// The same for the weights of a model of that size. They are prefetched and never lie in another core's cache.
+inline double weightBytesPerCycle(const Machine& machine, double bytes) {
+  return bytes <= l3Room(machine) ? 2 * machine.l3BytesPerCycle : machine.memoryBytesPerCycle;
 }
 
 /// Of writing a tensor in one kernel and reading it in the next, when part of it may cross between the cores.
