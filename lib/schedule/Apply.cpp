@@ -18,6 +18,8 @@ using te::Exprs;
 
 /// A task should dwarf the arithmetic that finds its indices.
 constexpr double kTaskCycles = 300;
+/// A product of up to so many terms is bound by its stores.
+constexpr double kShallow = 64;
 
 class Applier {
  public:
@@ -55,6 +57,7 @@ class Applier {
       if (roles_.panel.defined() && operand.same(roles_.panel) && graph_.isKnown(packed)) prefetchNextPanel(packed);
     }
     prefetchNextTask();
+    prefetchResults();
     const Expr& result = stage_.stores[0].target;
     const bool walksInOrder =
         reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1 && !stage_.isRigid();
@@ -118,7 +121,7 @@ class Applier {
         schedule_.unroll(inner.back());
       } else if (reduction.crossesPairs()) {
         unrollPairs(reduction, inner);
-      } else if (std::none_of(reduction.operands.begin(), reduction.operands.end(), holdsLoop)) {
+      } else if (!stage_.isFallback() && std::ranges::none_of(reduction.operands, holdsLoop)) {
         unrollReduction(reduction, accumulators, inner);
       }
     }
@@ -202,8 +205,7 @@ class Applier {
     rowsOutside_ = panelBytes * (splitsRows_ ? points(batch) : 1) <= l2Room(target_) &&
                    points(roles_.rows) >= kFewestPassingRows && !reductions_[0].crossesPairs();
     if (!splitsRows_) append(batch);
-    // A shallow product is bound by its stores, which want long runs of each row. So rows pass over a few panels.
-    constexpr double kShallow = 64;
+    // The stores of a shallow product want long runs of each row. So rows pass over a few panels.
     const bool isShallow = points(reductions_[0].axes) <= kShallow && roles_.columns.size() == 1 && !splitsRows_ &&
                            !reductions_[0].crossesPairs();
     if (!rowsOutside_ && isShallow && roles_.panelBytes > l1Room(target_)) {
@@ -310,10 +312,27 @@ class Applier {
     }
   }
 
+  /// A shallow product fills each row's cache lines faster than the hardware fetches them, where rows are pages apart.
+  void prefetchResults() {
+    constexpr int64_t kFarBytes = 4096;
+    constexpr int64_t kAheadBytes = 4 * Machine::kCacheLineBytes;
+    const Expr& result = stage_.stores[0].target;
+    if (!rowsOutside_ || points(reductions_[0].axes) > kShallow || tiling_.unrolled.size() != 1) return;
+    if (!tiling_.vector.defined() || result.args().size() != 1 || strideAlong(result, tiling_.vector) != 1) return;
+    const auto& [row, count] = tiling_.unrolled[0];
+    const int64_t size = byteSize(result.dtype());
+    const int64_t pitch = strideAlong(result, row).value_or(0);
+    if (pitch * size < kFarBytes || byteCount(result.tensor()) <= threads_ * target_.l2Bytes) return;
+    for (int i = 0; i < count; ++i) {
+      for (int64_t at = 0; at < tiling_.count(tiling_.vector); at += Machine::kCacheLineBytes / size)
+        schedule_.prefetch(result.tensor()({result.arg(0) + (i * pitch + kAheadBytes / size + at)}));
+    }
+  }
+
   /// Weights come from memory faster than one tile can use them only if they are asked for early. So each row tile
   /// that passes over a panel fetches its share of the next one.
   void prefetchNextPanel(const Expr& packed) {
-    if (rowsOutside_ || roles_.rows.empty() || !tiling_.vector.defined()) return;
+    if (rowsOutside_ || roles_.rows.empty() || !tiling_.vector.defined() || stage_.isFallback()) return;
     const Exprs& axes = reductions_[0].axes;
     const int64_t width = tiling_.count(tiling_.vector);
     const int64_t panel = static_cast<int64_t>(points(axes)) * width;

@@ -102,7 +102,7 @@ class LoopSearch {
     // The model does not count the divisions that take a fused index apart.
     constexpr double kLeastGain = 0.035;
     LoopChoice fused = current_.choice;
-    if (fused.stage.isRigid()) return;
+    if (fused.stage.isRigid() || fused.stage.isFallback()) return;
     const Expr& outer = axes.end()[-2];
     const Expr joined = joinAxes(fused.stage, outer, axes.back());
     if (fused.splitAxis.defined() && fused.splitAxis.same(outer)) fused.splitAxis = joined;

@@ -28,6 +28,9 @@ constexpr int kMostVectors = 8;
 constexpr double kCrossedMultiplications = 0.75;
 /// How many taps of a window that is too wide to unroll whole are unrolled.
 constexpr int kUnrolledTaps = 4;
+/// Each size of tile is more code to compile, which matters most where it seldom runs.
+constexpr double kVersionPenalty = 0.002;
+constexpr double kFallbackVersionPenalty = 1;
 
 /// In plain loads of a vector.
 namespace in_loads {
@@ -255,9 +258,9 @@ class Chooser {
     constexpr int64_t kFarBytes = 512;
     constexpr int64_t kManyRows = 64;
     constexpr double kLeastFarReuse = 24;
-    const bool isFar = isPlain &&
-                       strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) >= kFarBytes &&
-                       typicalSteps(innermost) >= kManyRows && reuse >= kLeastFarReuse && contains(stage_.axes, axis);
+    const int64_t pitch = isPlain ? strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) : 0;
+    const bool isFar = pitch >= kFarBytes && typicalSteps(innermost) >= std::min(kManyRows, rowsInL1(target_, pitch) + 1) &&
+                       reuse >= kLeastFarReuse && contains(stage_.axes, axis);
     if (isPlain && loads <= 1 && !isFar) return std::nullopt;
     constexpr double kCopyCycles = 2;
     constexpr double kRearrangeCycles = 3;
@@ -441,9 +444,7 @@ class Chooser {
       imbalance = static_cast<double>(first * setting_.threads) / points(split);
     }
     if (!threadsPay(target_, cycles)) imbalance = 1;
-    // Each version is more code to compile.
-    constexpr double kVersionPenalty = 0.002;
-    return cycles * imbalance * (1 + kVersionPenalty * versions);
+    return cycles * imbalance * (1 + (stage_.isFallback() ? kFallbackVersionPenalty : kVersionPenalty) * versions);
   }
 
   /// Each spatial axis but `except`, unrolled to each useful depth; and no axis at all.
@@ -524,6 +525,7 @@ class Chooser {
       return graph_.isKnown(operand) &&
              points(operand.freeAxes()) * byteSize(operand.dtype()) > static_cast<double>(target_.l2Bytes);
     });
+    const double termCost = cost(reductions_[0].body);
     constexpr int kMostSide = 4;
     constexpr int kMostAccumulators = 12;
     // Several streams of rows prefetch worse than the one stream of a packed panel.
@@ -531,6 +533,8 @@ class Chooser {
     constexpr double kPenaltyPerStream = 0.01;
     for (const Unrolled& a : rowChoices({}, kMostSide)) {
       for (const Unrolled& b : a.axis.defined() ? rowChoices(a.axis, kMostSide) : std::vector<Unrolled>(1)) {
+        // A long term hides its own latency, so copies of it would only be more code.
+        if (a.axis.defined() && a.count * b.count * termCost > kMostUnrolledTerms) continue;
         for (int ways = 1; ways * a.count * b.count <= kMostAccumulators &&
                            (ways == 1 || 2 * ways * base.lanes <= typicalSteps(base.reducedVectors[0]));
              ways *= 2) {
