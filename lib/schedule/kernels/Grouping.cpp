@@ -22,6 +22,21 @@ double shareOf(const Member& member, const Shape& block) {
   return static_cast<double>(elementCount(block)) / points(member.shared);
 }
 
+/// The axes along which the stage walks the model's inputs and outputs, and how many elements each of those has.
+std::vector<std::pair<Expr, double>> findRuns(const Graph& graph, const Stage& stage) {
+  std::vector<std::pair<Expr, double>> runs;
+  for (const Expr& access : te::collect(stage.expressions(), te::Op::Load)) {
+    const Role role = graph[access.tensor()].role;
+    if (role != Role::Input && role != Role::Output) continue;
+    const Exprs axes = axesUsed(access, stage.axes);
+    const te::Linear offset = offsetOf(access);
+    for (const Expr& axis : axes) {
+      if (offset.stride(axis) == 1) runs.emplace_back(axis, points(axes));
+    }
+  }
+  return runs;
+}
+
 }  // namespace
 
 int64_t Window::sourceSize(int64_t size) const {
@@ -47,7 +62,10 @@ Shape Grouping::blockOf(const Member& member, Shape block) const {
 }
 
 GroupingCosts::GroupingCosts(const Graph& graph, const std::vector<Stage>& stages) : graph_(graph) {
-  for (const Stage& stage : stages) estimates_.push_back(estimate(stage));
+  for (const Stage& stage : stages) {
+    Estimate& each = estimates_.emplace_back(estimate(stage));
+    if (each.cycles > 0) each.runs = findRuns(graph, stage);
+  }
 }
 
 GroupingCosts::Estimate GroupingCosts::estimate(const Stage& stage) const {
@@ -124,9 +142,13 @@ double GroupingCosts::memberCycles(const Member& member, const Shape& block, Rel
   constexpr double kPacking = 3;
   const Estimate& estimate = estimates_[member.position];
   double slowdown = 1;
+  double cutRuns = 0;
   for (size_t slot = 0; slot < block.size(); ++slot) {
     const Expr& axis = member.shared[slot];
-    if (block[slot] == typicalSteps(axis) || !contains(estimate.contiguous, axis)) continue;
+    if (block[slot] == typicalSteps(axis)) continue;
+    for (const auto& [along, elements] : estimate.runs)
+      cutRuns += along.same(axis) ? elements / static_cast<double>(block[slot]) : 0;
+    if (!contains(estimate.contiguous, axis)) continue;
     slowdown *= static_cast<double>(ceilDiv(block[slot], kFullWidth) * kFullWidth) / static_cast<double>(block[slot]);
   }
   for (const Expr& operand : estimate.operands) {
@@ -153,7 +175,9 @@ double GroupingCosts::memberCycles(const Member& member, const Shape& block, Rel
     const double overhead = graph_.isKnown(operand) ? kLoadingWeights : kPacking;
     slowdown = std::max(slowdown, rows < kFullRows ? kFullRows / rows : 1 + overhead / rows);
   }
-  return estimate.cycles * shareOf(member, block) * slowdown + kTaskCycles;
+  // Each run that a block cuts out of a row starts with a cache line that was not prefetched.
+  const double misses = cutRuns * Machine::kCacheLineBytes / graph_.target.l3BytesPerCycle;
+  return (estimate.cycles * slowdown + misses) * shareOf(member, block) + kTaskCycles;
 }
 
 }  // namespace irc::schedule

@@ -83,6 +83,8 @@ class GroupingCosts {
     te::Exprs operands;
     te::Exprs contiguous;
     te::Exprs axes;
+    /// For each input and output of the model that it walks: the contiguous axis, and the number of elements.
+    std::vector<std::pair<te::Expr, double>> runs = {};
   };
 
   Estimate estimate(const Stage& stage) const;

@@ -138,6 +138,8 @@ class KernelFormer {
       const std::vector<Blocking> blockings = costs_.blockings(*each);
       if (blockings.empty()) continue;
       each->blocking = blockings[0];
+      // Blocks that leave the window's axis whole are those that the kernel has without it.
+      if (best && each->blocking.axis + 1 < each->sharedCount()) continue;
       const double limit = best ? best->blocking.cycles : kMostSlowdown * each->cyclesApart;
       if (each->blocking.cycles <= limit) best = std::move(each);
     }
