@@ -86,7 +86,7 @@ TEST(Attention, ManyKeysMakeOneKernelWithNoTemporaries) {
     EXPECT_TRUE(lowered.says(kRunning)) << cpu;
     EXPECT_EQ(lowered.launches(), 1) << cpu;
     EXPECT_EQ(lowered.temporaries(), 0) << cpu;
-    EXPECT_GE(lowered.accumulators(floatLanes(cpu), "keys"), 8) << cpu;
+    EXPECT_GE(lowered.accumulators(floatLanes(cpu), "queries"), 8) << cpu;
     EXPECT_GE(lowered.accumulators(floatLanes(cpu), "values"), 8) << cpu;
   }
 }

@@ -210,7 +210,9 @@ class KernelBuilder {
 
   Expr addScores(const Expr& query) {
     const Expr score = withMasksInPanels(attention_.score);
-    const Expr key = keep("keys", joined({step_}, attention_.depth), local(attention_.keyTerm));
+    // A tile of keys serves all the panels while it is in L1, so a copy pays only if it saves arithmetic.
+    Expr key = local(attention_.keyTerm);
+    if (key.op() != Op::Load) key = keep("keys", joined({step_}, attention_.depth), key);
     const Expr packed = te::substitute(score, {{attention_.product, te::sum(attention_.depth, key * query)}});
     return keep("scores", across({step_}), unlessRepeated(local(packed), -kInfinity));
   }
