@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 
@@ -144,14 +145,22 @@ class LayoutChooser {
     }
     // A copy costs one pass over the tensor, which only heavy reuse pays for.
     const auto isShared = [&](const auto& read) { return !read.first.dependsOn(contraction->column); };
+    const auto isReadLittle = [&](const auto& read) {
+      constexpr double kLittleReuse = 16;
+      const auto size = static_cast<double>(elementCount(read.second.load.tensor().shape()));
+      return graph_.isKnown(contraction->weights) &&
+             std::round(points(stage.axes) * points(contraction->sum.axes) / size) <= kLittleReuse;
+    };
     const double uses = static_cast<double>(reads.size()) * (reductions.empty() ? 1 : points(reductions[0].axes));
-    const bool mayCopy = (contraction && std::any_of(reads.begin(), reads.end(), isShared)) || uses > 9;
+    const bool mayCopy = ((contraction && std::ranges::any_of(reads, isShared)) || uses > 9) &&
+                         !(contraction && std::ranges::all_of(reads, isReadLittle));
     if (reductions.empty() && !mayCopy) return;
 
     Exprs from;
     Exprs to;
     for (auto& [select, read] : reads) {
-      if (!accepts(read)) {
+      const bool isCopied = !accepts(read);
+      if (isCopied) {
         if (!mayCopy) continue;
         const te::Tensor copy = copyOf(read, stage, before);
         for (const Expr& load : stage.loads()) {
@@ -163,11 +172,26 @@ class LayoutChooser {
       }
       const Border border = borderFor(read);
       widen(borders_.try_emplace(read.load.tensor().id(), border).first->second, border);
+      if (isCopied) propose(read.load.tensor(), dimensionAcrossStride(stage, read.load));
       propose(read.load.tensor(), channelDimension(read.load, contraction, axis));
       from.push_back(select);
       to.push_back(read.load);
     }
     if (!from.empty()) stage.substitute(from, to);
+  }
+
+  /// Vectors along a strided window would shuffle each load. Gives a dimension that the stage maps instead, or -1.
+  int dimensionAcrossStride(const Stage& stage, const Expr& load) const {
+    const te::Linear offset = offsetOf(load);
+    if (std::ranges::any_of(stage.axes, [&](const Expr& axis) { return offset.stride(axis) == 1; })) return -1;
+    for (int d = load.tensor().rank(); d-- > 0;) {
+      const Expr& index = load.arg(d);
+      if (contains(stage.axes, index) && index.extent() >= 2 * graph_.target.lanes(load.dtype()) &&
+          std::ranges::all_of(stage.loads(), [&](const Expr& each) { return each.dependsOn(index); })) {
+        return d;
+      }
+    }
+    return -1;
   }
 
   /// The dimension that a window's reader takes whole at each position.
