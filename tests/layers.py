@@ -2,18 +2,19 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 MOST_PUBLIC_HEADERS = 45
 
 
-def listed_layers():
+def listed_layers() -> list[str]:
     section = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
     return [name for row in re.findall(r"^\| (`.+?) \|", section, re.M) for name in re.findall(r"`(\w+)`", row)]
 
 
-def faults_in(path, root, layers):
+def faults_in(path: Path, root: Path, layers: list[str]) -> Iterator[str]:
     layer = path.relative_to(root).parts[0]
     if layer == "irc.h":
         layer = layers[-1]
@@ -28,7 +29,7 @@ def faults_in(path, root, layers):
             yield f"{path}: {name} is not installed"
 
 
-def main():
+def main() -> int:
     layers = listed_layers()
     roots = [ROOT / "lib", ROOT / "include/irc"]
     sources = [(path, root) for root in roots for path in root.rglob("*") if path.suffix in (".h", ".cpp")]
