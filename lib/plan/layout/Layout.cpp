@@ -147,7 +147,7 @@ class LayoutChooser {
     const auto isShared = [&](const auto& read) { return !read.first.dependsOn(contraction->column); };
     const auto isReadLittle = [&](const auto& read) {
       constexpr double kLittleReuse = 16;
-      const auto size = static_cast<double>(elementCount(read.second.load.tensor().shape()));
+      const auto size = static_cast<double>(typicalCount(read.second.load.tensor()));
       return graph_.isKnown(contraction->weights) &&
              std::round(points(stage.axes) * points(contraction->sum.axes) / size) <= kLittleReuse;
     };
@@ -186,7 +186,7 @@ class LayoutChooser {
     if (std::ranges::any_of(stage.axes, [&](const Expr& axis) { return offset.stride(axis) == 1; })) return -1;
     for (int d = load.tensor().rank(); d-- > 0;) {
       const Expr& index = load.arg(d);
-      if (contains(stage.axes, index) && index.extent() >= 2 * graph_.target.lanes(load.dtype()) &&
+      if (contains(stage.axes, index) && typicalSteps(index) >= 2 * graph_.target.lanes(load.dtype()) &&
           std::ranges::all_of(stage.loads(), [&](const Expr& each) { return each.dependsOn(index); })) {
         return d;
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "CookToom.h"
+#include "te/Walk.h"
 
 namespace irc::schedule {
 namespace {
@@ -60,11 +61,11 @@ std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage,
     if (!contains(conv.taps, axis)) conv.summed.push_back(axis);
   }
   if (!findDepth(stage, conv)) return std::nullopt;
-  for (int d = 0; d < read.load.tensor().rank(); ++d) {
-    // Only a batch may be open, since the tiles and the guard are laid over the whole image.
+  for (size_t d = 0; d < read.load.args().size(); ++d) {
+    // The guard lays its pixels from a fixed start.
     const Expr& index = read.load.arg(d);
     const bool isOpen = index.isOpen() || read.load.tensor().extents()[d].isOpen();
-    if (isOpen && !axesUsed(index, reduced).empty()) return std::nullopt;
+    if (isOpen && (d == conv.depth || !te::collect(index, te::Op::Extent).empty())) return std::nullopt;
   }
   conv.channel = conv.summed.back();
   for (const Expr& axis : stage.axes) {

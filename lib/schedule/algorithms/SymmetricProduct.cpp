@@ -33,13 +33,14 @@ struct Band {
 
   int64_t side() const { return column.extent(); }
   int64_t panels() const { return ceilDiv(side(), width); }
+  Expr startOf(const Expr& panel) const { return AxisBlocks::ofSize(side(), width).start(panel); }
   int64_t height() const { return side() / 2 + width; }
 };
 
 /// The axis that `data` has where `weights` have the column, if the two are otherwise the same.
 std::optional<Expr> findMirroredRow(const Stage& stage, const Contraction& product) {
   for (const Expr& axis : axesUsed(product.data, stage.axes)) {
-    if (axis.extent() != product.column.extent() || product.weights.dependsOn(axis)) continue;
+    if (axis.size() != product.column.size() || product.weights.dependsOn(axis)) continue;
     if (te::simplify(te::substitute(product.data, {{axis, product.column}})).same(product.weights)) return axis;
   }
   return std::nullopt;
@@ -53,8 +54,8 @@ void apply(Site& site, const Band& band) {
   std::erase_if(batches, [&](const Expr& axis) { return axis.same(band.row) || axis.same(band.column); });
   const Exprs axes = joined(batches, {panel, down, across});
   const te::Tensor stored =
-      site.graph.add("band", band.sum.dtype(), extents(axes), {.innermost = static_cast<int>(axes.size()) - 1});
-  const Expr start = blockStart(band.column, panel, band.width);
+      site.graph.add("band", band.sum.dtype(), sizes(axes), {.innermost = static_cast<int>(axes.size()) - 1});
+  const Expr start = band.startOf(panel);
   const Exprs place{te::floorMod(start + down, band.side()), start + across};
   addStage(site.before, site.stage, axes,
            {{stored(axes), te::simplify(te::substitute(band.sum, Exprs{band.row, band.column}, place))}});
@@ -63,7 +64,7 @@ void apply(Site& site, const Band& band) {
   const Expr row = te::select(isInBand, band.row, band.column);
   const Expr column = te::select(isInBand, band.column, band.row);
   const Expr owner = te::floorDiv(column, band.width);
-  const Expr first = blockStart(band.column, owner, band.width);
+  const Expr first = band.startOf(owner);
   // The clamps change nothing, but let the reads be proved in range.
   const Exprs element{owner, te::minimum(te::floorMod(row - first, band.side()), band.height() - 1),
                       te::minimum(te::maximum(column - first, 0), band.width - 1)};
@@ -81,7 +82,7 @@ std::vector<Variant> enumerate(const Site& site) {
       sums.size() == 1 ? asContraction(site.graph, site.stage, sums[0]) : std::nullopt;
   if (!product || sums[0].body.op() != te::Op::Mul) return {};
   const std::optional<Expr> row = findMirroredRow(site.stage, *product);
-  if (!row) return {};
+  if (!row || row->isOpen()) return {};
   const Band band{sums[0].whole, *row, product->column, int64_t{2} * machine.lanes(sums[0].whole.dtype())};
   if (band.height() >= band.side()) return {};
   const double share =

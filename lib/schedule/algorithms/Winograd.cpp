@@ -9,6 +9,7 @@
 #include "plan/quantized/IntegerContraction.h"
 #include "schedule/cost/Core.h"
 #include "schedule/cost/Memory.h"
+#include "te/OpenBounds.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {
@@ -39,8 +40,8 @@ double estimate(const Graph& graph, const Convolution& conv, int outputs, int gr
     return std::ceil(count / lanes) * lanes;
   };
   const double products = std::pow(outputs + kWindow - 1, 2);
-  const double tiles = points(conv.others) * static_cast<double>(ceilDiv(conv.positions[0].extent(), outputs) *
-                                                                 ceilDiv(conv.positions[1].extent(), outputs));
+  const double tiles = points(conv.others) * static_cast<double>(ceilDiv(typicalSteps(conv.positions[0]), outputs) *
+                                                                 ceilDiv(typicalSteps(conv.positions[1]), outputs));
   const double words = inWholeVectors(static_cast<double>(conv.channel.extent()) / group);
   const double columns = inWholeVectors(static_cast<double>(conv.contraction.column.extent()));
   const double arithmetic =
@@ -63,7 +64,7 @@ class Rewriter {
         transforms_(outputs, isExact()),
         point_(te::axis("point", int64_t{transforms_.size()} * transforms_.size())) {
     for (const Expr& position : conv.positions)
-      tiles_.push_back(te::axis(position.name(), ceilDiv(position.extent(), outputs)));
+      tiles_.push_back(te::axis(position.name(), ceilDiv(position.size(), outputs)));
   }
 
   /// Floats need a guard, and integers are exact.
@@ -116,9 +117,10 @@ class Rewriter {
     Expr used = te::integer(DType::Bool, 1);
     for (size_t d = 0; d < conv_.load.args().size(); ++d) {
       const Expr& index = conv_.load.arg(d);
-      if (index.bounds().max >= conv_.load.tensor().extents()[d].max() - 1) continue;
+      const Extent reach = te::upperBound(index).value_or(0);
+      if (Condition::atMost(conv_.load.tensor().extents()[d] - 1, reach).alwaysHolds()) continue;
       for (size_t i = 0; i < cell.size(); ++i) {
-        if (index.dependsOn(conv_.positions[i])) used = used && cell[i] < conv_.positions[i].extent() + kWindow - 1;
+        if (index.dependsOn(conv_.positions[i])) used = used && cell[i] < conv_.positions[i].size() + kWindow - 1;
       }
     }
     return used;
@@ -183,7 +185,7 @@ class Rewriter {
         square[i] = te::select(isDirect_, te::substitute(direct_, within_, Exprs{i / outputs, i % outputs}), square[i]);
       Stage one = original;
       one.substitute(joined(conv_.positions, {conv_.contraction.sum.whole}), joined(at, {square[i]}));
-      const Expr inside = te::simplify(at[0] < conv_.positions[0].extent() && at[1] < conv_.positions[1].extent());
+      const Expr inside = te::simplify(at[0] < conv_.positions[0].size() && at[1] < conv_.positions[1].size());
       const bool decided = inside.op() == te::Op::Const;
       if (decided && inside.integer() == 0) continue;
       for (const Store& store : one.stores)

@@ -5,6 +5,7 @@
 
 #include "Balance.h"
 #include "CookToom.h"
+#include "te/OpenBounds.h"
 #include "te/Summation.h"
 #include "te/Walk.h"
 
@@ -127,9 +128,10 @@ WinogradGuard::PixelSums WinogradGuard::sumPixels(Graph& graph, const Stage& use
   Exprs read;
   for (size_t d = 0; d < indices.size(); ++d) {
     if (d != conv_.depth && axesUsed(indices[d], conv_.taps).empty()) continue;
-    const te::Interval range = indices[d].bounds();
-    const int64_t first = std::clamp<int64_t>(range.min, 0, image.extents()[d].value() - 1);
-    pixel.push_back(te::axis("pixel", std::clamp(range.max, first, image.extents()[d].value() - 1) - first + 1));
+    const Extent& extent = image.extents()[d];
+    const int64_t first = std::clamp<int64_t>(indices[d].bounds().min, 0, std::max<int64_t>(extent.min() - 1, 0));
+    const Extent last = maximum(te::upperBound(indices[d]).value_or(extent), first);
+    pixel.push_back(te::axis("pixel", minimum(last + 1, extent) - first));
     read.push_back(indices[d] - first);
     indices[d] = pixel.back() + first;
   }
@@ -168,8 +170,8 @@ Expr WinogradGuard::findDoubtfulTiles(Graph& graph, const Stage& user, std::vect
       total = total + inTile(sums, result[0] + tap / kWindow, result[1] + tap % kWindow);
     return total;
   };
-  const Expr exists = tiles[0] * outputs + result[0] < conv_.positions[0].extent() &&
-                      tiles[1] * outputs + result[1] < conv_.positions[1].extent();
+  const Expr exists = tiles[0] * outputs + result[0] < conv_.positions[0].size() &&
+                      tiles[1] * outputs + result[1] < conv_.positions[1].size();
   const Expr mass = massOnStrongWeights(inWindow(pixels.mass), inWindow(pixels.energy),
                                         figureOfWeights(graph, "faint_weights", faintCount_));
   const Expr leastMass = te::reduce(Op::Min, result, te::select(exists, mass, te::identity(Op::Min, DType::F32)));
