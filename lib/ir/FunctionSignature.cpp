@@ -28,12 +28,4 @@ Signature Signature::of(const Function& fn) {
   return signature;
 }
 
-std::vector<int64_t> Signature::tensorBytes() const {
-  std::vector<int64_t> bytes;
-  for (const auto* specs : {&inputs, &outputs}) {
-    for (const TensorSpec& spec : *specs) bytes.push_back(spec.type.size() * byteSize(spec.type.dtype()));
-  }
-  return bytes;
-}
-
 }  // namespace irc

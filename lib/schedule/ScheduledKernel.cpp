@@ -1,6 +1,7 @@
 #include "ScheduledKernel.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "Apply.h"
 #include "search/Packing.h"
@@ -16,19 +17,19 @@ using loop::StageSchedule;
 using Position = std::list<ScheduledKernel>::iterator;
 
 /// Adds the multiplications and additions of a stage's contractions, or else its elementwise operations.
-void countOperations(const Graph& graph, const Stage& stage, double runs, loop::Launch& launch) {
-  double perPoint = 0;
+void countOperations(const Graph& graph, const Stage& stage, const Extent& runs, loop::Launch& launch) {
+  Extent perPoint;
   for (const Reduction& sum : reductionsOf(graph, stage)) {
     const auto is = [&](Intrinsic which) { return isIntrinsic(sum.body, which); };
     const int group = is(Intrinsic::DotBytes) || is(Intrinsic::PairBytes) ? 4
                       : sum.body.op() == te::Op::Intrinsic                ? 2
                                                                           : 1;
     if (group > 1) launch.operandType = group == 4 ? DType::I8 : is(Intrinsic::DotShorts) ? DType::I16 : DType::BF16;
-    perPoint += points(sum.axes) * (group > 1 || sum.body.op() == te::Op::Mul ? 2 * group : 1);
+    perPoint += sizes(sum.axes).product() * (group > 1 || sum.body.op() == te::Op::Mul ? 2 * group : 1);
   }
-  launch.reduces |= perPoint > 0;
-  if (perPoint == 0) perPoint = std::max(cost(stage.values()) - static_cast<double>(stage.loads().size()), 0.0);
-  launch.operations += static_cast<int64_t>(runs * points(stage.axes) * perPoint);
+  launch.reduces |= perPoint != 0;
+  if (perPoint == 0) perPoint = std::max<int64_t>(std::llround(cost(stage.values())) - std::ssize(stage.loads()), 0);
+  launch.operations += runs * sizes(stage.axes).product() * perPoint;
 }
 
 class KernelScheduler {
@@ -50,9 +51,9 @@ class KernelScheduler {
     if (printsStages_) launch.stages = print(kernel);
     const std::optional<Kernel::InnerLoop>& inner = kernel.innerLoop;
     for (size_t i = 0; i < kernel.stages.size(); ++i) {
-      const int64_t steps = inner && i >= inner->begin && i < inner->end ? typicalSteps(inner->axis) : 1;
+      const Extent steps = inner && i >= inner->begin && i < inner->end ? inner->axis.size() : 1;
       if (!kernel.stages[i].isFallback())
-        countOperations(graph_, kernel.stages[i], points(kernel.axes) * static_cast<double>(steps), launch);
+        countOperations(graph_, kernel.stages[i], sizes(kernel.axes).product() * steps, launch);
     }
 
     blockForPacking(graph_, kernel, decider_);

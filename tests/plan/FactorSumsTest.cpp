@@ -18,7 +18,7 @@ Model einsum(const std::string& equation, const std::vector<Shape>& shapes, size
 
 int64_t multiplyAdds(const Lowered& lowered) {
   int64_t operations = 0;
-  for (const loop::Launch& launch : lowered.program.launches) operations += launch.operations;
+  for (const loop::Launch& launch : lowered.program.launches) operations += launch.operations.value();
   return operations / 2;
 }
 

@@ -8,7 +8,7 @@ namespace {
 /// Two for each multiply-add of a contraction that a call runs.
 int64_t contractionOperations(const Lowered& lowered) {
   int64_t total = 0;
-  for (const loop::Launch& launch : lowered.program.launches) total += launch.reduces ? launch.operations : 0;
+  for (const loop::Launch& launch : lowered.program.launches) total += launch.reduces ? launch.operations.value() : 0;
   return total;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -19,10 +18,9 @@ struct Signature {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
 
-  /// Inputs have their parameter's name, or `name.0`, `name.1`, ... for a tuple. Outputs are `out0`, `out1`, ...
+  /// Inputs have their parameter's name, or `name.0`, `name.1`, ... for a tuple. Outputs have the names in the
+  /// attribute `Outputs`, or else `out0`, `out1`, ...
   static Signature of(const Function& fn);
-  /// The size of each input, then of each output.
-  std::vector<int64_t> tensorBytes() const;
 };
 
 }  // namespace irc

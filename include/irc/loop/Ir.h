@@ -36,8 +36,8 @@ enum class Opcode : uint8_t {
   Load,       ///< (offset[, mask]): consecutive elements. Only the first `active` lanes, and of those only the ones
               ///< in the mask, touch memory; the others get any value.
   Store,      ///< (offset, value[, mask]): those lanes. With `bits` 1, a hint to bypass the cache.
-  Gather,     ///< (offset, indices[, mask]): those lanes, where lane i is element indices[i], int32 or int64.
-  Scatter,    ///< (offset, indices, value[, mask]).
+  Gather,     ///< (offset, indices): lane i is element indices[i], int32 or int64, after offset; `active` lanes.
+  Scatter,    ///< (offset, indices, value).
   Prefetch,   ///< (offset), which need not be valid. `bits` is the cache level, 1 or 2.
   Variable,   ///< (initial): a mutable register, named by this instruction.
   Read,       ///< (variable).

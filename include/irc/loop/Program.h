@@ -73,7 +73,7 @@ struct Launch {
   /// The tensor expressions that the kernel computes, printed; empty unless asked for.
   std::string stages;
   /// The arithmetic that it does, counting a multiply-add as two, and the dtype of its operands.
-  int64_t operations = 0;
+  Extent operations = {};
   DType operandType = DType::F32;
   /// Whether `operations` are mostly the terms of reductions. Elementwise ones are only an estimate.
   bool reduces = false;
