@@ -77,15 +77,16 @@ std::vector<Values> extentSetters(const std::vector<Node>& nodes, Value result) 
   markNeeded(nodes, result, isNeeded, users);
   for (size_t next = 0; next < users.size(); ++next) {
     const Value user = users[next];
+    const ExtentValues own = finder.setBy(nodes[user.id]);
     for (const auto& entry : finder.mentionedBy(nodes[user.id])) {
       const auto found = candidates.find(entry.first);
-      if (found == candidates.end()) continue;
+      if (found == candidates.end() || own.contains(entry.first)) continue;
       // A builder may still hold earlier forms of the node, which a rewrite has replaced.
       Values& forms = found->second;
       const auto used = std::ranges::find_if(forms, [&](Value form) { return isNeeded[form.id] != 0; });
       const Value setter = used == forms.end() ? forms.back() : *used;
       forms = {setter};
-      if (setter != user) setters[user.id].push_back(setter);
+      setters[user.id].push_back(setter);
       markNeeded(nodes, setter, isNeeded, users);
     }
   }

@@ -8,7 +8,7 @@
 /// needs its operands.
 namespace irc {
 
-/// Those that `node` sets: by `OpDef::setsExtent`, as a loop, or in a function that it calls. Expansions are not seen.
+/// Those that `node` sets: by `OpDef::setsExtent`, as a loop, or in a function that it calls.
 ExtentValues extentsSetBy(const Node& node);
 ExtentValues extentsSetIn(const Function& fn);
 

@@ -35,44 +35,31 @@ uint64_t hashOf(const loop::Kernel& kernel) {
   return std::hash<std::string_view>()({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});
 }
 
+/// A kernel's code also depends on where its tensors start.
+KernelShape shapeWithOffsets(const Graph& graph, const ScheduledKernel& scheduled) {
+  KernelShape shape = shapeOf(graph, scheduled);
+  for (size_t i = 0; i < shape.tensors.size(); ++i) {
+    const Extent& offset = graph[shape.tensors[i]].offset;
+    if (offset == 0) continue;
+    const std::string text = fmt::format(";{}:{}", i, offset);
+    shape.words.insert(shape.words.end(), text.begin(), text.end());
+  }
+  return shape;
+}
+
 class ProgramBuilder {
  public:
-  explicit ProgramBuilder(const Plan& plan) : graph_(plan.graph) {
-    for (const te::Tensor& tensor : plan.inputs) bufferOf(tensor);
-    for (const te::Tensor& tensor : plan.outputs) bufferOf(tensor);
+  ProgramBuilder(const Plan& plan, const std::vector<std::list<ScheduledKernel>>& kernels)
+      : plan_(plan), kernels_(kernels) {
+    for (const te::Tensor& tensor : plan.inputs) bufferOf({0, tensor});
+    for (const te::Tensor& tensor : plan.outputs) bufferOf({0, tensor});
     for (const auto& [tensor, range] : plan.checks) {
-      const int buffer = bufferOf(tensor);
+      const int buffer = bufferOf({0, tensor});
       program_.buffers[buffer].kind = loop::Buffer::Kind::Temporary;
       program_.checks.push_back({buffer, range});
     }
     program_.requirements = plan.requirements;
-  }
-
-  /// Emits those of the kernels whose shapes are new, on all cores, and launches them all.
-  void add(std::span<const ScheduledKernel* const> batch) {
-    constexpr size_t kFewestShared = 4;
-    std::vector<KernelShape> shapes;
-    std::vector<Code*> codes;
-    std::vector<size_t> fresh;
-    for (const ScheduledKernel* each : batch) {
-      const auto [entry, isNew] = codes_.try_emplace(shapes.emplace_back(shapeOf(graph_, *each)).words);
-      if (isNew && !each->kernel.stages[0].external) fresh.push_back(codes.size());
-      codes.push_back(&entry->second);
-    }
-    std::vector<loop::EmittedKernel> emitted(batch.size());
-    inParallel(fresh.size(), fresh.size() < kFewestShared ? 1 : runtime::usableCpus(), [&](size_t i) {
-      const ScheduledKernel& each = *batch[fresh[i]];
-      emitted[fresh[i]] = loop::emitKernel(graph_, each.kernel.axes, each.stages, each.fills, each.innerLoop);
-    });
-    for (const size_t i : fresh) {
-      *codes[i] = {share(std::move(emitted[i].kernel), batch[i]->launch.name),
-                   {},
-                   std::move(emitted[i].offsets),
-                   std::move(emitted[i].extents)};
-      for (const te::Tensor& tensor : emitted[i].tensors)
-        codes[i]->params.push_back(std::ranges::find(shapes[i].tensors, tensor) - shapes[i].tensors.begin());
-    }
-    for (size_t i = 0; i < batch.size(); ++i) addLaunch(*batch[i], *codes[i], shapes[i]);
+    addRegion(0);
   }
 
   loop::Program take() { return std::move(program_); }
@@ -87,37 +74,115 @@ class ProgramBuilder {
     std::vector<Extent> extents;
   };
 
-  void addLaunch(const ScheduledKernel& scheduled, const Code& code, const KernelShape& shape) {
+  void addRegion(size_t region) {
+    // Kernels that differ only in their offsets turn out equal once emitted, so only a batch is held at a time.
+    constexpr size_t kBatch = 256;
+    const std::list<ScheduledKernel>& kernels = kernels_[region];
+    for (auto next = kernels.begin(); next != kernels.end();) {
+      std::vector<const ScheduledKernel*> batch;
+      for (; next != kernels.end() && batch.size() < kBatch; ++next) batch.push_back(&*next);
+      add(region, batch);
+    }
+  }
+
+  /// Emits those of the kernels whose shapes are new, on all cores, and launches them all.
+  void add(size_t region, std::span<const ScheduledKernel* const> batch) {
+    constexpr size_t kFewestShared = 4;
+    const Graph& graph = plan_.regions[region].graph;
+    std::vector<KernelShape> shapes;
+    std::vector<Code*> codes;
+    std::vector<size_t> fresh;
+    for (const ScheduledKernel* each : batch) {
+      const auto [entry, isNew] = codes_.try_emplace(shapes.emplace_back(shapeWithOffsets(graph, *each)).words);
+      if (isNew && !each->kernel.stages[0].external) fresh.push_back(codes.size());
+      codes.push_back(&entry->second);
+    }
+    std::vector<loop::EmittedKernel> emitted(batch.size());
+    inParallel(fresh.size(), fresh.size() < kFewestShared ? 1 : runtime::usableCpus(), [&](size_t i) {
+      const ScheduledKernel& each = *batch[fresh[i]];
+      emitted[fresh[i]] = loop::emitKernel(graph, each.kernel.axes, each.stages, each.fills, each.innerLoop);
+    });
+    for (const size_t i : fresh) {
+      *codes[i] = {share(std::move(emitted[i].kernel), batch[i]->launch.name),
+                   {},
+                   std::move(emitted[i].offsets),
+                   std::move(emitted[i].extents)};
+      for (const te::Tensor& tensor : emitted[i].tensors)
+        codes[i]->params.push_back(std::ranges::find(shapes[i].tensors, tensor) - shapes[i].tensors.begin());
+    }
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const auto control = plan_.controls.find(batch[i]->kernel.stages[0].external);
+      if (control == plan_.controls.end()) {
+        addLaunch(region, *batch[i], *codes[i], shapes[i]);
+      } else {
+        addActions(region, control->second, batch[i]->launch.origins);
+      }
+    }
+  }
+
+  void addLaunch(size_t region, const ScheduledKernel& scheduled, const Code& code, const KernelShape& shape) {
     loop::Launch launch = scheduled.launch;
     launch.kernel = code.kernel;
     launch.offsets = code.offsets;
-    for (const size_t param : code.params) launch.buffers.push_back(bufferOf(shape.tensors[param]));
+    for (const size_t param : code.params) launch.buffers.push_back(bufferOf({region, shape.tensors[param]}));
     for (const Extent& name : code.extents) launch.buffers.push_back(bufferOf(name));
     if (!launch.offsets.empty()) launch.offsets.resize(launch.buffers.size());
     const Stage& first = scheduled.kernel.stages[0];
     if (first.external) {
       launch.external = first.external->kernel;
       launch.externalInputs = static_cast<int>(first.external->inputs.size());
-      for (const te::Tensor& tensor : first.reads()) launch.buffers.push_back(bufferOf(tensor));
-      for (const te::Tensor& tensor : first.writes()) launch.buffers.push_back(bufferOf(tensor));
+      for (const te::Tensor& tensor : first.reads()) launch.buffers.push_back(bufferOf({region, tensor}));
+      for (const te::Tensor& tensor : first.writes()) launch.buffers.push_back(bufferOf({region, tensor}));
     }
-    (graph_.isKnown(first) ? program_.setup : program_.launches).push_back(std::move(launch));
+    (plan_.regions[region].graph.isKnown(first) ? program_.setup : program_.launches).push_back(std::move(launch));
   }
 
-  int bufferOf(const te::Tensor& tensor) {
+  void addActions(size_t region, const std::vector<Action>& actions, const std::vector<Origin>& origins) {
+    using Control = loop::Launch::Control;
+    constexpr std::pair<Control, const char*> kControls[] = {{Control::None, ""},
+                                                             {Control::SetExtent, "set_extent"},
+                                                             {Control::Jump, "jump"},
+                                                             {Control::JumpUnless, "jump_unless"}};
+    std::vector<loop::Launch>& launches = program_.launches;
+    std::vector<int> starts;
+    for (const Action& action : actions) {
+      starts.push_back(static_cast<int>(launches.size()));
+      if (action.kind == Action::Kind::Run) {
+        addRegion(action.target);
+        continue;
+      }
+      const auto& [control, name] = kControls[static_cast<int>(action.kind)];
+      launches.push_back(
+          {.name = name, .origins = origins, .schedule = "control", .control = control, .extent = action.extent});
+      if (action.operand) launches.back().buffers = {bufferOf({region, action.operand})};
+    }
+    starts.push_back(static_cast<int>(launches.size()));
+    for (size_t i = 0; i < actions.size(); ++i) {
+      if (actions[i].kind == Action::Kind::Jump || actions[i].kind == Action::Kind::JumpUnless)
+        launches[starts[i]].target = starts[actions[i].target];
+    }
+  }
+
+  int bufferOf(const RegionTensor& placed) {
     using Kind = loop::Buffer::Kind;
+    const auto home = plan_.homes.find(placed.tensor.id());
+    const auto& [region, tensor] = home == plan_.homes.end() ? placed : home->second;
     const auto [entry, isNew] = buffers_.try_emplace(tensor.id(), static_cast<int>(program_.buffers.size()));
     if (isNew) {
       constexpr Kind kKinds[] = {Kind::Input, Kind::Output, Kind::Constant, Kind::Prepared, Kind::Temporary};
-      const TensorInfo& info = graph_[tensor];
-      const Extent bytes = info.role == Role::Temporary ? loop::allocatedBytes(tensor)
-                                                        : tensor.extents().product() * byteSize(tensor.dtype());
+      const TensorInfo& info = plan_.regions[region].graph[tensor];
+      Extent bytes = info.role == Role::Temporary ? loop::allocatedBytes(tensor)
+                                                  : tensor.extents().product() * byteSize(tensor.dtype());
+      // The extents of a region that does not run need not make sense.
+      if (region != 0) bytes = maximum(bytes, 0);
       program_.buffers.push_back({tensor.name(), kKinds[static_cast<int>(info.role)], bytes, info.index, info.data});
     }
     return entry->second;
   }
 
   int bufferOf(const Extent& name) {
+    if (const auto counter = plan_.counters.find(name.name()); counter != plan_.counters.end())
+      return bufferOf(counter->second);
     const auto [entry, isNew] = extentBuffers_.try_emplace(name.name(), static_cast<int>(program_.buffers.size()));
     if (isNew) program_.buffers.push_back({name.name(), loop::Buffer::Kind::Extent, sizeof(int64_t), 0, {}});
     return entry->second;
@@ -133,7 +198,8 @@ class ProgramBuilder {
     return alike.emplace_back(static_cast<int>(program_.kernels.size()) - 1);
   }
 
-  const Graph& graph_;
+  const Plan& plan_;
+  const std::vector<std::list<ScheduledKernel>>& kernels_;
   loop::Program program_;
   std::unordered_map<uint64_t, int> buffers_;
   std::map<std::string, int> extentBuffers_;
@@ -143,16 +209,8 @@ class ProgramBuilder {
 
 }  // namespace
 
-loop::Program buildProgram(const Plan& plan, const std::list<ScheduledKernel>& kernels) {
-  // Kernels that differ only in their offsets turn out equal once emitted, so only a batch is held at a time.
-  constexpr size_t kBatch = 256;
-  ProgramBuilder builder(plan);
-  for (auto next = kernels.begin(); next != kernels.end();) {
-    std::vector<const ScheduledKernel*> batch;
-    for (; next != kernels.end() && batch.size() < kBatch; ++next) batch.push_back(&*next);
-    builder.add(batch);
-  }
-  return builder.take();
+loop::Program buildProgram(const Plan& plan, const std::vector<std::list<ScheduledKernel>>& kernels) {
+  return ProgramBuilder(plan, kernels).take();
 }
 
 }  // namespace irc::schedule

@@ -6,6 +6,7 @@
 namespace irc::schedule {
 
 /// Emits the kernels' loops, and gives each tensor a buffer. Kernels of equal code are kept once.
-loop::Program buildProgram(const Plan& plan, const std::list<ScheduledKernel>& kernels);
+/// `kernels` has a list for each of the plan's regions.
+loop::Program buildProgram(const Plan& plan, const std::vector<std::list<ScheduledKernel>>& kernels);
 
 }  // namespace irc::schedule

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <array>
+#include <unordered_map>
+#include <vector>
+
+#include "irc/ir/Graph.h"
+
+namespace irc::plan {
+
+/// Which nodes run only for one side of an `if`: those whose every way to the result goes through that side.
+struct Sides {
+  /// The others that the result needs, in order.
+  Values always;
+  /// By the id of the `if`: the nodes of each side, in order, without those of the sides within it.
+  std::unordered_map<uint32_t, std::array<Values, 2>> ofIf;
+};
+
+/// For the nodes from `first` on. An `if` within `maxDepth` others gets no nodes, so both of its sides run.
+Sides findSides(const std::vector<Node>& nodes, size_t first, Value result, size_t maxDepth);
+
+/// Whether computing `side` costs less than a jump around it, and cannot fail.
+bool isTrivial(const Values& side, const std::vector<Node>& nodes, const RegistryRef& registry);
+
+}  // namespace irc::plan
