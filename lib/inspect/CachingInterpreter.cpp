@@ -2,6 +2,7 @@
 
 #include <llvm/Support/xxhash.h>
 
+#include "Course.h"
 #include "Graphs.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
@@ -62,8 +63,8 @@ std::vector<Tensors> CachingInterpreter::run(const Function& fn, std::span<const
 
 Tensors CachingInterpreter::evaluate(const Function& fn, Value value, const Tensors& operands, bool remember) {
   const Node& node = fn[value];
-  if (node.callee || (node.op && node.op->expand)) {
-    const FunctionRef primitives = primitiveForm(*isolate(node, fn.nodes(), fn.registry()));
+  if (node.kind == NodeKind::Call || (node.op && node.op->expand)) {
+    const FunctionRef primitives = settled(primitiveForm(*isolate(node, fn.nodes(), fn.registry())), operands);
     return run(*primitives, operands)[primitives->result().id];
   }
   if (!node.op || !node.op->compute) return irc::evaluate(node, fn.nodes(), fn.registry(), operands);

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "Graphs.h"
+#include "driver/State.h"
 #include "driver/Timed.h"
 
 namespace irc::inspect {
@@ -38,6 +39,7 @@ Compilation::Compilation(const Compiler& compiler, Module module) {
   target_ = options.target;
   history_ = History::record(compiler, std::move(module));
   options.remarks = &history_.remarks;
+  options.states = statesOf(finalGraph());
   options.dump = [&, earlier = options.dump](const std::string& step, const std::string& text) {
     if (earlier) earlier(step, text);
     stages_.emplace_back(step, text);
@@ -85,7 +87,7 @@ void Compilation::assignLaunches() {
   // External code stands for all the operators of the function that it replaces.
   std::map<std::pair<PlaceKey, std::string>, const Function*> called;
   forEachNode(finalGraph(), [&](const Node& node) {
-    if (node.callee) called[{keyOf(node.loc), "@" + node.callee->name()}] = node.callee.get();
+    if (node.kind == NodeKind::Call) called[{keyOf(node.loc), "@" + node.callee->name()}] = node.callee.get();
   });
   for (int launch = 0; launch < std::ssize(program_.launches); ++launch) {
     const auto add = [&](const SourceLoc& loc) {

@@ -10,6 +10,7 @@
 
 #include "Graphs.h"
 #include "Text.h"
+#include "ir/Loop.h"
 #include "irc/support/Compare.h"
 #include "support/Files.h"
 #include "support/Terminal.h"
@@ -43,13 +44,20 @@ std::string escaped(std::string_view raw) {
   return result.empty() ? " " : result;
 }
 
-std::string shapeOf(const Shape& shape) { return fmt::format("{}", fmt::join(shape, "×")); }
+std::string shapeOf(const Type& type) {
+  std::vector<std::string> extents;
+  for (const Extent& extent : type.extents()) {
+    const bool isCompound = extent.kind() == Extent::Kind::Sum || extent.kind() == Extent::Kind::Product;
+    extents.push_back(isCompound && type.rank() > 1 ? "(" + extent.str() + ")" : extent.str());
+  }
+  return fmt::format("{}", fmt::join(extents, "×"));
+}
 
 std::string constantText(const Node& node) {
   if (node.constant.defined() && node.constant.size() == 1) {
     return isFloat(node.type.dtype()) ? fmt::format("{:.4g}", node.constant.real(0)) : elementText(node.constant, 0);
   }
-  return "(" + shapeOf(node.type.shape()) + ")";
+  return "(" + shapeOf(node.type) + ")";
 }
 
 /// From nearly white, for no time, to red for the longest.
@@ -113,6 +121,7 @@ class Drawer {
     const Function* fn;
     std::set<int> launches;
     double share = 0;
+    bool repeats = false;
   };
 
   int addShape(Drawing::Shape shape, const std::string& constants, const Sources& operands) {
@@ -160,6 +169,19 @@ class Drawer {
     return results;
   }
 
+  /// The body is a box between the loop's operands and the loop itself.
+  Sources drawLoop(const Function& fn, const Node& node, const Sources& operands, std::set<int>& launches) {
+    const bool hasCount = LoopParts(node).count.has_value();
+    const Node& step = (*node.callee)[node.callee->params()[0]];
+    std::vector<Sources> arguments{{{addShape({.title = "step", .type = step.type, .loc = node.loc}, "", {})}}};
+    for (const Source& operand : std::span(operands).subspan(hasCount ? 1 : 0)) arguments.push_back({operand});
+    const size_t box = boxes_.size();
+    Sources results = drawCall(*node.callee, std::move(arguments), launches);
+    boxes_[box].repeats = true;
+    if (hasCount) results.push_back(operands[0]);
+    return drawOperator(fn, node, results, launches);
+  }
+
   /// `values` starts as those of the parameters. `launches` gets those that do work for `fn`.
   Sources drawBody(const Function& fn, std::vector<Sources> values, std::set<int>& launches) {
     for (const Node& node : std::span(fn.nodes()).subspan(values.size())) {
@@ -173,6 +195,7 @@ class Drawer {
           values.push_back(drawCall(*node.callee, std::move(arguments), launches));
           break;
         }
+        case NodeKind::Loop: values.push_back(drawLoop(fn, node, operands, launches)); break;
         case NodeKind::Field: {
           auto first = operands.begin();
           for (int i = 0; i < node.field; ++i) first += std::ssize(fn[node.operands[0]].type.fields()[i].leaves());
@@ -188,6 +211,7 @@ class Drawer {
   std::string boxStyle(const Box& box, double longest) const {
     const Attrs& attrs = box.fn->attrs();
     std::vector<std::string> parts;
+    if (box.repeats) parts.emplace_back("each step");
     if (!box.fn->name().empty()) parts.push_back(escaped("@" + box.fn->name()));
     for (const char* key : {"Composite", "Codegen", "Compiler"}) {
       const Attr* value = attrs.find(key);
@@ -220,7 +244,7 @@ class Drawer {
 
 std::string typeText(const Type& type) {
   if (!type.isTensor()) return fmt::format("tuple of {}", type.fields().size());
-  return fmt::format("{}{}{}", type.dtype(), type.rank() > 0 ? " " : "", shapeOf(type.shape()));
+  return fmt::format("{}{}{}", type.dtype(), type.rank() > 0 ? " " : "", shapeOf(type));
 }
 
 std::string callText(const Function& fn, const Node& node) {
@@ -230,7 +254,8 @@ std::string callText(const Function& fn, const Node& node) {
     const bool isNumber = source.constant.defined() && source.type.rank() == 0;
     parts.push_back(isNumber ? constantText(source) : typeText(source.type));
   }
-  for (const AttrDef& attr : node.op ? std::span(node.op->attrs) : std::span<const AttrDef>()) {
+  const OpDef* signature = node.kind == NodeKind::Loop ? &loopSignature() : node.op.get();
+  for (const AttrDef& attr : signature ? std::span(signature->attrs) : std::span<const AttrDef>()) {
     const Attr& value = node.attrs[attr.name];
     if (!attr.fallback || *attr.fallback != value) parts.push_back(fmt::format("{}={}", attr.name, value.str()));
   }

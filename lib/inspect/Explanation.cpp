@@ -5,6 +5,7 @@
 #include <set>
 
 #include "Text.h"
+#include "ir/SetExtents.h"
 #include "irc/inspect/Compilation.h"
 #include "support/Terminal.h"
 
@@ -32,6 +33,34 @@ std::string operatorsText(const Place& place) {
   return changed ? fmt::format("{}, now {}", text, fmt::join(place.compiled, ", ")) : text;
 }
 
+bool steers(const loop::Launch& launch) { return launch.control != loop::Launch::Control::None; }
+
+/// A kernel's schedule, or what a launch that steers the others does.
+std::string scheduleText(const loop::Launch& launch) {
+  switch (launch.control) {
+    case loop::Launch::Control::SetExtent: return fmt::format("sets the extent {}", launch.extent);
+    case loop::Launch::Control::Jump: return fmt::format("goes on at {}", launch.target);
+    case loop::Launch::Control::JumpUnless:
+      return fmt::format("goes on at {} unless its condition holds", launch.target);
+    default: return launch.schedule;
+  }
+}
+
+/// What each call is checked for, without the guards that lowering adds to it.
+std::vector<Requirement> requirementsOf(const Compilation& compilation) {
+  std::vector<Requirement> all;
+  std::set<std::string> seen;
+  for (Requirement each : compilation.program().requirements) {
+    ExtentValues guards;
+    for (const Extent& name : (each.condition.left() + each.condition.right()).names()) {
+      if (name.name().starts_with("guard.")) guards.emplace(name.name(), 1);
+    }
+    each.condition = each.condition.with(guards);
+    if (seen.insert(each.condition.str()).second) all.push_back(std::move(each));
+  }
+  return all;
+}
+
 /// Writes the explanation. A kernel's schedule is given where the kernel first appears.
 class Explainer {
  public:
@@ -52,10 +81,12 @@ class Explainer {
     for (int launch = 0; launch < std::ssize(launches_); ++launch) {
       text_ += newSchedule(launch);
     }
+    explainExtents();
     const Machine& target = compilation_.target();
+    const auto kernels = std::ssize(launches_) - std::ranges::count_if(launches_, steers);
     if (!compilation_.isLowered()) return text_ + "\nNo kernels: the data of some constants is missing.\n";
-    return fmt::format("{}\n{} kernel{}, for {} with {} thread{}.\n", text_, launches_.size(),
-                       launches_.size() == 1 ? "" : "s", target.cpu, target.threads, target.threads == 1 ? "" : "s");
+    return fmt::format("{}\n{} kernel{}, for {} with {} thread{}.\n", text_, kernels, kernels == 1 ? "" : "s",
+                       target.cpu, target.threads, target.threads == 1 ? "" : "s");
   }
 
  private:
@@ -69,7 +100,23 @@ class Explainer {
 
   std::string newSchedule(int launch) {
     if (!shown_.insert(launch).second) return {};
-    return detail(fmt::format("kernel {} ({})", launch, launches_[launch].name), launches_[launch].schedule);
+    return detail(
+        fmt::format("{} {} ({})", steers(launches_[launch]) ? "step" : "kernel", launch, launches_[launch].name),
+        scheduleText(launches_[launch]));
+  }
+
+  void explainExtents() {
+    const ExtentValues open = namedExtents(compilation_.finalGraph());
+    if (open.empty()) return;
+    heading("(open extents)", "");
+    const ExtentValues byData = extentsSetIn(compilation_.finalGraph());
+    for (const auto& [name, extent] : open) {
+      text_ += detail(name, fmt::format("{}one compile serves {}..{}, and is planned for {}",
+                                        byData.contains(name) ? "set by the data; " : "", extent.min(), extent.max(),
+                                        extent.typical()));
+    }
+    for (const Requirement& each : requirementsOf(compilation_))
+      text_ += detail("checked at each call", fmt::format("{}, for {}", each.condition.str(), lineName(each.loc)));
   }
 
   void explain(const Place& place) {
@@ -124,12 +171,17 @@ std::string explanationJson(const Compilation& compilation) {
   for (const loop::Launch& launch : compilation.program().launches) {
     Json operators = Json::array();
     for (const loop::Origin& origin : launch.origins) operators.push_back(origin.op);
-    kernels.push_back({{"name", launch.name}, {"operators", std::move(operators)}, {"schedule", launch.schedule}});
+    kernels.push_back({{"name", launch.name}, {"operators", std::move(operators)}, {"schedule", scheduleText(launch)}});
   }
-  const Json all = {{"cpu", compilation.target().cpu},
-                    {"threads", compilation.target().threads},
-                    {"places", std::move(places)},
-                    {"kernels", std::move(kernels)}};
+  Json extents = Json::array();
+  for (const auto& [name, extent] : namedExtents(compilation.finalGraph()))
+    extents.push_back({{"name", name}, {"min", extent.min()}, {"max", extent.max()}, {"typical", extent.typical()}});
+  Json requirements = Json::array();
+  for (const Requirement& each : requirementsOf(compilation))
+    requirements.push_back({{"condition", each.condition.str()}, {"message", each.message}, {"line", each.loc.line()}});
+  const Json all = {{"cpu", compilation.target().cpu}, {"threads", compilation.target().threads},
+                    {"places", std::move(places)},     {"kernels", std::move(kernels)},
+                    {"extents", std::move(extents)},   {"requirements", std::move(requirements)}};
   return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

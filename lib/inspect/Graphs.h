@@ -20,7 +20,7 @@ void addOnce(std::vector<T>& list, const T& item) {
 
 /// The operator's name for a node that computes something itself; else empty.
 inline std::string operatorName(const Node& node) {
-  return node.op ? node.op->name : node.kind == NodeKind::If ? "if" : "";
+  return node.op ? node.op->name : node.kind == NodeKind::If ? "if" : node.kind == NodeKind::Loop ? "loop" : "";
 }
 
 /// What `values` holds for each operand of `node`, one after another.

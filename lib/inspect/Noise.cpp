@@ -5,6 +5,10 @@
 #include <limits>
 #include <utility>
 
+#include "Course.h"
+#include "Graphs.h"
+#include "interp/Rows.h"
+#include "ir/Loop.h"
 #include "irc/ir/Op.h"
 #include "irc/support/Compare.h"
 #include "irc/support/Random.h"
@@ -92,15 +96,64 @@ class NoisyRun {
            CachingInterpreter& interpreter)
       : fn_(fn), exact_(exact), noise_(noise), latitude_(latitude), interpreter_(interpreter), noisy_(exact.size()) {}
 
+  Tensors run(std::span<const Tensor> inputs) {
+    const auto each = [&](Value value, const Tensors& operands) { return step(value, operands); };
+    return valuesOf(fn_, inputs, each)[fn_.result().id];
+  }
+
+ private:
   Tensors step(Value value, const Tensors& operands) {
     Tensors results = evaluate(value, operands);
     for (size_t i = 0; noise_.taints && i < results.size(); ++i) results[i] = tainted(results[i], exact_[value.id][i]);
     return results;
   }
 
- private:
+  /// Takes as many steps as the exact run, which it repeats to have the exact values inside the body.
+  Tensors evaluateLoop(Value value, const Tensors& operands) {
+    const Node& node = fn_[value];
+    const LoopParts parts(node);
+    const Tensors exactOperands = operandsOf(node, exact_);
+    const int64_t most = parts.count ? exactOperands[0].integer(0) : parts.steps->value();
+    const size_t carried = parts.carried.size();
+    const auto argumentsAt = [&](int64_t step, const Tensors& given, const Tensors& earlier) {
+      Tensors arguments{Tensor::fromIntegers(DType::I64, {}, {&step, 1})};
+      arguments.insert(arguments.end(), given.begin() + (parts.count ? 1 : 0), given.end());
+      if (step > 0) std::copy_n(earlier.begin(), carried, arguments.begin() + 1);
+      for (size_t i = 0; i < parts.scanned.size(); ++i) {
+        Tensor& scanned = arguments[1 + carried + i];
+        scanned = interp::rowOf(scanned, parts.isBackwards[i] ? most - 1 - step : step);
+      }
+      return arguments;
+    };
+    Tensors exact;
+    Tensors noisy;
+    std::vector<Tensors> stacks(exact_[value.id].size() - carried);
+    for (int64_t step = 0; step < most; ++step) {
+      const Tensors arguments = argumentsAt(step, exactOperands, exact);
+      if (parts.isConditional && arguments[1].integer(0) == 0) break;
+      const FunctionRef body = settled(node.callee, arguments);
+      const std::vector<Tensors> values = interpreter_.run(*body, arguments);
+      NoisyRun inner(*body, values, noise_, latitude_, interpreter_);
+      std::fill_n(inner.noisy_.begin(), arguments.size(), true);
+      inner.rolled_ = rolled_;
+      noisy = inner.run(argumentsAt(step, operands, noisy));
+      rolled_ = inner.rolled_;
+      exact = values[body->result().id];
+      for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(noisy[carried + i]);
+    }
+    Tensors results = noisy.empty() ? Tensors(operands.begin() + (parts.count ? 1 : 0), operands.end()) : noisy;
+    results.resize(carried);
+    for (const Tensors& rows : stacks)
+      results.push_back(interp::stacked(Type::of(exact_[value.id][results.size()]), rows));
+    return results;
+  }
+
   Tensors evaluate(Value value, Tensors operands) {
     const Node& node = fn_[value];
+    if (node.kind == NodeKind::Loop) {
+      noisy_[value.id] = true;
+      return evaluateLoop(value, operands);
+    }
     const bool behindNoise =
         std::any_of(node.operands.begin(), node.operands.end(), [&](Value operand) { return noisy_[operand.id]; });
     noisy_[value.id] = behindNoise;
@@ -223,9 +276,7 @@ class NoisyRun {
 
 Tensors runWithNoise(const Function& fn, std::span<const Tensor> inputs, const std::vector<Tensors>& exact,
                      const Noise& noise, const Latitude& latitude, CachingInterpreter& interpreter) {
-  NoisyRun run(fn, exact, noise, latitude, interpreter);
-  const auto step = [&](Value value, const Tensors& operands) { return run.step(value, operands); };
-  return valuesOf(fn, inputs, step)[fn.result().id];
+  return NoisyRun(fn, exact, noise, latitude, interpreter).run(inputs);
 }
 
 }  // namespace irc::inspect

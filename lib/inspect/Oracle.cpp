@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "Course.h"
 #include "Noise.h"
 #include "irc/ir/Builder.h"
 #include "irc/support/Compare.h"
@@ -35,7 +36,10 @@ Oracle::Oracle(const Function& fn, Tensors inputs, const Latitude& latitude,
 }
 
 void Oracle::allowRoundingOf(const Function& fn, Tensors inputs) {
-  FunctionRef primitives = primitiveForm(fn);
+  // Some operators expand only once their extents are fixed, and some expansions have an `if`.
+  const bool isOpen = !namedExtents(fn).empty();
+  FunctionRef primitives =
+      settled(primitiveForm(isOpen ? *settled(std::make_shared<const Function>(fn), inputs) : fn), inputs);
   std::vector<Tensors> exact = interpreter_->run(*primitives, inputs);
   sides_.push_back({std::move(primitives), std::move(inputs), std::move(exact)});
 }

@@ -37,7 +37,7 @@ std::vector<std::string> KernelProfile::operators() const {
 }
 
 Profile profileKernels(const Executable& model, const Machine& target, std::span<const Tensor> inputs, double seconds) {
-  const std::vector<Tensor> outputs = model.allocateOutputs();
+  const std::vector<Tensor> outputs = model.run(inputs);
   Profile profile;
   for (LaunchProfile& launch : model.profile(inputs, outputs)) profile.push_back({std::move(launch)});
   std::vector<std::vector<double>> times(profile.size());

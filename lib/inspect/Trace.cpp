@@ -66,7 +66,8 @@ Excerpt excerptOf(const Trace& trace, Value root, const Cut& cut) {
     for (Value& operand : node.operands) operand = renamed.at(operand);
     renamed.emplace(value, builder.append(std::move(node)));
   }
-  return {builder.finish(renamed.at(root)), std::move(inputs)};
+  const FunctionRef part = builder.finish(renamed.at(root));
+  return {trace.extents.empty() ? part : bindExtents(part, trace.extents), std::move(inputs)};
 }
 
 bool identical(const Tensors& a, const Tensors& b) {
@@ -81,8 +82,9 @@ using Mark = std::pair<PlaceKey, std::string>;
 Mark markOfValue(const Node& node) { return {keyOf(node.loc), node.type.str()}; }
 
 Mark markOfOperation(const Node& node) {
-  std::string text = fmt::format("{} {} {} {} {}", static_cast<int>(node.kind), static_cast<const void*>(node.op.get()),
-                                 node.field, node.operands.size(), node.type);
+  std::string text =
+      fmt::format("{} {} {} {} {} {}", static_cast<int>(node.kind), static_cast<const void*>(node.op.get()),
+                  static_cast<const void*>(node.callee.get()), node.field, node.operands.size(), node.type);
   for (const auto& [name, value] : node.attrs) text += " " + value.str();
   return {keyOf(node.loc), std::move(text)};
 }

@@ -22,6 +22,8 @@ struct Trace {
   std::vector<Tensors> values;
   /// What each node takes to interpret, as `CachingInterpreter::work` counts.
   std::vector<double> work;
+  /// What the names stand for, if `fn` is open. Excerpts have these values.
+  ExtentValues extents = {};
 
   const Tensors& result() const { return values[fn->result().id]; }
 
@@ -34,7 +36,7 @@ struct Trace {
 /// How two values of one type differ beyond the tolerance of `irc run --expect`.
 std::optional<std::string> plainDifference(const Tensors& got, const Tensors& want);
 
-/// `fn` must call no function.
+/// `fn` must have fixed extents, and call no function but the bodies of loops.
 Trace traceOf(FunctionRef fn, std::span<const Tensor> inputs, CachingInterpreter& interpreter);
 
 /// A value of a trace that a later form of its function does not give.

@@ -8,11 +8,14 @@
 #include <set>
 #include <utility>
 
+#include "Course.h"
 #include "Graphs.h"
 #include "Trace.h"
 #include "codegen/Target.h"
 #include "driver/Timed.h"
+#include "ir/SetExtents.h"
 #include "irc/inspect/Compilation.h"
+#include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/Rule.h"
 
@@ -25,7 +28,7 @@ constexpr int kDeepestExcerpt = 16;
 /// `fn` with all calls inlined, or all but those of fused functions, composites and regions.
 FunctionRef inlined(const FunctionRef& fn, bool all) {
   const auto inlineCall = [all](Builder& builder, const Node& node, Value) -> std::optional<Value> {
-    if (!node.callee || (!all && !node.callee->attrs().empty())) return std::nullopt;
+    if (node.kind != NodeKind::Call || (!all && !node.callee->attrs().empty())) return std::nullopt;
     return builder.inlineCall(*node.callee, node.operands);
   };
   const auto inlineCalls = [&](const FunctionRef& each) { return rewrite(*each, inlineCall); };
@@ -53,7 +56,7 @@ bool sameParameters(const Function& a, const Function& b) {
 bool computes(const Node& node) { return node.callee || !operatorName(node).empty(); }
 
 /// Whether `node` calls a function that a back end may have taken.
-bool isRegion(const Node& node) { return node.callee && !node.callee->attrs().find("Primitive"); }
+bool isRegion(const Node& node) { return node.kind == NodeKind::Call && !node.callee->attrs().find("Primitive"); }
 
 std::string valueName(const Node& node) {
   const std::string what = node.op ? "the " + node.op->name : "the value";
@@ -120,7 +123,7 @@ class Verifier {
     const std::vector<History::Step>& steps = history_.steps;
     const Observer& observer = compiler_.observer();
     Trace trace =
-        timed(observer, "interpret", [&] { return traceOf(inlined(steps[0].entry, true), inputs_, *interpreter_); });
+        timed(observer, "interpret", [&] { return traceOf(forThisCall(steps[0].entry), inputs_, *interpreter_); });
     if (scope_.code) {
       verdict_.blindSpots = blindSpotsOf(trace);
       verdict_.inconclusive = countNans(trace.result()).isAll();
@@ -139,12 +142,14 @@ class Verifier {
   }
 
  private:
+  FunctionRef forThisCall(const FunctionRef& fn) const { return settled(inlined(fn, true), inputs_); }
+
   std::optional<Fault> checkPass(Trace& trace, const History::Step& before, const History::Step& after) {
     if (!sameParameters(*before.entry, *after.entry)) {
       return faultIn(before, error(before.entry->loc(), "the pass '{}' changes the model's inputs", after.name));
     }
     const Latitude latitude{.anyRounding = true, .integerSteps = after.name == "fake-quant-to-integer" ? 1 : 0};
-    const std::vector<Divergence> suspects = followChange(trace, inlined(after.entry, true), latitude, interpreter_);
+    const std::vector<Divergence> suspects = followChange(trace, forThisCall(after.entry), latitude, interpreter_);
     if (suspects.empty()) return std::nullopt;
 
     const auto concerns = [&](const Remark& remark, const Divergence& suspect) {
@@ -184,13 +189,16 @@ class Verifier {
   /// model is compiled to return every value too, and each is judged by the values that its kernel really got.
   std::optional<Fault> checkCode(const History::Step& step, const Tensors& interpreted) {
     const Executable model = Executable::compile(*step.entry, options_);
-    verdict_.outputs = model.allocateOutputs();
+    verdict_.outputs = model.run(inputs_);
     const std::vector<LaunchProfile> launches = model.profile(inputs_, verdict_.outputs);
 
     const Trace trace = compiledTrace(inlined(step.entry, false));
     for (Value value{0}; value.id < trace.values.size(); ++value.id) {
       const Node& node = (*trace.fn)[value];
-      if (!computes(node)) continue;
+      const auto hasRun = [&](Value each) {
+        return trace.values[each.id].size() == (*trace.fn)[each].type.leaves().size();
+      };
+      if (!computes(node) || !hasRun(value) || !std::ranges::all_of(node.operands, hasRun)) continue;
       Excerpt kernel = trace.excerpt(value, [](Value, int) { return true; });
       Oracle oracle(*kernel.fn, std::move(kernel.inputs), latitudeOfCode(isRegion(node)), interpreter_);
       if (const std::optional<std::string> difference = oracle.judge(trace.values[value.id])) {
@@ -211,19 +219,26 @@ class Verifier {
   }
 
   Trace compiledTrace(const FunctionRef& fn) const {
+    const Course course(*fn, inputs_);
     Values computed;
     for (Value value{0}; value.id < fn->nodes().size(); ++value.id) {
-      if (computes((*fn)[value])) computed.push_back(value);
+      if (computes((*fn)[value]) && course.runs[value.id]) computed.push_back(value);
     }
     const schedule::LowerOptions quiet{options_.target, options_.bfloat16, options_.external};
     const Tensors outputs = Executable::compile(*returning(*fn, computed), quiet).run(inputs_);
     auto next = outputs.begin() + std::ssize(fn->resultType().leaves());
+    ExtentValues extents = extentsOfInputs(*fn, inputs_);
     const auto step = [&](Value value, const Tensors& operands) {
-      if (!computes((*fn)[value])) return interpreter_->evaluate(*fn, value, operands);
-      const auto first = std::exchange(next, next + std::ssize((*fn)[value].type.leaves()));
+      const Node& node = (*fn)[value];
+      if (!course.runs[value.id]) return Tensors();
+      if (!computes(node)) return interpreter_->evaluate(*fn, value, operands);
+      // Rounding may give the compiled model another count than the interpreter's.
+      if (!extentsSetBy(node).empty()) evaluate(node, fn->nodes(), fn->registry(), operands, extents);
+      const auto first = std::exchange(next, next + std::ssize(node.type.leaves()));
       return Tensors(first, next);
     };
-    return {fn, valuesOf(*fn, inputs_, step), std::vector<double>(fn->nodes().size())};
+    std::vector<Tensors> values = valuesOf(*fn, inputs_, step);
+    return {fn, std::move(values), std::vector<double>(fn->nodes().size()), std::move(extents)};
   }
 
   /// Such as "the kernel conv2d_relu (nn.conv2d, nn.relu)".
@@ -267,7 +282,11 @@ class Verifier {
     Compiler quiet = compiler_;
     quiet.observer() = {};
     for (int most = 1; scope_.shrinks && most <= kDeepestExcerpt; most *= 2) {
-      const Excerpt part = trace.excerpt(root, [most](Value, int depth) { return depth >= most; });
+      // The side of an `if` that was not taken has no values.
+      const auto endsAt = [&](Value value, int depth) {
+        return depth >= most || (*trace.fn)[value].kind == NodeKind::If;
+      };
+      const Excerpt part = trace.excerpt(root, endsAt);
       Module module = moduleLike(fault.module, compiler_, part.fn);
       try {
         if (!Verifier(quiet, interpreter_, {.code = scope_.code, .shrinks = false}).run(module, part.inputs).fault)
@@ -301,7 +320,10 @@ std::map<std::string, Value> namedValues(const Function& fn) {
 Verdict verifyWithin(Scope scope, const Compiler& compiler, Module module, std::span<const Tensor> inputs) {
   const FunctionRef entry = compiler.entry(module);
   const std::vector<TensorSpec> specs = Signature::of(*entry).inputs;
-  const auto fits = [](const TensorSpec& spec, const Tensor& input) { return spec.type == Type::of(input); };
+  const ExtentValues extents = extentsOfInputs(*entry, inputs);
+  const auto fits = [&](const TensorSpec& spec, const Tensor& input) {
+    return spec.type.with(extents) == Type::of(input);
+  };
   if (!std::equal(specs.begin(), specs.end(), inputs.begin(), inputs.end(), fits)) {
     throw error(entry->loc(), "the {} tensors given are not of the types of the model's {} inputs", inputs.size(),
                 specs.size());

@@ -127,6 +127,8 @@ class Printer {
       text += fmt::format(" border({}, {}, {})", shapeText(info.border->before), shapeText(info.border->after),
                           te::print(info.border->fill));
     }
+    declare(info.offset);
+    if (info.offset != 0) text += fmt::format(" offset({})", info.offset);
     if (info.range) text += fmt::format(" range({}, {})", info.range->min, info.range->max);
     return info.role == Role::Constant ? text + " = " + dataText(info.data) : text;
   }

@@ -137,8 +137,9 @@ class Reader {
       info.pinned = true;
     } else if (!accept("index", [&] { info.index = readIndex(); }) &&
                !accept("innermost", [&] { info.innermost = readIndex(static_cast<int>(shape.size()) - 1); }) &&
-               !accept("border", [&] { info.border = readBorder(dtype, shape); }) && !accept("range", readRange)) {
-      throw in_.expected("index, pinned, innermost, border, range or ';'");
+               !accept("border", [&] { info.border = readBorder(dtype, shape); }) && !accept("range", readRange) &&
+               !accept("offset", [&] { info.offset = exprs_.readExtent(); })) {
+      throw in_.expected("index, pinned, innermost, border, range, offset or ';'");
     }
   }
 

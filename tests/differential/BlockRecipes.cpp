@@ -21,7 +21,7 @@ class Block {
       shape = {g_.oneOf({1, 1, 1, 2, 3}), widest, side(), side()};
     } while (elementCount(shape) > (g_.isLarge() ? 24'000 : 8'000));
     shape[1] = channels;
-    return g_.param(g_.data({DType::F32, shape}));
+    return g_.input(g_.data({DType::F32, shape}), g_.chance(50) && shape[0] > 1 ? Shape{0} : Shape{0, 2, 3});
   }
 
   int64_t width(Value x) const { return g_.type(x).dim(1); }
@@ -199,13 +199,14 @@ Value squeezeAndExcite(GraphMaker& g) {
 /// Dense layers on one input: the queries, keys and values of attention, a gated layer, or separate results.
 Value siblings(GraphMaker& g) {
   Block block(g);
-  const int64_t batch = g.oneOf({1, 1, 2});
-  const int64_t tokens = g.oneOf({1, 3, 7, 13, 16, 17, 29, 37});
+  const Extent batch = g.mayOpen(g.oneOf({1, 1, 2, 3}));
+  const Extent tokens = g.mayOpen(g.oneOf({1, 3, 7, 13, 16, 17, 29, 37}), 90);
   const int64_t heads = g.between(1, 3);
   const int64_t headWidth = g.oneOf({5, 7, 8, 13, 16, 17, 32});
   const int64_t width = g.chance(60) ? heads * headWidth : manyChannels(g);
-  const Value input =
-      g.param(g.data({DType::F32, g.chance(60) ? Shape{batch, tokens, width} : Shape{batch * tokens, width}}));
+  const bool isFlat = !(batch * tokens).isOpen() && g.chance(40);
+  const Extents shape = isFlat ? Extents{batch * tokens, width} : Extents{batch, tokens, width};
+  const Value input = g.param(g.data({DType::F32, shape}), shape);
   const auto vector = [&] { return g.weights(DType::F32, {width}, -2, 2); };
   const Value x = g.chance(30) ? g.call("nn.layer_norm", {input, vector(), vector()}) : input;
   if (g.chance(25)) {
@@ -216,10 +217,10 @@ Value siblings(GraphMaker& g) {
     const int64_t hidden = manyChannels(g);
     return block.dense(g.call("multiply", {block.activate(block.dense(x, hidden)), block.dense(x, hidden)}), width);
   }
-  const auto reshape = [&](Value value, const Shape& shape) {
-    return g.call("reshape", {value}, {{"newshape", shape}});
+  const auto reshape = [&](Value value, const Extents& extents) {
+    return g.call("reshape", {value}, {{"newshape", extents}, {"allowzero", true}});
   };
-  const auto swapHeads = [&](Value value, int64_t first, int64_t second) {
+  const auto swapHeads = [&](Value value, const Extent& first, const Extent& second) {
     return g.call("transpose", {reshape(value, {batch, first, second, headWidth})}, {{"axes", Shape{0, 2, 1, 3}}});
   };
   const auto project = [&] {
@@ -229,7 +230,7 @@ Value siblings(GraphMaker& g) {
   scores = g.call("multiply", {scores, real(g, 1 / std::sqrt(static_cast<double>(headWidth)))});
   const Value mixed = g.call("nn.batch_matmul", {g.call("nn.softmax", {scores}), project()}, {{"transpose_b", false}});
   if (g.chance(40)) return mixed;
-  Shape merged = g.type(input).shape();
+  Extents merged = shape;
   merged.back() = heads * headWidth;
   return g.call("add", {input, block.dense(reshape(swapHeads(mixed, heads, tokens), merged), width)});
 }

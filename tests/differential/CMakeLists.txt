@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 file(GLOB recipes CONFIGURE_DEPENDS *Recipes.cpp)
-add_library(differential STATIC Checks.cpp GraphMaker.cpp Hostile.cpp Layers.cpp Shrink.cpp ${recipes})
+add_library(differential STATIC Case.cpp Checks.cpp GraphMaker.cpp Hostile.cpp Layers.cpp Shrink.cpp ${recipes})
 target_include_directories(differential PRIVATE ..)
 target_link_libraries(differential PUBLIC irc_internal)
 

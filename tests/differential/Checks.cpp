@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -18,10 +19,14 @@
 
 #include "Dice.h"
 #include "Targets.h"
+#include "inspect/Course.h"
+#include "inspect/Graphs.h"
 #include "inspect/Oracle.h"
+#include "ir/SetExtents.h"
 #include "irc/driver/Compiler.h"
 #include "irc/inspect/Verify.h"
 #include "irc/interp/Interpreter.h"
+#include "irc/ir/Builder.h"
 #include "irc/text/Printer.h"
 #include "passes/Expand.h"
 #include "passes/Fuse.h"
@@ -32,6 +37,7 @@ namespace irc::differential {
 namespace {
 
 using inspect::Oracle;
+using inspect::Tensors;
 
 std::shared_ptr<void> mapPages(size_t bytes, int protection, int sharing) {
   void* pages = mmap(nullptr, bytes, protection, sharing | MAP_ANONYMOUS, -1, 0);
@@ -51,10 +57,65 @@ Tensor guardedTensor(const Type& type, bool atEnd) {
   return Tensor::view(type.dtype(), type.shape(), atEnd ? start + usable - bytes : start, std::move(pages));
 }
 
+Tensors guardedCopies(const Tensors& tensors, bool atEnd) {
+  Tensors copies;
+  for (const Tensor& tensor : tensors) {
+    copies.push_back(guardedTensor(Type::of(tensor), atEnd));
+    if (tensor.bytes() > 0) std::memcpy(copies.back().data(), tensor.data(), tensor.bytes());
+  }
+  return copies;
+}
+
+Tensors withNans(Tensors tensors) {
+  for (Tensor& tensor : tensors) {
+    if (isFloat(tensor.dtype()))
+      tensor = Tensor::fromReals(tensor.dtype(), tensor.shape(), std::vector(tensor.size(), std::nan("")));
+  }
+  return tensors;
+}
+
+bool breaksRequirement(const Function& fn, const Tensors& inputs) {
+  const ExtentValues extents = inspect::extentsOfInputs(fn, inputs);
+  bool breaks = false;
+  inspect::forEachNode(fn, [&](const Node& node) {
+    for (const Requirement& each : node.requirements) breaks = breaks || each.condition.with(extents).neverHolds();
+  });
+  return breaks;
+}
+
+/// Whether these sizes break a requirement of the graph. Any other error of the interpreter is a fault.
+bool isRefused(const Function& fn, const Tensors& inputs) {
+  const FunctionRef primitives = primitiveForm(fn);
+  if (breaksRequirement(fn, inputs) || breaksRequirement(*primitives, inputs)) return true;
+  if (extentsSetIn(fn).empty()) return false;
+  try {
+    interpret(*primitives, inputs);
+    return false;
+  } catch (const Error& failure) {
+    bool isRequired = false;
+    inspect::forEachNode(*primitives, [&](const Node& node) {
+      for (const Requirement& each : node.requirements) isRequired |= each.message == failure.diagnostic().message;
+    });
+    if (!isRequired) throw;
+    return true;
+  }
+}
+
+/// Runs it where it may fail, but must not crash.
+void runRegardless(const Executable& model, const Tensors& inputs) {
+  try {
+    model.run(inputs);
+  } catch (const Error&) {
+    return;
+  }
+}
+
 /// Lives in memory that a child process shares with its parent.
 struct Progress {
   uint64_t seed;
   char check[128];
+  size_t call;
+  char sizes[128];
   char message[4096];
 };
 
@@ -95,12 +156,23 @@ class Checker {
 
   void run() {
     Module module = test_.module;
-    if (begin("interpreter", true)) oracleOf(module);
+    const bool interprets = begin("interpreter", true);
+    isOpen_ = !namedExtents(test_.main()).empty();
+    calls_ = callsOf(test_);
+    for (size_t i = 0; i < calls_.size(); ++i)
+      (isOpen_ && isRefused(test_.main(), calls_[i]) ? refused_ : accepted_).push_back(i);
+    if (interprets) {
+      // This also holds the open type rules to the fixed ones.
+      forEachCall(true, [&] {
+        require(oracleOf(module).judge(isOpen_ ? interpret(test_.main(), inputs()) : oracleOf(module).expected()));
+      });
+    }
     if (begin("print", options_.passes)) checkPrinting(module);
     if (begin("expand", options_.passes)) checkPass(module, expandOps(module, {}));
     if (begin("fuse alone", options_.passes)) checkPass(module, fuseOps(module, {}));
     if (begin("verifier", options_.verifier)) {
-      require(inspect::verifyModel(defaultCompiler(), read(printRelay(module)), test_.inputs).fault);
+      forEachCall(false,
+                  [&] { require(inspect::verifyModel(defaultCompiler(), read(printRelay(module)), inputs()).fault); });
     }
     Remarks remarks;
     Compiler compiler = defaultCompiler();
@@ -132,18 +204,37 @@ class Checker {
     return options_.only.empty() ? enabled : options_.only == name;
   }
 
+  const Tensors& inputs() const { return calls_[progress_.call]; }
+
+  /// Makes each call the current one, or else the first and one other. A failure says which.
+  void forEachCall(bool all, const std::function<void()>& work) {
+    for (size_t i = 0; i < accepted_.size(); ++i) {
+      if (!all && i != 0 && i != 1 + progress_.seed / 8 % (accepted_.size() - 1)) continue;
+      progress_.call = accepted_[i];
+      std::string sizes;
+      for (const auto& [name, value] : inspect::extentsOfInputs(test_.main(), inputs()))
+        sizes += fmt::format("{}{}={}", sizes.empty() ? "at " : ", ", name, value);
+      std::snprintf(progress_.sizes, sizeof progress_.sizes, "%s", sizes.empty() ? "" : (sizes + ": ").c_str());
+      work();
+    }
+    progress_.call = 0;
+    progress_.sizes[0] = '\0';
+  }
+
   Oracle& oracleOf(const Module& module) {
     const FunctionRef fn = module.find("main");
-    return oracles_.try_emplace(fn, *fn, test_.inputs, inspect::Latitude{}, interpreter_).first->second;
+    return oracles_.try_emplace({fn, progress_.call}, *fn, inputs(), inspect::Latitude{}, interpreter_).first->second;
   }
 
   /// Each step is judged against its own input, so that the first one to go wrong gets the blame.
   void checkPass(const Module& before, const Module& after) {
     verify(after);
-    // A scale that is folded into whole weights makes an exact sum inexact.
-    Oracle oracle = oracleOf(before);
-    oracle.allowRoundingOf(mainOf(after), test_.inputs);
-    require(oracle.judge(oracleOf(after).expected()));
+    forEachCall(false, [&] {
+      // A scale that is folded into whole weights makes an exact sum inexact.
+      Oracle oracle = oracleOf(before);
+      oracle.allowRoundingOf(mainOf(after), inputs());
+      require(oracle.judge(oracleOf(after).expected()));
+    });
   }
 
   /// For a pass that may move a quantizer's result, and so whatever follows it by any amount. Values are paired by
@@ -153,20 +244,22 @@ class Checker {
     for (const Pass& other : defaultCompiler().pipeline()) {
       if (other.name != pass.name) alone.removePass(other.name);
     }
-    require(inspect::verifyPasses(alone, read(printRelay(before)), test_.inputs));
+    forEachCall(false, [&] { require(inspect::verifyPasses(alone, read(printRelay(before)), inputs())); });
   }
 
   void checkPrinting(const Module& module) {
     const std::string text = printRelay(module);
     const Module again = read(text);
     if (printRelay(again) != text) throw std::runtime_error("the module prints differently after reading it back");
-    const std::vector<Tensor> outputs = interpret(mainOf(again), test_.inputs);
-    Oracle& oracle = oracleOf(module);
-    require(oracle.judge(outputs));
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (outputs[i].identical(oracle.expected()[i])) continue;
-      throw std::runtime_error(fmt::format("out{} has other bits after reading back", i));
-    }
+    forEachCall(false, [&] {
+      const Tensors outputs = interpret(mainOf(again), inputs());
+      Oracle& oracle = oracleOf(module);
+      require(oracle.judge(outputs));
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (outputs[i].identical(oracle.expected()[i])) continue;
+        throw std::runtime_error(fmt::format("out{} has other bits after reading back", i));
+      }
+    });
   }
 
   /// Small graphs then get the blocks, packs and prefetches of large ones.
@@ -205,22 +298,27 @@ class Checker {
         options.choices.try_emplace(decision.question, dice.oneOf(decision.options));
     }
     options.dump = checkStagesReadBack;
+    // This compiles once, and throws `OpenExtent` where a `Compiler` would specialise.
     const Executable model = Executable::compile(mainOf(module), options);
-    // The second call also shows that nothing is left over from the first.
-    for (const bool atEnd : {true, false}) {
-      std::vector<Tensor> inputs;
-      std::vector<Tensor> outputs;
-      for (const Tensor& input : test_.inputs) {
-        inputs.push_back(guardedTensor(Type::of(input), atEnd));
-        if (input.bytes() > 0) std::memcpy(inputs.back().data(), input.data(), input.bytes());
+    const Tensors nans = withNans(test_.inputs);
+    forEachCall(true, [&] {
+      // The second call also shows that nothing is left over from the first.
+      for (const bool atEnd : {true, false}) {
+        if (isOpen_ && atEnd) runRegardless(model, nans);  // Leaves NaN in the workspace.
+        checkCall(model, oracleOf(module), atEnd);
       }
-      for (const TensorSpec& output : model.outputs()) outputs.push_back(guardedTensor(output.type, atEnd));
-      model.run(inputs, outputs);
-      require(oracleOf(module).judge(outputs));
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        if (!inputs[i].identical(test_.inputs[i]))
-          throw std::runtime_error(fmt::format("the call wrote to input {}", i));
-      }
+    });
+    for (const size_t call : refused_) runRegardless(model, guardedCopies(calls_[call], true));
+  }
+
+  void checkCall(const Executable& model, Oracle& oracle, bool atEnd) const {
+    const Tensors guarded = guardedCopies(inputs(), atEnd);
+    Tensors outputs;
+    for (const Tensor& expected : oracle.expected()) outputs.push_back(guardedTensor(Type::of(expected), atEnd));
+    model.run(guarded, outputs);
+    require(oracle.judge(outputs));
+    for (size_t i = 0; i < guarded.size(); ++i) {
+      if (!guarded[i].identical(inputs()[i])) throw std::runtime_error(fmt::format("the call wrote to input {}", i));
     }
   }
 
@@ -228,7 +326,12 @@ class Checker {
   const CheckOptions& options_;
   Progress& progress_;
   std::shared_ptr<inspect::CachingInterpreter> interpreter_ = std::make_shared<inspect::CachingInterpreter>();
-  std::map<FunctionRef, Oracle> oracles_;
+  bool isOpen_ = false;
+  std::vector<Tensors> calls_;
+  /// The positions of those that the graph takes, and of those that break one of its requirements.
+  std::vector<size_t> accepted_;
+  std::vector<size_t> refused_;
+  std::map<std::pair<FunctionRef, size_t>, Oracle> oracles_;
 };
 
 /// CPU time does not depend on the machine's load. A deadlock takes none, so the clock has a limit too.
@@ -262,6 +365,7 @@ std::optional<Failure> checkEach(uint64_t first, uint64_t count, const std::func
     try {
       for (progress.seed = first; progress.seed - first < count; ++progress.seed) {
         if (options.isolated) limitTime(options.timeoutSeconds);
+        std::snprintf(progress.check, sizeof progress.check, "%s", kGenerating);
         Checker(caseOf(progress.seed), options, progress).run();
       }
     } catch (const std::exception& failure) {
@@ -276,7 +380,7 @@ std::optional<Failure> checkEach(uint64_t first, uint64_t count, const std::func
   }
   message += progress.message;
   if (message.empty()) return std::nullopt;
-  return Failure{progress.seed, progress.check, std::move(message)};
+  return Failure{progress.seed, progress.check, progress.sizes + message, progress.call};
 }
 
 }  // namespace
@@ -286,7 +390,7 @@ std::optional<Failure> check(const Case& test, uint64_t seed, const CheckOptions
 }
 
 std::optional<Failure> checkSeeds(uint64_t first, uint64_t count, const CheckOptions& options) {
-  return checkEach(first, count, options.generate, options);
+  return checkEach(first, count, [&](uint64_t seed) { return options.caseOf(seed); }, options);
 }
 
 }  // namespace irc::differential

@@ -84,22 +84,22 @@ Tensor draw(Dice& dice, const Shape& shape, const Operand& operand, double scale
 
 class HostileMaker : public GraphMaker {
  public:
-  explicit HostileMaker(uint64_t seed)
-      : GraphMaker(seed, testRegistry()), special_(oneOf({1, 1, 2, 5, 16})), isWhole_(chance(12)) {}
+  HostileMaker(uint64_t seed, bool isOpen)
+      : GraphMaker(seed, testRegistry(), isOpen), special_(oneOf({1, 1, 2, 5, 16})), isWhole_(chance(12)) {}
 
   Value product() {
     const Operand data{between(48, 60), 4 * between(64, 110)};
     const Operand weights{32 * between(24, 32), data.channels, 1, chance(50)};
     const Shape shape =
         weights.channelsFirst ? Shape{data.channels, weights.lines} : Shape{weights.lines, data.channels};
-    const Value x = hostileData({data.lines, data.channels}, data);
+    const Value x = hostileData({data.lines, data.channels}, data, {0});
     return call(weights.channelsFirst ? "nn.matmul" : "nn.dense", {x, hostileWeights(shape, weights)});
   }
 
   Value convolution() {
     const Shape image{1, oneOf({24, 32, 40, 64}), between(12, 22), between(12, 22)};
     const Operand weights{oneOf({24, 32, 48}), image[1], 9};
-    const Value x = hostileData(image, {image[2] * image[3], image[1], 1, true});
+    const Value x = hostileData(image, {image[2] * image[3], image[1], 1, true}, {2, 3});
     const Shape padding = oneOf<Shape>({{0, 0}, {1, 1}, {1, 1}, {2, 0, 0, 2}});
     return call("nn.conv2d", {x, hostileWeights({weights.lines, image[1], 3, 3}, weights)}, {{"padding", padding}});
   }
@@ -109,7 +109,7 @@ class HostileMaker : public GraphMaker {
     const Operand weights{between(8, 24), 4 * between(16, 64)};
     const Tensor bytes = uniform(DType::U8, {between(8, 32), weights.channels}, 0, oneOf({1, 255}));
     for (int64_t i = 0; i < bytes.size(); i += 2 * weights.channels) bytes.elements<uint8_t>()[i] = 0;
-    const Value x = call("cast", {param(bytes)}, {{"dtype", DType::F32}});
+    const Value x = call("cast", {input(bytes, {0})}, {{"dtype", DType::F32}});
     const double veto = oneOf({-1e4, -1e6, -1e9, 0.0});
     const Change vetoes = [=](Place at, double w) { return at.channel == 0 ? veto : w; };
     return call("nn.dense", {x, hostileWeights({weights.lines, weights.channels}, weights, {vetoes})});
@@ -120,17 +120,17 @@ class HostileMaker : public GraphMaker {
     const Operand data{between(6'000, 20'000), oneOf({1, 3, 33, 48})};
     const Tensor levels = uniform(DType::F32, {data.channels}, 0.1, 0.9);
     const Change flat = [&](Place at, double x) { return at.line % 997 == 0 ? x : levels.real(at.channel); };
-    const Value x = param(draw(*this, {data.lines, data.channels}, data, 1, {flat}));
+    const Value x = input(draw(*this, {data.lines, data.channels}, data, 1, {flat}), {0});
     if (data.channels == 33) return call("nn.matmul", {x, x}, {{"transpose_a", true}});
     return call(oneOf({"sum", "mean"}), {x}, {{"axis", Shape{0}}});
   }
 
  private:
-  Value hostileData(const Shape& shape, const Operand& operand) {
+  Value hostileData(const Shape& shape, const Operand& operand, const Shape& openAxes) {
     std::vector<Change> changes(oneOf({1, 1, 2}));
     for (Change& change : changes) change = dataChange(*this, operand, special_);
     if (isWhole_) changes = {[](Place, double x) { return std::round(3 * x); }};
-    return param(draw(*this, shape, operand, 1, changes));
+    return input(draw(*this, shape, operand, 1, changes), openAxes);
   }
 
   Value hostileWeights(const Shape& shape, const Operand& operand, const std::vector<Change>& more = {}) {
@@ -148,8 +148,8 @@ class HostileMaker : public GraphMaker {
 
 }  // namespace
 
-Case generateHostileCase(uint64_t seed) {
-  HostileMaker maker(seed);
+Case generateHostileCase(uint64_t seed, bool isOpen) {
+  HostileMaker maker(seed, isOpen);
   const auto make = maker.oneOf({&HostileMaker::product, &HostileMaker::product, &HostileMaker::convolution,
                                  &HostileMaker::convolution, &HostileMaker::productOfBytes, &HostileMaker::longSum});
   maker.offer((maker.*make)());

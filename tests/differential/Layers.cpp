@@ -34,10 +34,10 @@ Value gridWeights(GraphMaker& g, DType dtype, const Shape& shape, int64_t depth)
   return g.weights(Tensor::fromReals(dtype, shape, values));
 }
 
-Value weightsFor(GraphMaker& g, DType dtype, const Shape& shape, int64_t depth) {
-  if (!isFloat(dtype)) return g.weights(g.data({dtype, shape}));
-  if (g.chance(65)) return g.weights(dtype, shape, -weightBound(depth), weightBound(depth));
-  return gridWeights(g, dtype, shape, depth);
+Value weightsFor(GraphMaker& g, DType dtype, const Extents& shape, int64_t depth) {
+  if (!isFloat(dtype)) return g.weights(g.data({dtype, shape}), shape);
+  if (shape.isOpen() || g.chance(65)) return g.weights(dtype, shape, -weightBound(depth), weightBound(depth));
+  return gridWeights(g, dtype, shape.values(), depth);
 }
 
 Value quantizeTo(GraphMaker& g, Value x, DType dtype) {
@@ -86,7 +86,7 @@ Value batchNorm(GraphMaker& g, Value x, int64_t axis) {
 Value epilogue(GraphMaker& g, Value x, int64_t axis) {
   const Type type = g.type(x);
   if (!isFloat(type.dtype())) return x;
-  const auto perChannel = [&] { return g.weights(type.dtype(), {type.dim(axis)}, -1, 1); };
+  const auto perChannel = [&] { return g.weights(type.dtype(), {type.extent(axis)}, -1, 1); };
   if (g.chance(50)) x = g.call("nn.bias_add", {x, perChannel()}, {{"axis", axis}});
   if (g.chance(30)) x = batchNorm(g, x, axis);
   if (g.chance(10)) x = g.call("multiply", {x, g.builder().scalar(type.dtype(), g.real(-2, 2))});
@@ -119,7 +119,7 @@ Convolution convolutionOf(GraphMaker& g, Value x) {
     dilation.push_back(common ? 1 : g.oneOf({1, 1, 2}));
   }
   for (int64_t& side : padding) side = common ? size / 2 : g.between(0, 2);
-  const int64_t most = channels(g, type.size() / groups * elementCount(kernel));
+  const int64_t most = channels(g, g.size(type) / groups * elementCount(kernel));
   const int64_t out =
       groups == in && in > 1 ? in * g.oneOf({1, 1, 1, 2}) : std::max<int64_t>(1, most / groups) * groups;
   Convolution conv{{{"strides", strides},

@@ -23,7 +23,7 @@ int64_t channels(GraphMaker& g, int64_t work);
 
 /// Keeps a sum of `depth` products near 1. The float weights below are within it.
 double weightBound(int64_t depth);
-Value weightsFor(GraphMaker& g, DType dtype, const Shape& shape, int64_t depth);
+Value weightsFor(GraphMaker& g, DType dtype, const Extents& shape, int64_t depth);
 /// On an even grid, as those of quantized networks are.
 Value gridWeights(GraphMaker& g, DType dtype, const Shape& shape, int64_t depth);
 /// From bytes, with one scale or one for each index of `channelAxis`.

@@ -6,6 +6,7 @@
 
 #include "Checks.h"
 #include "Shrink.h"
+#include "inspect/Course.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/support/TensorFile.h"
 #include "irc/text/Printer.h"
@@ -31,12 +32,17 @@ struct Options {
 void save(const Case& test, const Failure& failure, const std::string& stem) {
   writeFile(stem + ".relay", fmt::format("// Fails: {}\n{}", failure.check, printRelay(test.module)));
   NamedTensors inputs;
-  for (const Value param : test.main().params()) inputs[test.main()[param].name] = test.inputs[param.id];
+  const std::vector<Tensor> call = callsOf(test).at(failure.call);
+  for (const Value param : test.main().params()) inputs[test.main()[param].name] = call[param.id];
   writeNpz(stem + ".in.npz", inputs);
   fmt::print("  irc run {0}.relay --inputs {0}.in.npz", stem);
+  // Without a range, the inputs would fix the extent.
+  const ExtentValues ranges = namedExtents(test.main());
+  for (const auto& [name, value] : inspect::extentsOfInputs(test.main(), call))
+    fmt::print(" --shape {}={}..{}", name, ranges.at(name).min(), ranges.at(name).max());
   if (failure.check != "interpreter") {
     NamedTensors outputs;
-    for (const Tensor& output : interpret(test.main(), test.inputs))
+    for (const Tensor& output : interpret(test.main(), call))
       outputs.emplace(fmt::format("out{}", outputs.size()), output);
     writeNpz(stem + ".want.npz", outputs);
     fmt::print(" --expect {}.want.npz", stem);
@@ -47,7 +53,8 @@ void save(const Case& test, const Failure& failure, const std::string& stem) {
 
 void report(Failure failure, const Options& options) {
   fmt::print("seed {}: {}: {}\n", failure.seed, failure.check, failure.message);
-  Case test = options.checks.generate(failure.seed);
+  if (failure.check == kGenerating) return;
+  Case test = options.checks.caseOf(failure.seed);
   // Shrinking runs the interpreter in this process.
   if (options.shrinks && failure.check != "interpreter") {
     CheckOptions checks = options.checks;
@@ -60,7 +67,11 @@ void report(Failure failure, const Options& options) {
     });
     fmt::print("shrunk: {}\n{}\n", failure.message, printRelay(test.module, {.summarise = true}));
   }
-  save(test, failure, fmt::format("{}/seed-{}", options.folder, failure.seed));
+  try {
+    save(test, failure, fmt::format("{}/seed-{}", options.folder, failure.seed));
+  } catch (const Error& refusal) {
+    fmt::print("\n  no expected outputs: {}\n", refusal.diagnostic().message);
+  }
 }
 
 int run(int argc, char** argv) {
@@ -82,6 +93,8 @@ int run(int argc, char** argv) {
   app.add_flag("!--no-fork", checks.isolated, "Stay in one process, for a debugger");
   app.add_flag_callback(
       "--hostile", [&] { checks.generate = generateHostileCase; }, "Only large sums of hostile values");
+  app.add_flag_callback("--open", [&] { checks.openPeriod = 1; }, "Open extents in every graph, not in one of three");
+  app.add_flag_callback("--fixed", [&] { checks.openPeriod = 0; }, "Open extents in no graph's inputs");
   app.add_flag("--print", options.prints, "Print each graph");
   CLI11_PARSE(app, argc, argv);
 
@@ -91,7 +104,7 @@ int run(int argc, char** argv) {
     const uint64_t count = options.prints ? 1 : std::min(kBatch - done % kBatch, options.count - done);
     if (options.prints) {
       fmt::print("// seed {}\n{}\n", first,
-                 printRelay(checks.generate(first).module, {.types = true, .summarise = true}));
+                 printRelay(checks.caseOf(first).module, {.types = true, .summarise = true}));
     }
     const std::optional<Failure> failure = checkSeeds(first, count, checks);
     done += failure ? failure->seed + 1 - first : count;

@@ -33,7 +33,7 @@ Value longReduction(GraphMaker& g) {
     const Value x = g.param(g.data({byteDType(g), shape}));
     return g.call("nn.dense", {x, g.weights(g.data({DType::I8, {2, shape[1]}}))}, {{"out_dtype", DType::I32}});
   }
-  const Value x = g.param(g.data({g.oneOf({DType::F32, DType::I32}), shape}));
+  const Value x = g.input(g.data({g.oneOf({DType::F32, DType::I32}), shape}), {0, 1});
   return g.call(g.oneOf({"sum", "max", "mean", "argmin"}), {x}, {{"axis", Shape{1}}});
 }
 
@@ -42,7 +42,7 @@ Value transposedConvolution(GraphMaker& g) {
   const Type type = g.type(x);
   const int64_t size = g.between(2, 4);
   const int64_t step = g.between(1, 2);
-  const int64_t out = channels(g, type.size() * size * size * step * step);
+  const int64_t out = channels(g, g.size(type) * size * size * step * step);
   const Value weights = weightsFor(g, type.dtype(), {type.dim(1), out, size, size}, type.dim(1) * size);
   const Attrs attrs = {{"channels", out},
                        {"kernel_size", Shape{size, size}},
@@ -56,33 +56,36 @@ Value matrixProduct(GraphMaker& g) {
   const int rank = g.oneOf({2, 2, 3});
   const Value x = g.chance(85) ? activations(g, rank) : g.tensorOfRank(rank, g.oneOf({DType::I8, DType::I32}));
   const Type type = g.type(x);
-  const int64_t columns = channels(g, type.size());
+  const int64_t columns = channels(g, g.size(type));
   const bool flipsX = g.chance(15);
   const bool flipsWeights = g.chance(50);
   Attrs attrs;
   if (type.dtype() == DType::I8) attrs.set("out_dtype", DType::I32);
   if (g.chance(45)) {
-    const int64_t depth = type.dim(-1);
-    const Value weights = flipsX ? g.call("transpose", {weightsFor(g, type.dtype(), {depth, columns}, depth)})
-                                 : weightsFor(g, type.dtype(), {columns, depth}, depth);
+    const Extent depth = type.extent(-1);
+    const Value weights = flipsX
+                              ? g.call("transpose", {weightsFor(g, type.dtype(), {depth, columns}, g.largest(depth))})
+                              : weightsFor(g, type.dtype(), {columns, depth}, g.largest(depth));
     return epilogue(g, g.call("nn.dense", {x, weights}, attrs.set("units", columns)), rank - 1);
   }
-  const int64_t depth = type.dim(flipsX ? -2 : -1);
-  Shape shape = flipsWeights ? Shape{columns, depth} : Shape{depth, columns};
-  if (rank == 3) shape.insert(shape.begin(), g.chance(75) ? type.dim(0) : 1);
+  const Extent depth = type.extent(flipsX ? -2 : -1);
+  const Extent width = rank == 3 ? g.mayOpen(columns, 25) : columns;
+  Extents shape = flipsWeights ? Extents{width, depth} : Extents{depth, width};
+  if (rank == 3) shape.insert(shape.begin(), g.chance(75) ? type.extent(0) : 1);
   if (rank == 2) attrs.set("units", columns);
   attrs.set("transpose_a", flipsX).set("transpose_b", flipsWeights);
-  const Value weights = weightsFor(g, type.dtype(), shape, depth);
+  const Value weights = weightsFor(g, type.dtype(), shape, g.largest(depth));
   return epilogue(g, g.call(rank == 3 ? "nn.batch_matmul" : "nn.matmul", {x, weights}, attrs), rank - 1);
 }
 
 Value einsum(GraphMaker& g) {
   const Value x = g.tensorOfRank(3, DType::F32);
   const Type type = g.type(x);
-  const int64_t columns = channels(g, type.size());
+  const int64_t columns = channels(g, g.size(type));
   const bool batched = g.chance(50);
-  const Shape shape = batched ? Shape{type.dim(1), columns, type.dim(0)} : Shape{type.dim(2), type.dim(0), columns};
-  const Value weights = weightsFor(g, DType::F32, shape, elementCount(shape) / columns);
+  const Extents shape =
+      batched ? Extents{type.extent(1), columns, type.extent(0)} : Extents{type.extent(2), type.extent(0), columns};
+  const Value weights = weightsFor(g, DType::F32, shape, g.largest(shape.product()) / columns);
   return g.call("einsum", {g.builder().tuple({x, weights})}, {{"equation", batched ? "bkm,knb->mbn" : "amb,ban->nm"}});
 }
 
@@ -90,7 +93,7 @@ Value heads(GraphMaker& g) {
   const Value x = g.tensorOfRank(3, DType::F32);
   const Type type = g.type(x);
   const int64_t count = g.between(1, 3);
-  const int64_t width = count * channels(g, type.size() * count);
+  const int64_t width = count * channels(g, g.size(type) * count);
   const Value weights = weightsFor(g, DType::F32, {type.dim(2), width}, type.dim(2));
   return g.call("nn.multihead_q", {x, weights, g.weights(DType::F32, {width}, -1, 1)}, {{"heads", count}});
 }
@@ -98,9 +101,9 @@ Value heads(GraphMaker& g) {
 Value attention(GraphMaker& g) {
   const Value query = g.tensorOfRank(3, DType::F32);
   const Type type = g.type(query);
-  const Type memory(DType::F32, {type.dim(0), channels(g, 2 * type.size()), type.dim(2)});
+  const Type memory(DType::F32, {type.extent(0), g.mayOpen(channels(g, 2 * g.size(type))), type.extent(2)});
   Value scores = g.call("nn.batch_matmul", {query, g.operand(memory)}, {{"transpose_b", true}});
-  scores = g.call("multiply", {scores, real(g, 1 / std::sqrt(static_cast<double>(type.dim(2))))});
+  scores = g.call("multiply", {scores, real(g, 1 / std::sqrt(static_cast<double>(g.largest(type.extent(2)))))});
   if (g.chance(50)) scores = g.call("add", {scores, g.broadcastOperand(scores, DType::F32)});
   return g.call("nn.batch_matmul", {g.call("nn.softmax", {scores}), g.operand(memory)});
 }
@@ -145,7 +148,7 @@ Value norm(GraphMaker& g) {
   const Value x = g.floatTensor(2);
   const Type type = g.type(x);
   const int64_t axis = g.chance(65) ? -1 : g.axisOf(x);
-  const auto vector = [&](int64_t along) { return g.weights(type.dtype(), {type.dim(along)}, -2, 2); };
+  const auto vector = [&](int64_t along) { return g.weights(type.dtype(), {type.extent(along)}, -2, 2); };
   const Attrs rows = {{"axis", Shape{axis}}, {"keepdims", true}};
   switch (g.below(8)) {
     case 0: return g.call("nn.softmax", {x}, {{"axis", axis}});

@@ -35,7 +35,7 @@ Value quantizedContraction(GraphMaker& g) {
   const bool convolves = g.chance(60);
   const Value x = bytes(g, convolves ? 4 : 2);
   const Type type = g.type(x);
-  const int64_t units = channels(g, type.size());
+  const int64_t units = channels(g, g.size(type));
   Convolution conv =
       convolves ? convolutionOf(g, x) : Convolution{{{"units", units}}, {units, type.dim(1)}, type.dim(1), 1};
   const DType weightType = g.chance(80) ? DType::I8 : DType::U8;
@@ -140,14 +140,14 @@ Value moveOrClamp(GraphMaker& g, Value x) {
 Value fakeContraction(GraphMaker& g, Value x) {
   const Type type = g.type(x);
   const int64_t depth = type.dim(-1);
-  const int64_t units = channels(g, type.size());
+  const int64_t units = channels(g, g.size(type));
   int64_t axis = type.rank() - 1;
   if (type.rank() == 4) {
     const Convolution conv = convolutionOf(g, x);
     axis = conv.channelAxis;
     x = g.call("nn.conv2d", {x, dequantizedWeights(g, conv.weights, axis == 1 ? 0 : 3, conv.depth)}, conv.attrs);
   } else if (type.rank() == 3 && g.chance(60)) {
-    x = g.call("nn.batch_matmul", {x, dequantize(g, g.operand({byteDType(g), {type.dim(0), units, depth}}))},
+    x = g.call("nn.batch_matmul", {x, dequantize(g, g.operand({byteDType(g), {type.extent(0), units, depth}}))},
                {{"transpose_b", true}});
   } else if (type.rank() == 2 && g.chance(40)) {
     x = g.call("nn.matmul", {x, dequantizedWeights(g, {depth, units}, 1, depth)}, {{"units", units}});

@@ -68,6 +68,17 @@ TEST(Generator, DependsOnTheSeedAlone) {
   EXPECT_NE(printRelay(generateCase(7).module), printRelay(generateCase(8).module));
 }
 
+TEST(Generator, TriesOpenGraphsAtZeroOneAPrimeAndTheLargest) {
+  const Case test{read("def @main(%x: Tensor[(n), float32]) { exp(%x) }"), {floats({1, 2, 3, 4, 5, 6})}};
+  Shape sizes;
+  for (const std::vector<Tensor>& call : callsOf(test)) sizes.push_back(call.at(0).size());
+  EXPECT_EQ(sizes, (Shape{6, 0, 1, 5}));
+
+  int open = 0;
+  for (uint64_t seed = 0; seed < 40; ++seed) open += callsOf(generateCase(seed, true)).size() > 1 ? 1 : 0;
+  EXPECT_GE(open, 30);
+}
+
 TEST(Shrink, LeavesTheOperatorAtFaultWithItsInput) {
   const Case test{read("def @main(%x: Tensor[(1), float32]) { (abs(tanh(negative(%x))), exp(%x)) }"), {floats({3})}};
   const Case small = shrink(test, [](const Case& c) {

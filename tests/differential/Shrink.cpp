@@ -3,6 +3,8 @@
 #include <optional>
 #include <utility>
 
+#include "inspect/Course.h"
+#include "ir/SetExtents.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
 
@@ -33,9 +35,9 @@ Case edited(const Case& test, const Edit& edit) {
   Builder b(fn.registry(), fn.name());
   Values renamed(live.size());
   std::vector<Tensor> inputs;
-  const auto addParam = [&](Tensor data) {
+  const auto addParam = [&](Tensor data, const Type& type) {
     inputs.push_back(std::move(data));
-    return b.param(fmt::format("in{}", inputs.size() - 1), Type::of(inputs.back()));
+    return b.param(fmt::format("in{}", inputs.size() - 1), type);
   };
   for (Value value{0}; value.id < live.size(); ++value.id) {
     if (!live[value.id]) continue;
@@ -44,15 +46,35 @@ Case edited(const Case& test, const Edit& edit) {
       renamed[value.id] = renamed[edit.standIn->id];
     } else if (value == edit.removed) {
       const Case before = edited(test, {.result = value});
-      renamed[value.id] = addParam(interpret(before.main(), before.inputs)[0]);
+      renamed[value.id] = addParam(interpret(before.main(), before.inputs)[0], node.type);
     } else if (node.kind == NodeKind::Param) {
-      renamed[value.id] = addParam(test.inputs[value.id]);
+      renamed[value.id] = addParam(test.inputs[value.id], node.type);
     } else {
       for (Value& operand : node.operands) operand = renamed[operand.id];
       renamed[value.id] = b.append(std::move(node));
     }
   }
   return {{fn.registry(), {b.finish(renamed[edit.result.id])}, {}}, std::move(inputs)};
+}
+
+/// Nothing if the edit takes away what gives a named extent its value.
+std::optional<Case> tryEdit(const Case& test, const Edit& edit) {
+  try {
+    Case smaller = edited(test, edit);
+    ExtentValues known = inspect::extentsOfInputs(smaller.main(), smaller.inputs);
+    const size_t given = known.size();
+    const ExtentValues set = extentsSetIn(smaller.main());
+    known.insert(set.begin(), set.end());
+    if (known.size() < given + set.size()) return std::nullopt;
+    for (const Node& node : smaller.main().nodes()) {
+      for (const auto& entry : namedExtents(node)) {
+        if (!known.contains(entry.first)) return std::nullopt;
+      }
+    }
+    return smaller;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 /// The boldest first.
@@ -81,12 +103,12 @@ Case shrink(Case test, const std::function<bool(const Case&)>& fails) {
   for (bool shrunk = true; std::exchange(shrunk, false);) {
     std::vector<Edit> edits = editsOf(test.main());
     for (size_t next = 0; next < edits.size();) {
-      Case smaller = edited(test, edits[next]);
-      if (!fails(smaller)) {
+      std::optional<Case> smaller = tryEdit(test, edits[next]);
+      if (!smaller || !fails(*smaller)) {
         ++next;
         continue;
       }
-      test = std::move(smaller);
+      test = std::move(*smaller);
       edits = editsOf(test.main());
       shrunk = true;
     }

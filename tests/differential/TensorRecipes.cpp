@@ -22,6 +22,9 @@ op test.smooth(%x: Tensor[(B..., K), T]) -> Tensor[(B..., K), T] {
 op test.below_peak(%x: Tensor[(B..., K), T]) -> Tensor[(B..., K), T] {
   compute [b..., k] { max(j < K) { %x[b..., j] } - %x[b..., k] }
 }
+op test.lagged(%x: Tensor[(B..., K), T]) -> Tensor[(B..., K), T] {
+  compute [b..., k] { max(j < k + 1) { %x[b..., k - j] } + %x[b..., floor_mod(k + 3, K)] - %x[b..., K - 1] }
+}
 op test.rms_norm(%x: Tensor[(B..., K), T], %gain: Tensor[(K), T], epsilon: float = 1e-3f) -> Tensor[(B..., K), T] {
   %0 = mean(%x * %x, axis=[-1], keepdims=True);
   %x * rsqrt(%0 + epsilon) * %gain
@@ -101,7 +104,7 @@ Value reduction(GraphMaker& g) {
     return g.call("variance", {x, g.call("mean", {x}, Attrs(attrs).set("keepdims", true))}, attrs);
   }
   // A long product of floats overflows or underflows in an order of its own.
-  const bool multiplies = g.chance(15) && (isInteger(dtypeOf(g, x)) || g.type(x).size() <= 16);
+  const bool multiplies = g.chance(15) && (isInteger(dtypeOf(g, x)) || g.size(g.type(x)) <= 16);
   const Value reduced = g.call(multiplies ? "prod" : g.oneOf({"sum", "sum", "mean", "max", "min"}), {x}, attrs);
   return attrs["keepdims"].flag() && g.chance(50) ? g.call("subtract", {x, reduced}) : reduced;
 }
@@ -120,8 +123,12 @@ Value reshape(GraphMaker& g) {
     case 2: return g.call("nn.batch_flatten", {x});
     default: break;
   }
-  Shape extents(g.between(1, 4), 1);
-  int64_t left = g.type(x).size();
+  Extents extents(g.between(1, 4), 1);
+  int64_t left = 1;
+  for (const Extent& each : g.type(x).extents()) {
+    if (each.isOpen()) extents[g.below(extents.size())] *= each;
+    if (!each.isOpen()) left *= each.value();
+  }
   for (int64_t factor = 2; left > 1; ++factor) {
     for (; left % factor == 0; left /= factor) extents[g.below(extents.size())] *= factor;
   }
@@ -143,14 +150,16 @@ Value transpose(GraphMaker& g) {
 Value slice(GraphMaker& g) {
   const Value x = g.anyTensor(1);
   const Shape axes = someAxes(g, x, false);
-  Shape begin, end, strides;
+  Extents begin, end, strides;
   for (const int64_t axis : axes) {
-    const int64_t extent = g.type(x).shape()[axis];
-    const int64_t low = g.between(0, extent / 2);
-    const int64_t high = g.between(std::min(extent, low + 1), extent);
+    const Extent extent = g.type(x).extent(static_cast<int>(axis));
+    const int64_t most = g.largest(extent);
+    const int64_t low = extent.isOpen() ? g.oneOf({0, 0, 1, 2}) : g.between(0, most / 2);
+    const Extent high = extent.isOpen() ? g.oneOf<Extent>({extent, -1, floorDiv(extent + 1, 2), low + 3, INT32_MAX})
+                                        : g.between(std::min(most, low + 1), most);
     const bool backwards = g.chance(15);
-    begin.push_back(backwards ? high - 1 : low);
-    end.push_back(backwards ? low - 1 - extent : high);
+    begin.push_back(!backwards ? low : extent.isOpen() ? -1 - low : high - 1);
+    end.push_back(!backwards ? high : extent.isOpen() ? INT32_MIN : low - 1 - extent);
     strides.push_back(g.oneOf({1, 1, 2, 3}) * (backwards ? -1 : 1));
   }
   return g.call("strided_slice", {x}, {{"begin", begin}, {"end", end}, {"strides", strides}, {"axes", axes}});
@@ -162,8 +171,8 @@ Value join(GraphMaker& g) {
   const bool stacks = g.chance(25);
   Values parts = {x};
   for (int64_t more = g.between(0, 3); more > 0; --more) {
-    Shape extents = g.type(x).shape();
-    if (!stacks && g.chance(50)) extents[axis] = g.smallExtent();
+    Extents extents = g.type(x).extents();
+    if (!stacks && g.chance(50)) extents[axis] = g.mayOpen(g.smallExtent(), 30);
     parts.push_back(g.operand({dtypeOf(g, x), extents}));
   }
   return g.call(stacks ? "stack" : "concatenate", {g.builder().tuple(parts)}, {{"axis", axis}});
@@ -172,7 +181,7 @@ Value join(GraphMaker& g) {
 Value split(GraphMaker& g) {
   const Value x = g.numberTensor(1);
   const int64_t axis = g.below(g.type(x).rank());
-  const int64_t extent = g.type(x).shape()[axis];
+  const int64_t extent = g.largest(g.type(x).extents()[axis]);
   if (extent % 2 != 0 || g.chance(40)) {
     return g.call("split", {x}, {{"indices_or_sections", Shape{g.between(0, extent)}}, {"axis", axis}});
   }
@@ -183,10 +192,10 @@ Value split(GraphMaker& g) {
 
 Value enlarge(GraphMaker& g) {
   const Value x = g.anyTensor(1);
-  Shape extents = g.type(x).shape();
+  Extents extents = g.type(x).extents();
   if (g.chance(30)) return g.call("repeat", {x}, {{"repeats", g.between(1, 3)}, {"axis", g.axisOf(x)}});
   if (g.chance(40)) return g.call("tile", {x}, {{"reps", Shape{g.between(1, 2), g.between(1, 3)}}});
-  for (int64_t& extent : extents) extent = extent == 1 ? g.extent() : extent;
+  for (Extent& extent : extents) extent = extent == 1 ? g.extent() : extent;
   if (extents.size() < 4) extents.insert(extents.begin(), g.smallExtent());
   return g.call("broadcast_to", {x}, {{"shape", extents}});
 }
@@ -204,29 +213,31 @@ Value pad(GraphMaker& g) {
 Value gather(GraphMaker& g) {
   const Value x = g.anyTensor(1);
   const int64_t axis = g.below(g.type(x).rank());
-  const auto extent = static_cast<double>(g.type(x).shape()[axis]);
+  const auto extent = static_cast<double>(g.largest(g.type(x).extents()[axis]));
   const DType index = g.oneOf({DType::I32, DType::I64});
   if (g.chance(60)) {
-    const Value indices = g.weights(index, g.shape(g.between(0, 1)), -2, extent + 1);
+    const Value indices =
+        g.weights(index, g.chance(50) ? Extents{} : Extents{g.mayOpen(g.extent(), 30)}, -2, extent + 1);
     return g.call("take", {x, indices}, {{"axis", axis}, {"mode", g.oneOf({"clip", "wrap"})}});
   }
   if (g.chance(15)) return g.call("gather_nd", {x, g.weights(index, {1, g.extent()}, -1, 6)});
-  Shape extents = g.type(x).shape();
-  extents[axis] = g.smallExtent();
-  return g.call("gather", {x, g.weights(index, extents, 0, extent - 1)}, {{"axis", axis}});
+  Extents extents = g.type(x).extents();
+  // An index must lie inside the axis at every size but 0.
+  const double last = std::exchange(extents[axis], g.smallExtent()).isOpen() ? 0 : extent - 1;
+  return g.call("gather", {x, g.weights(index, extents, 0, last)}, {{"axis", axis}});
 }
 
 /// Now and then with one axis so long that the operator takes another algorithm.
 Value sortable(GraphMaker& g, int64_t longAxis) {
   if (g.chance(92)) return g.numberTensor(1);
-  return g.param(g.data({g.oneOf({DType::F32, DType::I32}), {longAxis + g.between(1, 300)}}));
+  return g.input(g.data({g.oneOf({DType::F32, DType::I32}), {longAxis + g.between(1, 300)}}), {0});
 }
 
 Value scatter(GraphMaker& g) {
   const Value x = sortable(g, 2048);
   const int64_t axis = g.below(g.type(x).rank());
-  Shape extents = g.type(x).shape();
-  const auto extent = static_cast<double>(extents[axis]);
+  Extents extents = g.type(x).extents();
+  const auto extent = static_cast<double>(g.largest(extents[axis]));
   if (g.chance(50)) extents[axis] = g.smallExtent();
   return g.call("scatter_elements",
                 {x, g.weights(DType::I32, extents, -extent - 1, extent), g.operand({dtypeOf(g, x), extents})},
@@ -245,7 +256,7 @@ Value sorting(GraphMaker& g) {
 Value create(GraphMaker& g) {
   const Value x = g.numberTensor(1);
   const Type type = g.type(x);
-  const Attrs attrs = {{"shape", type.shape()}, {"dtype", type.dtype()}};
+  const Attrs attrs = {{"shape", type.extents()}, {"dtype", type.dtype()}};
   switch (g.below(6)) {
     case 0: return g.call("add", {x, g.call(g.oneOf({"zeros", "ones"}), {}, attrs)});
     case 1: return g.call("maximum", {x, g.call("full", {g.operand({type.dtype(), {}})}, attrs)});
@@ -267,15 +278,16 @@ Value create(GraphMaker& g) {
 Value userOperator(GraphMaker& g) {
   const Value x = g.chance(70) ? g.floatTensor(1) : g.numberTensor(1);
   const Type type = g.type(x);
-  switch (g.below(5)) {
+  switch (g.below(6)) {
     case 0: return g.call("test.mix", {x, g.operand(type)});
     case 1: return g.call("test.smooth", {x});
     case 2: return g.call("test.below_peak", {x});
-    case 3: return g.call("test.rms_norm", {x, g.operand({type.dtype(), {type.dim(-1)}})});
+    case 3: return g.call("test.rms_norm", {x, g.operand({type.dtype(), {type.extent(-1)}})});
+    case 4: return g.call("test.lagged", {x});
     default: {
       const Value rows = g.tensorOfRank(2, type.dtype());
       const int64_t columns = g.extent();
-      return g.call("test.project", {rows, g.weights(type.dtype(), {g.type(rows).dim(1), columns}, -1, 1),
+      return g.call("test.project", {rows, g.weights(type.dtype(), {g.type(rows).extent(1), columns}, -1, 1),
                                      g.operand({type.dtype(), {columns}})});
     }
   }

@@ -99,7 +99,7 @@ TEST(Reader, ShapesAndInputsDecideOpenExtents) {
   EXPECT_EQ(read(text, {.shapes = {{"x", {4, 5}}}}).entry()->resultType().str(), "Tensor[(4, 5), int8]");
   EXPECT_EQ(read(text, {.inputs = {{"x", Tensor(DType::I8, {2, 3})}}}).entry()->resultType().shape(), (Shape{2, 3}));
   EXPECT_EQ(read("fn (%x: Tensor[(B), int8]) { %x }", {.shapes = {{"B", {7}}}}).entry()->resultType().size(), 7);
-  EXPECT_TRUE(refused(text, 1, {"--shape y=1x1"}));
+  EXPECT_TRUE(refused("fn (%y: Tensor[S, int8]) { %y }", 1, {"--shape y="}));
   EXPECT_TRUE(refused(text, 1, {"(4, 5)", "B = 3"}, {.shapes = {{"x", {4, 5}}, {"y", {3, 1}}}}));
   EXPECT_TRUE(refused(text, 1, {"zebra"}, {.shapes = {{"zebra", {1}}}}));
 }
