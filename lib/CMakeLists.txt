@@ -53,5 +53,5 @@ target_link_options(irc PRIVATE
 
 # Clang blames the caller for a deprecated function that libstdc++ 12's own std::stable_sort uses.
 set_source_files_properties(stage/Contractions.cpp plan/fuse/Merge.cpp schedule/Algorithms.cpp schedule/Roles.cpp
-  schedule/kernels/Kernels.cpp schedule/search/Blocks.cpp text/ModuleExtents.cpp
+  schedule/kernels/Kernels.cpp schedule/search/Blocks.cpp text/FunctionTable.cpp text/ModuleExtents.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
