@@ -1,7 +1,5 @@
 #include "Tiles.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -24,6 +22,8 @@ using te::Op;
 constexpr double kTileOverhead = 6;
 constexpr double kFoldCycles = 4;
 constexpr int kMostVectors = 8;
+/// More far-apart rows than the hardware prefetcher follows.
+constexpr int64_t kManyRows = 64;
 /// For each term, where every other pair is crossed.
 constexpr double kCrossedMultiplications = 0.75;
 /// How many taps of a window that is too wide to unroll whole are unrolled.
@@ -256,7 +256,6 @@ class Chooser {
       return std::nullopt;
     // Rows that lie far apart miss the cache and its prefetcher even when each is contiguous.
     constexpr int64_t kFarBytes = 512;
-    constexpr int64_t kManyRows = 64;
     constexpr double kLeastFarReuse = 24;
     const int64_t pitch = isPlain ? strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) : 0;
     const bool isFar = pitch >= kFarBytes && typicalSteps(innermost) >= std::min(kManyRows, rowsInL1(target_, pitch) + 1) &&
@@ -291,11 +290,13 @@ class Chooser {
     return slides;
   }
 
-  /// Of a matrix beyond L2. Each step down a strip waits for a line that was not prefetched, so wide strips are best.
-  bool isReadOnceInStrips(const Expr& operand, const Reduction& reduction) const {
-    return operand.op() == Op::Load && byteCount(operand.tensor()) > target_.l2Bytes && reduction.operands.size() > 1 &&
-           axesUsed(operand, stage_.axes).size() == stage_.axes.size() && reduction.axes.size() == 1 &&
-           strideAlong(operand, reduction.axes[0]).value_or(0) * byteSize(operand.dtype()) > Machine::kCacheLineBytes;
+  /// Of a matrix beyond L2 that few rows share. Each step down a strip waits for a line, so wide strips are best.
+  bool isReadInStrips(const Expr& operand, const Reduction& reduction) const {
+    const std::optional<PaddedLoad> read = reduction.operands.size() > 1 ? asPadded(operand) : std::nullopt;
+    if (!read || byteCount(read->load.tensor()) <= target_.l2Bytes) return false;
+    const Expr& down = reduction.axes.back();
+    return strideAlong(read->load, down).value_or(0) * byteSize(operand.dtype()) > Machine::kCacheLineBytes &&
+           down.extent() >= kManyRows && points(stage_.axes) <= kMostRows * points(axesUsed(operand, stage_.axes));
   }
 
   Sum model(const Reduction& reduction, const Expr& axis, int lanes, Tiling& tiling) const {
@@ -332,7 +333,7 @@ class Chooser {
       }
       if (!contains(tiling.packed, operand)) {
         each.slides = slidesOver(operand, reduction, tiling.taps);
-        each.isStrip = each.isVector && isReadOnceInStrips(operand, reduction);
+        each.isStrip = each.isVector && isReadInStrips(operand, reduction);
       }
       sum.operands.push_back(each);
     }
@@ -391,8 +392,8 @@ class Chooser {
             heldForA += (static_cast<int>(window) - 1) * a.count;
           }
         }
-        if (operand.isStrip)
-          cycles += sum.steps * (alongB ? b.count : 1) * Machine::kCacheLineBytes / target_.l3BytesPerCycle;
+        const double strips = b.count / (b.axis.defined() && !alongB ? static_cast<double>(b.axis.extent()) : 1);
+        if (operand.isStrip) cycles += sum.steps * strips * Machine::kCacheLineBytes / target_.l3BytesPerCycle;
         loads += operand.loads * distinct;
         operations += operand.operations * distinct;
         (operand.isVector ? vectorLoads : broadcasts) += distinct;
@@ -565,27 +566,6 @@ class Chooser {
 };
 
 }  // namespace
-
-Expr Tiling::columnAxis() const {
-  if (vector.defined()) return vector;
-  return unrolled.empty() ? Expr() : unrolled.back().axis;
-}
-
-std::string Tiling::text() const {
-  std::vector<std::string> parts;
-  for (const Unrolled& each : unrolled) parts.push_back(fmt::format("{} {}", each.axis.name(), each.count));
-  if (taps.axis.defined()) parts.push_back(fmt::format("{} {}", taps.axis.name(), taps.count));
-  for (const Expr& axis : vector.defined() ? Exprs{vector} : reducedVectors)
-    parts.push_back(fmt::format("{} {}x{}", axis.name(), vectors, lanes));
-  return parts.empty() ? "scalar" : fmt::format("{}", fmt::join(parts, ", "));
-}
-
-int Tiling::count(const Expr& axis) const {
-  for (const Unrolled& each : unrolled) {
-    if (each.axis.same(axis)) return each.count;
-  }
-  return vector.defined() && vector.same(axis) ? lanes * vectors : 1;
-}
 
 std::optional<int64_t> strideAlong(const Expr& access, const Expr& axis) {
   // An open stride counts as at least this, since no access can rely on its being small.
