@@ -296,7 +296,7 @@ class Chooser {
     if (!read || byteCount(read->load.tensor()) <= target_.l2Bytes) return false;
     const Expr& down = reduction.axes.back();
     return strideAlong(read->load, down).value_or(0) * byteSize(operand.dtype()) > Machine::kCacheLineBytes &&
-           down.extent() >= kManyRows && points(stage_.axes) <= kMostRows * points(axesUsed(operand, stage_.axes));
+           typicalSteps(down) >= kManyRows && points(stage_.axes) <= kMostRows * points(axesUsed(operand, stage_.axes));
   }
 
   Sum model(const Reduction& reduction, const Expr& axis, int lanes, Tiling& tiling) const {
@@ -392,7 +392,7 @@ class Chooser {
             heldForA += (static_cast<int>(window) - 1) * a.count;
           }
         }
-        const double strips = b.count / (b.axis.defined() && !alongB ? static_cast<double>(b.axis.extent()) : 1);
+        const double strips = b.count / (b.axis.defined() && !alongB ? points(b.axis) : 1);
         if (operand.isStrip) cycles += sum.steps * strips * Machine::kCacheLineBytes / target_.l3BytesPerCycle;
         loads += operand.loads * distinct;
         operations += operand.operations * distinct;
