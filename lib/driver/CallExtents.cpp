@@ -1,5 +1,7 @@
 #include "CallExtents.h"
 
+#include <utility>
+
 #include "Params.h"
 
 namespace irc {
@@ -28,21 +30,26 @@ void requireDeclaredTypes(std::span<const TensorSpec> declared, std::span<const 
   }
 }
 
-ExtentValues extentsOfCall(std::span<const TensorSpec> declared, std::span<const Tensor> inputs) {
+ExtentValues extentsKnownFrom(std::span<const TensorSpec> declared, const NamedTensors& known) {
   ExtentValues values;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [name, type] = declared[i];
-    if (!type.isTensor()) throw error({}, "the rank of input '{}' is open", name);
+  for (const auto& [name, type] : declared) {
+    const auto found = known.find(name);
+    if (found == known.end() || std::ssize(found->second.shape()) != type.rank()) continue;
     for (int axis = 0; axis < type.rank(); ++axis) {
       const Extent extent = type.extent(axis);
-      if (extent.kind() == Extent::Kind::Named) values.emplace(extent.name(), inputs[i].shape()[axis]);
+      if (extent.kind() == Extent::Kind::Named) values.emplace(extent.name(), found->second.shape()[axis]);
     }
   }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (declared[i].type.with(values) != Type::of(inputs[i]))
-      throw error({}, "input '{}' does not fit", declared[i].name);
-  }
   return values;
+}
+
+Tensor initialState(const TensorSpec& spec, const ExtentValues& values) {
+  if (!spec.type.isTensor()) {
+    throw error({}, "the state '{}' has no declared shape to start with", spec.name).hint("give it its first value");
+  }
+  Shape shape;
+  for (const Extent& extent : spec.type.extents()) shape.push_back(extent.with(values).min());
+  return {spec.type.dtype(), std::move(shape)};
 }
 
 }  // namespace irc

@@ -10,7 +10,10 @@ namespace irc {
 /// and the ranges of the named ones. The empty tuple stands for any type.
 void requireDeclaredTypes(std::span<const TensorSpec> declared, std::span<const Tensor> inputs);
 
-/// The value of each named extent. Throws `Error` if one would have two, or if a rank is open.
-ExtentValues extentsOfCall(std::span<const TensorSpec> declared, std::span<const Tensor> inputs);
+/// The values of the named extents that are a whole axis of one of `known`. The first such axis counts.
+ExtentValues extentsKnownFrom(std::span<const TensorSpec> declared, const NamedTensors& known);
+
+/// What the state input `spec` starts as: zeros, with each extent that `values` leaves open at its least.
+Tensor initialState(const TensorSpec& spec, const ExtentValues& values);
 
 }  // namespace irc

@@ -37,10 +37,6 @@ void requireReplaceable(const std::string& path, std::string_view ownStart) {
       .hint("move it away, or give the library another name");
 }
 
-bool hasOpenRank(const std::vector<TensorSpec>& inputs) {
-  return std::ranges::any_of(inputs, [](const TensorSpec& input) { return input.type == Type(); });
-}
-
 }  // namespace
 
 std::optional<CacheEntry> Compiler::cacheEntry(const Module& module, const Machine& target) const {

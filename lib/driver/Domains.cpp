@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "LoopOperands.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/Op.h"
 #include "te/Walk.h"
@@ -149,7 +150,7 @@ class OperatorDemands {
 
   void passOnReduction(const Expr& e, const RealRange& range) {
     double terms = 1;
-    for (const Expr& axis : e.reducedAxes()) terms *= static_cast<double>(axis.extent());
+    for (const Expr& axis : e.reducedAxes()) terms *= static_cast<double>(axis.size().typical());
     if (terms > 0) demand(e.arg(0), e.combiner() == Op::Add ? dividedBy(range, terms) : range);
   }
 
@@ -161,24 +162,32 @@ class OperatorDemands {
   te::ExprMap<RealRange> onParts_;
 };
 
-}  // namespace
-
-std::vector<RealRange> parameterDomains(const Function& fn) {
-  const FunctionRef primitives = primitiveForm(fn);
+/// For each node of `primitives`, and so by the `id` of each parameter.
+std::vector<RealRange> demandsIn(const FunctionRef& primitives, const RealRange& onResult) {
   const std::vector<Node>& nodes = primitives->nodes();
   std::vector<RealRange> demands(nodes.size());
+  demands[primitives->result().id] = onResult;
   for (size_t id = nodes.size(); id-- > 0;) {
     const Node& node = nodes[id];
-    if (node.kind != NodeKind::Op) {
+    if (node.kind == NodeKind::Loop) {
+      const std::vector<RealRange> inBody = demandsIn(primitiveForm(*node.callee), demands[id]);
+      for (const auto& [operand, param] : loopOperands(node)) narrow(demands[operand.id], inBody[param.id]);
+    } else if (node.kind != NodeKind::Op) {
       // Tuples, fields and `if` only hand values on.
       for (const Value operand : node.operands) narrow(demands[operand.id], demands[id]);
     } else if (node.op->compute) {
       OperatorDemands(*primitives, node, demands).propagate(demands[id]);
     }
   }
-  std::vector<RealRange> domains;
-  for (const Value param : primitives->params()) domains.push_back(demands[param.id]);
-  return domains;
+  return demands;
+}
+
+}  // namespace
+
+std::vector<RealRange> parameterDomains(const Function& fn) {
+  std::vector<RealRange> demands = demandsIn(primitiveForm(fn), {});
+  demands.resize(fn.params().size());
+  return demands;
 }
 
 }  // namespace irc

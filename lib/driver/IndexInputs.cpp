@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "LoopOperands.h"
 #include "irc/ir/Builder.h"
 #include "irc/ir/IndexCheck.h"
 #include "te/Walk.h"
@@ -35,17 +36,19 @@ void boundSources(const te::Expr& root, int64_t bound, const std::function<void(
   }
 }
 
-}  // namespace
-
-std::map<Value, int64_t> indexInputBounds(const Function& fn) {
-  if (std::ranges::none_of(fn.nodes(), hasChecks)) return {};
+/// For each node of the primitive form of `fn`, and so by the `id` of each parameter.
+std::vector<int64_t> boundsIn(const Function& fn, int64_t onResult) {
   const FunctionRef flat = primitiveForm(fn);
   const std::vector<Node>& nodes = flat->nodes();
   std::vector<int64_t> bounds(nodes.size(), kUnbounded);
+  bounds[flat->result().id] = onResult;
   const auto tighten = [&](Value value, int64_t bound) { bounds[value.id] = std::min(bounds[value.id], bound); };
   for (size_t id = nodes.size(); id-- > 0;) {
     const Node& node = nodes[id];
-    if (!node.op) {
+    if (node.kind == NodeKind::Loop) {
+      const std::vector<int64_t> inBody = boundsIn(*node.callee, bounds[id]);
+      for (const auto& [operand, param] : loopOperands(node)) tighten(operand, inBody[param.id]);
+    } else if (!node.op) {
       for (const Value operand : node.operands) tighten(operand, bounds[id]);
     } else if (node.op->checks || (node.op->compute && bounds[id] != kUnbounded)) {
       const te::Compute compute = computeOf(node, nodes);
@@ -57,10 +60,18 @@ std::map<Value, int64_t> indexInputBounds(const Function& fn) {
       };
       if (bounds[id] != kUnbounded) boundSources(compute.body, bounds[id], tightenInput);
       for (const IndexCheck& check : checksOf(node, nodes, compute.inputs)) {
-        boundSources(check.index, std::min(check.range.extent.value(), kUsualBound), tightenInput);
+        boundSources(check.index, std::clamp<int64_t>(check.range.extent.min(), 1, kUsualBound), tightenInput);
       }
     }
   }
+  return bounds;
+}
+
+}  // namespace
+
+std::map<Value, int64_t> indexInputBounds(const Function& fn) {
+  if (std::ranges::none_of(fn.nodes(), hasChecks)) return {};
+  const std::vector<int64_t> bounds = boundsIn(fn, kUnbounded);
   std::map<Value, int64_t> ofParams;
   for (const Value param : fn.params()) {
     if (bounds[param.id] != kUnbounded) ofParams[param] = bounds[param.id];

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <set>
 
+#include "CallExtents.h"
 #include "IndexInputs.h"
 #include "Params.h"
 #include "RandomRanges.h"
-#include "irc/driver/Executable.h"
+#include "Ranges.h"
+#include "irc/ir/Builder.h"
 #include "irc/support/Random.h"
 #include "irc/support/TensorFile.h"
 #include "onnx/Importer.h"
@@ -23,6 +25,22 @@ Values ownersOfInputs(const Function& fn) {
   Values owners;
   for (const Value param : fn.params()) owners.insert(owners.end(), fn[param].type.leaves().size(), param);
   return owners;
+}
+
+/// What the operators suggest for the parameters' values.
+struct Suggestions {
+  std::map<Value, RealRange> ranges;
+  std::map<Value, int64_t> indexBounds;
+};
+
+Suggestions suggestionsOf(const Function& fn, const ExtentValues& extents) {
+  const FunctionRef unowned(FunctionRef(), &fn);
+  try {
+    const FunctionRef sized = extents.empty() ? unowned : bindExtents(unowned, extents);
+    return {randomRanges(*sized), indexInputBounds(*sized)};
+  } catch (const OpenExtent&) {
+    return {};  // Compiling will say what needs that extent.
+  }
 }
 
 }  // namespace
@@ -70,8 +88,7 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
   checkTypes(fn);
   const std::vector<TensorSpec> specs = Signature::of(fn).inputs;
   const Values owners = ownersOfInputs(fn);
-  std::vector<std::string> names;
-  for (const TensorSpec& spec : specs) names.push_back(spec.name);
+  const std::vector<std::string> names = namesOf(specs);
   const std::set<std::string> known(names.begin(), names.end());
 
   std::map<std::string, std::vector<std::string>> unusedByFile;
@@ -86,13 +103,19 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
   }
 
   const bool makesSomeUp = seed && !std::ranges::all_of(names, [&](const auto& name) { return given_.contains(name); });
-  const std::map<Value, RealRange> ranges = makesSomeUp ? randomRanges(fn) : std::map<Value, RealRange>();
-  const std::map<Value, int64_t> indexBounds = makesSomeUp ? indexInputBounds(fn) : std::map<Value, int64_t>();
+  const StateNames state = stateNamesOf(fn);
+  ExtentValues extents = extentsKnownFrom(specs, tensors());
+  for (const auto& [name, extent] : extentsOfState(specs, state)) extents.emplace(name, extent.min());
+  extents = typicalValues(fn, extents);
+  const auto [ranges, indexBounds] = makesSomeUp ? suggestionsOf(fn, extents) : Suggestions();
   std::vector<Tensor> values;
   for (size_t i = 0; i < specs.size(); ++i) {
-    const auto& [name, type] = specs[i];
+    const std::string& name = specs[i].name;
+    const Type type = specs[i].type.with(extents);
     if (const auto found = given_.find(name); found != given_.end()) {
       values.push_back(found->second.value);
+    } else if (namesInput(state, name)) {
+      values.push_back(initialState(specs[i], extents));
     } else if (seed && ranges.contains(owners[i])) {
       const auto [low, high] = ranges.at(owners[i]);
       values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i, low, high));
@@ -102,7 +125,7 @@ std::vector<Tensor> Inputs::arguments(const Function& fn, std::optional<uint64_t
       values.push_back(randomTensor(type.dtype(), type.shape(), *seed + i));
     } else {
       Error missing =
-          error(fn[owners[i]].loc, "the input %{}, of type {}, is missing", name, type)
+          error(fn[owners[i]].loc, "the input %{}, of type {}, is missing", name, specs[i].type)
               .hint(fmt::format("give it with --input {}=FILE.npy or --inputs FILE.npz, or use --random", name));
       if (unusedByFile.empty()) throw Error(std::move(missing));
       throw std::move(missing).note(SourceLoc::named(unusedByFile.begin()->first),

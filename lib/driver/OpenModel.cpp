@@ -12,6 +12,7 @@
 #include "SharedWeights.h"
 #include "Timed.h"
 #include "codegen/Target.h"
+#include "interp/MatchExtents.h"
 #include "irc/ir/Builder.h"
 
 namespace irc {
@@ -129,9 +130,10 @@ std::shared_ptr<const LoadedModel> OpenModel::modelFor(std::span<const Tensor> i
   const std::lock_guard compiling(compiling_);
   if (auto model = find(inputs)) return model;
 
+  if (hasOpenRank(this->inputs())) return add({}, compile(read({}, inputs)));
   ExtentValues seen;
   try {
-    seen = extentsOfCall(this->inputs(), inputs);
+    seen = matchExtents(this->inputs(), inputs);
   } catch (const Error&) {
     // Exporters reuse a name for extents that differ. The reader knows whether that is allowed.
     if (!origin_.source) throw;

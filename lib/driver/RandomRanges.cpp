@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "LoopOperands.h"
 #include "irc/ir/Op.h"
 
 namespace irc {
@@ -18,6 +19,12 @@ bool isFloatParam(const Node& node) {
 std::map<Value, RealRange> rangesByRole(const Function& fn) {
   std::map<Value, RealRange> ranges;
   for (const Node& node : fn.nodes()) {
+    if (node.kind == NodeKind::Loop) {
+      const std::map<Value, RealRange> inBody = rangesByRole(*node.callee);
+      for (const auto& [operand, param] : loopOperands(node)) {
+        if (isFloatParam(fn[operand]) && inBody.contains(param)) ranges[operand] = inBody.at(param);
+      }
+    }
     for (size_t i = 0; node.op && i < node.operands.size(); ++i) {
       const Node& operand = fn[node.operands[i]];
       const Type& type = operand.type;
@@ -25,7 +32,7 @@ std::map<Value, RealRange> rangesByRole(const Function& fn) {
       const std::string& role = node.op->inputs[i];
       if (role.ends_with("var") || role.ends_with("variance") || role.ends_with("scale")) {
         ranges[node.operands[i]] = {0.5, 1.5};
-      } else if (role == "weight" && type.rank() > 1 && type.size() > 0) {
+      } else if (role == "weight" && type.rank() > 1 && !type.isOpen() && type.size() > 0) {
         const double bound = std::sqrt(3.0 * static_cast<double>(type.dim(0)) / static_cast<double>(type.size()));
         ranges[node.operands[i]] = {-bound, bound};
       }

@@ -146,21 +146,31 @@ ExtentValues namedExtents(std::span<const TensorSpec> specs) {
   return names;
 }
 
+ExtentValues extentsOfState(std::span<const TensorSpec> inputs, const StateNames& state) {
+  ExtentValues names = namedExtents(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (namesInput(state, inputs[i].name)) continue;
+    for (const auto& entry : namedExtents(inputs.subspan(i, 1))) names.erase(entry.first);
+  }
+  return names;
+}
+
 bool hasOpenInputs(const Function& fn) {
   return std::ranges::any_of(fn.params(), [&](Value param) { return fn[param].type.isOpen(); });
 }
 
+bool hasOpenRank(std::span<const TensorSpec> inputs) {
+  return std::ranges::any_of(inputs, [](const TensorSpec& input) { return input.type == Type(); });
+}
+
 ExtentValues generousRanges(std::span<const TensorSpec> inputs, const StateNames& state, const ExtentValues& seen,
                             const ExtentValues& earlier) {
-  ExtentValues givenByCalls;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!namesInput(state, inputs[i].name)) givenByCalls.merge(namedExtents(inputs.subspan(i, 1)));
-  }
+  const ExtentValues ofState = extentsOfState(inputs, state);
   ExtentValues ranges = namedExtents(inputs);
   for (auto& [key, name] : ranges) {
     const int64_t value = seen.contains(key) ? seen.at(key).value() : std::max<int64_t>(name.min(), 1);
     // State starts empty.
-    const int64_t least = std::max<int64_t>(name.min(), value > 0 && givenByCalls.contains(key) ? 1 : 0);
+    const int64_t least = std::max<int64_t>(name.min(), value > 0 && !ofState.contains(key) ? 1 : 0);
     const int64_t typical = typicalOf(name, inputs, value);
     if (hasRange(name)) {
       name = Extent::named(key, name.min(), name.max(), typical);

@@ -10,7 +10,11 @@
 namespace irc {
 
 ExtentValues namedExtents(std::span<const TensorSpec> specs);
+/// Those that only state has, and that so grow from call to call.
+ExtentValues extentsOfState(std::span<const TensorSpec> inputs, const StateNames& state);
 bool hasOpenInputs(const Function& fn);
+/// Of inputs as a `ModelSource` has them.
+bool hasOpenRank(std::span<const TensorSpec> inputs);
 
 /// Whether somebody has said how large this named extent can get.
 inline bool hasRange(const Extent& name) { return name.max() < Extent::kLargest; }

@@ -2,10 +2,13 @@
 #include <chrono>
 #include <set>
 
+#include "Ranges.h"
 #include "Timed.h"
 #include "codegen/Target.h"
+#include "interp/MatchExtents.h"
 #include "ir/MissingConstants.h"
 #include "irc/driver/Compiler.h"
+#include "irc/ir/Builder.h"
 #include "irc/ir/Signature.h"
 
 namespace irc {
@@ -45,7 +48,7 @@ class Race {
   Race(const Candidate& first, const Candidate& second, std::span<const Tensor> inputs, double seconds) {
     constexpr size_t kFewestTurns = 5;
     constexpr size_t kMostTurns = 201;
-    const std::vector<Tensor> outputs = first.code.allocateOutputs();
+    const std::vector<Tensor> outputs = first.code.run(inputs);
     const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
     while (calls_[0].size() < kFewestTurns ||
            (calls_[0].size() < kMostTurns && std::chrono::steady_clock::now() < end)) {
@@ -100,7 +103,7 @@ class Tuner {
     const Candidate original = compile({});
     Candidate best = original;
     std::vector<LaunchProfile> launches;
-    for (int call = 0; call < 3; ++call) launches = best.code.profile(inputs_, best.code.allocateOutputs());
+    for (int call = 0; call < 3; ++call) launches = best.code.profile(inputs_, best.code.run(inputs_));
     for (std::vector<Trial> trials; !(trials = nextTrials(best, launches)).empty();) {
       Choices tried = best.choices;
       for (const Trial& trial : trials) tried[trial.question] = trial.option;
@@ -175,9 +178,28 @@ Tuning Compiler::tune(Module module, std::span<const Tensor> inputs) const {
   codegen::requireHostRuns(options.target);
   options.dump = nullptr;
   options.remarks = nullptr;
-  const FunctionRef fn = optimisedEntry(std::move(module));
-  requireConstants(*fn);
-  return timed(observer_, "tune", [&] { return Tuner(*fn, options, inputs).run(); });
+  const auto tuneFor = [&](Module sized) {
+    const FunctionRef fn = optimisedEntry(std::move(sized));
+    requireConstants(*fn);
+    options.states = statesOf(*fn);
+    return timed(observer_, "tune", [&] { return Tuner(*fn, options, inputs).run(); });
+  };
+  if (!hasOpenInputs(*entry(module))) return tuneFor(std::move(module));
+
+  const std::vector<TensorSpec> declared = Signature::of(*entry(module)).inputs;
+  const ExtentValues seen = matchExtents(declared, inputs);
+  for (ExtentValues ranges = generousRanges(declared, stateNamesOf(*entry(module)), seen);;) {
+    try {
+      return tuneFor(compilerStep([&] { return bindExtents(module, narrowedByRequirements(*entry(module), ranges)); }));
+    } catch (const NeedsFixedExtent& need) {
+      const ExtentValues before = ranges;
+      for (const std::string& name : need.cause().names()) {
+        if (seen.contains(name)) ranges[name] = seen.at(name);
+      }
+      if (ranges == before) throw;
+      module = withState(module, entry(module), {});
+    }
+  }
 }
 
 }  // namespace irc

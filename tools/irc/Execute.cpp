@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <filesystem>
 #include <fstream>
@@ -91,51 +92,80 @@ std::vector<Tensor> runVerified(const Settings& settings, const Compiler& compil
   throw Error(std::move(diagnostic));
 }
 
-}  // namespace
-
-int build(const Settings& settings) {
-  const Workbench workbench(settings);
-  workbench.compiler().build(workbench.load(workbench.readInputs()), settings.output, settings.build);
-  return kSuccess;
-}
-
-int run(const Settings& settings) {
-  const Workbench workbench(settings);
-  const Inputs inputs = workbench.readInputs();
-  Module module = workbench.load(inputs);
-  const std::vector<Tensor> arguments = workbench.arguments(module, inputs, settings.random);
+int runModule(const Settings& settings, const Workbench& workbench, const Inputs& inputs, Module module) {
   const Compiler& compiler = workbench.compiler();
-  Outputs destination(settings);
+  const std::vector<Tensor> arguments = workbench.arguments(module, inputs, settings.random);
+  module = workbench.sizedFor(std::move(module), arguments);
+  Outputs destination(settings, *compiler.entry(module));
   if (!settings.taps.empty()) {
     module = inspect::withTaps(compiler, module, settings.taps);
     destination.addTaps(compiler.entry(module)->resultType());
   }
-  const std::vector<Tensor> outputs = settings.interpret ? compiler.interpret(module, arguments)
-                                      : settings.verify  ? runVerified(settings, compiler, std::move(module), arguments)
-                                                         : compiler.compile(std::move(module)).run(arguments);
+  const std::vector<Tensor> outputs =
+      settings.interpret ? compiler.interpret(module, arguments)
+      : settings.verify  ? runVerified(settings, compiler, compiler.settleExtents(std::move(module)), arguments)
+                         : compiler.compile(std::move(module)).run(arguments);
   if (settings.output.empty()) print(destination.summary(outputs));
   return destination.deliver(outputs);
 }
 
-int bench(const Settings& settings) {
-  // Compile time runs from the file to a callable; reading and making inputs is no part of it.
-  Clock::time_point start = Clock::now();
-  const Workbench workbench(settings);
-  double compileUs = microsecondsSince(start);
-  const Inputs inputs = workbench.readInputs();
-  start = Clock::now();
-  Module module = workbench.load(inputs);
-  compileUs += microsecondsSince(start);
+/// Calls of a session with the same inputs. It goes back to the first state now and then, so that a cache that grows
+/// keeps a size that does not depend on how long the calls are timed.
+class SessionCalls {
+ public:
+  SessionCalls(const Executable& model, std::span<const Tensor> arguments) : session_(model.session()) {
+    const std::vector<std::string> names = model.inputNames();
+    const std::vector<std::string> stateNames = session_.stateNames();
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (std::ranges::count(stateNames, names[i]) > 0) {
+        firstState_[names[i]] = arguments[i];
+      } else {
+        inputs_.push_back(arguments[i]);
+      }
+    }
+  }
+
+  bool hasState() const { return !firstState_.empty(); }
+
+  void next() {
+    if (done_ == callsInARow_) done_ = 0;
+    if (done_ == 0) {
+      session_.reset();
+      for (const auto& [name, value] : firstState_) session_.setState(name, value);
+    }
+    try {
+      session_.run(inputs_);
+      ++done_;
+    } catch (const Error&) {
+      if (done_ == 0) throw;
+      callsInARow_ = done_;  // The state has reached the end of its range.
+      next();
+    }
+  }
+
+ private:
+  Session session_;
+  std::vector<Tensor> inputs_;
+  NamedTensors firstState_;
+  int callsInARow_ = 64;
+  int done_ = 0;
+};
+
+int benchModule(const Settings& settings, const Workbench& workbench, const Inputs& inputs, Module module,
+                double compileUs) {
   const std::vector<Tensor> arguments = workbench.arguments(module, inputs, true);
-  const Outputs destination(settings);
-  start = Clock::now();
-  const Executable model = workbench.compiler().compile(std::move(module));
+  const Outputs destination(settings, *workbench.compiler().entry(module));
+  const Clock::time_point start = Clock::now();
+  module = workbench.sizedFor(std::move(module), arguments);
+  const Executable general = workbench.compiler().compile(std::move(module));
+  const Executable model = general.specialise(arguments);
   compileUs += microsecondsSince(start);
 
   if (settings.perfMap) model.writePerfMap();
-  const std::vector<Tensor> outputs = model.allocateOutputs();
-  const auto call = [&] { model.run(arguments, outputs); };
-  inspect::timeCalls(settings.seconds / 4, 2, call);
+  const std::vector<Tensor> outputs = model.run(arguments);
+  SessionCalls session(general, arguments);
+  const auto call = [&] { session.hasState() ? session.next() : model.run(arguments, outputs); };
+  inspect::timeCalls(settings.seconds / 4, 1, call);
   const std::vector<double> times = inspect::timeCalls(settings.seconds, 5, call);
   const double median = inspect::quantile(times, 0.5);
   const double fastest = times.front();
@@ -171,6 +201,32 @@ int bench(const Settings& settings) {
     if (showsProfile) print("\n" + inspect::profileTable(profile));
   }
   return destination.deliver(outputs);
+}
+
+}  // namespace
+
+int build(const Settings& settings) {
+  const Workbench workbench(settings);
+  workbench.compiler().build(workbench.load(workbench.readInputs()), settings.output, settings.build);
+  return kSuccess;
+}
+
+int run(const Settings& settings) {
+  const Workbench workbench(settings);
+  const Inputs inputs = workbench.readInputs();
+  return workbench.specialising(inputs, [&](Module module) { return runModule(settings, workbench, inputs, std::move(module)); });
+}
+
+int bench(const Settings& settings) {
+  // Compile time runs from the file to a callable; reading and making inputs is no part of it.
+  Clock::time_point start = Clock::now();
+  const Workbench workbench(settings);
+  const double setupUs = microsecondsSince(start);
+  const Inputs inputs = workbench.readInputs();
+  start = Clock::now();
+  return workbench.specialising(inputs, [&](Module module) {
+    return benchModule(settings, workbench, inputs, std::move(module), setupUs + microsecondsSince(start));
+  });
 }
 
 }  // namespace irc::cli

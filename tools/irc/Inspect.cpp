@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "Workbench.h"
 #include "codegen/Target.h"
@@ -58,6 +59,42 @@ std::string operatorList(const Registry& registry, const std::string& part) {
   return text;
 }
 
+/// An explanation in JSON, with the reasons why the model is compiled for each value of some extents.
+std::string withReasons(const std::string& explanation, const std::vector<Note>& reasons) {
+  using Json = nlohmann::ordered_json;
+  Json all = Json::parse(explanation);
+  Json& list = all["specialises"] = Json::array();
+  for (const auto& [loc, message] : reasons) {
+    list.push_back({{"source", loc ? loc.source->name : ""}, {"line", loc.line()}, {"message", message}});
+  }
+  return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string pictureOf(const Settings& settings, const Workbench& workbench, const Inputs& inputs, const Module& module) {
+  constexpr double kProfiledSeconds = 0.2;
+  const Observer& observer = workbench.compiler().observer();
+  const inspect::Compilation compilation(workbench.compiler(), module);
+  const Machine& target = compilation.target();
+  if (!compilation.isLowered()) printNote({{}, "only the graph is shown: the data of some constants is missing"});
+
+  const bool isPage = settings.output.ends_with(".html");
+  inspect::Profile profile;
+  if (compilation.isLowered() && settings.profile.value_or(isPage && codegen::hostRuns(target))) {
+    const std::vector<Tensor> arguments = workbench.arguments(module, inputs, true);
+    const Executable model = timed(observer, "codegen", [&] {
+      return Executable::compile(compilation.program(), Signature::of(compilation.finalGraph()), target)
+          .specialise(arguments);
+    });
+    profile =
+        timed(observer, "profile", [&] { return inspect::profileKernels(model, target, arguments, kProfiledSeconds); });
+  }
+  return timed(observer, "draw", [&] {
+    if (isPage) return inspect::viewHtml(compilation, settings.file, profile);
+    return settings.output.ends_with(".svg") ? inspect::viewSvg(compilation, profile)
+                                             : inspect::viewDot(compilation, profile);
+  });
+}
+
 }  // namespace
 
 int check(const Settings& settings) {
@@ -100,38 +137,28 @@ int emit(const Settings& settings) {
 
 int explain(const Settings& settings) {
   const Workbench workbench(settings);
-  const inspect::Compilation compilation(workbench.compiler(), workbench.load(workbench.readInputs()));
-  print(settings.json ? inspect::explanationJson(compilation) : inspect::explanation(compilation, takesColour(stdout)));
-  return kSuccess;
+  const Compiler& compiler = workbench.compiler();
+  std::vector<Note> reasons;
+  const auto explainModule = [&](Module module) {
+    const inspect::Compilation compilation(compiler, compiler.settleExtents(std::move(module)));
+    if (settings.json) {
+      print(withReasons(inspect::explanationJson(compilation), reasons));
+      return kSuccess;
+    }
+    for (const Note& reason : reasons) print(reason.render(takesColour(stdout)) + "\n");
+    print(inspect::explanation(compilation, takesColour(stdout)));
+    return kSuccess;
+  };
+  return workbench.specialising(workbench.readInputs(), explainModule, [&](const Note& why) { reasons.push_back(why); });
 }
 
 int view(const Settings& settings) {
-  constexpr double kProfiledSeconds = 0.2;
   const Workbench workbench(settings);
-  const Observer& observer = workbench.compiler().observer();
   const Inputs inputs = workbench.readInputs();
-  const Module module = workbench.load(inputs);
-  const inspect::Compilation compilation(workbench.compiler(), module);
-  const Machine& target = compilation.target();
-  if (!compilation.isLowered()) printNote({{}, "only the graph is shown: the data of some constants is missing"});
-
-  const bool isPage = settings.output.ends_with(".html");
-  inspect::Profile profile;
-  if (compilation.isLowered() && settings.profile.value_or(isPage && codegen::hostRuns(target))) {
-    const std::vector<Tensor> arguments = workbench.arguments(module, inputs, true);
-    const Executable model = timed(observer, "codegen", [&] {
-      return Executable::compile(compilation.program(), Signature::of(compilation.finalGraph()), target);
-    });
-    profile =
-        timed(observer, "profile", [&] { return inspect::profileKernels(model, target, arguments, kProfiledSeconds); });
-  }
-  const std::string picture = timed(observer, "draw", [&] {
-    if (isPage) return inspect::viewHtml(compilation, settings.file, profile);
-    return settings.output.ends_with(".svg") ? inspect::viewSvg(compilation, profile)
-                                             : inspect::viewDot(compilation, profile);
+  return workbench.specialising(inputs, [&](Module module) {
+    output(settings, pictureOf(settings, workbench, inputs, workbench.compiler().settleExtents(std::move(module))));
+    return kSuccess;
   });
-  output(settings, picture);
-  return kSuccess;
 }
 
 int ops(const Settings& settings) {

@@ -33,11 +33,30 @@ Shape parseShape(const std::string& text) {
     if (!shape.empty() && (*next == 'x' || *next == ',')) ++next;
     const auto [rest, status] = std::from_chars(next, end, shape.emplace_back());
     if (status != std::errc() || shape.back() < 0) {
-      throw CLI::ValidationError("--shape", "expected extents such as 1x3x224x224, not " + text);
+      throw CLI::ValidationError("--shape", "expected extents such as 1x3x224x224, or a range such as 1..512, not " + text);
     }
     next = rest;
   }
   return shape;
+}
+
+/// `NAME=1x3`, `NAME=128` or `NAME=1..512`. The last word on a name counts.
+void addShape(const std::string& text, LoadOptions& options) {
+  const auto [name, value] = splitAssignment("--shape", text, text.rfind('='));
+  options.shapes.erase(name);
+  options.extents.erase(name);
+  const size_t dots = value.find("..");
+  if (dots == std::string::npos) {
+    options.shapes[name] = parseShape(value);
+    return;
+  }
+  const Shape min = parseShape(value.substr(0, dots));
+  const Shape max = parseShape(value.substr(dots + 2));
+  if (min.size() != 1 || max.size() != 1 || min[0] > max[0] || max[0] >= Extent::kLargest) {
+    throw CLI::ValidationError(
+        "--shape", fmt::format("expected a rising range below {}, such as 1..512, not {}", Extent::kLargest, value));
+  }
+  options.extents[name] = Extent::named(name, min[0], max[0]);
 }
 
 /// An option that may be repeated, and takes one value each time, so that it never swallows FILE.
@@ -86,10 +105,12 @@ void addShared(CLI::App& command, Settings& s) {
       ->type_name("NAME");
   addList(command, "--params", "FILE", "Binds parameters as constants (.npz, .safetensors, .params)", s.load.params);
   addExtensions(command, s);
-  addRepeated(command, "--shape", "NAME=1x3x8", "The shape of an input with open extents",
+  addRepeated(command, "--shape", "NAME=1x3x8", "An input's shape, or a named extent's value (128) or range (1..512)",
+              [&s](const std::string& text) { addShape(text, s.load); });
+  addRepeated(command, "--state", "IN=OUT", "Carries an output into an input from call to call, as past*=present*",
               [&s](const std::string& text) {
-                const auto [name, extents] = splitAssignment("--shape", text, text.rfind('='));
-                s.load.shapes[name] = parseShape(extents);
+                const auto [input, output] = splitAssignment("--state", text, text.find('='));
+                s.load.state[input] = output;
               });
   addList(command, "--inputs", "FILE", "Inputs by name (.npz), or a folder of input_N.pb", s.inputArchives);
   addRepeated(command, "--input", "NAME=X.npy", "One input", [&s](const std::string& text) {

@@ -42,9 +42,27 @@ std::string describe(const Tensor& tensor) {
   return text;
 }
 
+/// `entries`, with `out0`, `out1`, ... in place of the outputs' own names. A model may call its first output `out1`, so
+/// a file that has every position is left as it is.
+template <typename T>
+std::map<std::string, T> byPosition(const std::map<std::string, T>& entries, const std::vector<TensorSpec>& outputs,
+                                    const std::vector<std::string>& taps) {
+  size_t positions = 0;
+  while (positions < outputs.size() && entries.contains(outputName(positions))) ++positions;
+  if (positions == outputs.size()) return entries;
+  std::map<std::string, T> renamed = entries;
+  for (const TensorSpec& output : outputs) {
+    if (std::ranges::count(taps, output.name) == 0) renamed.erase(output.name);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (const auto found = entries.find(outputs[i].name); found != entries.end()) renamed[outputName(i)] = found->second;
+  }
+  return renamed;
+}
+
 }  // namespace
 
-Outputs::Outputs(const Settings& settings) : settings_(settings) {
+Outputs::Outputs(const Settings& settings, const Function& entry) : settings_(settings) {
   const std::string& path = settings.expect;
   std::error_code ignored;
   if (path.empty()) return;
@@ -58,6 +76,9 @@ Outputs::Outputs(const Settings& settings) : settings_(settings) {
     TensorArchive archive = readArchive(path);
     expected_ = std::move(archive.tensors);
     unsupported_ = std::move(archive.unsupported);
+    const std::vector<TensorSpec> outputs = Signature::of(entry).outputs;
+    expected_ = byPosition(expected_, outputs, settings.taps);
+    unsupported_ = byPosition(unsupported_, outputs, settings.taps);
   }
 }
 
@@ -113,7 +134,7 @@ int Outputs::deliver(const std::vector<Tensor>& outputs) const {
   for (const auto& [name, want] : expected_) {
     if (named.contains(name)) continue;
     fail(error(loc, "it expects '{}', which is not an output", name)
-             .hint(fmt::format("outputs are named out0, out1 and so on, and the model has {}", outputs.size())));
+             .hint(fmt::format("outputs go by their own names or by out0, out1 and so on, and the model has {}", outputs.size())));
   }
   return status;
 }

@@ -12,7 +12,8 @@ namespace irc::cli {
 class Outputs {
  public:
   /// Reads the expected values, so that a bad file is found before a long compile.
-  explicit Outputs(const Settings& settings);
+  /// They may have the names that `entry` gives its outputs.
+  Outputs(const Settings& settings, const Function& entry);
 
   /// The last outputs are those of `--tap`. `result` is the type of the entry that `withTaps` made.
   void addTaps(const Type& result);

@@ -19,13 +19,14 @@ Choices readChoices(const std::string& path) {
 int tune(const Settings& settings) {
   const Workbench workbench(settings);
   const Inputs inputs = workbench.readInputs();
-  Module module = workbench.load(inputs);
-  const std::vector<Tensor> arguments = workbench.arguments(module, inputs, true);
-  const Tuning tuning = workbench.compiler().tune(std::move(module), arguments);
-  writeFile(settings.output, nlohmann::json(tuning.choices).dump(2) + "\n");
-  print(fmt::format("{}: {} of {} options beat the cost model's: {:.2f} us a call, from {:.2f}\n", settings.file,
-                    tuning.choices.size(), tuning.optionsTried, tuning.microsecondsAfter, tuning.microsecondsBefore));
-  return kSuccess;
+  return workbench.specialising(inputs, [&](Module module) {
+    const std::vector<Tensor> arguments = workbench.arguments(module, inputs, true);
+    const Tuning tuning = workbench.compiler().tune(workbench.sizedFor(std::move(module), arguments), arguments);
+    writeFile(settings.output, nlohmann::json(tuning.choices).dump(2) + "\n");
+    print(fmt::format("{}: {} of {} options beat the cost model's: {:.2f} us a call, from {:.2f}\n", settings.file,
+                      tuning.choices.size(), tuning.optionsTried, tuning.microsecondsAfter, tuning.microsecondsBefore));
+    return kSuccess;
+  });
 }
 
 }  // namespace irc::cli

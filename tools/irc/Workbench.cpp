@@ -13,7 +13,12 @@
 #include <optional>
 #include <thread>
 
+#include "driver/CallExtents.h"
+#include "driver/Ranges.h"
+#include "driver/Timed.h"
 #include "inspect/Text.h"
+#include "interp/MatchExtents.h"
+#include "irc/ir/Builder.h"
 #include "irc/text/Printer.h"
 #include "onnx/Importer.h"
 #include "support/Files.h"
@@ -46,6 +51,25 @@ Options compilerOptions(const Settings& settings) {
   Options options = settings.compiler;
   if (!settings.choices.empty()) options.choices = readChoices(settings.choices);
   return options;
+}
+
+/// Changes `options` so that the model is read with a value for `names`, and tells whether anything was left to try.
+bool fixExtents(const std::vector<std::string>& names, const std::optional<ExtentValues>& ofInputs, bool hasInputs,
+                LoadOptions& options) {
+  const ExtentValues before = options.extents;
+  for (const std::string& name : names) {
+    const auto given = options.extents.find(name);
+    if (ofInputs) {
+      if (ofInputs->contains(name)) options.extents[name] = ofInputs->at(name);
+    } else if (given == options.extents.end()) {
+      options.extents[name] = Extent::named(name).typical();
+    } else if (hasInputs && given->second.isOpen()) {
+      options.extents.erase(given);
+    } else {
+      given->second = given->second.typical();
+    }
+  }
+  return options.extents != before || (hasInputs && !std::exchange(options.specialisesOnValues, true));
 }
 
 }  // namespace
@@ -199,8 +223,10 @@ Inputs Workbench::readInputs() const {
   return inputs;
 }
 
-Module Workbench::load(const Inputs& inputs) const {
-  LoadOptions options = settings_.load;
+Module Workbench::load(const Inputs& inputs) const { return load(inputs, settings_.load); }
+
+Module Workbench::load(const Inputs& inputs, const LoadOptions& withoutInputs) const {
+  LoadOptions options = withoutInputs;
   options.inputs = inputs.tensors();
   try {
     return compiler_.load(settings_.file, options);
@@ -209,13 +235,47 @@ Module Workbench::load(const Inputs& inputs) const {
     // A reader does not know an input's file. If the model is sound without its inputs, say which file is wrong.
     std::optional<Module> alone;
     try {
-      alone = compiler_.load(settings_.file, settings_.load);
+      alone = compiler_.load(settings_.file, withoutInputs);
     } catch (const Error&) {
       alone.reset();
     }
     if (alone) inputs.checkTypes(*compiler_.entry(*alone));
     throw;
   }
+}
+
+int Workbench::specialising(const Inputs& inputs, const std::function<int(Module)>& work,
+                            const std::function<void(const Note&)>& hear) const {
+  LoadOptions options = settings_.load;
+  while (true) {
+    // Of the inputs' named extents; unknown while the model cannot be read.
+    std::optional<ExtentValues> values;
+    const auto fix = [&](const OpenExtent& cause) {
+      if (!fixExtents(cause.names(), values, !inputs.tensors().empty(), options)) throw NeedsFixedExtent(cause);
+      hear({cause.reason().loc, cause.reason().message + ", so the model is compiled for each value"});
+    };
+    try {
+      Module module = load(inputs, options);
+      const std::vector<TensorSpec> declared = Signature::of(*compiler_.entry(module)).inputs;
+      values = typicalValues(*compiler_.entry(module), extentsKnownFrom(declared, inputs.tensors()));
+      return work(std::move(module));
+    } catch (const NeedsFixedExtent& need) {
+      fix(need.cause());
+    } catch (const OpenExtent& cause) {
+      fix(cause);
+    }
+  }
+}
+
+Module Workbench::sizedFor(Module module, std::span<const Tensor> arguments) const {
+  const FunctionRef fn = compiler_.entry(module);
+  if (!hasOpenInputs(*fn)) return module;
+  const std::vector<TensorSpec> declared = Signature::of(*fn).inputs;
+  const ExtentValues names = namedExtents(declared);
+  const ExtentValues ofState = extentsOfState(declared, stateNamesOf(*fn));
+  ExtentValues values = matchExtents(declared, arguments);
+  std::erase_if(values, [&](const auto& entry) { return hasRange(names.at(entry.first)) || ofState.contains(entry.first); });
+  return values.empty() ? module : compilerStep([&] { return bindExtents(module, values); });
 }
 
 std::vector<Tensor> Workbench::arguments(const Module& module, const Inputs& inputs, bool random) const {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdio>
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -41,10 +43,17 @@ class Workbench {
   Inputs readInputs() const;
   /// The model, with the shapes that `inputs` decide.
   Module load(const Inputs& inputs) const;
+  /// Gives `work` the model. If reading it or `work` needs the value of a named extent, it starts again with that name
+  /// at its value in `inputs`, or else at its typical one, and tells `hear` why.
+  int specialising(const Inputs& inputs, const std::function<int(Module)>& work,
+                   const std::function<void(const Note&)>& hear = printNote) const;
+  /// `module` with the values of `arguments` in place of the named extents, but for those with a range and the state's.
+  Module sizedFor(Module module, std::span<const Tensor> arguments) const;
   /// The entry's inputs, in order. Those not given are an error, unless `random`.
   std::vector<Tensor> arguments(const Module& module, const Inputs& inputs, bool random) const;
 
  private:
+  Module load(const Inputs& inputs, const LoadOptions& withoutInputs) const;
   void dumpGraph(const std::string& pass, const Module& module);
   void dumpStage(const std::string& step, const std::string& text);
   /// Shows `text` as a diff from `earlier`, if that is asked for and there is one, and saves it or else `whole`.
