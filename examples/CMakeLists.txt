@@ -2,6 +2,12 @@
 add_executable(run_model RunModel.cpp)
 target_link_libraries(run_model PRIVATE irc::irc)
 
+add_executable(serve_embeddings ServeEmbeddings.cpp)
+target_link_libraries(serve_embeddings PRIVATE irc::irc)
+
+add_executable(decode_greedily DecodeGreedily.cpp)
+target_link_libraries(decode_greedily PRIVATE irc::irc)
+
 add_executable(try_models package/TryModels.cpp)
 target_link_libraries(try_models PRIVATE irc::irc)
 
