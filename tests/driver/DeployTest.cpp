@@ -33,23 +33,12 @@ void expectRight(const Executable& model, int64_t batch) {
 
 using Deploy = testing::Scratch;
 
-TEST_F(Deploy, KeepsCodeForTheShapesUsedLast) {
-  const Executable model = counting({.maxShapes = 2}).compileText(kOpenModel);
-  EXPECT_TRUE(model.isOpen());
-  EXPECT_EQ(model.inputNames(), (std::vector<std::string>{"x", "y"}));
-  for (const auto& [batch, total] : {std::pair(1, 1), {5, 2}, {1, 2}, {9, 3}, {1, 3}, {5, 4}}) {
-    expectRight(model, batch);
-    EXPECT_EQ(compiles, total) << batch;
-  }
-  EXPECT_EQ(model.specialise(batchOf(5)).outputs().at(0).type, Type(DType::F32, {5, 2}));
-}
-
-TEST_F(Deploy, CompilesEachShapeOnceForManyThreads) {
+TEST_F(Deploy, CompilesOnceForManyThreads) {
   const Executable model = counting({}).compileText(kOpenModel);
   std::vector<std::jthread> callers;
   for (int i = 0; i < 8; ++i) callers.emplace_back([&model, i] { expectRight(model, 1 + i % 3); });
   callers.clear();
-  EXPECT_EQ(compiles, 3);
+  EXPECT_EQ(compiles, 1);
 }
 
 TEST_F(Deploy, CompilesAndRunsOnManyThreadsAtOnce) {
@@ -68,7 +57,7 @@ TEST_F(Deploy, RefusesShapesThatDoNotFit) {
   const Executable model = Compiler().compileText(kOpenModel);
   EXPECT_REFUSED(model.run(std::vector{batchOf(2)[0], batchOf(3)[1]}), "the shape given for %y is (3, 1)");
   EXPECT_REFUSED(model.run(std::vector{batchOf(2)[0]}), "the call gives 1");
-  EXPECT_REFUSED(model.outputs(), "open extents");
+  EXPECT_REFUSED(model.allocateOutputs(), "open extents");
   EXPECT_FALSE(Compiler().compileText(kOpenModel, {.shapes = {{"x", {4, 2}}}}).isOpen());
 }
 

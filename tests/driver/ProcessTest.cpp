@@ -51,7 +51,12 @@ TEST(Fork, ChildCompilesWhileTheParentIsHalfwayThroughAShape) {
 }
 
 TEST(Fork, ChildCompilesWhateverTheOtherThreadsWereDoing) {
-  const Executable model = Compiler({.maxShapes = 1}).compileText(kOpenModel);
+  Compiler compiler({.maxShapes = 1});
+  compiler.insertPass({"needs-the-size", [](const Module& module, const PassContext&) {
+                         module.entry()->resultType().size();
+                         return module;
+                       }});
+  const Executable model = compiler.compileText(kOpenModel);
   std::atomic<bool> done = false;
   const std::jthread shapes([&] {
     for (int64_t size = 1; !done; ++size) EXPECT_TRUE(addsOne(model, size));

@@ -56,5 +56,42 @@ TEST(RandomInputs, KeepBothSignsWhereTheyCan) {
   }
 }
 
+std::vector<Shape> madeUpShapes(const std::string& text, const LoadOptions& options = {}, const Inputs& given = {}) {
+  std::vector<Shape> shapes;
+  for (const Tensor& input : given.arguments(*Compiler().parse(text, options).entry(), 0)) shapes.push_back(input.shape());
+  return shapes;
+}
+
+TEST(RandomInputs, HaveTypicalSizesWhereNothingDecidesAnExtent) {
+  const std::string text =
+      "def @main(%x: Tensor[(batch, length), float32], %y: Tensor[(length), float32]) { %x + %y }";
+  EXPECT_EQ(madeUpShapes(text), (std::vector<Shape>{{1, 128}, {128}}));
+  EXPECT_EQ(madeUpShapes(text, {.extents = {{"length", Extent::named("length", 2, 50)}}}),
+            (std::vector<Shape>{{1, 50}, {50}}));
+  Inputs given;
+  given.add("y", Tensor(DType::F32, {7}), "y.npy");
+  EXPECT_EQ(madeUpShapes(text, {}, given), (std::vector<Shape>{{1, 7}, {7}}));
+}
+
+TEST(RandomInputs, MeetRequirements) {
+  Inputs given;
+  given.add("y", Tensor(DType::F32, {7}), "y.npy");
+  EXPECT_EQ(madeUpShapes("def @main(%x: Tensor[(n), float32], %y: Tensor[(m), float32]) { %x + %y }", {}, given),
+            (std::vector<Shape>{{7}, {7}}));
+}
+
+TEST(RandomInputs, FollowValuesIntoLoops) {
+  const Compiler compiler;
+  const Module module = compiler.parse(R"(
+    def @step(%i: int64, %total: float32, %v: float32, %row: int64, %table: Tensor[(3), float32]) {
+      (%total + log(%v) + take(%table, check_indices(%row, extent=3)),)
+    }
+    def @main(%v: Tensor[(n), float32], %rows: Tensor[(n), int64], %table: Tensor[(3), float32]) {
+      loop(@step, 0f, %v, %rows, %table, steps=n, carried=1, scanned=2)
+    })");
+  const std::vector<Tensor> inputs = Inputs().arguments(*module.entry(), 0);
+  EXPECT_TRUE(std::isfinite(compiler.interpret(module, inputs).at(0).real(0)));
+}
+
 }  // namespace
 }  // namespace irc
