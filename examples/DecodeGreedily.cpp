@@ -26,7 +26,8 @@ double secondsSince(Clock::time_point start) { return std::chrono::duration<doub
 Tokens readPrompt(const std::string& path) {
   const irc::NamedTensors arrays = irc::readTensors(path);
   const auto ids = arrays.find("input_ids");
-  if (ids == arrays.end() || ids->second.size() == 0) throw irc::error(irc::SourceLoc::named(path), "it has no input_ids");
+  if (ids == arrays.end() || ids->second.size() == 0)
+    throw irc::error(irc::SourceLoc::named(path), "it has no input_ids");
   Tokens prompt;
   for (int64_t i = 0; i < ids->second.size(); ++i) prompt.push_back(ids->second.integer(i));
   return prompt;
@@ -36,7 +37,9 @@ Tokens readPrompt(const std::string& path) {
 int64_t nextToken(irc::Session& session, const Tokens& tokens, int64_t position) {
   Tokens positions(tokens.size());
   std::iota(positions.begin(), positions.end(), position);
-  const auto row = [](const Tokens& ids) { return irc::Tensor::fromIntegers(irc::DType::I64, {1, std::ssize(ids)}, ids); };
+  const auto row = [](const Tokens& ids) {
+    return irc::Tensor::fromIntegers(irc::DType::I64, {1, std::ssize(ids)}, ids);
+  };
   const irc::Tensor logits = session.run({{"input_ids", row(tokens)}, {"position_ids", row(positions)}}).at(0);
   if (logits.dtype() != irc::DType::F32 || logits.shape().empty() || logits.size() == 0) {
     throw irc::error({}, "expected float32 logits, but got {}", irc::Type::of(logits));
@@ -78,7 +81,8 @@ int main(int argc, char** argv) try {
     stepRate = std::max(stepRate, steps / secondsSince(start));
   }
   fmt::print(R"({{"compiles": {}, "first_token_s": {:.3f}, "prompt_per_s": {:.1f}, "steps_per_s": {:.1f}, )"
-             R"("tokens": [{}]}})" "\n",
+             R"("tokens": [{}]}})"
+             "\n",
              model.compileCount(), firstToken, promptRate, stepRate, fmt::join(tokens, ", "));
 } catch (const std::exception& failure) {
   std::cerr << failure.what();

@@ -49,7 +49,8 @@ std::vector<Embedding> embed(const irc::Executable& model, const irc::NamedTenso
   const irc::Shape& shape = tokens.shape();
   if (tokens.dtype() != irc::DType::F32 || shape.size() != 3 || mask == request.end() ||
       mask->second.shape() != irc::Shape{shape[0], shape[1]}) {
-    throw irc::error({}, "expected a float32 vector for each entry of attention_mask, but got {}", irc::Type::of(tokens));
+    throw irc::error({}, "expected a float32 vector for each entry of attention_mask, but got {}",
+                     irc::Type::of(tokens));
   }
   const int64_t length = shape[1];
   const int64_t width = shape[2];
@@ -92,7 +93,8 @@ int main(int argc, char** argv) try {
   Embedding last = embeddings.empty() ? Embedding() : embeddings.back();
   last.resize(std::min<size_t>(last.size(), 4));
   fmt::print(R"({{"requests": {}, "sentences": {}, "compiles": {}, "cold_s": {:.3f}, "warm_s": {:.3f}, )"
-             R"("last_starts_with": [{:.4f}]}})" "\n",
+             R"("last_starts_with": [{:.4f}]}})"
+             "\n",
              requests.size(), embeddings.size(), model.compileCount(), cold, warm, fmt::join(last, ", "));
 } catch (const std::exception& failure) {
   std::cerr << failure.what();

@@ -111,8 +111,16 @@ Executable Compiler::compileSource(std::unique_ptr<ModelSource> source, const Lo
     if (!hasOpenRank(source->inputs)) throw;
   }
   if (module && !hasOpenInputs(*entry(*module))) {
-    source.reset();  // The module now holds the last reference to each weight.
-    return compile(std::move(*module));
+    const bool mayNeedValues = !options.inputs.empty() && !namedExtents(*entry(*module)).empty();
+    if (!mayNeedValues) source.reset();  // The module now holds the last reference to each weight.
+    try {
+      return compile(std::move(*module));
+    } catch (const NeedsFixedExtent&) {
+      if (!mayNeedValues) throw;
+    }
+    LoadOptions onValues = options;
+    onValues.specialisesOnValues = true;
+    return compile(read(*source, onValues));
   }
   OpenModel::Origin origin{std::move(source), options};
   // The caller's inputs may be views of memory that it frees.

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "CallExtents.h"
+#include "CallTensors.h"
 #include "IndexInputs.h"
 #include "Params.h"
 #include "RandomRanges.h"

@@ -26,6 +26,13 @@ void addGlobalCallees(const Function& fn, std::unordered_set<const Function*>& s
   }
 }
 
+/// Names a tuple's tensors as a `Signature` does, but keeps the empty tuple, which stands for an open rank.
+void appendTensors(const TensorSpec& param, std::vector<TensorSpec>& tensors) {
+  const std::vector<Type>& fields = param.type.fields();
+  if (fields.empty()) tensors.push_back(param);
+  for (size_t i = 0; i < fields.size(); ++i) appendTensors({fmt::format("{}.{}", param.name, i), fields[i]}, tensors);
+}
+
 Module readModule(ModelSource& source, const ReadOptions& options) {
   if (!source.text && hasExtension(source.path, ".onnx")) return readOnnx(source.path, options, source.files);
   if (!source.text) source.text = readSource(source.path);
@@ -101,12 +108,17 @@ Module Compiler::read(ModelSource& source, const LoadOptions& options) const {
                       .notes = &notes};
       std::erase_if(how.inputs, [&](const auto& entry) { return namesInput(options.state, entry.first); });
       params.offerTo(how.inputs);
-      how.openShapes = [&](const std::vector<std::string>& names) {
-        NamedTensors bound;
-        params.offerTo(bound);
+      NamedTensors bound;
+      params.offerTo(bound);
+      for (const auto& entry : options.specialisesOnValues ? how.inputs : bound) how.fixedInputs.insert(entry.first);
+      bool hasEntry = false;
+      how.declared = [&](const std::string& function, const std::vector<TensorSpec>& declared) {
+        if (hasEntry) return;
+        hasEntry = function == options_.entry || "@" + function == options_.entry ||
+                   (options_.entry.empty() && function == "main");
         source.inputs.clear();
-        for (const std::string& name : names) {
-          if (!bound.contains(name)) source.inputs.push_back({name, {}});
+        for (const TensorSpec& param : declared) {
+          if (!bound.contains(param.name)) appendTensors(param, source.inputs);
         }
       };
       Module parsed = readModule(source, how);

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-#include "CallExtents.h"
+#include "CallTensors.h"
 #include "LoadedModel.h"
 #include "Ranges.h"
 #include "SharedWeights.h"
@@ -17,6 +17,8 @@
 
 namespace irc {
 namespace {
+
+constexpr auto kLastUse = [](const auto& variant) { return variant->lastUse.load(); };
 
 /// Whether its weights are worth a second parse, in the rare case that they are needed again.
 bool isLarge(const Module& module) {
@@ -57,11 +59,6 @@ bool covers(const ExtentValues& outer, const ExtentValues& inner) {
     if (range.kind() != Extent::Kind::Named || range.name() != wide.first) return range.with(inner) == narrow.second;
     return range.min() <= narrow.second.min() && narrow.second.max() <= range.max();
   });
-}
-
-bool fits(const LoadedModel& model, std::span<const Tensor> inputs) {
-  return std::ranges::equal(model.compiled().signature.inputs, inputs,
-                            [](const TensorSpec& spec, const Tensor& input) { return spec.type == Type::of(input); });
 }
 
 }  // namespace
@@ -106,22 +103,28 @@ void OpenModel::start() {
   if (origin_.source) origin_.source->files.moveToDisk();
 }
 
-std::shared_ptr<const LoadedModel> OpenModel::latest() const {
+std::shared_ptr<const OpenModel::Variants> OpenModel::variants() const {
   const std::lock_guard lock(forkSafeMutex());
-  return variants_.empty() ? nullptr : variants_.front().model;
+  return variants_;
+}
+
+std::shared_ptr<const LoadedModel> OpenModel::latest() const {
+  const auto all = variants();
+  return all->empty() ? nullptr : (*std::ranges::max_element(*all, {}, kLastUse))->model;
 }
 
 std::shared_ptr<const LoadedModel> OpenModel::find(std::span<const Tensor> inputs) {
-  const std::lock_guard lock(forkSafeMutex());
-  const auto found = std::ranges::find_if(variants_, [&](const Variant& each) { return fits(*each.model, inputs); });
-  if (found == variants_.end()) return nullptr;
-  variants_.splice(variants_.begin(), variants_, found);
-  return found->model;
+  const auto all = variants();
+  for (const auto& variant : *all) {
+    if (!variant->model->fits(inputs)) continue;
+    variant->lastUse = ++clock_;
+    return variant->model;
+  }
+  return nullptr;
 }
 
 bool OpenModel::hasVariantFor(const ExtentValues& values) const {
-  const std::lock_guard lock(forkSafeMutex());
-  return std::ranges::any_of(variants_, [&](const Variant& each) { return covers(each.extents, values); });
+  return std::ranges::any_of(*variants(), [&](const auto& variant) { return covers(variant->extents, values); });
 }
 
 std::shared_ptr<const LoadedModel> OpenModel::modelFor(std::span<const Tensor> inputs) {
@@ -224,27 +227,22 @@ CompiledModel OpenModel::compile(Module module, const std::function<void()>& bef
 
 std::shared_ptr<const LoadedModel> OpenModel::add(ExtentValues extents, CompiledModel compiled) {
   ++compileCount_;
+  // Unloading code delays forks, so `earlier` must outlive the lock.
+  const auto earlier = variants();
   std::vector<Tensor> held;
-  {
-    const std::lock_guard lock(forkSafeMutex());
-    for (const Variant& each : variants_) {
-      held.insert(held.end(), each.model->compiled().weights.begin(), each.model->compiled().weights.end());
-    }
+  Variants kept;
+  for (const auto& variant : *earlier) {
+    const std::vector<Tensor>& weights = variant->model->compiled().weights;
+    held.insert(held.end(), weights.begin(), weights.end());
+    if (!covers(extents, variant->extents)) kept.push_back(variant);
   }
   shareWeights(compiled.weights, held);
-  const auto model = std::make_shared<const LoadedModel>(std::move(compiled));
-
-  // Unloading code delays forks, so it must come after the lock is released.
-  std::list<Variant> evicted;
+  if (std::ssize(kept) >= compiler_.options().maxShapes) kept.erase(std::ranges::min_element(kept, {}, kLastUse));
+  auto model = std::make_shared<const LoadedModel>(std::move(compiled));
+  kept.emplace_back(new Variant{std::move(extents), model, ++clock_});
+  auto next = std::make_shared<const Variants>(std::move(kept));
   const std::lock_guard lock(forkSafeMutex());
-  for (auto next = variants_.begin(); next != variants_.end();) {
-    const auto each = next++;
-    if (covers(extents, each->extents)) evicted.splice(evicted.end(), variants_, each);
-  }
-  variants_.push_front({std::move(extents), model});
-  if (std::ssize(variants_) > compiler_.options().maxShapes) {
-    evicted.splice(evicted.end(), variants_, std::prev(variants_.end()));
-  }
+  variants_ = std::move(next);
   return model;
 }
 

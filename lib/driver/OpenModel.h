@@ -3,8 +3,8 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
-#include <list>
 #include <memory>
 #include <optional>
 #include <set>
@@ -51,7 +51,10 @@ class OpenModel {
     /// What it has in place of each named extent. Empty if it is for one set of shapes.
     ExtentValues extents;
     std::shared_ptr<const LoadedModel> model;
+    /// A reading of `clock_`.
+    mutable std::atomic<uint64_t> lastUse;
   };
+  using Variants = std::vector<std::shared_ptr<const Variant>>;
 
   /// Free in a forked child, where the thread that held it does not exist.
   class ProcessLock {
@@ -64,6 +67,7 @@ class OpenModel {
   };
 
   void start();
+  std::shared_ptr<const Variants> variants() const;
   std::shared_ptr<const LoadedModel> find(std::span<const Tensor> inputs);
   bool hasVariantFor(const ExtentValues& values) const;
   void compileForRanges(const ExtentValues& seen);
@@ -79,8 +83,9 @@ class OpenModel {
   StateNames stateNames_;
   bool isReadable_;
   std::atomic<int> compileCount_ = 0;
-  /// The most recently used first, under `forkSafeMutex`.
-  std::list<Variant> variants_;
+  std::atomic<uint64_t> clock_ = 0;
+  /// Replaced as a whole, under `forkSafeMutex`, so that calls search it without a lock.
+  std::shared_ptr<const Variants> variants_ = std::make_shared<const Variants>();
 
   /// Held while compiling, which calls that have their code do not wait for. It guards the members below.
   ProcessLock compiling_;

@@ -6,6 +6,8 @@
 #include <cctype>
 #include <set>
 
+#include "CallTensors.h"
+#include "Ranges.h"
 #include "irc/ir/Builder.h"
 #include "irc/support/TensorFile.h"
 
@@ -22,7 +24,15 @@ std::string mismatchHint(const Type& wanted, const Type& given) {
     return fmt::format("irc converts no dtype in silence; save the array as {0}, in NumPy with array.astype('{0}')",
                        wanted.dtype());
   }
-  if (wanted.isOpen() || wanted.size() != given.size()) return {};
+  if (wanted.isOpen()) {
+    std::vector<std::string> ranges;
+    for (const auto& [name, extent] : namedExtents(std::vector<TensorSpec>{{{}, wanted}})) {
+      if (hasRange(extent))
+        ranges.push_back(fmt::format("'{}' has the range {}..{}", name, extent.min(), extent.max()));
+    }
+    return fmt::format("{}", fmt::join(ranges, ", and "));
+  }
+  if (wanted.size() != given.size()) return {};
   return fmt::format("both have {} elements; transpose or reshape the array to {}", wanted.size(),
                      shapeText(wanted.shape()));
 }
@@ -58,11 +68,7 @@ std::vector<Tensor> inputsNamed(std::span<const std::string> names, const NamedT
 
 void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor& value, const std::string& file) {
   const Type given = Type::of(value);
-  const auto allows = [](const Extent& wanted, int64_t size) { return wanted.min() <= size && size <= wanted.max(); };
-  if (param.type.isTensor() && given.dtype() == param.type.dtype() &&
-      std::ranges::equal(param.type.extents(), given.shape(), allows)) {
-    return;
-  }
+  if (canHaveType(value, param.type)) return;
   throw error(declared ? declared : SourceLoc::named(file), "%{} is declared as {}, but {} holds {}", param.name,
               param.type, file, given)
       .hint(param.type.isTensor() ? mismatchHint(param.type, given) : "");

@@ -12,7 +12,8 @@ namespace irc {
 namespace {
 
 constexpr const char* kDense =
-    "def @main(%x: Tensor[(batch, length, 2), float32]) { nn.relu(%x * const([3f, -2f])) + sum(%x, axis=[1], keepdims=True) }";
+    "def @main(%x: Tensor[(batch, length, 2), float32]) { nn.relu(%x * const([3f, -2f])) + sum(%x, axis=[1], "
+    "keepdims=True) }";
 constexpr const char* kSum = "def @main(%x: Tensor[(n), float32], %y: Tensor[(m), float32]) { %x + %y }";
 
 std::vector<Tensor> inputsOf(const std::vector<Shape>& shapes) {
@@ -38,14 +39,15 @@ ExtentValues settled(const std::string& text, const LoadOptions& options = {}) {
 /// With `my.mirror`, which reverses the last axis and needs its extent: in its type rule, or only in its body.
 Compiler withFixedOperator(bool whileReading, Options options = {}) {
   Compiler compiler(std::move(options));
-  compiler.addOp({.name = "my.mirror",
-                  .inputs = {"data"},
-                  .infer =
-                      [whileReading](const Call& c) {
-                        if (whileReading && c.type(0).dim(1) == 0) throw c.error("nothing to mirror");
-                        return c.type(0);
-                      },
-                  .compute = [](const Call& c, const te::Exprs& i) { return c.input(0)({i[0], c.type(0).dim(1) - 1 - i[1]}); }});
+  compiler.addOp(
+      {.name = "my.mirror",
+       .inputs = {"data"},
+       .infer =
+           [whileReading](const Call& c) {
+             if (whileReading && c.type(0).dim(1) == 0) throw c.error("nothing to mirror");
+             return c.type(0);
+           },
+       .compute = [](const Call& c, const te::Exprs& i) { return c.input(0)({i[0], c.type(0).dim(1) - 1 - i[1]}); }});
   return compiler;
 }
 constexpr const char* kMirror = "def @main(%x: Tensor[(rows, columns), float32]) {\n my.mirror(%x) }";
@@ -59,7 +61,8 @@ TEST(OpenModel, CompilesOnceForEverySize) {
   EXPECT_EQ(model.outputs().at(0).type.str(), "Tensor[(batch, length, 2), float32]");
   EXPECT_EQ(model.compileCount(), 0);
   EXPECT_REFUSED(model.kernelCount(), "has not been compiled yet");
-  for (const Shape& shape : {Shape{1, 7, 2}, {8, 45, 2}, {3, 1, 2}, {2, 5000, 2}}) expectRight(Compiler(), kDense, model, {shape});
+  for (const Shape& shape : {Shape{1, 7, 2}, {8, 45, 2}, {3, 1, 2}, {2, 5000, 2}})
+    expectRight(Compiler(), kDense, model, {shape});
   EXPECT_EQ(model.compileCount(), 1);
   EXPECT_EQ(reads, 1);
 }
@@ -76,7 +79,8 @@ TEST(OpenModel, GrowsItsRanges) {
 TEST(OpenModel, WithRangesCompilesAtOnceAndRefusesOtherSizes) {
   const LoadOptions options{.extents = {{"batch", 2}, {"length", Extent::named("length", 3, 40)}}};
   const Compiler compiler;
-  for (const Executable& model : {compiler.compileText(kDense, options), compiler.compile(compiler.parse(kDense, options))}) {
+  for (const Executable& model :
+       {compiler.compileText(kDense, options), compiler.compile(compiler.parse(kDense, options))}) {
     EXPECT_EQ(model.compileCount(), 1);
     for (const int length : {3, 17, 40}) expectRight(Compiler(), kDense, model, {{2, length, 2}});
     EXPECT_REFUSED(model.run(inputsOf({{2, 41, 2}})), "'length' has the range 3..40");
@@ -121,7 +125,8 @@ TEST(OpenModel, WhatCannotSpecialiseSaysWhy) {
   const Compiler compiler = withFixedOperator(true);
   EXPECT_THROW(compiler.parse(kMirror), NeedsFixedExtent);
   EXPECT_REFUSED(compiler.parse(kMirror), "--shape columns=");
-  EXPECT_NE(compiler.emit(compiler.parse(kMirror, {.extents = {{"columns", 4}}}), Stage::Te).find("rows"), std::string::npos);
+  EXPECT_NE(compiler.emit(compiler.parse(kMirror, {.extents = {{"columns", 4}}}), Stage::Te).find("rows"),
+            std::string::npos);
 }
 
 TEST(OpenModel, SpecialisesACallThatFailsARequirement) {
@@ -169,9 +174,11 @@ TEST(Ranges, KeepWhatTheUserGave) {
 TEST(Ranges, FollowRequirements) {
   EXPECT_EQ(settled(kSum).size(), 1);
 
-  const ExtentValues shared = settled(kSum, {.extents = {{"n", Extent::named("n", 2, 50)}, {"m", Extent::named("m", 9, 70)}}});
+  const ExtentValues shared =
+      settled(kSum, {.extents = {{"n", Extent::named("n", 2, 50)}, {"m", Extent::named("m", 9, 70)}}});
   ASSERT_EQ(shared.size(), 1);
-  EXPECT_EQ(std::pair(shared.begin()->second.min(), shared.begin()->second.max()), (std::pair<int64_t, int64_t>(9, 50)));
+  EXPECT_EQ(std::pair(shared.begin()->second.min(), shared.begin()->second.max()),
+            (std::pair<int64_t, int64_t>(9, 50)));
 
   const ExtentValues sliced = settled(
       "def @main(%x: Tensor[(n), float32], %table: Tensor[(512), float32]) {"

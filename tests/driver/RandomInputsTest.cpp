@@ -58,13 +58,13 @@ TEST(RandomInputs, KeepBothSignsWhereTheyCan) {
 
 std::vector<Shape> madeUpShapes(const std::string& text, const LoadOptions& options = {}, const Inputs& given = {}) {
   std::vector<Shape> shapes;
-  for (const Tensor& input : given.arguments(*Compiler().parse(text, options).entry(), 0)) shapes.push_back(input.shape());
+  for (const Tensor& input : given.arguments(*Compiler().parse(text, options).entry(), 0))
+    shapes.push_back(input.shape());
   return shapes;
 }
 
 TEST(RandomInputs, HaveTypicalSizesWhereNothingDecidesAnExtent) {
-  const std::string text =
-      "def @main(%x: Tensor[(batch, length), float32], %y: Tensor[(length), float32]) { %x + %y }";
+  const std::string text = "def @main(%x: Tensor[(batch, length), float32], %y: Tensor[(length), float32]) { %x + %y }";
   EXPECT_EQ(madeUpShapes(text), (std::vector<Shape>{{1, 128}, {128}}));
   EXPECT_EQ(madeUpShapes(text, {.extents = {{"length", Extent::named("length", 2, 50)}}}),
             (std::vector<Shape>{{1, 50}, {50}}));
@@ -84,7 +84,7 @@ TEST(RandomInputs, FollowValuesIntoLoops) {
   const Compiler compiler;
   const Module module = compiler.parse(R"(
     def @step(%i: int64, %total: float32, %v: float32, %row: int64, %table: Tensor[(3), float32]) {
-      (%total + log(%v) + take(%table, check_indices(%row, extent=3)),)
+      (%total + log(%v) + take(%table, check_indices(%row, extents=[3])),)
     }
     def @main(%v: Tensor[(n), float32], %rows: Tensor[(n), int64], %table: Tensor[(3), float32]) {
       loop(@step, 0f, %v, %rows, %table, steps=n, carried=1, scanned=2)

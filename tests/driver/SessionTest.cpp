@@ -18,7 +18,8 @@ std::string journal(const std::string& total = "sum(%a)") {
                       Outputs=["present_b", "total", "present_a"]) {
               %a = concatenate((%past_a, %x));
               %b = concatenate((%past_b, %x * 2f));
-              (%b, sum(%b) + )" + total + ", %a) }";
+              (%b, sum(%b) + )" +
+         total + ", %a) }";
 }
 
 LoadOptions stateful() { return {.state = {{"past_*", "present_*"}}}; }

@@ -214,7 +214,8 @@ int build(const Settings& settings) {
 int run(const Settings& settings) {
   const Workbench workbench(settings);
   const Inputs inputs = workbench.readInputs();
-  return workbench.specialising(inputs, [&](Module module) { return runModule(settings, workbench, inputs, std::move(module)); });
+  return workbench.specialising(
+      inputs, [&](Module module) { return runModule(settings, workbench, inputs, std::move(module)); });
 }
 
 int bench(const Settings& settings) {

@@ -70,7 +70,8 @@ std::string withReasons(const std::string& explanation, const std::vector<Note>&
   return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-std::string pictureOf(const Settings& settings, const Workbench& workbench, const Inputs& inputs, const Module& module) {
+std::string pictureOf(const Settings& settings, const Workbench& workbench, const Inputs& inputs,
+                      const Module& module) {
   constexpr double kProfiledSeconds = 0.2;
   const Observer& observer = workbench.compiler().observer();
   const inspect::Compilation compilation(workbench.compiler(), module);
@@ -149,7 +150,8 @@ int explain(const Settings& settings) {
     print(inspect::explanation(compilation, takesColour(stdout)));
     return kSuccess;
   };
-  return workbench.specialising(workbench.readInputs(), explainModule, [&](const Note& why) { reasons.push_back(why); });
+  return workbench.specialising(workbench.readInputs(), explainModule,
+                                [&](const Note& why) { reasons.push_back(why); });
 }
 
 int view(const Settings& settings) {

@@ -33,7 +33,8 @@ Shape parseShape(const std::string& text) {
     if (!shape.empty() && (*next == 'x' || *next == ',')) ++next;
     const auto [rest, status] = std::from_chars(next, end, shape.emplace_back());
     if (status != std::errc() || shape.back() < 0) {
-      throw CLI::ValidationError("--shape", "expected extents such as 1x3x224x224, or a range such as 1..512, not " + text);
+      throw CLI::ValidationError("--shape",
+                                 "expected extents such as 1x3x224x224, or a range such as 1..512, not " + text);
     }
     next = rest;
   }

@@ -55,7 +55,8 @@ std::map<std::string, T> byPosition(const std::map<std::string, T>& entries, con
     if (std::ranges::count(taps, output.name) == 0) renamed.erase(output.name);
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (const auto found = entries.find(outputs[i].name); found != entries.end()) renamed[outputName(i)] = found->second;
+    if (const auto found = entries.find(outputs[i].name); found != entries.end())
+      renamed[outputName(i)] = found->second;
   }
   return renamed;
 }
@@ -134,7 +135,8 @@ int Outputs::deliver(const std::vector<Tensor>& outputs) const {
   for (const auto& [name, want] : expected_) {
     if (named.contains(name)) continue;
     fail(error(loc, "it expects '{}', which is not an output", name)
-             .hint(fmt::format("outputs go by their own names or by out0, out1 and so on, and the model has {}", outputs.size())));
+             .hint(fmt::format("outputs go by their own names or by out0, out1 and so on, and the model has {}",
+                               outputs.size())));
   }
   return status;
 }

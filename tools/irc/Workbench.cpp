@@ -13,7 +13,7 @@
 #include <optional>
 #include <thread>
 
-#include "driver/CallExtents.h"
+#include "driver/CallTensors.h"
 #include "driver/Ranges.h"
 #include "driver/Timed.h"
 #include "inspect/Text.h"
@@ -274,7 +274,8 @@ Module Workbench::sizedFor(Module module, std::span<const Tensor> arguments) con
   const ExtentValues names = namedExtents(declared);
   const ExtentValues ofState = extentsOfState(declared, stateNamesOf(*fn));
   ExtentValues values = matchExtents(declared, arguments);
-  std::erase_if(values, [&](const auto& entry) { return hasRange(names.at(entry.first)) || ofState.contains(entry.first); });
+  std::erase_if(values,
+                [&](const auto& entry) { return hasRange(names.at(entry.first)) || ofState.contains(entry.first); });
   return values.empty() ? module : compilerStep([&] { return bindExtents(module, values); });
 }
 
