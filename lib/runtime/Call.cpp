@@ -87,9 +87,11 @@ class Execution {
       if (model_.states[i].isInPlace) continue;
       if (const Status status = fitOutput(model_.outputCount + i)) return status;
     }
+    if (workspace_.placedThreads >= call_.threads) return Success;
     for (int64_t i = 0; i < model_.regions.size; ++i) {
       if (const Status status = placeRegion(model_, workspace_, i, call_.threads)) return status;
     }
+    workspace_.placedThreads = call_.threads;
     return Success;
   }
 
@@ -102,10 +104,11 @@ class Execution {
   Status bindOutput(int64_t index) {
     const int64_t tensor = model_.output(index);
     const Quantity size = model_.tensors[tensor].bytes;
-    int64_t bytes = workspace_[size];
+    const int64_t needed = workspace_[size];
+    int64_t bytes = needed;
     if (call_.capacities) {
       const int64_t room = call_.capacities[index] < INT64_MAX ? call_.capacities[index] : INT64_MAX;
-      if (room < bytes || model_.isLate(size)) bytes = room;
+      if (room < needed || model_.isLate(size)) bytes = room;
     } else if (!isNumber(size)) {
       return NullTensor;
     }
@@ -114,7 +117,7 @@ class Execution {
       const int64_t other = i < model_.inputCount ? i : i + model_.states.size;
       if (overlap(tensors_[tensor], tensors_[other])) return OverlappingTensors;
     }
-    return fitOutput(index);
+    return bytes < needed ? fitOutput(index) : Success;
   }
 
   /// Sees to it that an output, which may be a state's, has room for its present size.
@@ -210,6 +213,7 @@ Status measure(const Model& model, const Call& call, Workspace& workspace) {
   if (const Status status = takeGivenExtents(model, call, workspace)) return status;
   if (workspace.isMeasured) return Success;
 
+  workspace.placedThreads = 0;
   bool overflows = false;
   for (int64_t i = 0; i < model.formulas.size; ++i) evaluate(model, workspace, i, overflows);
   for (int64_t i = 0; i < model.guards.size; ++i) {

@@ -43,6 +43,7 @@ Workspace* setUp(const Model& model, char* start, char* end, bool isCached) {
                 .end = end,
                 .isCached = isCached,
                 .isMeasured = false,
+                .placedThreads = 0,
                 .failure = {}};
   workspace->blocks[ValuesBlock].start = start + layout.values;
   for (int64_t i = 0; i < model.regions.size; ++i) workspace->blocks[model.regionBlock(i)] = {workspace->nothing, 0};

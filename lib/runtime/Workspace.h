@@ -35,6 +35,8 @@ struct Workspace {
   bool isCached;
   /// Whether the values are those that the given extents lead to, and have passed the guards.
   bool isMeasured;
+  /// For how many threads the regions have the room that the values ask for; 0 once the values change.
+  int placedThreads;
   Failure failure;
 
   int64_t operator[](Quantity quantity) const { return isNumber(quantity) ? quantity : values[~quantity]; }
