@@ -1,23 +1,48 @@
-#include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "GraphImporter.h"
+#include "Sizes.h"
 
 namespace irc::onnx {
 namespace {
 
-/// Nothing if the branches differ in their types, or if one of them does not import at these shapes.
+/// Gives both the extents of the one that `condition` picks. False if they differ in more than extents.
+bool unifyExtents(const Site& site, const Term& condition, Term& then, Term& otherwise) {
+  if (!then.type().isTensor() || !otherwise.type().isTensor()) return false;
+  if (then.dtype() != otherwise.dtype() || then.rank() != otherwise.rank()) return false;
+  Extents shape = then.extents();
+  for (int axis = 0; axis < then.rank(); ++axis) {
+    const Extent other = otherwise.extent(axis);
+    if (shape[axis] == other) continue;
+    const Term picked = where(condition, number(site.builder(), shape[axis]), number(site.builder(), other));
+    shape[axis] = sizeOf(site, picked, maximum(shape[axis], other));
+  }
+  then = then.reshape(shape);
+  otherwise = otherwise.reshape(shape);
+  return true;
+}
+
+/// Nothing if the branches have no type in common, or if one of them does not import at these shapes.
 std::optional<Terms> chooseAtRunTime(Site& site, const Graph& thenBranch, const Graph& elseBranch) {
   const Term condition = site[0].reshape({});
+  // Fixed extents are worth specialising on a condition that was given.
+  const bool mayUnify = !isComputedNow(site, condition) &&
+                        !site.importer().evaluator().dependenceOf(condition.value()).isKnown(Dependence::Given);
   try {
-    const Terms then = site.importer().import(thenBranch, {});
-    const Terms otherwise = site.importer().import(elseBranch, {});
-    if (!std::ranges::equal(then, otherwise, {}, &Term::type, &Term::type)) return std::nullopt;
-    Terms results;
+    Terms then = site.importer().import(thenBranch, {});
+    Terms otherwise = site.importer().import(elseBranch, {});
+    if (then.size() != otherwise.size()) return std::nullopt;
     for (size_t i = 0; i < then.size(); ++i) {
-      results.emplace_back(site.builder(),
-                           site.builder().ifElse(condition.value(), then[i].value(), otherwise[i].value()));
+      if (then[i].type() == otherwise[i].type()) continue;
+      if (!mayUnify || !unifyExtents(site, condition, then[i], otherwise[i])) return std::nullopt;
     }
-    return results;
+    // One `if` for all results, since what two of them need would run on either side.
+    Builder& builder = site.builder();
+    const auto packed = [&](const Terms& side) { return (side.size() == 1 ? side[0] : tuple(builder, side)).value(); };
+    const Value first = packed(then);
+    const Term chosen(builder, builder.ifElse(condition.value(), first, packed(otherwise)));
+    return then.size() == 1 ? Terms{chosen} : chosen.fields();
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -93,6 +93,40 @@ Terms declareInputs(ModelImport& shared, Builder& builder) {
   return inputs;
 }
 
+/// Whether the sizes that follow from the given inputs meet the equalities that `fn` requires. A slice that happens to
+/// have one element broadcasts, which only a fixed extent can.
+bool servesGivenInputs(const Function& fn, const ReadOptions& options) {
+  std::vector<Condition> equalities;
+  ExtentValues mentioned;
+  for (const irc::Node& node : fn.nodes()) {
+    for (const Requirement& requirement : node.requirements) {
+      if (!requirement.condition.isEquality()) continue;
+      const Condition& equality = equalities.emplace_back(requirement.condition);
+      for (const Extent& name : (equality.left() - equality.right()).names()) mentioned.emplace(name.name(), name);
+    }
+  }
+  if (mentioned.empty()) return true;
+  Builder copy(fn.registry());
+  for (const irc::Node& node : fn.nodes()) copy.append(node);
+  double operations = 0;
+  Evaluator evaluator(
+      copy,
+      {.dependence = [&](Value param) { return dependenceOfInput(fn[param].name, options); },
+       .value = [&](Value param, const auto&, const auto&) { return options.inputs.at(fn[param].name); }},
+      operations);
+  ExtentValues sizes;
+  for (const irc::Node& node : fn.nodes()) {
+    if (!node.is("counted") || !evaluator.dependenceOf(node.operands[0]).isKnown(Dependence::Given)) continue;
+    const std::string name = node.attrs["extent"].extent().name();
+    try {
+      if (mentioned.contains(name)) sizes[name] = evaluator.evaluate(node.operands[0], name).integer(0);
+    } catch (const Error&) {
+      break;  // It takes too long to compute now, or the call will report it.
+    }
+  }
+  return std::ranges::none_of(equalities, [&](const Condition& each) { return each.with(sizes).neverHolds(); });
+}
+
 Module importMain(ModelImport& shared) {
   const Model& model = shared.model;
   const ReadOptions& options = shared.options;
@@ -129,7 +163,8 @@ Module importModel(const Model& model, const ReadOptions& options) {
   const size_t noteCount = options.notes != nullptr ? options.notes->size() : 0;
   ModelImport general{.model = model, .options = options};
   try {
-    return importMain(general);
+    Module module = importMain(general);
+    if (general.extentsSetByData.empty() || servesGivenInputs(*module.functions.back(), options)) return module;
   } catch (const OpenExtent& open) {
     // No caller can fix an extent that the data set, except by the values of the inputs.
     const auto isSetByData = [&](const std::string& name) { return general.extentsSetByData.contains(name); };

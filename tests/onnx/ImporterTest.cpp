@@ -1,3 +1,5 @@
+#include <set>
+
 #include "Errors.h"
 #include "OnnxModelTest.h"
 
@@ -48,8 +50,7 @@ TEST_F(Onnx, ShapeArithmeticFoldsAway) {
 
 TEST_F(Onnx, NamedExtentsComeFromAnyInput) {
   parse("g (float[N, 3] a, float[N, 1] b) => (float[N, 3] y) { y = Add(a, b) }");
-  EXPECT_PRED_FORMAT2(IsSubstring, "'a' has the open shape (N, 3)", refusal());
-  EXPECT_PRED_FORMAT2(IsSubstring, "--shape a=1x3", refusal());
+  EXPECT_EQ(import().entry()->resultType().str(), "Tensor[(N, 3), float32]");
   options.inputs["b"] = Tensor(DType::F32, {4, 1});
   EXPECT_EQ(import().entry()->resultType(), Type(DType::F32, {4, 3}));
   options.shapes["a"] = {4, 5};
@@ -58,9 +59,8 @@ TEST_F(Onnx, NamedExtentsComeFromAnyInput) {
   EXPECT_PRED_FORMAT2(IsSubstring, "a shape is given for 'c', which is no input", refusal());
 }
 
-TEST_F(Onnx, AnInputThatDecidesAShapeIsSpecialised) {
+TEST_F(Onnx, AGivenShapeIsSpecialisedOn) {
   parse("g (float[6] x, int64[2] s) => (float[A, B] y) { y = Reshape(x, s) }");
-  EXPECT_PRED_FORMAT2(IsSubstring, "depends on the input 's'", refusal());
   options.inputs["s"] = integers({2}, {3, -1});
   const FunctionRef main = import().entry();
   EXPECT_EQ(main->resultType(), Type(DType::F32, {3, 2}));
@@ -181,14 +181,14 @@ TEST_F(Onnx, RecursionAndEndlessLoopsAreRefused) {
   <domain: "local", opset_import: ["" : 17]> Again (v) => (w) { w = local.Again(v) })");
   EXPECT_PRED_FORMAT2(IsSubstring, "the function calls itself", refusal());
   parse(R"(g (float[2] x) => (float[2] y) {
-    n = Constant<value = int64 {1000000000}>()
+    n = Constant<value = int64 {9223372036854775807}>()
     y = Loop<body = b (int64 i, bool c, float[2] v) => (bool c, float[2] w) { w = Neg(v) }>(n, n, x)
   })");
   proto.mutable_graph()->mutable_node(1)->set_input(1, "");
-  EXPECT_PRED_FORMAT2(IsSubstring, "once its loops are unrolled", refusal());
+  EXPECT_PRED_FORMAT2(IsSubstring, "it never ends", refusal());
 }
 
-TEST_F(Onnx, IfChoosesAtRunTimeUnlessTheShapesDiffer) {
+TEST_F(Onnx, IfChoosesAtRunTimeUnlessTheRanksDiffer) {
   const auto parseIf = [&](const std::string& otherwise) {
     parse(
         "g (bool c, float[2] x) => (float[N] y) { y = If<then_branch = t () => (float[N] a) { a = Neg(x) }, "
@@ -197,10 +197,10 @@ TEST_F(Onnx, IfChoosesAtRunTimeUnlessTheShapesDiffer) {
   };
   parseIf("Abs(x)");
   EXPECT_PRED_FORMAT2(IsSubstring, "if (%c)", printed());
-  parseIf("Concat<axis = 0>(x, x)");
+  parseIf("Flatten<axis = 0>(x)");
   EXPECT_PRED_FORMAT2(IsSubstring, "depends on the input 'c'", refusal());
   options.inputs = {{"c", Tensor::scalar(DType::Bool, 0)}, {"x", floats({2}, {1, 2})}};
-  expectResult(floats({4}, {1, 2, 1, 2}));
+  expectResult(floats({1, 2}, {1, 2}));
 }
 
 TEST_F(Onnx, TiesRoundToEvenAndQuantizedWeightsStay) {
@@ -233,7 +233,10 @@ TEST_F(Onnx, SlicesClampAndMayBeEmpty) {
                       {"b", integers({1}, {end})},
                       {"k", integers({1}, {0})},
                       {"s", integers({1}, {step})}};
-    expectResult(floats({std::ssize(want)}, want));
+    for (const auto& fixed : {std::set<std::string>{}, {"a", "b", "s"}}) {
+      options.fixedInputs = fixed;
+      expectResult(floats({std::ssize(want)}, want));
+    }
   };
   check(3, 1, 1, {});
   check(1, 3, -1, {});

@@ -1,14 +1,19 @@
 #include <gtest/gtest.h>
+#include <onnx/onnx_pb.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <set>
+#include <utility>
 
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Inputs.h"
 #include "irc/support/Compare.h"
 #include "irc/text/Printer.h"
 #include "onnx/Importer.h"
+#include "support/Files.h"
 
 namespace irc {
 namespace {
@@ -20,6 +25,7 @@ constexpr double kRelative = 1e-3;
 constexpr double kAbsolute = 1e-7;
 
 enum class Engine : uint8_t { Interpreter, Compiler };
+enum class Shapes : uint8_t { Fixed, Open };
 
 std::string differenceFrom(const Tensor& got, const Tensor& want) {
   if (!isFloat(got.dtype())) return difference(got, want);
@@ -27,9 +33,32 @@ std::string differenceFrom(const Tensor& got, const Tensor& want) {
                     {.relative = isHalf(got.dtype()) ? std::nullopt : std::optional(kRelative), .absolute = kAbsolute});
 }
 
+std::string openedPath() { return fmt::format("{}irc-opened-{}.onnx", testing::TempDir(), getpid()); }
+
+/// Writes `model` with a name for each extent above 1 of its first input and of those like it, and gives their ranges.
+ExtentValues writeOpened(const std::string& model, const std::string& path) {
+  ::onnx::ModelProto proto;
+  proto.ParseFromString(std::string(readFile(model).bytes));
+  ExtentValues ranges;
+  const std::string first = proto.graph().input().empty() ? "" : proto.graph().input(0).type().SerializeAsString();
+  for (::onnx::ValueInfoProto& input : *proto.mutable_graph()->mutable_input()) {
+    const auto isInput = [&](const ::onnx::TensorProto& weight) { return weight.name() == input.name(); };
+    if (input.type().SerializeAsString() != first || !input.type().has_tensor_type() ||
+        std::ranges::any_of(proto.graph().initializer(), isInput))
+      continue;
+    for (auto& dim : *input.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim()) {
+      if (dim.dim_value() < 2) continue;
+      dim.set_dim_param(fmt::format("n{}", dim.dim_value()));
+      ranges[dim.dim_param()] = Extent::named(dim.dim_param());
+    }
+  }
+  writeFile(path, proto.SerializeAsString());
+  return ranges;
+}
+
 /// How the outputs differ from those expected; empty if they agree. Throws `Error` if irc refuses the case.
-std::string runCase(const Compiler& compiler, const fs::path& folder, Engine engine) {
-  const std::string model = folder / "model.onnx";
+std::string runCase(const Compiler& compiler, const fs::path& folder, Engine engine, Shapes shapes) {
+  std::string model = folder / "model.onnx";
   const std::string data = folder / "test_data_set_0";
   const std::vector<std::string> names = onnxInputNames(model);
   Inputs inputs;
@@ -37,7 +66,12 @@ std::string runCase(const Compiler& compiler, const fs::path& folder, Engine eng
     const std::string path = fmt::format("{}/input_{}.pb", data, i);
     inputs.add(names[i], readOnnxTensor(path), path);
   }
-  Module module = compiler.load(model, {.inputs = inputs.tensors()});
+  LoadOptions options{.inputs = inputs.tensors()};
+  if (shapes == Shapes::Open) {
+    const std::string original = std::exchange(model, openedPath());
+    options.extents = writeOpened(original, model);
+  }
+  Module module = compiler.load(model, options);
   // What `irc opt` prints must mean the same.
   if (engine == Engine::Interpreter) module = compiler.parse(printRelay(module));
   const std::vector<Tensor> arguments = inputs.arguments(*compiler.entry(module));
@@ -54,14 +88,14 @@ std::string runCase(const Compiler& compiler, const fs::path& folder, Engine eng
 }
 
 /// Runs each case in the folder, none of which may give a wrong answer, and returns how many pass.
-int countPasses(const fs::path& suite, Engine engine) {
+int countPasses(const fs::path& suite, Engine engine, Shapes shapes = Shapes::Fixed) {
   const Compiler compiler({.threads = 1});
   const std::set<fs::path> folders{fs::directory_iterator(suite), fs::directory_iterator()};
   int passes = 0;
   for (const fs::path& folder : folders) {
     const std::string name = folder.filename();
     try {
-      const std::string text = runCase(compiler, folder, engine);
+      const std::string text = runCase(compiler, folder, engine, shapes);
       EXPECT_EQ(text, "") << name;
       passes += text.empty() ? 1 : 0;
     } catch (const Error& refusal) {
@@ -71,6 +105,7 @@ int countPasses(const fs::path& suite, Engine engine) {
       ADD_FAILURE() << name << ": " << fault.what();
     }
   }
+  fs::remove(openedPath());
   fmt::print("{}: {} of {} pass\n", suite.string(), passes, folders.size());
   return passes;
 }
@@ -78,6 +113,10 @@ int countPasses(const fs::path& suite, Engine engine) {
 class OnnxSuite : public testing::TestWithParam<Engine> {};
 
 TEST_P(OnnxSuite, NodeTests) { EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam()), 830); }
+
+TEST_P(OnnxSuite, NodeTestsWithOpenExtents) {
+  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam(), Shapes::Open), 750);
+}
 
 TEST_P(OnnxSuite, OldPyTorchExports) {
   EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-converted", GetParam()), 82);

@@ -40,6 +40,19 @@ class OnnxModelTest : public ::testing::Test {
     proto.Clear();
     const auto status = ::onnx::OnnxParser::Parse(proto, text.c_str());
     ASSERT_TRUE(status.IsOK()) << status.ErrorMessage();
+    clearAbsentInputs(*proto.mutable_graph());
+  }
+
+  /// ONNX's syntax has no empty name, so `none` stands for an optional input that is left out.
+  static void clearAbsentInputs(::onnx::GraphProto& graph) {
+    for (::onnx::NodeProto& node : *graph.mutable_node()) {
+      for (std::string& name : *node.mutable_input()) {
+        if (name == "none") name.clear();
+      }
+      for (::onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_g()) clearAbsentInputs(*attribute.mutable_g());
+      }
+    }
   }
 
   Module import() {
@@ -81,10 +94,6 @@ class OnnxModelTest : public ::testing::Test {
       port.set_name(name);
       port.mutable_type()->mutable_tensor_type();
       options.inputs[name] = input;
-    }
-    // ONNX's syntax has no empty name, for an optional input that is left out.
-    for (std::string& name : *proto.mutable_graph()->mutable_node(0)->mutable_input()) {
-      if (name == "none") name.clear();
     }
   }
 

@@ -22,9 +22,6 @@ class RecurrentTest : public OnnxModelTest {
   /// Of the constants that are left after folding, scalars aside.
   size_t weightBytes(const std::string& node, int64_t gates, int64_t steps) {
     parse(fmt::format("g (float[{}, 1, {}] x) => (float y) {{ y = {} }}", steps, kFeatures, node));
-    for (std::string& name : *proto.mutable_graph()->mutable_node(0)->mutable_input()) {
-      if (name == "none") name.clear();
-    }
     addWeight("w", {2, gates * kHidden, kFeatures});
     addWeight("r", {2, gates * kHidden, kHidden});
     addWeight("b", {2, 2 * gates * kHidden});
