@@ -17,18 +17,18 @@ struct Sampling {
   bool alignCorners;
 
   /// From the grid's range, -1 to 1, to elements.
-  Term coordinate(const Term& normalised, double extent) const {
+  Term coordinate(const Term& normalised, const Term& extent) const {
     return alignCorners ? (normalised + 1) / 2 * (extent - 1) : ((normalised + 1) * extent - 1) / 2;
   }
 
   /// The place inside the image whose value stands at `at`.
-  Term inside(Term at, double extent) const {
-    const double edge = alignCorners ? 0 : -0.5;
-    const double span = alignCorners ? extent - 1 : extent;
-    if (padding == "reflection" && span > 0) {
-      at = edge + span - call("abs", {call("floor_mod", {at - edge, at.scalar(2 * span)}) - span});
+  Term inside(Term at, const Term& extent) const {
+    if (padding == "reflection") {
+      const double edge = alignCorners ? 0 : -0.5;
+      const Term span = alignCorners ? call("maximum", {extent - 1, at.scalar(1)}) : extent;
+      at = edge + span - call("abs", {call("floor_mod", {at - edge, 2 * span}) - span});
     }
-    return call("clip", {at}, {{"a_min", 0.0}, {"a_max", extent - 1}});
+    return call("minimum", {call("maximum", {at, at.scalar(0)}), extent - 1});
   }
 
   /// Positions are still floats here.
@@ -43,8 +43,8 @@ struct Sampling {
     return {{below - 1, far(past + 1)}, {below, near(past)}, {below + 1, near(1 - past)}, {below + 2, far(2 - past)}};
   }
 
-  std::vector<Tap> tapsAlong(const Term& normalised, int64_t size) const {
-    const auto extent = static_cast<double>(size);
+  std::vector<Tap> tapsAlong(const Term& normalised, const Extent& size) const {
+    const Term extent = number(normalised.builder(), size).cast(normalised.dtype());
     const Term at = coordinate(normalised, extent);
     std::vector<Tap> taps = tapsAround(padding == "zeros" || isCubic() ? at : inside(at, extent));
     for (Tap& tap : taps) {
@@ -69,20 +69,21 @@ Term convertGridSample(Site& site) {
   const Sampling sampling{site.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"}),
                           site.choice("padding_mode", {"zeros", "border", "reflection"}), site.flag("align_corners")};
   // The grid names the last axis first.
-  std::vector<Tap> taps = sampling.tapsAlong(pick(grid, -1, rank - 1), x.dim(2));
+  std::vector<Tap> taps = sampling.tapsAlong(pick(grid, -1, rank - 1), x.extent(2));
   for (int axis = 1; axis < rank; ++axis) {
-    const int64_t extent = x.dim(axis + 2);
+    const Extent extent = x.extent(axis + 2);
     std::vector<Tap> combined;
     for (const Tap& inner : sampling.tapsAlong(pick(grid, -1, rank - 1 - axis), extent)) {
       for (const Tap& outer : taps) {
-        combined.push_back({outer.position * static_cast<double>(extent) + inner.position, outer.weight * inner.weight,
+        combined.push_back({outer.position * number(site.builder(), extent) + inner.position,
+                            outer.weight * inner.weight,
                             outer.exists ? call("logical_and", {outer.exists, inner.exists}) : Term()});
       }
     }
     taps = std::move(combined);
   }
 
-  const Term images = x.reshape({x.extent(0), x.extent(1), elementCount(x.dims(2, x.rank()))});
+  const Term images = x.reshape({x.extent(0), x.extent(1), x.extents(2, x.rank()).product()});
   const auto forAllChannels = [](const Term& y) { return y.rank() == 0 ? y : call("expand_dims", {y}, {{"axis", 1}}); };
   Term sum;
   for (const Tap& tap : taps) {

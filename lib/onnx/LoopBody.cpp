@@ -13,6 +13,21 @@ namespace {
 /// So few steps compile about as fast as a loop, and fuse with what is around them.
 constexpr int64_t kMostUnrolledSteps = 2;
 
+bool requiresEqual(const Builder& builder, const Extent& a, const Extent& b) {
+  const auto saysSo = [&](const Requirement& each) {
+    return each.condition == Condition::equal(a, b) || each.condition == Condition::equal(b, a);
+  };
+  return std::ranges::any_of(builder.nodes(),
+                             [&](const irc::Node& node) { return std::ranges::any_of(node.requirements, saysSo); });
+}
+
+/// Of two extents that an operator requires to be equal, its result has either. A carried value must keep its own.
+Term withExtentsOf(const Term& carried, const Term& next) {
+  const auto agree = [&](const Extent& a, const Extent& b) { return a == b || requiresEqual(next.builder(), a, b); };
+  const bool fits = next.type().isTensor() && std::ranges::equal(carried.extents(), next.extents(), agree);
+  return fits ? next.reshape(carried.extents()) : next;
+}
+
 }  // namespace
 
 LoopBody::LoopBody(const Site& site)
@@ -86,6 +101,7 @@ Terms LoopBody::unrolled(const Function& body, int64_t steps) const {
 Terms LoopBody::finish(const Terms& results, const Trips& trips) {
   const bool isConditional = static_cast<bool>(trips.starts);
   Terms fields = results;
+  for (size_t i = 0; i < carried_.size(); ++i) fields[i] = withExtentsOf(carried_[i].inner, fields[i]);
   if (isConditional) {
     carry(trips.starts);
     std::rotate(carried_.begin(), carried_.end() - 1, carried_.end());

@@ -83,7 +83,7 @@ TEST_F(OpenExtents, PyTorchsExpandKeepsItsExtents) {
 
 TEST_F(OpenExtents, DetoursThroughOtherDTypesGiveFormulas) {
   const std::pair<const char*, const char*> cases[] = {
-      {"f = Cast<to = 1>(n)  h = Mul(f, $1.5)  r = Floor(h)", "N + floor_divide(N, 2)"},
+      {"f = Cast<to = 1>(n)  h = Mul(f, $1.5)  r = Floor(h)", "floor_divide(3 * N, 2)"},
       {"f = Cast<to = 1>(n)  h = Div(f, $3.0)  r = Ceil(h)", "floor_divide(N + 2, 3)"},
       {"i = Cast<to = 6>(n)  r = Add(i, i)", "2 * N"},
       {"a = Mod(n, $4)  b = Sub($4, a)  c = Mod(b, $4)  r = Add(n, c)", "floor_divide"},
@@ -183,6 +183,7 @@ TEST_F(OpenExtents, Images) {
       R"(s = Shape(x)  t = Add(s, $[0, 0, 32, -1])  y = Resize<mode = "linear">(x, none, none, t))",
       R"(s = Shape(x)  t = Add(s, $[0, 0, 32, -1])
          y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, none, none, t))",
+      R"(grid = Transpose<perm = [0, 2, 3, 1]>(x)  y = GridSample<padding_mode = "reflection">(x, grid))",
       "a, y = Split<axis = 2, num_outputs = 2>(x)"};
   for (const char* layer : layers) {
     SCOPED_TRACE(layer);

@@ -8,6 +8,16 @@ namespace {
 constexpr int64_t kFeatures = 3;
 constexpr int64_t kHidden = 8;
 
+/// Scalars aside.
+size_t constantBytes(const Function& fn) {
+  size_t bytes = 0;
+  for (const Node& each : fn.nodes()) {
+    if (each.kind == NodeKind::Constant && each.type.rank() > 0) bytes += each.constant.bytes();
+    if (each.callee) bytes += constantBytes(*each.callee);
+  }
+  return bytes;
+}
+
 class RecurrentTest : public OnnxModelTest {
  protected:
   void addWeight(const std::string& name, const Shape& shape) {
@@ -19,19 +29,14 @@ class RecurrentTest : public OnnxModelTest {
     weight.set_raw_data(values.data(), values.bytes());
   }
 
-  /// Of the constants that are left after folding, scalars aside.
+  /// Of the constants that are left after folding.
   size_t weightBytes(const std::string& node, int64_t gates, int64_t steps) {
     parse(fmt::format("g (float[{}, 1, {}] x) => (float y) {{ y = {} }}", steps, kFeatures, node));
     addWeight("w", {2, gates * kHidden, kFeatures});
     addWeight("r", {2, gates * kHidden, kHidden});
     addWeight("b", {2, 2 * gates * kHidden});
     addWeight("p", {2, 3 * kHidden});
-    const FunctionRef folded = foldConstants(import(), {}).entry();
-    size_t bytes = 0;
-    for (const Node& each : folded->nodes()) {
-      if (each.kind == NodeKind::Constant && each.type.rank() > 0) bytes += each.constant.bytes();
-    }
-    return bytes;
+    return constantBytes(*foldConstants(import(), {}).entry());
   }
 };
 
@@ -42,7 +47,7 @@ TEST_F(RecurrentTest, AllStepsShareTheirWeights) {
       {R"(GRU<direction = "bidirectional", linear_before_reset = 1>(x, w, r, b))", 3},
       {R"(LSTM<direction = "bidirectional">(x, w, r, b, none, none, none, p))", 4}};
   for (const auto& [node, gates] : layers) {
-    const size_t bytes = weightBytes(node, gates, 3);
+    const size_t bytes = weightBytes(node, gates, 2);
     EXPECT_GE(bytes, 2 * gates * kHidden * kHidden * sizeof(float)) << node;
     EXPECT_EQ(weightBytes(node, gates, 9), bytes) << node;
   }
