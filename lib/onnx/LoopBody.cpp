@@ -5,6 +5,7 @@
 
 #include "GraphImporter.h"
 #include "Sizes.h"
+#include "TripCount.h"
 #include "ir/SetExtents.h"
 
 namespace irc::onnx {
@@ -26,6 +27,17 @@ Term withExtentsOf(const Term& carried, const Term& next) {
   const auto agree = [&](const Extent& a, const Extent& b) { return a == b || requiresEqual(next.builder(), a, b); };
   const bool fits = next.type().isTensor() && std::ranges::equal(carried.extents(), next.extents(), agree);
   return fits ? next.reshape(carried.extents()) : next;
+}
+
+/// The body of a conditional loop, for one that runs all its steps.
+FunctionRef withoutCondition(const Function& body) {
+  Builder builder(body.registry(), {}, {}, body.loc());
+  Values arguments;
+  for (const Value param : body.params()) {
+    arguments.push_back(param.id == 1 ? builder.scalar(DType::Bool, 1) : builder.append(body[param]));
+  }
+  const Terms results = Term(builder, builder.inlineCall(body, arguments)).fields();
+  return builder.finish(tuple(builder, {results.begin() + 1, results.end()}).value());
 }
 
 }  // namespace
@@ -63,16 +75,47 @@ Term LoopBody::usedAs(Value param) const {
   return found == invariant_.end() ? Term() : found->outer;
 }
 
-FunctionRef LoopBody::ordered(const Function& body, const std::vector<Link>& links) const {
+std::vector<LoopBody::Link> LoopBody::links() const {
+  std::vector<Link> all = carried_;
+  all.insert(all.end(), scanned_.begin(), scanned_.end());
+  all.insert(all.end(), invariant_.begin(), invariant_.end());
+  return all;
+}
+
+Terms LoopBody::operands() const {
+  Terms all;
+  for (const Link& each : links()) all.push_back(each.outer);
+  return all;
+}
+
+Terms LoopBody::addLoop(const FunctionRef& body, const Trips& trips) const {
+  Terms all = operands();
+  if (!trips.steps) all.insert(all.begin(), trips.count);
+  Shape backwards;
+  for (size_t i = 0; i < scanned_.size(); ++i) {
+    if (scanned_[i].backwards) backwards.push_back(static_cast<int64_t>(i));
+  }
+  Attrs attrs{{"carried", carried_.size()},
+              {"scanned", scanned_.size()},
+              {"backwards", backwards},
+              {"conditional", static_cast<bool>(trips.starts)}};
+  if (trips.steps) attrs.set("steps", *trips.steps);
+  if (trips.starts || !trips.steps) attrs.set("extent", extentSetByData(site_, trips.steps.value_or(Extent::kLargest)));
+  Terms outputs = Term(site_.builder(), site_.builder().loop(body, valuesOf(all), attrs)).fields();
+  if (trips.starts) outputs.erase(outputs.begin());
+  return outputs;
+}
+
+FunctionRef LoopBody::ordered(const Function& body) const {
   Builder builder(body.registry(), {}, {}, body.loc());
   // The parameters of `body` are in the order in which they were made.
   std::map<Value, const irc::Node*> made{{step_.value(), nullptr}};
-  for (const Link& each : links) made.emplace(each.inner.value(), nullptr);
+  for (const Link& each : links()) made.emplace(each.inner.value(), nullptr);
   auto param = body.params().begin();
   for (auto& entry : made) entry.second = &body[*param++];
 
   std::map<Value, Value> copies{{step_.value(), builder.append(*made.at(step_.value()))}};
-  for (const Link& each : links) copies[each.inner.value()] = builder.append(*made.at(each.inner.value()));
+  for (const Link& each : links()) copies[each.inner.value()] = builder.append(*made.at(each.inner.value()));
   Values arguments;
   for (const auto& entry : copies) arguments.push_back(entry.second);
   return builder.finish(builder.inlineCall(body, arguments));
@@ -98,40 +141,28 @@ Terms LoopBody::unrolled(const Function& body, int64_t steps) const {
   return state;
 }
 
-Terms LoopBody::finish(const Terms& results, const Trips& trips) {
-  const bool isConditional = static_cast<bool>(trips.starts);
+Terms LoopBody::finish(const Terms& results, Trips trips) {
   Terms fields = results;
   for (size_t i = 0; i < carried_.size(); ++i) fields[i] = withExtentsOf(carried_[i].inner, fields[i]);
-  if (isConditional) {
+  if (trips.starts) {
     carry(trips.starts);
     std::rotate(carried_.begin(), carried_.end() - 1, carried_.end());
     fields.insert(fields.begin(), trips.goesOn);
   }
-  std::vector<Link> links = carried_;
-  links.insert(links.end(), scanned_.begin(), scanned_.end());
-  links.insert(links.end(), invariant_.begin(), invariant_.end());
-  const FunctionRef body = ordered(*builder_.finish(tuple(builder_, fields).value()), links);
-
-  Values operands = trips.steps ? Values() : Values{trips.count.value()};
-  for (const Link& each : links) operands.push_back(each.outer.value());
-  Shape backwards;
-  for (size_t i = 0; i < scanned_.size(); ++i) {
-    if (scanned_[i].backwards) backwards.push_back(static_cast<int64_t>(i));
+  FunctionRef body = ordered(*builder_.finish(tuple(builder_, fields).value()));
+  // Adding the loop checks the body's types, which the better forms rely on.
+  Terms outputs = addLoop(body, trips);
+  if (!trips.steps || trips.steps->isOpen()) return outputs;
+  if (trips.starts) {
+    const std::optional<int64_t> steps = countSteps(site_, *body, operands(), carried_.size(), trips.steps->value());
+    if (!steps) return outputs;
+    trips = {.steps = *steps};
+    carried_.erase(carried_.begin());
+    body = withoutCondition(*body);
+    outputs = addLoop(body, trips);
   }
-  Attrs attrs{{"carried", carried_.size()}, {"scanned", scanned_.size()}, {"backwards", backwards}};
-  if (trips.steps) attrs.set("steps", *trips.steps);
-  if (isConditional || !trips.steps) {
-    attrs.set("conditional", isConditional)
-        .set("extent", extentSetByData(site_, trips.steps.value_or(Extent::kLargest)));
-  }
-  // Adding the loop checks the body's types, also where it is then unrolled.
-  const Term loop(site_.builder(), site_.builder().loop(body, operands, attrs));
-  const bool isShort =
-      !isConditional && trips.steps && !trips.steps->isOpen() && *trips.steps > 0 && *trips.steps <= kMostUnrolledSteps;
-  if (isShort && extentsSetIn(*body).empty()) return unrolled(*body, trips.steps->value());
-  Terms outputs = loop.fields();
-  if (isConditional) outputs.erase(outputs.begin());
-  return outputs;
+  const int64_t steps = trips.steps->value();
+  return steps > 0 && steps <= kMostUnrolledSteps && extentsSetIn(*body).empty() ? unrolled(*body, steps) : outputs;
 }
 
 }  // namespace irc::onnx

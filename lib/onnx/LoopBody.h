@@ -40,7 +40,7 @@ class LoopBody {
 
   /// Adds the loop. `results` are the next carried values, then rows to stack. It gives the last of the former, and the
   /// stacks.
-  Terms finish(const Terms& results, const Trips& trips);
+  Terms finish(const Terms& results, Trips trips);
 
  private:
   /// A parameter, and the value outside that it comes from.
@@ -51,8 +51,12 @@ class LoopBody {
   };
 
   Term link(std::vector<Link>& links, std::string_view role, const Term& outer, Type type, bool backwards = false);
-  /// With the parameters in the order that a loop has them.
-  FunctionRef ordered(const Function& body, const std::vector<Link>& links) const;
+  // These have the order that a loop's operands have.
+  std::vector<Link> links() const;
+  Terms operands() const;
+  FunctionRef ordered(const Function& body) const;
+
+  Terms addLoop(const FunctionRef& body, const Trips& trips) const;
   Terms unrolled(const Function& body, int64_t steps) const;
 
   const Site& site_;

@@ -126,6 +126,15 @@ Extents wantedExtents(const Site& site, const Term& x, const IntegerList& wanted
   return shape;
 }
 
+/// Of the two products. Equal factors go first, since an extent such as `height - 2` has no proved sign.
+Extent quotientOf(Extents dividend, Extents divisor) {
+  for (Extent& factor : divisor) {
+    const auto same = std::ranges::find(dividend, factor);
+    if (same != dividend.end()) *same = factor = 1;
+  }
+  return floorDiv(dividend.product(), maximum(divisor.product(), 0));
+}
+
 Term convertReshape(Site& site) {
   const Term x = site[0];
   if (!site.has(1) && !site.has("shape")) throw site.error("the shape is missing");
@@ -140,9 +149,8 @@ Term convertReshape(Site& site) {
   if (std::ranges::any_of(shape, [](const Extent& extent) { return extent.max() < -1; })) throw misfit();
   if (const auto inferred = std::ranges::find(shape, Extent(-1)); inferred != shape.end()) {
     *inferred = 1;
-    const Extent known = shape.product();
-    if (known == 0 || std::ranges::count(shape, Extent(-1)) > 0) throw misfit();
-    *inferred = floorDiv(x.count(), maximum(known, 0));
+    if (shape.product() == 0 || std::ranges::count(shape, Extent(-1)) > 0) throw misfit();
+    *inferred = quotientOf(x.extents(), shape);
   }
   if (differ(shape.product(), x.count())) throw misfit();
   return x.reshape(shape);

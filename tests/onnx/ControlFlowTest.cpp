@@ -36,6 +36,19 @@ TEST_F(ControlFlow, ALoopEndsOnItsCondition) {
   expectResults({flag(false), floats({}, {1.5})}, {floats({}, {1.5}), floats({0}, {})});
 }
 
+TEST_F(ControlFlow, AWhileOnACounterHasAFixedLength) {
+  open(R"(g (float x) => (float last, float all) {
+    go = Constant<value = bool {1}>()
+    end, last, all = Loop(none, go, $1, x) <body = b (int64 i, bool c, int64 k, float v) => (bool more, int64 next, float w, float v) {
+      next = Add(k, $3)
+      more = Less(next, $12)
+      w = Add(v, v)
+    }>
+  })");
+  EXPECT_EQ(resultType(), "(float32, Tensor[(4), float32])");
+  expectResults({floats({}, {1})}, {floats({}, {16}), floats({4}, {1, 2, 4, 8})});
+}
+
 TEST_F(ControlFlow, ALoopOverAnExtentSlicesWholeRows) {
   open(R"(g (float[N, 2] x, float[1, 2] start) => (float last, float all) {
     shape = Shape(x)
