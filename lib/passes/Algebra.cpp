@@ -8,16 +8,18 @@
 #include <unordered_map>
 
 #include "Common.h"
+#include "irc/ops/Term.h"
 
 namespace irc::passes {
 namespace {
 
 using Result = std::optional<Value>;
 
+/// Larger constants are weights, and looking through one at each use would take quadratic time.
+constexpr int64_t kMaxElements = 1 << 16;
+
 /// The one value that fills a constant.
 std::optional<double> uniformValue(const Node& node) {
-  // Larger ones are weights, and looking at each use would take quadratic time.
-  constexpr int64_t kMaxElements = 1 << 16;
   const Tensor* data = dataOf(node);
   if (data == nullptr || data->size() == 0 || data->size() > kMaxElements) return std::nullopt;
   const auto* bytes = static_cast<const char*>(data->data());
@@ -161,6 +163,23 @@ Result absorbPad(Builder& b, const Node& node) {
   return b.call({&node.op, 1}, std::move(operands), Attrs(node.attrs).set("padding", padding));
 }
 
+/// An open part of a constant, such as the first positions of a table, cannot be folded. It can be checked, though.
+Result simplifyCheck(Builder& b, const Node& node) {
+  constexpr int kMaxViews = 8;
+  const Node* source = &b[node.operands[0]];
+  const auto isView = [](const Node& each) {
+    return each.is("strided_slice") || each.is("broadcast_to") || each.is("reshape") || each.is("expand_dims");
+  };
+  for (int i = 0; i < kMaxViews && isView(*source); ++i) source = &b[source->operands[0]];
+  const Tensor* indices = dataOf(*source);
+  if (indices == nullptr || indices->size() > kMaxElements) return std::nullopt;
+  const int64_t shortest = std::ranges::min(node.attrs["extents"].extents(), {}, &Extent::min).min();
+  for (int64_t i = 0; i < indices->size(); ++i) {
+    if (indices->integer(i) < 0 || indices->integer(i) >= shortest) return std::nullopt;
+  }
+  return ops::Term(b, node.operands[0]).cast(DType::I64).value();
+}
+
 /// Rounds at each step as the operator's expansion does.
 template <typename T>
 Value scaleAndShift(Builder& b, const Node& norm) {
@@ -222,7 +241,7 @@ const std::unordered_map<std::string_view, Rule>& rules() {
       {"clip", applyOnce},        {"nn.relu", applyOnce},           {"where", simplifyWhere},
       {"cast", simplifyCast},     {"transpose", simplifyTranspose}, {"concatenate", simplifyConcatenate},
       {"nn.pad", simplifyPad},    {"nn.conv1d", absorbPad},         {"nn.conv2d", absorbPad},
-      {"nn.conv3d", absorbPad},   {"qnn.conv2d", absorbPad},
+      {"nn.conv3d", absorbPad},   {"qnn.conv2d", absorbPad},        {"check_indices", simplifyCheck},
   };
   return kRules;
 }

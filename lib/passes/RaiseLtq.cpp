@@ -130,7 +130,9 @@ class Raiser {
 
   bool isZero(Value value) {
     // An open tensor of one value is not folded.
-    while (fn_[value].is("broadcast_to") || fn_[value].is("full")) value = fn_[value].operands[0];
+    while (fn_[value].is("broadcast_to") || fn_[value].is("broadcast_to_like") || fn_[value].is("full")) {
+      value = fn_[value].operands[0];
+    }
     if (fn_[value].is("full_like")) value = fn_[value].operands[1];
     if (fn_[value].is("zeros") || fn_[value].is("zeros_like")) return true;
     const Tensor* data = constants_.tensor(value);

@@ -1,6 +1,7 @@
 #include "Simplify.h"
 
 #include <algorithm>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 
@@ -8,6 +9,7 @@
 #include "Branches.h"
 #include "Common.h"
 #include "FoldScales.h"
+#include "UnifyExtents.h"
 #include "irc/ir/IndexCheck.h"
 
 namespace irc {
@@ -117,10 +119,15 @@ FunctionRef simplifyNodes(const Function& fn, passes::StructureCache& structures
 
 Module simplify(const Module& module, const PassContext& context) {
   passes::StructureCache structures(module.registry);
-  Module simpler = passes::mapOpenFunctions(module, context, [&](const FunctionRef& fn) {
+  const std::string entryName = context.entry.empty() ? "main" : context.entry;
+  Module simpler = module;
+  if (const FunctionRef entry = module.find(entryName)) {
+    simpler = passes::unifyExtents(passes::keepReachable(std::move(simpler), {entry}), entry);
+  }
+  simpler = passes::mapOpenFunctions(simpler, context, [&](const FunctionRef& fn) {
     return passes::foldScales(simplifyNodes(*inlineSmallCalls(fn), structures), context);
   });
-  const FunctionRef entry = simpler.find(context.entry.empty() ? "main" : context.entry);
+  const FunctionRef entry = simpler.find(entryName);
   return entry ? passes::keepReachable(std::move(simpler), {entry}) : simpler;
 }
 

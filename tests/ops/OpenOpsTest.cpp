@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
@@ -55,7 +56,8 @@ class OpenForm {
     auto input = inputs.begin();
     for (const Node& node : primitives_->nodes()) {
       Tensors operands;
-      for (const Value operand : node.operands) operands.insert(operands.end(), values[operand.id].begin(), values[operand.id].end());
+      for (const Value operand : node.operands)
+        operands.insert(operands.end(), values[operand.id].begin(), values[operand.id].end());
       if (node.kind == NodeKind::Param) {
         const auto first = std::exchange(input, input + std::ssize(node.type.leaves()));
         values.emplace_back(first, input);
@@ -75,7 +77,8 @@ class OpenForm {
 
 bool meetsRequirements(const Function& fn, const ExtentValues& values) {
   return std::ranges::all_of(fn.nodes(), [&](const Node& node) {
-    return std::ranges::all_of(node.requirements, [&](const Requirement& each) { return each.condition.with(values).alwaysHolds(); });
+    return std::ranges::all_of(node.requirements,
+                               [&](const Requirement& each) { return each.condition.with(values).alwaysHolds(); });
   });
 }
 
@@ -99,8 +102,9 @@ Attr opened(const Attr& value, int64_t length, const Extent& name) {
 }
 
 bool isSize(const std::string& attribute) {
-  static const std::set<std::string> kSizes{"begin", "depth", "end", "extents", "k", "newshape", "output_size", "pad_width",
-                                            "padding", "repeats", "reps", "shape", "size", "units", "values"};
+  static const std::set<std::string> kSizes{"begin",    "depth",       "end",       "extents", "k",
+                                            "newshape", "output_size", "pad_width", "padding", "repeats",
+                                            "reps",     "shape",       "size",      "units",   "values"};
   return kSizes.contains(attribute);
 }
 
@@ -109,11 +113,14 @@ FunctionRef openCall(const Node& node, const Function& from, int64_t length, Ope
   Values operands;
   for (const Value operand : node.operands) {
     const Extent name = Extent::named(where == Opened::EachOperandApart && !operands.empty() ? "m" : "n");
-    operands.push_back(from[operand].kind == NodeKind::Constant ? b.append(from[operand]) : b.param("x", opened(from[operand].type, length, name)));
+    operands.push_back(from[operand].kind == NodeKind::Constant
+                           ? b.append(from[operand])
+                           : b.param("x", opened(from[operand].type, length, name)));
   }
   Attrs attrs = node.attrs;
   for (const auto& [name, value] : node.attrs) {
-    const bool opens = where == Opened::OperandsAndAttributes && isSize(name) && !node.is("nn.lrn") && !(node.is("extents") && name == "shape");
+    const bool opens = where == Opened::OperandsAndAttributes && isSize(name) && !node.is("nn.lrn") &&
+                       !(node.is("extents") && name == "shape");
     if (opens) attrs.set(name, opened(value, length, Extent::named("n")));
   }
   return b.finish(b.call({&node.op, 1}, operands, attrs));
@@ -128,8 +135,10 @@ void compareAt(const FunctionRef& fn, const OpenForm& open, const ExtentValues& 
   ASSERT_TRUE(meetsRequirements(open.function(), values)) << "the expansion requires more than the operator";
   Tensors inputs;
   for (const Value param : fixed->params()) {
-    for (const Type& type : (*fixed)[param].type.leaves()) inputs.push_back(randomTensor(type.dtype(), type.shape(), inputs.size()));
+    for (const Type& type : (*fixed)[param].type.leaves())
+      inputs.push_back(randomTensor(type.dtype(), type.shape(), inputs.size()));
   }
+  if ((*fn)[fn->result()].is("searchsorted")) inputs[0] = ramp(inputs[0].dtype(), inputs[0].shape());
   Tensors wanted;
   try {
     wanted = interpret(*fixed, inputs);
@@ -191,8 +200,11 @@ TEST(OpenOps, GiveWhatTheFixedDefinitionsGive) {
       }
     }
   }
-  // For their weights' extents, their channels or their numbers of coordinates. docs/passes.md has the list.
-  const std::set<std::string> expected{};
+  // For their weights' extents, their channels or their numbers of coordinates. docs/numerics.md has the list.
+  const std::set<std::string> expected{"check_indices",       "gather_nd",           "ltq",
+                                       "nn.conv1d",           "nn.conv1d_transpose", "nn.conv2d",
+                                       "nn.conv2d_transpose", "nn.conv3d",           "nn.conv3d_transpose",
+                                       "nn.multihead_q",      "qnn.conv2d",          "qnn.conv2d_transpose"};
   EXPECT_EQ(specialised, expected);
 }
 
@@ -206,8 +218,9 @@ TEST(OpenOps, KeepBatchAndSpatialExtentsOpenInConvolutions) {
 }
 
 TEST(OpenOps, RequireNothingOfTheUsualReshapes) {
-  for (const char* body : {"reshape(%x, newshape=[0, 0, -1, 4])", "reshape(%x, newshape=[-1, 8])", "reshape(%x, newshape=[b, n, 2, 4])",
-                           "reshape(%x, newshape=[n, b * 8], allowzero=True)", "strided_slice(%x, begin=[1], end=[9223372036854775807], axes=[1])"}) {
+  for (const char* body : {"reshape(%x, newshape=[0, 0, -1, 4])", "reshape(%x, newshape=[-1, 8])",
+                           "reshape(%x, newshape=[b, n, 2, 4])", "reshape(%x, newshape=[n, b * 8], allowzero=True)",
+                           "strided_slice(%x, begin=[1], end=[9223372036854775807], axes=[1])"}) {
     const FunctionRef fn = function("%x: Tensor[(b, n, 8), float32]", body);
     EXPECT_TRUE((*fn)[fn->result()].requirements.empty()) << body;
   }
@@ -228,7 +241,8 @@ TEST(OpenOps, ASliceOfOneElementBroadcasts) {
 
 TEST(OpenOps, SortAndScatterLongOpenAxes) {
   const std::string params = "%x: Tensor[(n), float32], %i: Tensor[(n), int32], %d: Tensor[(2100), float32]";
-  const FunctionRef fn = function(params, R"((argsort(%x), topk(%x, k=3), scatter_elements(%d, %i, %x, reduction="max")))");
+  const FunctionRef fn =
+      function(params, R"((argsort(%x), topk(%x, k=3), scatter_elements(%d, %i, %x, reduction="max")))");
   const OpenForm open(*fn);
   for (const int64_t n : {3, 64, 331}) {
     const Tensors inputs{randomTensor(F32, {n}, 1), randomTensor(I32, {n}, 2), randomTensor(F32, {2100}, 3)};
@@ -239,7 +253,10 @@ TEST(OpenOps, SortAndScatterLongOpenAxes) {
 }
 
 TEST(OpenOps, ArangeCountsToAnOpenBound) {
-  const FunctionRef fn = function("%x: Tensor[(n), int32]", R"(arange(extents(values=[n], shape=[], dtype="int32"), 1, -2, start=n))");
+  Builder b(builtins());
+  const Value start = b.call("ndarray_size", {b.param("x", {I32, {Extent::named("n")}})});
+  const FunctionRef fn =
+      b.finish(b.call("arange", {start, b.scalar(I32, 1), b.scalar(I32, -2)}, {{"start", Extent::named("n")}}));
   const OpenForm open(*fn);
   EXPECT_TRUE(open.run({ramp(I32, {6})}, {{"n", 6}})[0].identical(vec(I32, {6, 4, 2})));
   EXPECT_TRUE(open.run({ramp(I32, {0})}, {{"n", 0}})[0].identical(vec(I32, {})));

@@ -258,7 +258,8 @@ class Chooser {
     constexpr int64_t kFarBytes = 512;
     constexpr double kLeastFarReuse = 24;
     const int64_t pitch = isPlain ? strideAlong(operand, innermost).value_or(0) * byteSize(operand.dtype()) : 0;
-    const bool isFar = pitch >= kFarBytes && typicalSteps(innermost) >= std::min(kManyRows, rowsInL1(target_, pitch) + 1) &&
+    const bool isFar = pitch >= kFarBytes &&
+                       typicalSteps(innermost) >= std::min(kManyRows, rowsInL1(target_, pitch) + 1) &&
                        reuse >= kLeastFarReuse && contains(stage_.axes, axis);
     if (isPlain && loads <= 1 && !isFar) return std::nullopt;
     constexpr double kCopyCycles = 2;
