@@ -95,7 +95,17 @@ bool OpenProof::follows(const Extent& goal) const {
   return false;
 }
 
+bool OpenProof::contradict(const Known& known) {
+  const bool mayAssume = std::exchange(mayAssume_, false);
+  // `i != n - 1` has a case for `i > n - 1`, which an axis of `n` steps never reaches.
+  const bool found = std::ranges::any_of(
+      known, [&](const OpenLinear& fact) { return search(combined(fact, -1, {{}, -1}, 1), known); });
+  mayAssume_ = mayAssume;
+  return found;
+}
+
 bool OpenProof::provesInside(const Expr& index, const Extent& extent, bool mayAssume) {
+  if (contradict(guards_)) return true;
   const OpenLinear sum = sumOf(index);
   for (const OpenLinear& goal : {sum, combined(sum, -1, {{}, extent - 1}, 1)}) {
     mayAssume_ = mayAssume;
@@ -174,7 +184,7 @@ bool OpenProof::provesByForm(const Expr& atom, const Extent& factor, const OpenL
       for (const Facts& each : Facts().given(atom.arg(0), side == 1)) {
         Known more = known;
         for (const Linear& fact : each.sums()) learn(fact, more);
-        if (!provesWith(atom.arg(side), factor, rest, more)) return false;
+        if (!contradict(more) && !provesWith(atom.arg(side), factor, rest, more)) return false;
       }
     }
     return true;

@@ -26,6 +26,7 @@ class OpenProof {
   void learn(const Extent& fact);
   static void learn(const Linear& fact, Known& known);
   bool follows(const Extent& goal) const;
+  bool contradict(const Known& known);
 
   /// Each of these shows that a sum is at least zero. That in parts is `factor * atom + rest`.
   bool proves(const OpenLinear& goal, const Known& known);

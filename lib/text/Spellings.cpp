@@ -77,7 +77,11 @@ void modernise(WrittenCall& call) {
   } else if (op == "nn.batch_matmul" && call.attrsInMetadata && !call.attrs.find("transpose_b")) {
     call.attrs.set("transpose_b", true);
   } else if (op == "arange" && call.operands == 3) {
-    for (const std::string_view repeated : {"start", "stop", "step"}) takeAttr(call.attrs, repeated);
+    // TVM repeats the operands there. Only a whole number says what an operand that is no constant holds.
+    for (const std::string_view repeated : {"start", "stop", "step"}) {
+      const Attr* value = call.attrs.find(repeated);
+      if (value != nullptr && !value->is<int64_t>() && !value->is<Extent>()) takeAttr(call.attrs, repeated);
+    }
   } else if (op == "reshape" && takeAttr(call.attrs, "reverse") == Attr(true)) {
     call.op = "contrib_reverse_reshape";
   }

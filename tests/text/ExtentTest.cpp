@@ -67,7 +67,8 @@ TEST(OpenExtents, ShapesComeBeforeExtentsAndThoseBeforeInputs) {
 }
 
 TEST(OpenExtents, DeclarationsGiveRanges) {
-  const std::string text = "extent n = 1..512 typical 7;\nextent m = 2..;\ndef @main(%x: Tensor[(n, m, k), int8]) { %x }";
+  const std::string text =
+      "extent n = 1..512 typical 7;\nextent m = 2..;\ndef @main(%x: Tensor[(n, m, k), int8]) { %x }";
   EXPECT_TRUE(has(printed(text), "]\nextent m = 2..;\nextent n = 1..512 typical 7;\n\ndef"));
   EXPECT_TRUE(has(printed(read(text, {.extents = {{"n", Extent::named("n", 4, 8)}}})), "extent n = 4..8;"));
   EXPECT_TRUE(refused(text, 3, {"n is given as 0..8, but is declared as 1..512"},
@@ -93,6 +94,14 @@ def @main(%x: Tensor[(a, b), float32]) {
   EXPECT_TRUE(has(text, "shape=[minimum(a, 4), floor_divide(b + 1, 2)]"));
   EXPECT_EQ(read(text, {.shapes = {{"x", {6, 5}}}}).entry()->resultType().str(),
             "(Tensor[(5, 6), float32], Tensor[(4, 3), float32], Tensor[(7), int8])");
+}
+
+TEST(OpenExtents, ARangeKeepsItsOpenBound) {
+  const Module module = read(R"(def @main(%x: Tensor[(n), float32]) {
+  arange(0i64, extents(values=[n], shape=[]), 1i64, stop=n, dtype="int64")
+})");
+  EXPECT_TRUE(has(printed(module), "stop=n"));
+  EXPECT_TRUE(has(printed(bindExtents(module, {{"n", 3}})), "Tensor[(3), int64]"));
 }
 
 TEST(OpenExtents, ACalleeMayUseAnEntrysNameAsAVariable) {
@@ -135,7 +144,8 @@ op my.f(%x: Tensor[(N, 2 * H), T], %y: Tensor[(N), T]) -> Tensor[(N, H), T] {
 }
 def @main(%x: Tensor[(a, b), float32], %y: Tensor[(c), float32]) { my.f(%x, %y) })");
   EXPECT_EQ(module.entry()->resultType().str(), "Tensor[(a, floor_divide(b, 2)), float32]");
-  EXPECT_EQ(requirementsOf(module), (Texts{"a == c", "2 * floor_divide(b, 2) == b", "a <= 64", "1 <= floor_divide(b, 2)"}));
+  EXPECT_EQ(requirementsOf(module),
+            (Texts{"a == c", "2 * floor_divide(b, 2) == b", "a <= 64", "1 <= floor_divide(b, 2)"}));
   EXPECT_EQ(requirementsOf(read("extent n = 1..9;\n" + vectorOp("require N != 0 && N < 10; %x"))), Texts{});
   EXPECT_TRUE(refused("extent n = 1..9;\n" + vectorOp("require N > 9, \"short\"; %x"), 5, {"short"}));
 }
@@ -189,7 +199,8 @@ TEST(OpenReads, ThatHoldForSomeSizesAreRequired) {
     const Module module = read(vectorOp("compute [i] { " + element + " }", "2"));
     const std::vector<Requirement>& all = (*module.entry())[module.entry()->result()].requirements;
     for (int n = 0;; ++n) {
-      if (std::ranges::all_of(all, [&](const Requirement& each) { return each.condition.with({{"n", n}}).alwaysHolds(); }))
+      if (std::ranges::all_of(all,
+                              [&](const Requirement& each) { return each.condition.with({{"n", n}}).alwaysHolds(); }))
         return n;
     }
   };
