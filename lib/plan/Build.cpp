@@ -38,6 +38,7 @@ class StageBuilder {
         inputs.push_back(plan_.addInput(identifier(fn[param].name), type));
       params.push_back(addParam(fn[param], std::move(inputs)));
     }
+    for (const Value param : fn.params()) require(fn[param]);
     for (const te::Tensor& leaf : lowerAdded([&] { return nodes_.inlineCall(fn, params); })) plan_.addOutput(leaf);
   }
 
@@ -52,7 +53,7 @@ class StageBuilder {
   }
 
   Tensors lowerAdded(const std::function<Value()>& add) {
-    const size_t first = nodes_.nodes().size();
+    const auto first = static_cast<uint32_t>(nodes_.nodes().size());
     const Value result = add();
     leaves_.resize(nodes_.nodes().size());
     Sides sides = findSides(nodes_.nodes(), first, result, kMaxBranchDepth - ifDepth_);
@@ -67,8 +68,12 @@ class StageBuilder {
       const Node node = nodes_[value];  // NOLINT(performance-unnecessary-copy-initialization)
       Tensors leaves = lower(node, value);
       leaves_[value.id] = std::move(leaves);
-      for (const Requirement& requirement : node.requirements) plan_.require(requirement);
+      require(node);
     }
+  }
+
+  void require(const Node& node) {
+    for (const Requirement& requirement : node.requirements) plan_.require(requirement);
   }
 
   Tensors operandsOf(const Node& node) {

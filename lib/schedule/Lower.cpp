@@ -6,6 +6,7 @@
 
 #include "Planner.h"
 #include "ProgramBuilder.h"
+#include "SharedWeights.h"
 #include "States.h"
 
 namespace irc::schedule {
@@ -94,6 +95,7 @@ loop::Program lower(const Function& fn, const LowerOptions& options) {
   if (!options.states.empty())
     planner.runOnce({"states", [&](Graph&) { states = keepStatesInPlace(plan, options.states); }});
   loop::Program program = buildProgram(plan, planner.runAll());
+  if (plan.regions.size() > 1) shareWeights(program);
   program.decisions = decider.takeDecisions();
   program.states = std::move(states);
   return program;

@@ -79,8 +79,7 @@ class StateKeeper {
     std::optional<size_t> position = formulaOf(out);
     while (position && keepsPlaces(stages_[*position].stores[0].value, stages_[*position].axes))
       position = formulaOf(stages_[*position].stores[0].value.tensor());
-    // A control stage's operand lies where that stage expects it.
-    return position && !plan_.homes.contains(stages_[*position].stores[0].tensor().id()) ? position : std::nullopt;
+    return position;
   }
 
   /// `root` with each read of a view replaced by the read of what it shows.

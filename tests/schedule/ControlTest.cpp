@@ -187,6 +187,37 @@ def @main(%c: bool, %x: Tensor[(8, 64), float32], %w: Tensor[(64, 64), float32])
   EXPECT_LT(order.find("jump "), order.find("relu"));
 }
 
+TEST(Branches, BothSidesShareThePackedFormOfAWeight) {
+  const Compiled model(R"(
+def @main(%c: bool, %x: Tensor[(4, 1024), float32], %w: Tensor[(512, 1024), float32]) {
+  if (%c) { nn.dense(%x, %w, units=None) } else { nn.dense(reverse(%x, axis=0), %w, units=None) }
+})",
+                       {{"w", random({512, 1024})}});
+  EXPECT_EQ(model.count(Control::JumpUnless), 1);
+  EXPECT_EQ(model.program().setup.size(), 1);
+  for (const bool taken : {false, true}) model.check({flag(taken), filled(DType::F32, {4, 1024}, 0.01)});
+}
+
+TEST(Branches, NestDeeperThanTheirRegions) {
+  std::string chain = "%v0 = %x;";
+  constexpr int kDepth = 300;
+  for (int i = 1; i <= kDepth; ++i)
+    chain += fmt::format("%v{} = if (greater(%n, {}i64)) {{ %v{} + 1f }} else {{ %x }};", i, kDepth - i, i - 1);
+  const Compiled model(fmt::format("def @main(%n: int64, %x: float32) {{ {} %v{} }}", chain, kDepth));
+  for (const int64_t n : {0, 100, 280, 400})
+    EXPECT_EQ(model.run({number(n), Tensor(DType::F32, {})})[0].real(0), std::min<int64_t>(n, kDepth));
+}
+
+TEST(SetExtents, ANameThatNothingSetsIsRefused) {
+  const Compiler compiler;
+  Builder b(compiler.registry(), "main");
+  b.setLoc(SourceLoc::named("here"));
+  const FunctionRef fn =
+      b.finish(b.call("zeros", {}, {{"shape", Extents{Extent::named("lost")}}, {"dtype", DType::F32}}));
+  EXPECT_REFUSED(schedule::lower(*fn, {.target = runnableTarget("host", 1)}),
+                 "no input has the extent 'lost', and nothing sets it");
+}
+
 TEST(Branches, TrivialSidesStayASelect) {
   const Compiled model("def @main(%c: bool, %x: Tensor[(8), float32]) { if (%c) { %x + 1f } else { %x * %x } }");
   EXPECT_EQ(model.count(Control::JumpUnless), 0);

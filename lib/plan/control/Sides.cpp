@@ -3,52 +3,20 @@
 #include <algorithm>
 #include <span>
 
-#include "ir/SetExtents.h"
+#include "ir/Branches.h"
 #include "irc/ir/Builder.h"
 
 namespace irc::plan {
 namespace {
 
-/// The tree of sides, whose root is what always runs.
-class Scopes {
- public:
-  static constexpr size_t kRoot = 0;
-  static constexpr size_t kUnneeded = SIZE_MAX;
-
-  size_t addWithin(size_t parent) {
-    scopes_.push_back({parent, depth(parent) + 1});
-    return scopes_.size() - 1;
+/// The nodes from `first` on as a graph of their own, in which one parameter stands for all those before.
+std::vector<Node> tailOf(const std::vector<Node>& nodes, uint32_t first) {
+  std::vector<Node> tail{{.kind = NodeKind::Param}};
+  tail.insert(tail.end(), nodes.begin() + first, nodes.end());
+  for (Node& node : tail) {
+    for (Value& operand : node.operands) operand.id = operand.id < first ? 0 : operand.id - first + 1;
   }
-  size_t depth(size_t scope) const { return scopes_[scope].depth; }
-
-  /// The innermost scope that encloses both.
-  size_t common(size_t a, size_t b) const {
-    if (a == kUnneeded) return b;
-    while (a != b) {
-      size_t& deeper = depth(a) > depth(b) ? a : b;
-      deeper = scopes_[deeper].parent;
-    }
-    return a;
-  }
-
- private:
-  struct Scope {
-    size_t parent;
-    size_t depth;
-  };
-  std::vector<Scope> scopes_{{kRoot, 0}};
-};
-
-/// `extentSetters` among the nodes from `first` on, which it counts from there.
-std::vector<Values> settersFrom(const std::vector<Node>& nodes, uint32_t first, Value result) {
-  std::vector<Node> part(nodes.begin() + first, nodes.end());
-  for (Node& node : part) {
-    std::erase_if(node.operands, [&](Value operand) { return operand.id < first; });
-    for (Value& operand : node.operands) operand.id -= first;
-  }
-  std::vector<Values> setters = extentSetters(part, {result.id - first});
-  setters.resize(part.size());
-  return setters;
+  return tail;
 }
 
 /// A launch takes about as long as a few operations on this many elements.
@@ -63,36 +31,23 @@ bool isTrivialPrimitive(const Node& node, const std::vector<Node>& nodes) {
 
 }  // namespace
 
-Sides findSides(const std::vector<Node>& nodes, size_t first, Value result, size_t maxDepth) {
+Sides findSides(const std::vector<Node>& nodes, uint32_t first, Value result, size_t maxDepth) {
   Sides sides;
-  const std::span<const Node> part = std::span(nodes).subspan(first);
-  if (result.id < first || std::ranges::count(part, NodeKind::If, &Node::kind) == 0) {
-    for (auto id = static_cast<uint32_t>(first); id < nodes.size(); ++id) sides.always.push_back({id});
+  if (result.id < first || std::ranges::count(std::span(nodes).subspan(first), NodeKind::If, &Node::kind) == 0) {
+    for (uint32_t id = first; id < nodes.size(); ++id) sides.always.push_back({id});
     return sides;
   }
 
-  const std::vector<Values> setters = settersFrom(nodes, first, result);
-  Scopes scopes;
-  std::vector<size_t> scopeOf(part.size(), Scopes::kUnneeded);
+  const Branches branches(tailOf(nodes, first), {result.id - first + 1});
+  // By the numbers of the branches.
   std::vector<Values*> lists{&sides.always};
-  const auto need = [&](size_t position, size_t scope) { scopeOf[position] = scopes.common(scopeOf[position], scope); };
-  need(result.id - first, Scopes::kRoot);
-  for (size_t position = part.size(); position-- > 0;) {
-    const size_t scope = scopeOf[position];
-    if (scope == Scopes::kUnneeded) continue;
-    const Value value{static_cast<uint32_t>(first + position)};
-    lists[scope]->push_back(value);
-    const Node& node = part[position];
-    const bool branches = node.kind == NodeKind::If && scopes.depth(scope) < maxDepth;
-    for (size_t i = 0; i < node.operands.size(); ++i) {
-      const bool isSide = branches && i > 0;
-      if (isSide) lists.push_back(&sides.ofIf[value.id][i - 1]);
-      const size_t inner = isSide ? scopes.addWithin(scope) : scope;
-      if (node.operands[i].id >= first) need(node.operands[i].id - first, inner);
-    }
-    for (const Value setter : setters[position]) need(setter.id, scope);
+  std::vector<size_t> depths{0};
+  for (const auto& [choice, which, around] : std::span(branches.sides).subspan(1)) {
+    depths.push_back(depths[around] + 1);
+    Values* list = depths.back() > maxDepth ? lists[around] : &sides.ofIf[first + choice.id - 1][which];
+    lists.push_back(list);
   }
-  for (Values* list : lists) std::ranges::reverse(*list);
+  for (uint32_t id = first; id < nodes.size(); ++id) lists[branches.ofNode[id - first + 1]]->push_back({id});
   return sides;
 }
 
