@@ -47,7 +47,7 @@ TEST_F(RecurrentTest, AllStepsShareTheirWeights) {
       {R"(GRU<direction = "bidirectional", linear_before_reset = 1>(x, w, r, b))", 3},
       {R"(LSTM<direction = "bidirectional">(x, w, r, b, none, none, none, p))", 4}};
   for (const auto& [node, gates] : layers) {
-    const size_t bytes = weightBytes(node, gates, 2);
+    const size_t bytes = weightBytes(node, gates, 3);
     EXPECT_GE(bytes, 2 * gates * kHidden * kHidden * sizeof(float)) << node;
     EXPECT_EQ(weightBytes(node, gates, 9), bytes) << node;
   }
