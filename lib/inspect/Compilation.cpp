@@ -37,7 +37,7 @@ History History::record(Compiler compiler, Module module) {
 Compilation::Compilation(const Compiler& compiler, Module module) {
   schedule::LowerOptions options = compiler.lowerOptions();
   target_ = options.target;
-  history_ = History::record(compiler, std::move(module));
+  history_ = History::record(compiler, compiler.settleExtents(std::move(module)));
   options.remarks = &history_.remarks;
   options.states = statesOf(finalGraph());
   options.dump = [&, earlier = options.dump](const std::string& step, const std::string& text) {

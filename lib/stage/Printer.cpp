@@ -214,6 +214,8 @@ std::string print(const Graph& graph, std::span<const Kernel> kernels) {
   return printer.take();
 }
 
+std::string regionHeading(const std::string& title) { return fmt::format("\nregion {};\n", Attr(title).str()); }
+
 std::string print(const Kernel& kernel) {
   Printer printer(nullptr);
   printer.add(kernel);

@@ -5,7 +5,7 @@
 
 #include "Stages.h"
 
-/// Stages as the text that docs/inspecting.md describes, and that `readStages` reads back.
+/// Stages as the text that docs/inspecting.md describes, and that `readRegions` reads back.
 namespace irc::plan {
 
 /// `graph.stages`. Each tensor is declared before the first stage that uses it.
@@ -14,5 +14,7 @@ std::string print(const Graph& graph);
 std::string print(const Graph& graph, std::span<const Kernel> kernels);
 /// An excerpt, without declarations.
 std::string print(const Kernel& kernel);
+/// What stands before the stages of a loop's body or of a side of an `if`, which have tensors of their own.
+std::string regionHeading(const std::string& title);
 
 }  // namespace irc::plan

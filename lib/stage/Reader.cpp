@@ -29,7 +29,7 @@ Tensor tensorOf(DType dtype, const Shape& shape, const te::Exprs& elements) {
 
 class Reader {
  public:
-  explicit Reader(const std::shared_ptr<const Source>& source) : in_(source), exprs_(in_, tensors_) {}
+  explicit Reader(text::Lexer& in) : in_(in), exprs_(in_, tensors_) {}
 
   ReadStages read() {
     if (in_.accept("constant_bytes")) {
@@ -38,7 +38,7 @@ class Reader {
     }
     std::vector<Kernel> kernels;
     bool hasKernels = false;
-    while (!in_.at(TokenKind::End)) {
+    while (!in_.at(TokenKind::End) && !in_.at("region")) {
       if (const auto* role = std::ranges::find(kRoleNames, in_.peek().text); role != std::end(kRoleNames)) {
         in_.take();
         readDeclaration(static_cast<Role>(role - std::begin(kRoleNames)));
@@ -293,8 +293,7 @@ class Reader {
     }
   }
 
-  Allowance allowance_;
-  text::Lexer in_;
+  text::Lexer& in_;
   ExprReader::Tensors tensors_;
   ExprReader exprs_;
   Graph graph_;
@@ -304,6 +303,17 @@ class Reader {
 
 }  // namespace
 
-ReadStages readStages(const std::shared_ptr<const Source>& source) { return Reader(source).read(); }
+std::vector<ReadStages> readRegions(const std::shared_ptr<const Source>& source) {
+  const Allowance allowance;
+  text::Lexer in(source);
+  std::vector<ReadStages> regions;
+  regions.push_back(Reader(in).read());
+  while (in.accept("region")) {
+    std::string title = in.contents(in.expect(TokenKind::String, "the region's title in quotes"));
+    in.expect(";");
+    regions.emplace_back(Reader(in).read()).title = std::move(title);
+  }
+  return regions;
+}
 
 }  // namespace irc::plan
