@@ -102,13 +102,27 @@ Executable Compiler::compile(Module module) const {
 }
 
 Executable Compiler::compileSource(std::unique_ptr<ModelSource> source, const LoadOptions& options) const {
+  // Whether it is only the open extents that the reader objects to.
+  const auto readsAtOneSize = [&] {
+    const ExtentValues ranges = generousRanges(source->inputs, options.state);
+    LoadOptions sized = options;
+    for (const auto& [name, range] : ranges) sized.extents[name] = range.typical();
+    const std::vector<TensorSpec> declared = source->inputs;
+    try {
+      if (!ranges.empty()) read(*source, sized);
+    } catch (const Error&) {
+      return false;
+    }
+    source->inputs = declared;
+    return !ranges.empty();
+  };
   std::optional<Module> module;
   try {
     module = read(*source, options);
   } catch (const NeedsFixedExtent&) {
     if (namedExtents(source->inputs).empty() && !hasOpenRank(source->inputs)) throw;
   } catch (const Error&) {
-    if (!hasOpenRank(source->inputs)) throw;
+    if (!hasOpenRank(source->inputs) && !readsAtOneSize()) throw;
   }
   if (module && !hasOpenInputs(*entry(*module))) {
     const bool mayNeedValues = !options.inputs.empty() && !namedExtents(*entry(*module)).empty();

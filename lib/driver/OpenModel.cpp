@@ -63,6 +63,10 @@ bool covers(const ExtentValues& outer, const ExtentValues& inner) {
 
 }  // namespace
 
+Note specialisingNote(const Note& reason) {
+  return {reason.loc, reason.message + ", so the model is compiled for each value"};
+}
+
 void OpenModel::ProcessLock::lock() {
   const pid_t self = getpid();
   while (holder_.exchange(self) == self) holder_.wait(self);
@@ -80,7 +84,7 @@ OpenModel::OpenModel(Compiler compiler, Module module, Origin origin)
       isReadable_(true),
       origin_(std::move(origin)),
       module_(std::move(module)) {
-  statesOf(*compiler_.entry(*module_));
+  statesOf(*compiler_.entry(*module_));  // Refuses state that cannot feed, which a variant would only leave out.
   start();
   const ExtentValues names = namedExtents(inputs());
   if (std::ranges::all_of(names, [](const auto& entry) { return hasRange(entry.second); })) compileForRanges({});
@@ -142,10 +146,10 @@ std::shared_ptr<const LoadedModel> OpenModel::modelFor(std::span<const Tensor> i
     if (!origin_.source) throw;
     return add({}, compile(read({}, inputs)));
   }
-  if (!hasVariantFor(seen)) compileForRanges(seen);
-  if (auto model = find(inputs)) return model;
   // With nothing to compile from, the code that there is says which requirement fails.
   if (!origin_.source && !module_) return latest();
+  if (!hasVariantFor(seen)) compileForRanges(seen);
+  if (auto model = find(inputs)) return model;
   return add({}, compile(moduleForOneCall(seen)));
 }
 
@@ -155,7 +159,15 @@ void OpenModel::compileForRanges(const ExtentValues& seen) {
     try {
       return tryCompileForRanges(seen);
     } catch (const NeedsFixedExtent& need) {
-      if (!fixExtentsOf(need.cause())) throw;
+      if (!fix(need.cause().names(), need.cause().reason())) throw;
+    } catch (const Error& failure) {
+      if (seen.empty() || fixed_.size() == seen.size()) throw;
+      // Something may fail for the range that holds for this call. If it does not, this throws the usual error.
+      add({}, compile(moduleForOneCall(seen)));
+      std::vector<std::string> names;
+      for (const auto& entry : seen) names.push_back(entry.first);
+      fix(names, {failure.diagnostic().loc, "with open extents, " + failure.diagnostic().message});
+      return;
     }
   }
 }
@@ -164,7 +176,6 @@ void OpenModel::tryCompileForRanges(const ExtentValues& seen) {
   const ExtentValues generous = generousRanges(inputs(), stateNames_, seen, ranges_);
   ExtentValues numbers;
   for (const std::string& name : fixed_) numbers[name] = seen.at(name);
-  if (!module_ && !origin_.source) return;
   Module module = module_ ? *module_ : read(numbers);
   if (!seen.empty() && firstUnmet(*compiler_.entry(module), seen)) return;
 
@@ -184,15 +195,15 @@ void OpenModel::tryCompileForRanges(const ExtentValues& seen) {
   add(std::move(extents), std::move(compiled));
 }
 
-/// Whether that fixes one more.
-bool OpenModel::fixExtentsOf(const OpenExtent& cause) {
-  const ExtentValues names = namedExtents(inputs());
+/// Whether one of `names` is an extent of the inputs that was still open.
+bool OpenModel::fix(const std::vector<std::string>& names, const Note& reason) {
+  const ExtentValues ofInputs = namedExtents(inputs());
   const size_t before = fixed_.size();
-  for (const std::string& name : cause.names()) {
-    if (names.contains(name)) fixed_.insert(name);
+  for (const std::string& name : names) {
+    if (ofInputs.contains(name)) fixed_.insert(name);
   }
   if (fixed_.size() == before) return false;
-  compiler_.report({{cause.reason().loc, cause.reason().message + ", so each value is compiled by itself"}});
+  compiler_.report({specialisingNote(reason)});
   return true;
 }
 

@@ -19,6 +19,9 @@
 
 namespace irc {
 
+/// Tells the user that a model specialises, for this reason.
+Note specialisingNote(const Note& reason);
+
 /// A model whose inputs have open extents, and the code that its calls have needed. As a rule that is one variant, for
 /// generous ranges. A model that needs the values of some extents gets a variant for each, and a call that the open
 /// module does not hold for gets one for its shapes alone.
@@ -72,7 +75,7 @@ class OpenModel {
   bool hasVariantFor(const ExtentValues& values) const;
   void compileForRanges(const ExtentValues& seen);
   void tryCompileForRanges(const ExtentValues& seen);
-  bool fixExtentsOf(const OpenExtent& cause);
+  bool fix(const std::vector<std::string>& names, const Note& reason);
   Module read(const ExtentValues& values, std::span<const Tensor> shapes = {}) const;
   Module moduleForOneCall(const ExtentValues& values) const;
   CompiledModel compile(Module module, const std::function<void()>& beforePacking = {}) const;

@@ -26,8 +26,6 @@ struct ReadOptions {
   std::set<std::string> fixedInputs = {};
   /// Where to put what a user should hear about but is no error, such as a shadowed built-in. May be null.
   std::vector<Note>* notes = nullptr;
-  /// Gets the names of all parameters, in order, just before the reader fails because the shape of one is open.
-  std::function<void(const std::vector<std::string>& names)> openShapes;
   /// Gets the parameters of a function whose types these options decide, before its body is read, so that a caller
   /// whose read fails knows what to specialise on. A type is the empty tuple if not even its rank is known.
   std::function<void(const std::string& function, const std::vector<TensorSpec>& params)> declared = {};

@@ -121,6 +121,24 @@ TEST(OpenModel, FixesOnlyTheExtentsThatAnOperatorNeeds) {
   }
 }
 
+TEST(OpenModel, SpecialisesWhatIsRefusedOnlyWithOpenExtents) {
+  Compiler compiler;
+  compiler.addOp({.name = "my.add",
+                  .inputs = {"a", "b"},
+                  .infer =
+                      [](const Call& c) {
+                        if (c.type(0) != c.type(1)) throw c.error("the types differ");
+                        return c.type(0);
+                      },
+                  .compute = [](const Call& c, const te::Exprs& i) { return c.input(0)(i) + c.input(1)(i); }});
+  const std::string text = "def @main(%x: Tensor[(?), float32], %y: Tensor[(?), float32]) { my.add(%x, %y) }";
+  const Executable model = compiler.compileText(text);
+  EXPECT_REFUSED(model.run(inputsOf({{3}, {4}})), "the types differ");
+  for (const int size : {3, 5, 3}) expectRight(compiler, text, model, {{size}, {size}});
+  EXPECT_EQ(model.compileCount(), 2);
+  EXPECT_REFUSED(compiler.compileText("def @main(%x: Tensor[(?), float32]) { my.add(%x, 1f) }"), "the types differ");
+}
+
 TEST(OpenModel, WhatCannotSpecialiseSaysWhy) {
   const Compiler compiler = withFixedOperator(true);
   EXPECT_THROW(compiler.parse(kMirror), NeedsFixedExtent);

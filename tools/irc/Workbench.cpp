@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "driver/CallTensors.h"
+#include "driver/OpenModel.h"
 #include "driver/Ranges.h"
 #include "driver/Timed.h"
 #include "inspect/Text.h"
@@ -252,7 +253,7 @@ int Workbench::specialising(const Inputs& inputs, const std::function<int(Module
     std::optional<ExtentValues> values;
     const auto fix = [&](const OpenExtent& cause) {
       if (!fixExtents(cause.names(), values, !inputs.tensors().empty(), options)) throw NeedsFixedExtent(cause);
-      hear({cause.reason().loc, cause.reason().message + ", so the model is compiled for each value"});
+      hear(specialisingNote(cause.reason()));
     };
     try {
       Module module = load(inputs, options);
