@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "GraphMaker.h"
 #include "Shrink.h"
@@ -77,6 +78,23 @@ TEST(Generator, TriesOpenGraphsAtZeroOneAPrimeAndTheLargest) {
   int open = 0;
   for (uint64_t seed = 0; seed < 40; ++seed) open += callsOf(generateCase(seed, true)).size() > 1 ? 1 : 0;
   EXPECT_GE(open, 30);
+}
+
+TEST(Generator, MeetsNoOperatorThatNeedsAFixedExtent) {
+  for (const Recipe& recipe : allRecipes()) {
+    for (uint64_t seed = 0; seed < 12; ++seed) {
+      GraphMaker maker(seed, testRegistry(), true);
+      try {
+        recipe.make(maker);
+      } catch (const Error&) {
+        continue;
+      } catch (const OpenExtent&) {
+        continue;  // The recipe itself needs a number.
+      } catch (const std::runtime_error& fault) {
+        ADD_FAILURE() << recipe.name << ", seed " << seed << ": " << fault.what();
+      }
+    }
+  }
 }
 
 TEST(Shrink, LeavesTheOperatorAtFaultWithItsInput) {
