@@ -16,8 +16,6 @@ namespace {
 constexpr int64_t kMaxComparedInPairs = 256;
 /// Smaller groups would shrink a selection too little to pay for their kernels.
 constexpr int64_t kMinGroupSize = 4;
-/// An open axis gets the merges that its longest length needs, up to this length. Those not needed in a call only copy.
-constexpr int64_t kMaxOpenSorted = int64_t{1} << 24;
 /// An open axis is filled up to whole runs of this length, which is all the waste of a short call.
 constexpr int64_t kOpenFirstRun = 64;
 
@@ -60,35 +58,44 @@ Expr computeSortRank(const Call& c, const Exprs& i) {
 }
 
 Type inferMerge(const Call& c) {
-  const Type& data = requireSortable(c);
-  integerIn(c, "run", 1, kMaxSorted);
-  return {DType::I32, data.extents()};
+  if (c.size() == 1) {
+    integerIn(c, "run", 1, kMaxSorted);
+  } else {
+    requireDType(c, 1, kIntegers);
+    requireOneElement(c, 1);
+  }
+  return {DType::I32, requireSortable(c).extents()};
 }
 
 Expr computeMerge(const Call& c, const Exprs& i) {
   const int axis = axisOf(c);
   const Extent extent = c.type(0).extent(axis);
-  const int64_t run = c.attr("run").integer();
-  const bool isWhole = floorMod(extent, 2 * run) == 0;
-  const Expr start = te::floorDiv(i[axis], 2 * run) * (2 * run);
-  const Expr place = te::cast(DType::I32, te::floorMod(i[axis], 2 * run));
-  const auto length = [&](int64_t offset) {
-    return isWhole ? te::like(place, run) : te::cast(DType::I32, te::clamp(extent - offset - start, 0, run));
+  const bool isGiven = c.size() == 2;
+  const int64_t longest = isGiven ? std::max<int64_t>(mostSorted(extent), 1) : c.attr("run").integer();
+  const Expr run = isGiven ? te::clamp(te::cast(DType::I64, scalarInput(c, 1)), 1, longest) : Expr(longest);
+  const Expr pair = isGiven ? 2 * run : Expr(2 * longest);
+  const bool isWhole = !isGiven && floorMod(extent, 2 * longest) == 0;
+  const auto narrow = [](const Expr& x) { return te::cast(DType::I32, x); };
+  const Expr start = te::floorDiv(i[axis], pair) * pair;
+  const Expr place = narrow(te::floorMod(i[axis], pair));
+  const Expr fullLength = isGiven ? narrow(run) : te::like(place, longest);
+  const auto length = [&](const Expr& offset) {
+    return isWhole ? fullLength : narrow(te::clamp(extent - offset - start, 0, run));
   };
-  const auto element = [&](int64_t offset, const Expr& position) {
-    const Expr at = start + offset + te::cast(DType::I64, te::clamp(position, 0, run - 1));
-    return c.input(0)(replaced(i, axis, isWhole ? at : te::minimum(at, extent - 1)));
+  const auto element = [&](const Expr& offset, const Expr& position) {
+    if (!isWhole)
+      return c.input(0)(replaced(i, axis, te::clamp(start + offset + te::cast(DType::I64, position), 0, extent - 1)));
+    return c.input(0)(replaced(i, axis, start + offset + te::cast(DType::I64, te::clamp(position, 0, longest - 1))));
   };
   const auto goesFirst = [&](const Expr& left, const Expr& right) {
     return !isBelow(element(run, right), element(0, left));
   };
   // How many of the elements before this place each of the two runs gives.
-  const Expr left = bisect(te::maximum(place - length(run), 0), te::minimum(place, length(0)), run,
+  const Expr left = bisect(te::maximum(place - length(run), 0), te::minimum(place, length(0)), longest,
                            [&](const Expr& count) { return goesFirst(count - 1, place - count); });
   const Expr right = place - left;
   const Expr takesLeft = left < length(0) && (right >= length(run) || goesFirst(left, right));
-  const Expr merged = te::cast(DType::I32, start) + te::select(takesLeft, left, right + run);
-  return isWhole ? merged : te::select(Expr(extent) > run, merged, te::cast(DType::I32, i[axis]));
+  return narrow(start) + te::select(takesLeft, left, right + fullLength);
 }
 
 Type inferSearch(const Call& c) {
@@ -115,7 +122,7 @@ Expr computeSearch(const Call& c, const Exprs& i) {
     return c.attr("right").flag() ? !isBelow(value, element) : isBelow(element, value);
   };
   const Expr none = te::integer(DType::I32, 0);
-  const Expr count = bisect(none, te::like(none, extent), std::min(extent.max(), kMaxSorted), passes);
+  const Expr count = bisect(none, te::like(none, extent), mostSorted(extent), passes);
   return te::cast(c.result().dtype(), extent.min() > 0 ? count : te::select(Expr(extent) > 0, count, none));
 }
 
@@ -163,6 +170,23 @@ int64_t firstRunOf(const Extent& extent) {
   return ceilDiv(extent, std::bit_ceil<uint64_t>(ceilDiv(extent, kMaxComparedInPairs).value())).value();
 }
 
+/// The merges along an open axis: one body, which runs as often as the call's length needs.
+Term mergedInLoop(const Term& keys, const Term& order, int64_t firstRun) {
+  Builder& b = keys.builder();
+  Extents runs;
+  for (int64_t run = firstRun; run < mostSorted(keys.extent(1)); run *= 2) runs.emplace_back(run);
+  const Term length = tensorOfExtents(b, DType::I64, {}, {keys.extent(1)});
+  const Term count = (tensorOfExtents(b, DType::I64, {std::ssize(runs)}, runs) < length).cast(DType::I64).call("sum");
+
+  Builder body(b.registry(), {}, {}, b.loc());
+  const Term step(body, body.param("step", count.type()));
+  const Term before(body, body.param("order", order.type()));
+  const Term unsorted(body, body.param("keys", keys.type()));
+  const Term run = step.scalar(static_cast<double>(firstRun)).with("left_shift", {step});
+  const Term after = gathered(before, gathered(unsorted, before).with("merge_positions", {run}, {{"axis", 1}}));
+  return Term(b, b.loop(body.finish(body.tuple({after})), {count, order, keys}, {{"carried", 1}})).field(0);
+}
+
 /// A merge sort, which starts from short runs that are sorted by rank.
 Term positionsByMerging(const Term& given) {
   const Extent outer = given.extent(0), extent = given.extent(1), inner = given.extent(2);
@@ -172,7 +196,8 @@ Term positionsByMerging(const Term& given) {
   const Term keys = filledUp(given, runs * firstRun);
   const Term withinRuns = positionsByRank(keys.reshape({outer, runs, firstRun, inner}), 2, firstRun);
   Term order = (withinRuns + steps(keys.builder(), keys.extent(1), firstRun).along(1, 4)).reshape(keys.extents());
-  for (int64_t run = firstRun; run < mostSorted(extent); run *= 2) {
+  if (extent.isOpen()) return mergedInLoop(keys, order, firstRun);
+  for (int64_t run = firstRun; run < extent.value(); run *= 2) {
     order = gathered(order, gathered(keys, order).call("merge_positions", {{"run", run}, {"axis", 1}}));
   }
   return order;
@@ -209,16 +234,8 @@ Term sortedPositions(Builder& b, const Call& c, const Extent& count) {
   return lowestPositions(keysOf(data, ascending).reshape(rows), count).reshape(replaced(data.extents(), axis, count));
 }
 
-/// `requireSortable`, for the operators that expand into merges.
-const Type& requireMergeable(const Call& c) {
-  const Extent extent = requireSortable(c).extent(axisOf(c));
-  c.require(Condition::atMost(extent, mostSorted(extent)), "an open axis of {} elements is past the limit of {}",
-            extent, kMaxOpenSorted);
-  return c.type(0);
-}
-
 Extent topCount(const Call& c) {
-  const Extent extent = requireMergeable(c).extent(axisOf(c));
+  const Extent extent = requireSortable(c).extent(axisOf(c));
   const Extent k = c.attr("k").extent();
   if (k.max() < 1 || k == extent) return extent;
   c.require(Condition::atMost(1, k), "k={} stands for all elements where it is below 1", k);
@@ -245,10 +262,6 @@ Value expandTopK(Builder& b, const Call& c) {
 
 }  // namespace
 
-int64_t mostSorted(const Extent& extent) {
-  return extent.isOpen() ? std::min(extent.max(), kMaxOpenSorted) : extent.value();
-}
-
 Term ownPositions(Builder& b, const Extents& shape, int axis) {
   return steps(b, shape[axis]).along(axis, static_cast<int>(shape.size())).call("broadcast_to", {{"shape", shape}});
 }
@@ -261,7 +274,7 @@ void defineSorting(Registry& ops) {
                .summary = "The positions of the elements along `axis`, in the order of `sort`.",
                .inputs = {"data"},
                .attrs = {axis, ascending, dtype},
-               .infer = [](const Call& c) { return Type(positionDType(c), requireMergeable(c).extents()); },
+               .infer = [](const Call& c) { return Type(positionDType(c), requireSortable(c).extents()); },
                .expand = [](Builder& b, const Call& c) -> Value {
                  return sortedPositions(b, c, c.type(0).extent(axisOf(c))).cast(c.result().dtype());
                }});
@@ -269,7 +282,7 @@ void defineSorting(Registry& ops) {
                .summary = "Sorts along `axis`. Equal elements keep their order, and NaN counts as the largest value.",
                .inputs = {"data"},
                .attrs = {axis, ascending},
-               .infer = requireMergeable,
+               .infer = requireSortable,
                .expand = [](Builder& b, const Call& c) {
                  return b.call("gather", {c[0], b.call("argsort", {c[0]}, c.attrs())}, {{"axis", axisOf(c)}});
                }});
@@ -302,6 +315,12 @@ void defineSorting(Registry& ops) {
                           "`axis`; the last may be shorter. It is one step of a long `sort`.",
                .inputs = {"data"},
                .attrs = {{"run", Kind::Int}, axis},
+               .infer = inferMerge,
+               .compute = computeMerge});
+  define(ops, {.name = "merge_positions",
+               .summary = "The same with `run` as an operand, which is taken to be at least 1.",
+               .inputs = {"data", "run"},
+               .attrs = {axis},
                .infer = inferMerge,
                .compute = computeMerge});
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "Support.h"
 
 namespace irc::ops {
@@ -8,7 +10,7 @@ namespace irc::ops {
 inline constexpr int64_t kMaxSorted = int64_t{1} << 30;
 
 /// The most elements for which a sort along an axis of `extent` is laid out.
-int64_t mostSorted(const Extent& extent);
+inline int64_t mostSorted(const Extent& extent) { return std::min(extent.max(), kMaxSorted); }
 
 /// An int32 tensor of `shape` that holds each element's own position along `axis`.
 Term ownPositions(Builder& b, const Extents& shape, int axis);

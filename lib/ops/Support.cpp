@@ -68,7 +68,7 @@ void requireWithHint(const Call& call, const Condition& condition, const std::st
   call.require(condition, "{}", message);
 }
 
-const Extent& simpler(const Extent& a, const Extent& b) {
+Extent simpler(const Extent& a, const Extent& b) {
   if (!a.isOpen() || !b.isOpen()) return a.isOpen() ? b : a;
   const auto order = [](const Extent& each) {
     return std::tuple(each.kind() != Extent::Kind::Named, each.str().size(), each.str());

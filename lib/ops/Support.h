@@ -38,7 +38,7 @@ inline constexpr DTypes kBools{[](DType t) { return t == DType::Bool; }, "bool"}
 /// `call.require`, with a hint for the error.
 void requireWithHint(const Call& call, const Condition& condition, const std::string& message, const std::string& hint);
 /// Of two extents that are required to be equal, the one for the result's type, whichever way round they come.
-const Extent& simpler(const Extent& a, const Extent& b);
+Extent simpler(const Extent& a, const Extent& b);
 /// Requires one rank and equal extents, and gives the simpler of each two.
 Extents requireEqual(const Call& call, const Extents& a, const Extents& b, const std::function<std::string()>& message);
 inline Condition divides(const Extent& divisor, const Extent& whole) {

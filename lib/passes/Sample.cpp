@@ -22,7 +22,7 @@ Extent simplest(const Extent& extent, const Node& node) {
     const Extent& left = each.condition.left();
     const Extent& right = each.condition.right();
     if (!each.condition.isEquality() || (extent != left && extent != right)) continue;
-    if (const Extent& simpler = ops::simpler(left, right); simpler != extent) return simplest(simpler, node);
+    if (const Extent simpler = ops::simpler(left, right); simpler != extent) return simplest(simpler, node);
   }
   return extent;
 }

@@ -61,6 +61,7 @@ constexpr const char* kCalls[] = {
     "0.5f, 4))",
     "(qnn.subtract(%q, %q, 1f, 2, 3f, 4, 5f, 6), qnn.dense(%i, %i, 1, 2, 1f, 2f), qnn.batch_matmul(%b, %b, 1, 2, 1f, "
     "2f, transpose_b=True))",
+    "(merge_positions(sort(%x1), 2), merge_positions(sort(%x1), run=2))",
     "(nn.depth_to_space(%x2, block_size=2), nn.space_to_depth(%x2, block_size=2))",
     "(ltq(%m, cumsum(abs(%v)), 0.5f), ltq(%m, ones(shape=[3]), 0f, 1f, 2f, num_bits=2))",
     R"((qnn.quantize(%m, 0.5f, 1, out_dtype="int8"), qnn.dequantize(%q, %v, 1, axis=0)))",

@@ -64,7 +64,8 @@ class OpenForm {
       } else if (node.op) {
         values.push_back({evaluate(bound(computes_[values.size()], extents), operands)});
       } else {
-        values.push_back(evaluate(node, primitives_->nodes(), builtins(), operands));
+        ExtentValues known = extents;
+        values.push_back(evaluate(node, primitives_->nodes(), builtins(), operands, known));
       }
     }
     return values[primitives_->result().id];
@@ -138,7 +139,8 @@ void compareAt(const FunctionRef& fn, const OpenForm& open, const ExtentValues& 
     for (const Type& type : (*fixed)[param].type.leaves())
       inputs.push_back(randomTensor(type.dtype(), type.shape(), inputs.size()));
   }
-  if ((*fn)[fn->result()].is("searchsorted")) inputs[0] = ramp(inputs[0].dtype(), inputs[0].shape());
+  if (const Node& call = (*fn)[fn->result()]; call.is("searchsorted") || call.is("merge_positions"))
+    inputs[0] = ramp(inputs[0].dtype(), inputs[0].shape());
   Tensors wanted;
   try {
     wanted = interpret(*fixed, inputs);
