@@ -4,12 +4,12 @@
 #include <unordered_map>
 #include <utility>
 
-#include "Branches.h"
 #include "Common.h"
 #include "Fuse.h"
 #include "LoopConstants.h"
 #include "Structure.h"
 #include "interp/OpenNodes.h"
+#include "ir/Branches.h"
 #include "ir/Loop.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/ir/Builder.h"
@@ -162,7 +162,7 @@ class Folder {
     const size_t count = fn.nodes().size();
     Selection chosen{std::vector<bool>(count), std::vector<bool>(count), std::vector<const char*>(count),
                      std::vector<double>(count)};
-    const std::vector<uint32_t> branches = passes::branchesOf(fn);
+    const std::vector<uint32_t> branches = branchesOf(fn);
     for (size_t id = 0; id < count; ++id) {
       const Node& node = fn.nodes()[id];
       if (node.kind == NodeKind::Param || isOpen(node, fn.nodes()) ||

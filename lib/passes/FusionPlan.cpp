@@ -5,9 +5,9 @@
 #include <set>
 #include <utility>
 
-#include "Branches.h"
 #include "Common.h"
 #include "GroupGraph.h"
+#include "ir/Branches.h"
 #include "ir/SetExtents.h"
 
 namespace irc::passes {

@@ -7,9 +7,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "Branches.h"
 #include "Common.h"
 #include "GroupGraph.h"
+#include "ir/Branches.h"
 #include "ir/SetExtents.h"
 #include "irc/ir/Builder.h"
 
@@ -34,11 +34,7 @@ class Partitioner {
   using Namer = std::function<std::string(std::string_view backend)>;
 
   explicit Partitioner(const Function& fn)
-      : fn_(fn),
-        users_(usersOf(fn)),
-        groups_(users_.size()),
-        backends_(users_.size()),
-        branches_(passes::branchesOf(fn)) {
+      : fn_(fn), users_(usersOf(fn)), groups_(users_.size()), backends_(users_.size()), branches_(branchesOf(fn)) {
     const std::vector<Values> setters = extentSetters(fn.nodes(), fn.result());
     for (uint32_t id = 0; id < backends_.size(); ++id) {
       for (Value operand : fn[{id}].operands) {

@@ -7,7 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "Branches.h"
+#include "ir/Branches.h"
 #include "ir/SetExtents.h"
 #include "irc/ir/Builder.h"
 #include "irc/ops/Term.h"

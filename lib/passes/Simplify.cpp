@@ -6,10 +6,10 @@
 #include <unordered_map>
 
 #include "Algebra.h"
-#include "Branches.h"
 #include "Common.h"
 #include "FoldScales.h"
 #include "UnifyExtents.h"
+#include "ir/Branches.h"
 #include "irc/ir/IndexCheck.h"
 
 namespace irc {
@@ -95,7 +95,7 @@ bool mayFail(const Node& node) { return node.kind == NodeKind::Loop || !node.req
 
 FunctionRef simplifyNodes(const Function& fn, passes::StructureCache& structures) {
   ValueTable table;
-  const std::vector<uint32_t> branches = passes::branchesOf(fn);
+  const std::vector<uint32_t> branches = branchesOf(fn);
   return rewrite(fn, [&](Builder& b, const Node& node, Value old) -> std::optional<Value> {
     // Merged with its like in another branch, it would run where neither is taken.
     if (branches[old.id] != 0 && mayFail(node)) return std::nullopt;
