@@ -115,7 +115,7 @@ class OnnxSuite : public testing::TestWithParam<Engine> {};
 TEST_P(OnnxSuite, NodeTests) { EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam()), 830); }
 
 TEST_P(OnnxSuite, NodeTestsWithOpenExtents) {
-  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam(), Shapes::Open), 750);
+  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam(), Shapes::Open), 815);
 }
 
 TEST_P(OnnxSuite, OldPyTorchExports) {
