@@ -49,7 +49,7 @@ LoopBody::LoopBody(const Site& site)
 
 Term LoopBody::link(std::vector<Link>& links, std::string_view role, const Term& outer, Type type, bool backwards) {
   if (!outer.type().isTensor()) throw site_.error("it carries a sequence");
-  const Term inner(builder_, builder_.param(fmt::format("{}{}", role, links.size()), std::move(type)));
+  Term inner(builder_, builder_.param(fmt::format("{}{}", role, links.size()), std::move(type)));
   links.push_back({inner, outer, backwards});
   return inner;
 }
