@@ -1,6 +1,7 @@
 #include "Polynomial.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace irc {
 namespace {
@@ -41,7 +42,7 @@ void appendText(const Term& term, std::string& text) {
     text += std::to_string(isNegative ? -magnitude : magnitude);
     separator = " * ";
   }
-  for (const AtomRef& atom : term.factors) text += std::exchange(separator, " * ") + atom->text;
+  for (const AtomRef& atom : term.factors) text.append(std::exchange(separator, " * ")).append(atom->text);
 }
 
 /// `dividend` without the factors of `divisor`, if it has them all.
@@ -69,9 +70,13 @@ class Prover {
         if (!atom || rankOf(*each) > rankOf(*atom)) atom = each;
       }
     }
-    const Extent whole = Polynomial::sum({{1, {atom}}});
-    const Extent factor = Polynomial::quotient(e, whole);
-    return provesSum(*atom, factor, e - whole * factor);
+    std::vector<Term> factor;
+    std::vector<Term> rest;
+    for (const Term& term : terms) {
+      std::optional<Term> each = divided(term, {1, {atom}});
+      each ? factor.push_back(std::move(*each)) : rest.push_back(term);
+    }
+    return provesSum(*atom, Polynomial::sum(std::move(factor)), Polynomial::sum(std::move(rest)));
   }
 
  private:
@@ -120,6 +125,7 @@ Extent Polynomial::sum(std::vector<Term> terms) {
   for (Term& term : terms) std::ranges::sort(term.factors, {}, textOf);
   std::ranges::sort(terms, comesFirst);
   Extent::Open open;
+  open.terms.reserve(terms.size());
   bool overflows = false;
   for (Term& term : terms) {
     overflows |= isSaturated(term.coefficient);
@@ -147,6 +153,10 @@ Extent Polynomial::sum(std::vector<Term> terms) {
   result.open_ = std::make_shared<const Extent::Open>(std::move(open));
   if (overflows || result.open_->text.size() > kLongestText) throw OpenExtent(result);
   return result;
+}
+
+bool Polynomial::isMonomial(const Extent& extent) {
+  return extent.open_ && extent.open_->terms.size() == 1 && extent.open_->terms[0].coefficient == 1;
 }
 
 const Atom* Polynomial::atomOf(const Extent& extent) {

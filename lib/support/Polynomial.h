@@ -33,6 +33,8 @@ class Polynomial {
   /// Of terms in any order. Throws `OpenExtent` if a coefficient overflows, or the formula grows too long to be of use.
   static Extent sum(std::vector<Term> terms);
   static Extent of(Atom atom) { return sum({{1, {std::make_shared<const Atom>(std::move(atom))}}}); }
+  /// Whether `extent` is a product of atoms, with no number.
+  static bool isMonomial(const Extent& extent);
   /// Null unless `extent` is one atom.
   static const Atom* atomOf(const Extent& extent);
 

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 #include <iterator>
 
 #include "Intervals.h"
@@ -115,7 +116,12 @@ Expr finish(Node node) {
   node.hasReduce = node.op == Op::Reduce;
   node.isOpen = node.size.isOpen() || (node.tensor && node.tensor.isOpen());
   if (node.op == Op::Extent) {
-    for (const char letter : node.size.str()) absorb(node.fingerprint, 0, letter);
+    const std::string text = node.size.str();
+    for (size_t at = 0; at < text.size(); at += 2 * sizeof(uint64_t)) {
+      uint64_t words[2] = {};
+      std::memcpy(words, text.data() + at, std::min(sizeof words, text.size() - at));
+      absorb(node.fingerprint, words[0], words[1]);
+    }
   }
   for (const Expr& arg : node.args) {
     absorb(node.fingerprint, arg.fingerprint().low, arg.fingerprint().high);

@@ -4,6 +4,7 @@
 #include "Intervals.h"
 #include "OpenBounds.h"
 #include "Simplify.h"
+#include "support/Polynomial.h"
 
 namespace irc::te {
 namespace {
@@ -25,8 +26,12 @@ void addTerm(Linear& sum, const Expr& atom, int64_t coefficient) {
 
 /// For an extent, or a product with one, whose terms each get a product of names as their last factor.
 std::optional<Linear> distributed(const Expr& e) {
-  if (e.op() == Op::Extent) return OpenLinear{{}, e.size()}.linear();
+  const auto isMonomial = [](const Expr& part) { return Polynomial::isMonomial(part.size()); };
+  if (e.op() == Op::Extent && !isMonomial(e)) return OpenLinear{{}, e.size()}.linear();
   if (e.op() != Op::Mul || !e.isOpen()) return std::nullopt;
+  const Op first = e.arg(0).op();
+  const bool isAtom = first == Op::Axis || (first > Op::Mul && first != Op::Neg && !e.arg(0).freeAxes().empty());
+  if (isAtom && e.arg(1).op() == Op::Extent && isMonomial(e.arg(1))) return std::nullopt;
   for (const size_t side : {1, 0}) {
     const std::optional<Extent> factor = asExtent(e.arg(side));
     if (!factor) continue;

@@ -126,7 +126,10 @@ bool rejoinOnce(Linear& sum) {
 /// The same for an open extent: x / n * n + x % n is x.
 bool rejoinOpenOnce(Linear& sum) {
   const auto isOpenDigit = [](const auto& term) { return term.atom.op() == Op::FloorMod && term.atom.arg(1).isOpen(); };
-  if (std::ranges::none_of(sum.terms, [](const Linear::Term& term) { return term.atom.isOpen(); })) return false;
+  const auto hasOpenDigit = [&](const Linear::Term& term) {
+    return isOpenDigit(Linear::Term{term.atom.op() == Op::Mul ? term.atom.arg(0) : term.atom});
+  };
+  if (std::ranges::none_of(sum.terms, hasOpenDigit)) return false;
   const OpenLinear open = OpenLinear::of(sum);
   for (const OpenLinear::Term& low : open.terms) {
     const std::optional<Extent> modulus = isOpenDigit(low) ? asExtent(low.atom.arg(1)) : std::nullopt;
@@ -269,6 +272,7 @@ Expr simplifyReduce(const Expr& e) {
 
 Expr simplifyNode(const Expr& e) {
   if (e.op() == Op::Axis) return e.size() == 1 ? Expr(0) : e;
+  if (e.op() == Op::Extent) return Linear::of(e).expr();
   if (const std::optional<Extent> value = e.isOpen() ? asExtent(e) : std::nullopt) return Linear::of(*value).expr();
   if (e.op() == Op::Reduce) return simplifyReduce(e);
   if (!isConst(e) && e.bounds().min == e.bounds().max && e.freeAxes().empty())
