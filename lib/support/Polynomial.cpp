@@ -91,7 +91,7 @@ class Prover {
       const bool eitherBounds = atom.kind == Kind::Minimum ? falls : rises;
       return eitherBounds ? at(atom.a) || at(atom.b) : at(atom.a) && at(atom.b);
     }
-    if (atom.kind == Kind::Quotient && !atom.b.isOpen() && (rises || falls)) {
+    if (atom.kind == Kind::Quotient && atom.b.min() > 0 && (rises || falls)) {
       // The quotient times its divisor is up to divisor - 1 below the dividend. A whole number above -1 is at least 0.
       const Extent slack = atom.b - 1;
       if (proves((rises ? atom.a - slack : atom.a) * factor + rest * atom.b + slack)) return true;

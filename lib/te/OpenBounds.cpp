@@ -1,6 +1,9 @@
 #include "OpenBounds.h"
 
 #include <algorithm>
+#include <map>
+#include <tuple>
+#include <utility>
 
 #include "Intervals.h"
 
@@ -52,15 +55,26 @@ Bound boundOf(const Expr& index, bool upper) {
   return total;
 }
 
-bool provesBound(const Expr& index, const Extent& bound, bool upper) {
-  if (upper ? index.bounds().max <= bound.min() : index.bounds().min >= bound.max()) return true;
-  if (!index.isOpen() && !bound.isOpen()) return false;
+bool provesOpenBound(const Expr& index, const Extent& bound, bool upper) {
   try {
     const Bound found = boundOf(index, upper);
     return found && (upper ? Condition::atMost(*found, bound) : Condition::atMost(bound, *found)).alwaysHolds();
   } catch (const OpenExtent&) {
     return false;  // The bound overflowed.
   }
+}
+
+bool provesBound(const Expr& index, const Extent& bound, bool upper) {
+  if (upper ? index.bounds().max <= bound.min() : index.bounds().min >= bound.max()) return true;
+  if (!index.isOpen() && !bound.isOpen()) return false;
+  if (index.freeAxes().empty()) return provesOpenBound(index, bound, upper);
+  // Planning asks the same again and again. An axis belongs to one module, so here a name tells its range.
+  constexpr size_t kMostRemembered = 2048;
+  thread_local std::map<std::tuple<Fingerprint, std::string, bool>, bool> answers;
+  if (answers.size() > kMostRemembered) answers.clear();
+  const auto [answer, isNew] = answers.try_emplace({index.fingerprint(), bound.str(), upper});
+  if (isNew) answer->second = provesOpenBound(index, bound, upper);
+  return answer->second;
 }
 
 }  // namespace
