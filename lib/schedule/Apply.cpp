@@ -231,7 +231,7 @@ class Applier {
       const Loop tiles = schedule_.loopOf(axis);
       const auto count = static_cast<double>(schedule_.extent(tiles));
       if (axis.isOpen() && !isBatch(axis)) {
-        const double most = std::max(count * l2Room(target_) / rowBytes, 1.0);
+        const double most = std::max(count * rowBlockBytes(target_) / rowBytes, 1.0);
         const auto [block, inside] = schedule_.split(tiles, static_cast<int64_t>(std::min<double>(most, INT32_MAX)));
         outer_.push_back(block);
         within.push_back(inside);
@@ -273,7 +273,9 @@ class Applier {
   /// Cuts the loops into tasks of about `cycles` each, so that a small call has one and stays on the calling thread.
   void shareOpenLoops(double cycles) {
     const auto isOpen = [&](Loop loop) { return schedule_.axisOf(loop).isOpen(); };
+    constexpr int64_t kEnoughPerThread = 8;
     double turnCycles = tiling_.cycles;
+    int64_t leastTasks = 1;
     for (size_t i = 0; i < outer_.size(); ++i) {
       turnCycles /= static_cast<double>(schedule_.extent(outer_[i]));
       const auto turns = static_cast<int64_t>(std::min<double>(cycles / turnCycles, INT32_MAX));
@@ -282,7 +284,8 @@ class Applier {
                           std::any_of(outer_.begin() + static_cast<ptrdiff_t>(i), outer_.end(), isOpen);
       const bool precedesOpen = isBatch(schedule_.axisOf(outer_[i])) && i + 1 < outer_.size() && isOpen(outer_[i + 1]);
       shareLoop(i, defers || precedesOpen ? 1 : turns);
-      if (turns >= 1 && !defers && !precedesOpen) return;
+      if (!isOpen(outer_[i])) leastTasks *= schedule_.extent(outer_[i]);
+      if ((turns >= 1 && !defers && !precedesOpen) || leastTasks >= kEnoughPerThread * threads_) return;
     }
   }
 
@@ -337,18 +340,24 @@ class Applier {
     const int64_t width = tiling_.count(tiling_.vector);
     const int64_t panel = static_cast<int64_t>(points(axes)) * width;
     Expr row = 0;
-    int64_t rows = 1;
+    Extent rows = 1;
     int64_t tiles = 1;
     for (const auto& [axis, block] : rowsPerBlock_) {
-      const int64_t size = std::min(block, typicalSteps(axis));
-      row = row * size + te::floorMod(axis, size);
+      const Extent size = minimum(axis.size(), block);
+      row = row * size + te::floorMod(axis, std::min(axis.size().max(), block));
       rows *= size;
-      tiles *= ceilDiv(size, tiling_.count(axis));
+      tiles *= ceilDiv(std::max<int64_t>(size.typical(), 1), tiling_.count(axis));
     }
     if (tiles < 2) return;
     const int64_t line = Machine::kCacheLineBytes / byteSize(packed.dtype());
-    const int64_t perStep = ceilDiv(width, tiles);
-    const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * ceilDiv(panel, rows);
+    int64_t perStep = ceilDiv(width, tiles);
+    Extent perRow = ceilDiv(panel, maximum(rows, 1));
+    if (rows.isOpen()) {
+      // Few rows cannot fetch a whole panel, so they fetch its start, as fast as memory delivers: a line a turn.
+      perStep = std::max(perStep, line / stepsPerTurn_);
+      perRow = minimum(perRow, panel / width * perStep / 2);
+    }
+    const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * perRow;
     // A pair's two steps are unrolled, so there is no inner loop to put the prefetch in.
     const Expr step = reductions_[0].crossesPairs() ? axes[0] * 2 : te::flatten(axes, extents(axes));
     for (int64_t at = 0; at < perStep * stepsPerTurn_; at += line) {
