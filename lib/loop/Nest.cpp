@@ -26,6 +26,8 @@ Nest::Nest(IrBuilder& ir, Values& values, const StageSchedule& schedule, std::sp
     if (std::find(inner_.begin(), inner_.end(), axis) == inner_.end()) inner_.push_back(axis);
     plans_[axis].tileSize *= level.extent;
     plans_[axis].balanced |= level.tail == Tail::Balance;
+    const plan::Stage& stage = schedule.stage();
+    plans_[axis].mayRepeat = !level.reduces && !stage.sequential.defined() && stage.stores[0].value.hasReduce();
     if (level.kind == Kind::Vector) plans_[axis].vectorSize = static_cast<int>(level.extent);
   }
 }
@@ -53,8 +55,29 @@ int Nest::vectors() const {
   return 1;
 }
 
+int64_t Nest::Axis::shortTile() const {
+  // With fewer rows, a tile waits for its sums about as long as a whole one takes.
+  constexpr int64_t kBusyRows = 4;
+  return mayRepeat && vectorSize == 0 && tileSize > 2 ? std::min(kBusyRows, tileSize - 1) : 1;
+}
+
+Extent Nest::wholeTiles(size_t axis) const {
+  const int64_t size = plans_[axis].tileSize;
+  const int64_t shorter = plans_[axis].shortTile();
+  const Extent& steps = axes_[axis].size();
+  const Extent fitting = floorDiv(steps, size);
+  if (shorter == 1 || fitting * size == steps) return fitting;
+  // As many tiles as whole ones would take, and of those as few whole ones as cover the axis.
+  return minimum(maximum(ceilDiv(steps - ceilDiv(steps, size) * shorter, size - shorter), 0), fitting * 2);
+}
+
+Expr Nest::movedBack(size_t axis, const Expr& start, int64_t size) {
+  const Extent last = axes_[axis].size() - size;
+  return values_.define(axes_[axis].name(), last + 1, te::minimum(start, last));
+}
+
 std::vector<Nest::Segment> Nest::segments(size_t axis) const {
-  if (axes_[axis].isOpen()) return {{0, floorDiv(axes_[axis].size(), plans_[axis].tileSize), 0, plans_[axis].tileSize}};
+  if (axes_[axis].isOpen()) return {{0, wholeTiles(axis), 0, plans_[axis].tileSize}};
   const int64_t extent = axes_[axis].extent();
   const int64_t tiles = plan::ceilDiv(extent, plans_[axis].tileSize);
   const bool balanced = plans_[axis].balanced && plans_[axis].vectorSize == 0;
@@ -146,6 +169,9 @@ void Nest::walkSegment(size_t depth, const Exprs& tileNumbers, Tile tile, const 
   const Outer& outer = outer_[depth];
   const auto enter = [&](const Expr& index) {
     tile[outer.axis] = {te::simplify(index * segment.size + segment.start), segment.size};
+    if (const Extent& steps = axes_[outer.axis].size();
+        steps.isOpen() && segment.count != floorDiv(steps, segment.size))
+      tile[outer.axis].start = movedBack(outer.axis, tile[outer.axis].start, segment.size);
     descend(depth + 1, tileNumbers, tile);
   };
   const Expr first = tileNumbers[outer.axis] - segment.first;
@@ -167,28 +193,28 @@ void Nest::walkRemainder(size_t depth, const Exprs& tileNumbers, Tile tile) {
   const Axis& plan = plans_[outer.axis];
   const std::string& name = outer.level->name;
   const Extent& steps = axes_[outer.axis].size();
-  const Extent whole = floorDiv(steps, plan.tileSize);
-  Extent done = whole * plan.tileSize;
+  const Extent whole = wholeTiles(outer.axis);
+  const Extent done = whole * plan.tileSize;
   if (done == steps) return;
   const auto enter = [&](const Span& span) {
     tile[outer.axis] = span;
     descend(depth + 1, tileNumbers, tile);
   };
+  const auto walkUnits = [&] {
+    const int64_t unit = std::max(plan.vectorSize, 1);
+    const bool masks = floorMod(steps, unit) != 0;
+    loop(name, floorDiv(done, unit), ceilDiv(steps, unit), [&](const Expr& index) {
+      enter({te::simplify(index * unit), unit, masks ? te::simplify(steps - index * unit) : Expr()});
+    });
+  };
   const auto walk = [&] {
-    // Single steps are as good as any in a reduction, whose accumulators stay the same.
-    if (const int64_t unit = std::max(plan.vectorSize, 1); unit > 1 || outer.level->reduces) {
-      const bool masks = floorMod(steps, unit) != 0;
-      return loop(name, floorDiv(done, unit), ceilDiv(steps, unit), [&](const Expr& index) {
-        enter({te::simplify(index * unit), unit, masks ? te::simplify(steps - index * unit) : Expr()});
-      });
-    }
-    for (auto size = static_cast<int64_t>(std::bit_floor<uint64_t>(plan.tileSize - 1)); size > 0; size /= 2) {
-      if (size > steps.max()) continue;
-      const Extent count = floorDiv(steps - done, size);
-      ir_.guard(values_.emit(te::simplify(Expr(count) > 0)),
-                [&] { enter({values_.define(name, steps - size + 1, done), size}); });
-      done += count * size;
-    }
+    const int64_t size = plan.shortTile();
+    if (size == 1) return walkUnits();
+    ir_.guard(values_.emit(te::simplify(Expr(steps) < size)), walkUnits);
+    ir_.guard(values_.emit(te::simplify(Expr(steps) >= size)), [&] {
+      loop(name, 0, ceilDiv(steps - done, size),
+           [&](const Expr& index) { enter({movedBack(outer.axis, index * size + done, size), size}); });
+    });
   };
   const Expr& first = tileNumbers[outer.axis];
   const Expr isHere = outer.level->kind == Kind::Parallel ? te::eq(first + taskIndices_[depth], whole)

@@ -10,8 +10,8 @@
 namespace irc::loop {
 
 /// The loops of a schedule over some of its axes. They visit tiles whose sizes are constants: where a remainder makes
-/// sizes differ, the body is emitted once for each size. What an open axis leaves over is done in masked vectors, or
-/// else in tiles of powers of two.
+/// sizes differ, the body is emitted once for each size. What an open axis leaves over is done in masked vectors,
+/// in shorter tiles, or step by step.
 class Nest {
  public:
   /// The steps of one axis that a tile covers.
@@ -61,6 +61,11 @@ class Nest {
     int64_t tileSize = 1;
     int vectorSize = 0;
     bool balanced = false;
+    /// Whether a step may be done twice.
+    bool mayRepeat = false;
+
+    /// The other size of an open axis's tiles, as 7 rows are two tiles of 4 that share one; 1 if there is none.
+    int64_t shortTile() const;
   };
   struct Outer {
     size_t axis;
@@ -70,6 +75,10 @@ class Nest {
     int64_t blockTurns = 0;
   };
 
+  /// Of an open axis.
+  Extent wholeTiles(size_t axis) const;
+  /// `start`, or an earlier one from which `size` steps fit an open axis.
+  te::Expr movedBack(size_t axis, const te::Expr& start, int64_t size);
   std::vector<Segment> segments(size_t axis) const;
   void descend(size_t depth, const te::Exprs& tileNumbers, const Tile& tile);
   void walkSegment(size_t depth, const te::Exprs& tileNumbers, Tile tile, const Segment& segment);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/Polynomial.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {
@@ -55,7 +56,7 @@ class ShapeWriter {
  private:
   void addExtent(const Extent& extent) {
     if (!extent.isOpen()) return addNumbers(extent.value());
-    const std::string text = extent.str();
+    const std::string& text = Polynomial::keyOf(extent);
     addNumbers(-std::ssize(text));
     shape_.words.insert(shape_.words.end(), text.begin(), text.end());
   }

@@ -25,9 +25,8 @@ Extent plainQuotient(const Extent& a, const Extent& b) {
       std::minmax({divideDown(a.min(), least), divideDown(a.max(), least), divideDown(a.min(), b.max()),
                    divideDown(a.max(), b.max()), b.min() > 0 ? divideDown(a.min(), least) : 0});
   if (low == high) return low;
-  return Polynomial::of({Kind::Quotient, fmt::format("floor_divide({}, {})", a, b),
-                         a.min() == INT64_MIN ? INT64_MIN : low, a.max() == INT64_MAX ? INT64_MAX : high,
-                         divideDown(a.typical(), b.typical()), a, b});
+  return Polynomial::compound(Kind::Quotient, a, b, a.min() == INT64_MIN ? INT64_MIN : low,
+                              a.max() == INT64_MAX ? INT64_MAX : high, divideDown(a.typical(), b.typical()));
 }
 
 /// For a divisor above 1.
@@ -81,7 +80,7 @@ int64_t Extent::min() const { return open_ ? open_->min : constant_; }
 int64_t Extent::max() const { return open_ ? open_->max : constant_; }
 int64_t Extent::typical() const { return open_ ? open_->typical : constant_; }
 const std::string& Extent::name() const { return open_->text; }
-std::string Extent::str() const { return open_ ? open_->text : std::to_string(constant_); }
+std::string Extent::str() const { return open_ ? Polynomial::spell(*this) : std::to_string(constant_); }
 
 Kind Extent::kind() const {
   if (!open_) return Kind::Fixed;
@@ -168,13 +167,12 @@ Extent Extent::pick(Kind kind, const Extent& a, const Extent& b) {
   const bool isLeast = kind == Kind::Minimum;
   if (Condition::atMost(a, b).alwaysHolds()) return isLeast ? a : b;
   if (Condition::atMost(b, a).alwaysHolds()) return isLeast ? b : a;
-  if (!a.open_ || (b.open_ && b.str() < a.str())) return pick(kind, b, a);
+  if (!a.open_ || (b.open_ && b.open_->text < a.open_->text)) return pick(kind, b, a);
   // Of two numbers that bound one extent, only the tighter counts.
   if (const Atom* inner = Polynomial::atomOf(a); inner && inner->kind == kind && !inner->b.open_ && !b.open_)
     return pick(kind, inner->a, b);
   const auto of = [&](int64_t x, int64_t y) { return isLeast ? std::min(x, y) : std::max(x, y); };
-  return Polynomial::of({kind, fmt::format("{}({}, {})", isLeast ? "minimum" : "maximum", a, b), of(a.min(), b.min()),
-                         of(a.max(), b.max()), of(a.typical(), b.typical()), a, b});
+  return Polynomial::compound(kind, a, b, of(a.min(), b.min()), of(a.max(), b.max()), of(a.typical(), b.typical()));
 }
 
 bool operator==(const Extent& a, const Extent& b) {

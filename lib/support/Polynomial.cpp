@@ -9,8 +9,8 @@ namespace {
 using Term = Polynomial::Term;
 using Kind = Extent::Kind;
 
-/// Each minimum of a chain may mention the one before it twice, so that the text doubles.
-constexpr size_t kLongestText = 4000;
+/// Each minimum of a chain may mention the one before it twice, so that the formula doubles.
+constexpr int64_t kMostWeight = 4000;
 
 const std::string& textOf(const AtomRef& atom) { return atom->text; }
 
@@ -33,7 +33,16 @@ std::pair<int64_t, int64_t> boundsOf(const Term& term) {
   return bounds;
 }
 
-void appendText(const Term& term, std::string& text) {
+std::string spellAtom(const AtomRef& atom) {
+  if (atom->kind == Kind::Named) return atom->text;
+  const char* name = atom->kind == Kind::Quotient  ? "floor_divide"
+                     : atom->kind == Kind::Minimum ? "minimum"
+                                                   : "maximum";
+  return fmt::format("{}({}, {})", name, atom->a, atom->b);
+}
+
+template <typename Spelling>
+void appendText(const Term& term, Spelling spelling, std::string& text) {
   const bool isNegative = term.coefficient < 0;
   text += text.empty() ? (isNegative ? "-" : "") : (isNegative ? " - " : " + ");
   const auto magnitude = static_cast<uint64_t>(term.coefficient);
@@ -42,7 +51,7 @@ void appendText(const Term& term, std::string& text) {
     text += std::to_string(isNegative ? -magnitude : magnitude);
     separator = " * ";
   }
-  for (const AtomRef& atom : term.factors) text.append(std::exchange(separator, " * ")).append(atom->text);
+  for (const AtomRef& atom : term.factors) text.append(std::exchange(separator, " * ")).append(spelling(atom));
 }
 
 /// `dividend` without the factors of `divisor`, if it has them all.
@@ -80,7 +89,7 @@ class Prover {
   }
 
  private:
-  static std::pair<bool, size_t> rankOf(const Atom& atom) { return {atom.kind != Kind::Named, atom.text.size()}; }
+  static int64_t rankOf(const Atom& atom) { return atom.weight; }
 
   /// Of `atom * factor + rest`.
   bool provesSum(const Atom& atom, const Extent& factor, const Extent& rest) {
@@ -145,14 +154,37 @@ Extent Polynomial::sum(std::vector<Term> terms) {
     open.min = addBounds(open.min, low, INT64_MIN);
     open.max = addBounds(open.max, high, INT64_MAX);
     int64_t typical = term.coefficient;
-    for (const AtomRef& atom : term.factors) typical = saturatingMultiply(typical, atom->typical);
+    for (const AtomRef& atom : term.factors) {
+      typical = saturatingMultiply(typical, atom->typical);
+      open.weight += atom->weight;
+    }
     open.typical = saturatingAdd(open.typical, typical);
-    appendText(term, open.text);
+    appendText(term, textOf, open.text);
   }
   Extent result;
   result.open_ = std::make_shared<const Extent::Open>(std::move(open));
-  if (overflows || result.open_->text.size() > kLongestText) throw OpenExtent(result);
+  if (overflows || result.open_->weight > kMostWeight) throw OpenExtent(result);
   return result;
+}
+
+Extent Polynomial::compound(Kind kind, const Extent& a, const Extent& b, int64_t min, int64_t max, int64_t typical) {
+  std::string parts = std::to_string(static_cast<int>(kind));
+  int64_t weight = 1;
+  for (const Extent* each : {&a, &b}) {
+    parts.append(",").append(each->open_ ? keyOf(*each) : each->str());
+    weight += each->open_ ? each->open_->weight : 0;
+  }
+  // Two digests, since equal ones are taken for equal formulas. The tilde sorts after the names.
+  const std::hash<std::string> digest;
+  return of({kind, fmt::format("~{:x}{:x}", digest(parts), digest("~" + parts)), min, max, typical, a, b, weight});
+}
+
+const std::string& Polynomial::keyOf(const Extent& extent) { return extent.open_->text; }
+
+std::string Polynomial::spell(const Extent& extent) {
+  std::string text;
+  for (const Term& term : termsOf(extent)) appendText(term, spellAtom, text);
+  return text;
 }
 
 bool Polynomial::isMonomial(const Extent& extent) {

@@ -12,6 +12,7 @@
 #include "OpenBounds.h"
 #include "Print.h"
 #include "irc/support/Diagnostic.h"
+#include "support/Polynomial.h"
 
 namespace irc::te {
 
@@ -116,7 +117,7 @@ Expr finish(Node node) {
   node.hasReduce = node.op == Op::Reduce;
   node.isOpen = node.size.isOpen() || (node.tensor && node.tensor.isOpen());
   if (node.op == Op::Extent) {
-    const std::string text = node.size.str();
+    const std::string& text = Polynomial::keyOf(node.size);
     for (size_t at = 0; at < text.size(); at += 2 * sizeof(uint64_t)) {
       uint64_t words[2] = {};
       std::memcpy(words, text.data() + at, std::min(sizeof words, text.size() - at));

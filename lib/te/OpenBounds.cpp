@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "Intervals.h"
+#include "support/Polynomial.h"
 
 namespace irc::te {
 namespace {
@@ -72,7 +73,8 @@ bool provesBound(const Expr& index, const Extent& bound, bool upper) {
   constexpr size_t kMostRemembered = 2048;
   thread_local std::map<std::tuple<Fingerprint, std::string, bool>, bool> answers;
   if (answers.size() > kMostRemembered) answers.clear();
-  const auto [answer, isNew] = answers.try_emplace({index.fingerprint(), bound.str(), upper});
+  const auto [answer, isNew] =
+      answers.try_emplace({index.fingerprint(), bound.isOpen() ? Polynomial::keyOf(bound) : bound.str(), upper});
   if (isNew) answer->second = provesOpenBound(index, bound, upper);
   return answer->second;
 }

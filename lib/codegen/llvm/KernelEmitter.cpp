@@ -172,8 +172,12 @@ class KernelEmitter {
       case te::Op::Select: return emitSelect(b_, args[0], args[1], args[2]);
       case te::Op::Cast: return emitCast(b_, argType(instr, 0).dtype, instr.type.dtype, args[0]);
       case te::Op::Reinterpret: return reinterpret(instr, args[0]);
-      default: return emitApply(b_, instr.op, argType(instr, 0).dtype, args);
+      default: break;
     }
+    LlvmValue result = emitApply(b_, instr.op, argType(instr, 0).dtype, args);
+    // Strength reduction gains nothing from seeing into a quotient or a clamp, and nested ones take it seconds.
+    const bool isClosed = instr.op >= te::Op::Div && instr.op <= te::Op::Max;
+    return isClosed && instr.type.lanes == 1 && isInteger(instr.type.dtype) ? b_.CreateFreeze(result) : result;
   }
 
   LlvmValue reinterpret(const Instr& instr, LlvmValue value) {
