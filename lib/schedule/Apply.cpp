@@ -273,7 +273,7 @@ class Applier {
   /// Cuts the loops into tasks of about `cycles` each, so that a small call has one and stays on the calling thread.
   void shareOpenLoops(double cycles) {
     const auto isOpen = [&](Loop loop) { return schedule_.axisOf(loop).isOpen(); };
-    constexpr int64_t kEnoughPerThread = 8;
+    constexpr int64_t kEnoughPerThread = 4;
     double turnCycles = tiling_.cycles;
     int64_t leastTasks = 1;
     for (size_t i = 0; i < outer_.size(); ++i) {

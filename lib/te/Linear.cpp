@@ -66,8 +66,10 @@ void accumulate(Linear& sum, const Expr& e, int64_t scale, int& budget) {
 /// Terms of older axes come first, so that the sums for outer loops are shared prefixes.
 auto orderOf(const Linear::Term& term) {
   const auto axes = term.atom.freeAxes();
+  // An extent's fingerprint is the same in every layer, where an axis's is not. So equal layers get equal code.
+  const bool isScaled = term.atom.op() == Op::Mul && term.atom.arg(1).op() == Op::Extent;
   return std::tuple(axes.empty() ? 0 : axes.back().id(), -static_cast<double>(term.coefficient), term.atom.depth(),
-                    term.atom.fingerprint());
+                    isScaled ? term.atom.arg(1).fingerprint() : Fingerprint(), term.atom.fingerprint());
 }
 
 }  // namespace
