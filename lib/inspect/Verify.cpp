@@ -190,7 +190,6 @@ class Verifier {
   std::optional<Fault> checkCode(const History::Step& step, const Tensors& interpreted) {
     const Executable model = Executable::compile(*step.entry, options_);
     verdict_.outputs = model.run(inputs_);
-    const std::vector<LaunchProfile> launches = model.profile(inputs_, verdict_.outputs);
 
     const Trace trace = compiledTrace(inlined(step.entry, false));
     for (Value value{0}; value.id < trace.values.size(); ++value.id) {
@@ -202,6 +201,7 @@ class Verifier {
       Excerpt kernel = trace.excerpt(value, [](Value, int) { return true; });
       Oracle oracle(*kernel.fn, std::move(kernel.inputs), latitudeOfCode(isRegion(node)), interpreter_);
       if (const std::optional<std::string> difference = oracle.judge(trace.values[value.id])) {
+        const std::vector<LaunchProfile> launches = model.profile(inputs_, verdict_.outputs);
         const Error failure = error(node.loc, "{} is wrong: {}", codeName(node, launches), *difference);
         return shrunk(faultIn(step, failure), trace, value);
       }

@@ -82,7 +82,10 @@ std::vector<Facts> Facts::givenBoth(const Expr& condition, bool holds) const {
 
 Interval Facts::bounds(const Expr& atom) const {
   Interval range = atom.bounds();
-  if (atom.op() == Op::Select) {
+  // A fact about an operand may mention the atom itself, as `minimum(i, k) < i` does.
+  const bool isEntered = std::ranges::any_of(entered_, [&](const Expr& outer) { return outer.same(atom); });
+  entered_.push_back(atom);
+  if (!isEntered && atom.op() == Op::Select) {
     range = {INT64_MAX, INT64_MIN};
     for (const size_t side : {1, 2}) {
       for (const Facts& facts : given(atom.arg(0), side == 1)) {
@@ -90,9 +93,10 @@ Interval Facts::bounds(const Expr& atom) const {
         range = {std::min(range.min, each.min), std::max(range.max, each.max)};
       }
     }
-  } else if (atom.op() >= Op::Add && atom.op() <= Op::Max && atom.depth() < 16) {
+  } else if (!isEntered && atom.op() >= Op::Add && atom.op() <= Op::Max && atom.depth() < 16) {
     range = combine(atom.op(), bounds(Linear::of(atom.arg(0)), 1), bounds(Linear::of(atom.arg(1)), 1));
   }
+  entered_.pop_back();
   for (const Linear& fact : sums_) {
     if (fact.terms.size() != 1 || !fact.terms[0].atom.same(atom)) continue;
     if (fact.terms[0].coefficient > 0) range.min = std::max(range.min, -fact.constant);

@@ -22,6 +22,8 @@ class Facts {
   Interval bounds(const Expr& atom) const;
 
   std::vector<Linear> sums_;
+  /// The atoms whose operands are being bounded.
+  mutable Exprs entered_;
 };
 
 }  // namespace irc::te

@@ -9,7 +9,7 @@
 namespace irc::te {
 namespace {
 
-constexpr int kMostSteps = 2000;
+constexpr int kMostSteps = 500;
 
 OpenLinear sumOf(const Expr& e) { return OpenLinear::of(Linear::of(e)); }
 
@@ -19,6 +19,11 @@ OpenLinear combined(const OpenLinear& a, const Extent& aTimes, const OpenLinear&
   for (const auto& [atom, coefficient] : a.terms) sum.add(atom, coefficient * aTimes);
   for (const auto& [atom, coefficient] : b.terms) sum.add(atom, coefficient * bTimes);
   return sum;
+}
+
+std::vector<OpenLinear> without(std::vector<OpenLinear> sums, size_t position) {
+  sums.erase(sums.begin() + static_cast<std::ptrdiff_t>(position));
+  return sums;
 }
 
 /// Whether an operand of a minimum or a quotient is the whole number that its formula says.
@@ -95,12 +100,14 @@ bool OpenProof::follows(const Extent& goal) const {
   return false;
 }
 
+/// `i != n - 1` has a case for `i > n - 1`, which an axis of `n` steps never reaches.
 bool OpenProof::contradict(const Known& known) {
+  if (std::exchange(isRefuting_, true)) return false;
   const bool mayAssume = std::exchange(mayAssume_, false);
-  // `i != n - 1` has a case for `i > n - 1`, which an axis of `n` steps never reaches.
-  const bool found = std::ranges::any_of(
-      known, [&](const OpenLinear& fact) { return search(combined(fact, -1, {{}, -1}, 1), known); });
+  bool found = false;
+  for (size_t i = 0; i < known.size() && !found; ++i) found = search(combined(known[i], -1, {{}, -1}, 1), without(known, i));
   mayAssume_ = mayAssume;
+  isRefuting_ = false;
   return found;
 }
 
@@ -158,9 +165,7 @@ bool OpenProof::provesByGuard(const Expr& atom, const Extent& factor, const Open
     OpenLinear goal = combined(rest, scale, known[i], -factor * sign);
     goal.add(atom, factor * scale);
     goal.constant += scale - 1;
-    Known others = known;
-    others.erase(others.begin() + static_cast<std::ptrdiff_t>(i));
-    if (proves(goal, others)) return true;
+    if (proves(goal, without(known, i))) return true;
   }
   return false;
 }

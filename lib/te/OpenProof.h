@@ -43,6 +43,7 @@ class OpenProof {
   ExtentValues narrowed_;
   std::vector<Condition> assumed_;
   bool mayAssume_ = false;
+  bool isRefuting_ = false;
   int steps_ = 0;
 };
 

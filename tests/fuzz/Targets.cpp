@@ -60,7 +60,18 @@ bool accepts(const Step& step) {
     return true;
   } catch (const Error&) {
     return false;
+  } catch (const OpenExtent&) {
+    return false;
   }
+}
+
+/// `fn` with a small value for each extent of its inputs.
+FunctionRef atSmallSizes(const FunctionRef& fn) {
+  ExtentValues sizes;
+  for (const Value param : fn->params()) {
+    for (const auto& [name, extent] : namedExtents((*fn)[param])) sizes[name] = std::clamp<int64_t>(3, extent.min(), extent.max());
+  }
+  return sizes.empty() ? fn : bindExtents(fn, sizes);
 }
 
 /// Whether the interpreter gets through `fn` in a moment.
@@ -69,6 +80,7 @@ bool isSmall(const Function& fn) {
   constexpr double kMaxOperations = 100'000;
   int64_t elements = 0;
   for (const Node& node : fn.nodes()) {
+    if (node.kind == NodeKind::Loop || node.type.isOpen()) return false;  // The data decide how long these take.
     for (const Type& leaf : node.type.leaves()) elements += std::min(leaf.size(), kMaxElements);
   }
   return elements < kMaxElements && interpretedOperations(fn) < kMaxOperations;
@@ -80,7 +92,7 @@ void exercise(Module module) {
   FunctionRef entry;
   bool small = false;
   accepts([&] {
-    entry = primitiveForm(*module.entry());
+    entry = primitiveForm(*atSmallSizes(module.entry()));
     small = isSmall(*entry);
   });
   if (!small) return;
