@@ -1,6 +1,5 @@
 #include "CallTensors.h"
 
-#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -36,10 +35,6 @@ bool canHaveType(const Tensor& value, const Type& type) {
     if (!allows(type.extent(axis), value.shape()[axis])) return false;
   }
   return true;
-}
-
-bool hasDeclaredTypes(std::span<const TensorSpec> declared, std::span<const Tensor> inputs) {
-  return std::ranges::equal(declared, inputs, isDeclared);
 }
 
 void requireDeclaredTypes(std::span<const TensorSpec> declared, std::span<const Tensor> inputs) {

@@ -8,9 +8,7 @@ namespace irc {
 
 /// Whether `value`, taken by itself, can have the type: its dtype, its fixed extents, and the ranges of the open ones.
 bool canHaveType(const Tensor& value, const Type& type);
-/// The same for each input of a call. The empty tuple stands for any type.
-bool hasDeclaredTypes(std::span<const TensorSpec> declared, std::span<const Tensor> inputs);
-/// Throws an `Error` that says why not.
+/// Throws `Error` unless that holds for each input of a call. The empty tuple stands for any type.
 void requireDeclaredTypes(std::span<const TensorSpec> declared, std::span<const Tensor> inputs);
 
 /// Copies `values` into the caller's `outputs`, which `specs` name. Throws `Error` unless they have the same types.

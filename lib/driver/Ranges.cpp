@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <set>
 #include <string>
 #include <unordered_set>
+#include <utility>
 
 namespace irc {
 namespace {

@@ -71,6 +71,48 @@ TEST_F(Deploy, BindsParametersOfAnOpenModelAndNeedsItsFilesNoMore) {
   EXPECT_EQ(model.run(std::vector{Tensor::scalar(DType::F32, 2).reshaped({1})}).at(0).real(0), 6);
 }
 
+TEST_F(Deploy, WidensTheRangesOfALargeModelFromItsOwnCopy) {
+  fs::create_directories(folder);
+  const std::string path = folder + "/model.relay";
+  writeFile(path, "def @main(%w: Tensor[(4200000), float32], %at: Tensor[(n), int32]) { take(%w, %at) }");
+  const Tensor table(DType::F32, {4'200'000});
+  table.elements<float>().front() = 7;
+  writeNpz(folder + "/w.npz", {{"w", table}});
+  const Executable model = Compiler().compileFile(path, {.params = {folder + "/w.npz"}});
+  fs::remove_all(folder);
+  for (const int64_t size : {3, 40'000, 5}) {
+    EXPECT_EQ(model.run({{"at", Tensor(DType::I32, {size})}}).at(0).real(size - 1), 7);
+  }
+  EXPECT_EQ(model.compileCount(), 2);
+}
+
+TEST_F(Deploy, TakesAnOnnxNameThatStandsForTwoExtents) {
+  // Protocol buffers, for fields and lengths below 128.
+  const auto number = [](int tag, int value) { return fmt::format("{:c}{:c}", tag << 3, value); };
+  const auto field = [](int tag, const std::string& bytes) {
+    return fmt::format("{:c}{:c}{}", tag << 3 | 2, bytes.size(), bytes);
+  };
+  const auto vectorOfN = [&](const std::string& name) {
+    return field(1, name) + field(2, field(1, number(1, 1) + field(2, field(1, field(2, "n")))));
+  };
+  const std::string add = field(1, "x") + field(1, "y") + field(2, "sum") + field(4, "Add");
+  const std::string graph =
+      field(1, add) + field(11, vectorOfN("x")) + field(11, vectorOfN("y")) + field(12, vectorOfN("sum"));
+  fs::create_directories(folder);
+  writeFile(folder + "/add.onnx", number(1, 8) + field(7, graph) + field(8, number(2, 17)));
+
+  const Executable model = Compiler().compileFile(folder + "/add.onnx");
+  EXPECT_EQ(model.outputs().at(0).name, "sum");
+  const auto sumOf = [&](int64_t first, int64_t second) {
+    return model.run(std::vector{Tensor(DType::F32, {first}), Tensor(DType::F32, {second})}).at(0).shape();
+  };
+  EXPECT_EQ(sumOf(1, 4), Shape{4});
+  EXPECT_EQ(sumOf(3, 3), Shape{3});
+  EXPECT_EQ(sumOf(5, 5), Shape{5});
+  EXPECT_EQ(model.compileCount(), 2);
+  EXPECT_REFUSED(sumOf(2, 4), "broadcast");
+}
+
 TEST_F(Deploy, CachesByContentAndOptions) {
   const auto first = [&](const std::string& factor, int threads) {
     const std::string text = fmt::format(

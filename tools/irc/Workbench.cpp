@@ -277,7 +277,8 @@ Module Workbench::sizedFor(Module module, std::span<const Tensor> arguments) con
   ExtentValues values = matchExtents(declared, arguments);
   std::erase_if(values,
                 [&](const auto& entry) { return hasRange(names.at(entry.first)) || ofState.contains(entry.first); });
-  return values.empty() ? module : compilerStep([&] { return bindExtents(module, values); });
+  if (values.empty()) return module;
+  return compilerStep([&] { return bindExtents(module, values); });
 }
 
 std::vector<Tensor> Workbench::arguments(const Module& module, const Inputs& inputs, bool random) const {
