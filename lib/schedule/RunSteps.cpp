@@ -48,7 +48,7 @@ void requireFormulas(const Graph& graph, const char* step) {
 
 std::string runSteps(const std::shared_ptr<const Source>& stages, std::span<const std::string> names,
                      const LowerOptions& options) {
-  auto [graph, kernels] = readStages(stages);
+  auto [graph, kernels, title] = readStages(stages);
   graph.target = options.target;
   graph.remarks = options.remarks;
   Decider decider(options.choices);
