@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <initializer_list>
+#include <string_view>
 
 #include "CheckedIndices.h"
 #include "GraphImporter.h"
@@ -56,6 +58,41 @@ Term convertScatterElements(Site& site) {
   return scatter(site, x, checkedIndices(site, site[1], {x.extent(axis)}), site[2], axis);
 }
 
+/// What `x` is made of, as far as that takes only the operators `ops`.
+Term sourceOf(Term x, std::initializer_list<std::string_view> ops) {
+  const auto makes = [&](std::string_view op) { return x.builder()[x.value()].is(op); };
+  while (std::ranges::any_of(ops, makes)) x = {x.builder(), x.builder()[x.value()].operands[0]};
+  return x;
+}
+
+/// Whether each element of `coordinate`, which has the elements of a tensor of `shape`, is its own place along `axis`.
+bool countsAlong(const Term& coordinate, const Extents& shape, size_t axis) {
+  const Term spread = sourceOf(coordinate, {"expand_dims", "reshape"});
+  if (spread.extents() != shape) return false;
+  const Term line = sourceOf(spread, {"broadcast_to"});
+  Extents alone(shape.size(), 1);
+  alone[axis] = shape[axis];
+  if (chained(Extents(shape.size() - line.rank(), 1), line.extents()) != alone) return false;
+  const Term numbers = sourceOf(line, {"expand_dims", "reshape"});
+  if (const Tensor data = numbers.constant(); data.defined()) {
+    return std::ranges::all_of(iota(data.size()), [&](int64_t i) { return data.integer(i) == i; });
+  }
+  // Only `positions` makes one with this attribute.
+  const irc::Node& node = numbers.builder()[numbers.value()];
+  return node.is("arange") && node.attrs["stop"].is<Extent>();
+}
+
+/// Whether `indices` name each place of `shape` in order, which is how PyTorch exports an assignment to a whole slice.
+bool namesEachPlace(const Term& indices, const Extents& shape) {
+  Builder& builder = indices.builder();
+  const irc::Node& node = builder[indices.value()];
+  if (!shape.isOpen() || !node.is("concatenate") || node.attrs["axis"].integer() != indices.rank() - 1) return false;
+  const Values coordinates = builder[node.operands[0]].operands;
+  if (coordinates.size() != shape.size() || indices.extents(0, indices.rank() - 1) != shape) return false;
+  return std::ranges::all_of(iota(std::ssize(shape)),
+                             [&](int64_t axis) { return countsAlong({builder, coordinates[axis]}, shape, axis); });
+}
+
 /// Scatters whole rows of the data, seen as a matrix.
 Term convertScatterND(Site& site) {
   const Term x = site[0];
@@ -67,6 +104,8 @@ Term convertScatterND(Site& site) {
   if (differ(site[2].extents(), chained(places, row))) {
     throw site.error("the updates are {}, but must have the shape {}", site[2].type(), chained(places, row).str());
   }
+  if (namesEachPlace(site[1], extents) && site[2].type() == x.type() && site.text("reduction", "none") == "none")
+    return site[2];
   Extents steps;
   for (int axis = 1; axis <= depth; ++axis) steps.push_back(x.extents(axis, depth).product());
   const Term strides = extentsTensor(site.builder(), steps, {depth});

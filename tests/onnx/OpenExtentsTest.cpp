@@ -149,6 +149,29 @@ TEST_F(OpenExtents, ADecoderStep) {
   expectLikeFixedAt({{{"B", 1}, {"N", 5}, {"P", 0}}, {{"B", 2}, {"N", 1}, {"P", 7}}});
 }
 
+TEST_F(OpenExtents, AnAssignmentToEveryPlaceIsNoScatter) {
+  const auto openWith = [&](const char* coordinates) {
+    open(fmt::format(R"(g (float[N, N] x, float[N, N] values) => (float y) {{
+      shape = Shape(x)
+      n = Gather(shape, $0)
+      count = Range($0, n, $1)
+      column = Reshape(count, $[-1, 1])
+      rows = Expand(column, shape)
+      columns = Expand(count, shape)
+      i = Unsqueeze(rows, $[-1])
+      j = Unsqueeze(columns, $[-1])
+      places = Concat<axis = -1>({})
+      y = ScatterND(x, places, values)
+    }})",
+                     coordinates));
+  };
+  openWith("i, j");
+  EXPECT_PRED_FORMAT2(IsNotSubstring, "scatter", text);
+  expectLikeFixedForN({1, 3});
+  openWith("j, i");
+  EXPECT_PRED_FORMAT2(IsSubstring, "scatter", text);
+}
+
 TEST_F(OpenExtents, APositionTableBoundsTheLength) {
   open(R"(g (float[N, 2] x, float[4, 2] table) => (float y) {
     n = Shape<end = 1>(x)
