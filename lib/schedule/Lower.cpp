@@ -8,6 +8,7 @@
 #include "ProgramBuilder.h"
 #include "SharedWeights.h"
 #include "States.h"
+#include "stage/Printer.h"
 
 namespace irc::schedule {
 namespace {
@@ -62,7 +63,7 @@ class RegionPlanner {
     if (!std::exchange(hasChanged_, false)) return;
     std::string text = texts_[0];
     for (size_t i = 1; i < texts_.size(); ++i) {
-      if (!texts_[i].empty()) text += fmt::format("\n// {}\n{}", plan_.regions[i].title, texts_[i]);
+      if (!texts_[i].empty()) text += plan::regionHeading(plan_.regions[i].title) + texts_[i];
     }
     dump_(step, text);
   }

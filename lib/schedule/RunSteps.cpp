@@ -44,11 +44,9 @@ void requireFormulas(const Graph& graph, const char* step) {
   }
 }
 
-}  // namespace
-
-std::string runSteps(const std::shared_ptr<const Source>& stages, std::span<const std::string> names,
-                     const LowerOptions& options) {
-  auto [graph, kernels, title] = readStages(stages);
+std::string runOn(plan::ReadStages& region, std::span<const std::string> names, const LowerOptions& options) {
+  Graph& graph = region.graph;
+  std::vector<plan::Kernel>& kernels = region.kernels;
   graph.target = options.target;
   graph.remarks = options.remarks;
   Decider decider(options.choices);
@@ -73,6 +71,16 @@ std::string runSteps(const std::shared_ptr<const Source>& stages, std::span<cons
     }
   }
   return kernels.empty() ? print(graph) : print(graph, kernels);
+}
+
+}  // namespace
+
+std::string runSteps(const std::shared_ptr<const Source>& stages, std::span<const std::string> names,
+                     const LowerOptions& options) {
+  std::string text;
+  for (plan::ReadStages& region : plan::readRegions(stages))
+    text += (region.title.empty() ? "" : plan::regionHeading(region.title)) + runOn(region, names, options);
+  return text;
 }
 
 }  // namespace irc::schedule

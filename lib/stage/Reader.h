@@ -20,6 +20,5 @@ struct ReadStages {
 /// Reads what Printer.h prints; throws a located `Error`. Origins point into `source`. External code and operators'
 /// own schedules have no text, so such stages can be planned but not lowered.
 std::vector<ReadStages> readRegions(const std::shared_ptr<const Source>& source);
-inline ReadStages readStages(const std::shared_ptr<const Source>& source) { return std::move(readRegions(source)[0]); }
 
 }  // namespace irc::plan

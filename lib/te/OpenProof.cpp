@@ -105,7 +105,8 @@ bool OpenProof::contradict(const Known& known) {
   if (std::exchange(isRefuting_, true)) return false;
   const bool mayAssume = std::exchange(mayAssume_, false);
   bool found = false;
-  for (size_t i = 0; i < known.size() && !found; ++i) found = search(combined(known[i], -1, {{}, -1}, 1), without(known, i));
+  for (size_t i = 0; i < known.size() && !found; ++i)
+    found = search(combined(known[i], -1, {{}, -1}, 1), without(known, i));
   mayAssume_ = mayAssume;
   isRefuting_ = false;
   return found;

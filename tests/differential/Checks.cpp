@@ -141,7 +141,6 @@ Module read(const std::string& text) {
 /// A dump leaves out the data of large constants, so that is made up.
 void checkStagesReadBack(const std::string& step, const std::string& text) {
   constexpr std::string_view kLeftOut = "= ...;";
-  if (text.find("\n// the ") != std::string::npos) return;  // Regions have no headings that read back.
   std::string whole = text;
   for (size_t at = 0; (at = whole.find(kLeftOut, at)) != std::string::npos;)
     whole.replace(at, kLeftOut.size(), "= random(0);");

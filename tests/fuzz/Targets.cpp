@@ -69,7 +69,8 @@ bool accepts(const Step& step) {
 FunctionRef atSmallSizes(const FunctionRef& fn) {
   ExtentValues sizes;
   for (const Value param : fn->params()) {
-    for (const auto& [name, extent] : namedExtents((*fn)[param])) sizes[name] = std::clamp<int64_t>(3, extent.min(), extent.max());
+    for (const auto& [name, extent] : namedExtents((*fn)[param]))
+      sizes[name] = std::clamp<int64_t>(3, extent.min(), extent.max());
   }
   return sizes.empty() ? fn : bindExtents(fn, sizes);
 }

@@ -43,7 +43,8 @@ struct Point {
 
 class RandomRead {
  public:
-  explicit RandomRead(uint64_t seed) : engine_(seed), i_(axis("i", extent())), k_(axis("k", extent())), size_(extent()) {
+  explicit RandomRead(uint64_t seed)
+      : engine_(seed), i_(axis("i", extent())), k_(axis("k", extent())), size_(extent()) {
     index_ = index(2);
     const Expr bounded = index_ >= 0 && index_ < Expr(size_) + pick<int>({0, 0, 1});
     guard_ = pick<Expr>({integer(DType::Bool, 1), test(), test() && test(), test() || test(), bounded});
@@ -75,8 +76,8 @@ class RandomRead {
     const Expr a = index(depth - 1);
     const Expr b = index(pick<int>({0, depth - 1}));
     const Expr factor = pick<Expr>({2, 3, n_, m_});
-    return pick<Expr>({a, a + b, a - b, a * factor, minimum(a, b), maximum(a, b), floorDiv(a, factor), floorMod(a, factor),
-                       select(a < b, a, index(0))});
+    return pick<Expr>({a, a + b, a - b, a * factor, minimum(a, b), maximum(a, b), floorDiv(a, factor),
+                       floorMod(a, factor), select(a < b, a, index(0))});
   }
 
   Expr test() {
@@ -113,7 +114,8 @@ TEST(OpenReads, WhatIsProvedHoldsAtEveryPoint) {
     EXPECT_NO_THROW(checkReads(body, given)) << print(body);
     for (int call = 0; call < 25; ++call) {
       const ExtentValues extents{{"n", call / 5}, {"m", call % 5}};
-      const bool isTaken = std::ranges::all_of(given, [&](const Condition& each) { return each.with(extents).alwaysHolds(); });
+      const bool isTaken =
+          std::ranges::all_of(given, [&](const Condition& each) { return each.with(extents).alwaysHolds(); });
       EXPECT_TRUE(!isTaken || read.staysInside(extents)) << "seed " << seed << ", call " << call << ": " << print(body);
     }
   }
