@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <future>
 #include <mutex>
 #include <utility>
 
@@ -103,8 +104,6 @@ void OpenModel::start() {
   const int kept = compiler_.options().maxShapes;
   if (kept < 1) throw error({}, "maxShapes is {}, but must be at least 1", kept);
   codegen::requireHostRuns(compiler_.lowerOptions().target);
-  // In memory, the files would hold every weight a second time.
-  if (origin_.source) origin_.source->files.moveToDisk();
 }
 
 std::shared_ptr<const OpenModel::Variants> OpenModel::variants() const {
@@ -233,7 +232,14 @@ CompiledModel OpenModel::compile(Module module, const std::function<void()>& bef
     const bool feeds = canFeed(signature, resolveState(signature, stateNames_, entry->loc()));
     module = withState(module, entry, feeds ? stateNames_ : StateNames());
   }
-  return compiler_.compileOrFetch(std::move(module), beforePacking);
+  if (!origin_.source) return compiler_.compileOrFetch(std::move(module), beforePacking);
+  // In memory, the files would hold every weight a second time. Planning leaves a core free to write them.
+  const std::future<void> moved =
+      std::async(std::launch::async | std::launch::deferred, [&] { origin_.source->files.moveToDisk(); });
+  return compiler_.compileOrFetch(std::move(module), [&] {
+    moved.wait();
+    if (beforePacking) beforePacking();
+  });
 }
 
 std::shared_ptr<const LoadedModel> OpenModel::add(ExtentValues extents, CompiledModel compiled) {

@@ -20,6 +20,7 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
       {"inline", inlineProducers},
       {"split-phases", splitPhases},  // After inlining, so that each phase has the epilogue.
       {"split-axes", splitAllAxes},   // The steps below match affine indices.
+      {"split-groups", splitGroups},
       {"many-rows", expectManyRows},
       {"integer-sums", narrowContractions},
       {"bfloat-dots", bfloat16 ? useBfloatDots : [](Graph&) {}},

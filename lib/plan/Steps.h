@@ -24,6 +24,9 @@ void splitPhases(Graph& graph);
 /// Moves elementwise stages into the stage that writes their operand, and removes stores that nothing reads.
 void mergeConsumers(Graph& graph);
 
+/// Carries the two axes of grouped heads from a product through the stages after it, so that all can share a kernel.
+void splitGroups(Graph& graph);
+
 /// Costs a product with constant weights for many rows, where its only rows are an open batch.
 void expectManyRows(Graph& graph);
 

@@ -1,5 +1,10 @@
 #include "FileSnapshot.h"
 
+#include <mutex>
+#include <utility>
+
+#include "Process.h"
+
 namespace irc {
 
 FileBytes FileSnapshot::read(const std::string& name, const std::function<FileBytes()>& original) {
@@ -14,7 +19,10 @@ void FileSnapshot::moveToDisk() {
   constexpr size_t kLargeBytes = 16 << 20;
   try {
     for (auto& [name, copy] : copies_) {
-      if (copy.inMemory.bytes.size() >= kLargeBytes) copy = {{}, std::make_unique<UnnamedFile>(copy.inMemory.bytes)};
+      if (copy.inMemory.bytes.size() < kLargeBytes) continue;
+      Copy moved{{}, std::make_unique<UnnamedFile>(copy.inMemory.bytes)};
+      const std::lock_guard lock(forkSafeMutex());  // A forked child must find one of the two.
+      std::swap(copy, moved);
     }
   } catch (const Error&) {
     return;
