@@ -16,8 +16,10 @@ constexpr Microarchitecture kZen3{.addPorts = 2};
 /// A 512-bit operation takes two turns of a 256-bit port.
 constexpr Microarchitecture kZen4{.fmaPorts = 1, .vectorPorts = 1.5, .loadPorts = 1, .addPorts = 1, .l2Bytes = kMiB};
 
-/// LLVM 19 models it as Zen 4, but its measured peak shows ports of 512 bits.
-constexpr Microarchitecture kZen5{.addPorts = 2, .l1Bytes = 48 * kKiB, .l2Bytes = kMiB, .l2BytesPerCycle = 64};
+/// LLVM 19 models it as Zen 4, but its measured peak shows ports of 512 bits. Two cores at about 4.4 GHz read
+/// 60 GB/s from memory.
+constexpr Microarchitecture kZen5{
+    .addPorts = 2, .l1Bytes = 48 * kKiB, .l2Bytes = kMiB, .l2BytesPerCycle = 64, .memoryBytesPerCycle = 6.9};
 
 /// A server's mesh is slower than a ring or a core complex. All but the cheapest parts have two 512-bit FMA ports.
 constexpr Microarchitecture xeon(int64_t l1Bytes, int64_t l2Bytes) {
