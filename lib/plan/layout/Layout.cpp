@@ -66,8 +66,10 @@ class LayoutChooser {
 
   void run() {
     graph_.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
-      if (graph_.isKnown(stage) || stage.own || stage.isFallback()) return;
+      if (graph_.isKnown(stage) || stage.own) return;
       const std::vector<Reduction> reductions = reductionsOf(graph_, stage);
+      // A fallback seldom runs, so its results ask for no layout. It shares the fast algorithm's border.
+      if (stage.isFallback()) return takeBorders(stage, reductions, {}, before);
       const Expr axis = contiguousAxis(stage, reductions);
       for (const Store& store : stage.stores) {
         if (axis.defined()) propose(store.tensor(), dimensionOf(store.target, axis));
