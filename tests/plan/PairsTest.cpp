@@ -105,6 +105,27 @@ TEST(CrossedPairs, LetNoLargeFeatureSpoilAResultThatIgnoresIt) {
   EXPECT_LT(worstError(x, w), 5e-6);
 }
 
+TEST(CrossedPairs, KeepTheirAccuracyWhereTheGuardHasNoSlack) {
+  constexpr int64_t kSweptRows = 200;
+  constexpr int64_t kDeep = 1536;
+  const auto nearOne = [](const Shape& shape) {
+    const Tensor noise = random(shape);
+    return tabulate(DType::F32, shape,
+                    [&](int64_t i) { return std::copysign(1.0, noise.real(i)) + noise.real(i) / 50; });
+  };
+  // Each row starts with a larger product than the last, until the guard doubts it.
+  const Tensor x = scaled(nearOne({kSweptRows, kDeep}), [](int64_t row, int64_t k) {
+    return k < 2 ? 8 * std::pow(1.012, row) : k / 4 % 2 == 0 ? 1 : 0;
+  });
+  // In half of the columns, the data meets only weights that are just above a threshold for faint ones.
+  for (const double weak : {0.13, 0.52}) {
+    const Tensor w = scaled(nearOne({kDeep, 512}), [&](int64_t k, int64_t column) {
+      return k < 4 && column < 4 ? 12 : k / 4 % 2 == column / 16 % 2 ? weak : 2 - weak;
+    });
+    EXPECT_LT(worstError(x, w), 1e-5) << weak;
+  }
+}
+
 TEST(CrossedPairs, LeaveAColumnOfWholeNumbersDirect) {
   const Tensor w = random({kTerms, kColumns});
   for (int64_t k = 0; k < kTerms; ++k) w.elements<float>()[k * kColumns + 17] = static_cast<float>(1 + k % 3);

@@ -129,6 +129,18 @@ WeightProducts sumWeightProducts(const Graph& graph, const MatrixProduct& produc
   return result;
 }
 
+/// As `Scales::faintCount`, if the scaled weights below `faint` are the faint ones.
+double countFaintWeights(const Graph& graph, const MatrixProduct& product, const Scales& scales, float faint) {
+  Magnitudes sizes{{scales.terms.begin(), scales.terms.end()}, {scales.columns.begin(), scales.columns.end()}};
+  for (float& size : sizes.rows) size = std::abs(size);
+  const bool rowsAreTerms = product.columnStride == 1;
+  if (!rowsAreTerms) std::swap(sizes.rows, sizes.columns);
+  const MatrixView matrix{product.firstWeight(graph), std::ssize(sizes.rows), std::ssize(sizes.columns),
+                          rowsAreTerms ? product.termStride : product.columnStride};
+  const Unevenness uneven = measureUnevenness(matrix, sizes, faint);
+  return std::ranges::max(rowsAreTerms ? uneven.faintInColumn : uneven.faintInRow);
+}
+
 class Rewriter {
  public:
   Rewriter(Graph& graph, Stage& stage, std::vector<Stage>& before, const MatrixProduct& product, const Scales& scales)
@@ -169,8 +181,10 @@ class Rewriter {
   struct DataProducts {
     /// Of `a0 * a1` over the first pairs of all rounds, and over the second.
     Exprs sums;
-    /// The sums of the squares of those products, and of the data.
+    /// The sum of the squares of those products. It is not finite if a value is not.
     Expr productEnergy;
+    /// The sums of the data's absolute values and of its squares, with outliers cut down.
+    Expr mass;
     Expr energy;
   };
 
@@ -210,10 +224,7 @@ class Rewriter {
     const Expr inverse = te::reinterpret(DType::F32, te::binary(Op::Sub, kLargestExponent, exponent) << kMantissaBits);
     const Expr shrink = perRow("row_inverses");
     rowScale_ = perRow("row_scales");
-    mass_ = perRow("row_masses");
-    addRowStage({}, {{shrink, inverse},
-                     {rowScale_, te::reinterpret(DType::F32, exponent << kMantissaBits)},
-                     {mass_, mass * inverse}});
+    addRowStage({}, {{shrink, inverse}, {rowScale_, te::reinterpret(DType::F32, exponent << kMantissaBits)}});
 
     const Expr padded = te::axis("k", term_.extent() + kRowPadding);
     data_ = te::substitute(perRow("scaled_rows", {padded}), {{padded, term_}});
@@ -221,39 +232,66 @@ class Rewriter {
   }
 
   DataProducts sumDataProducts() {
-    // Whole vectors of neighbours' products, of which half count, cost less than picking the factors out.
+    // Any limit keeps the bound on a row's terms sound. Without one, a few outliers that might all meet faint weights
+    // would cancel what the other values add.
+    constexpr double kLimit = 2 * kUnit;
     const Expr lane = te::axis("lane", std::gcd<int64_t>(term_.extent(), graph_.target.lanes(DType::F32)));
     const Expr group = te::axis("group", term_.extent() / lane.extent());
     const Expr term = group * lane.extent() + lane;
-    const Expr place = te::binary(Op::And, te::cast(DType::I32, lane), kPeriod - 1);
-    const Expr zero = te::constant(DType::F32, 0);
     const Expr value = at(data_, term);
-    const Expr products = te::select(te::eq(te::binary(Op::And, place, 1), 0), value * at(data_, term + 1), zero);
+    const Expr size = te::apply(Op::Abs, value);
+    const Expr limited = te::select(size < kLimit, size, te::like(size, kLimit));
     std::vector<Store> stores;
-    const auto store = [&](const char* name, const Expr& body) {
-      return stores.emplace_back(Store{perRow(name), te::sum({group, lane}, body)}).target;
+    const auto byLane = [&](const char* name, const Expr& body) {
+      return stores.emplace_back(Store{perRow(name, {lane}), te::sum({group}, body)}).target;
+    };
+    // Whole vectors of neighbours' products, of which half count, cost less than picking the factors out.
+    const Expr product = value * at(data_, term + 1);
+    const Expr products = byLane("lane_products", product);
+    const Expr productEnergies = byLane("lane_product_energies", product * product);
+    const Expr masses = byLane("lane_masses", limited);
+    const Expr energies = byLane("lane_energies", limited * limited);
+    addRowStage({lane}, std::move(stores));
+
+    const auto sumEvery = [&](int period, int first, const Expr& e) {
+      const Expr place = te::binary(Op::And, te::cast(DType::I32, lane), period - 1);
+      return te::sum({lane}, te::select(te::eq(place, first), e, te::constant(DType::F32, 0)));
+    };
+    std::vector<Store> totals;
+    const auto keep = [&](const char* name, const Expr& total) {
+      return totals.emplace_back(Store{perRow(name), total}).target;
     };
     DataProducts result;
-    for (const int first : {0, 2})
-      result.sums.push_back(store("data_products", te::select(te::eq(place, first), products, zero)));
-    result.productEnergy = store("product_energies", products * products);
-    result.energy = store("row_energies", value * value);
-    addRowStage({}, std::move(stores));
+    for (const int first : {0, 2}) result.sums.push_back(keep("data_products", sumEvery(kPeriod, first, products)));
+    result.productEnergy = keep("product_energies", sumEvery(2, 0, productEnergies));
+    result.mass = keep("row_masses", te::sum({lane}, masses));
+    result.energy = keep("row_energies", te::sum({lane}, energies));
+    addRowStage({}, std::move(totals));
     return result;
   }
 
   /// A row is doubtful unless the error that the pairs add is within `kAllowedError` of a lower bound on its terms.
   Expr findDoubtfulRows(const DataProducts& ofData, const WeightProducts& ofWeights) {
     // Each step of a block rounds a sum that holds the extra products, and those roundings add up like a random walk.
-    // This is four standard deviations of one.
-    constexpr double kRounding = 0x1p-24;
+    // This is three standard deviations of the worst one, where a large product comes first in its block.
+    constexpr double kRounding = 1.5 * 0x1p-24;
     const double perProduct = kRounding * std::sqrt(static_cast<double>(std::min(term_.extent(), te::kSumBlock)));
     const Expr error =
         (te::apply(Op::Sqrt, ofData.productEnergy) + figureOfWeights(graph_, "weight_product_norm", ofWeights.norm)) *
         perProduct;
-    const Expr terms =
-        massOnStrongWeights(mass_, ofData.energy, figureOfWeights(graph_, "faint_weights", scales_.faintCount)) *
-        (kFaintWeight * kUnit);
+    const auto boundAt = [&](float faint, double count) {
+      return massOnStrongWeights(ofData.mass, ofData.energy, figureOfWeights(graph_, "faint_weights", count)) *
+             (faint * kUnit);
+    };
+    // Sparse rows get their best bound from a low threshold for faint weights, and dense ones from a high one. That
+    // takes another pass over the weights, which pays only if their own products use up much of the allowance.
+    constexpr float kHighFaintWeight = 0.5F;
+    constexpr double kHarmlessShare = 0.2;
+    const auto count = static_cast<double>(term_.extent());
+    const bool isTight =
+        ofWeights.norm * perProduct > kHarmlessShare * kAllowedError * count * kFaintWeight * kUnit * kUnit;
+    const double highCount = isTight ? countFaintWeights(graph_, product_, scales_, kHighFaintWeight) : count;
+    const Expr terms = te::maximum(boundAt(kFaintWeight, scales_.faintCount), boundAt(kHighFaintWeight, highCount));
     Expr doubtful = perRow("doubtful", {}, DType::Bool);
     addRowStage({}, {{doubtful, !(error < terms * kAllowedError)}});
     return doubtful;
@@ -270,8 +308,6 @@ class Rewriter {
   Expr data_;
   Expr weights_;
   Expr rowScale_;
-  /// The sum of a scaled row's absolute values.
-  Expr mass_;
 };
 
 bool growsInRows(const MatrixProduct& product) {
