@@ -68,9 +68,12 @@ double taskCycles(const Machine& machine, const Attention& attention, double row
   const double copied = keys * features * sizeof(float);
   const double held = copied + rows * (features + keys * (skips ? 2 : 1)) * sizeof(float);
   if (held > kMostScratchBytes) return INFINITY;
+  // Only one product's operands need to fit L2 at a time: its arithmetic hides their one trip from further away.
+  const double wider = std::max(points(attention.depth), points(attention.columns));
+  const double live = held - (rows + keys) * (features - wider) * sizeof(float);
   const double block = arithmeticCycles(machine, attention, rows * keys) +
                        vectorCycles(machine, rows * points(attention.columns) * kUpdateOperations) +
-                       copied / machine.l3BytesPerCycle + scratchCycles(machine, held);
+                       copied / machine.l3BytesPerCycle + scratchCycles(machine, live);
   const auto length = static_cast<double>(attention.key.extent());
   // Taken for a causal mask: half of the keys, and the blocks that the diagonal crosses.
   return block * (skips ? (length + rows + keys) / 2 / keys : std::ceil(length / keys));
