@@ -8,10 +8,12 @@
 //   for (c, i, phase) t[c, i, phase] = sum(k) x[k, i] * w[k, c, phase]
 //   for (c, i, phase) out[c, i * 2 + phase] = t[c, i, phase]
 //
-// An input such as x, whose summed dimension is not the contiguous one, gets a transposed copy too.
+// An input such as x, whose summed dimension is not the contiguous one, gets a transposed copy too. So does one
+// with so many channels that a tile's cache lines do not fit L1, whatever the output.
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "plan/Steps.h"
@@ -111,24 +113,49 @@ std::optional<std::pair<te::Tensor, int>> stridedInput(const Graph& graph, const
   return std::nullopt;
 }
 
+/// Makes the stages at `positions` read a copy of `input` whose `dimension` is contiguous, and gives the copying stage.
+Stage readCopy(Graph& graph, const std::vector<size_t>& positions, const te::Tensor& input, int dimension,
+               const Stage& reader) {
+  const te::Tensor staged = graph.add(input.name() + "_staged", input.dtype(), input.shape(), {.innermost = dimension});
+  for (const size_t each : positions) {
+    graph.stages[each].update([&](const Expr& root) {
+      return te::transform(
+          root, [&](const Expr& e) { return e.op() == te::Op::Load && e.tensor() == input ? staged(e.args()) : e; });
+    });
+  }
+  return copyStage(staged, input, reader);
+}
+
 /// Each phase passes over the input again, so all of them read one copy whose summed dimension is contiguous.
 std::optional<Stage> copyInput(Graph& graph, const Writers& writers) {
   for (const size_t position : writers.positions) {
     const Stage& reader = graph.stages[position];
     const auto strided = stridedInput(graph, reader);
-    if (!strided) continue;
-    const te::Tensor& input = strided->first;
-    const te::Tensor staged =
-        graph.add(input.name() + "_staged", input.dtype(), input.extents(), {.innermost = strided->second});
-    for (const size_t each : writers.positions) {
-      graph.stages[each].update([&](const Expr& root) {
-        return te::transform(
-            root, [&](const Expr& e) { return e.op() == te::Op::Load && e.tensor() == input ? staged(e.args()) : e; });
-      });
-    }
-    return copyStage(staged, input, reader);
+    if (strided) return readCopy(graph, writers.positions, strided->first, strided->second, reader);
   }
   return std::nullopt;
+}
+
+/// A tile reads a cache line for each channel of a strided input. If those do not fit L1, each panel of weights fetches
+/// them again. An input with padding is left alone, since it is copied for its border.
+std::optional<Stage> copyDeepInput(Graph& graph, size_t position) {
+  constexpr int64_t kFewestColumns = 128;
+  constexpr double kFewestRows = 64;
+  constexpr int64_t kPageBytes = 4096;
+  const Stage& stage = graph.stages[position];
+  const auto strided = stage.isRigid() || stage.isFallback() ? std::nullopt : stridedInput(graph, stage);
+  if (!strided) return std::nullopt;
+  const auto& [input, channels] = *strided;
+  const Contraction contraction = *asContraction(graph, stage, reductionsOf(graph, stage)[0]);
+  if (contraction.data.op() != te::Op::Load || !graph.isKnown(contraction.weights)) return std::nullopt;
+  // Lines that are whole pages apart share one set.
+  const int64_t pitch = denseStrides(input.shape())[channels] * byteSize(input.dtype());
+  const int64_t room = std::max(std::gcd(pitch, kPageBytes), std::min<int64_t>(pitch, Machine::kCacheLineBytes));
+  if (input.shape()[channels] * room < graph.target.l1Bytes || contraction.column.extent() < kFewestColumns ||
+      points(axesUsed(contraction.data, stage.axes)) < kFewestRows) {
+    return std::nullopt;
+  }
+  return readCopy(graph, {position}, input, channels, stage);
 }
 
 }  // namespace
@@ -160,6 +187,9 @@ void stageScatteredOutputs(Graph& graph) {
     if (std::optional<Stage> copy = copyInput(graph, writers)) copies.emplace(writers.positions[0], std::move(*copy));
     if (writers.terms > kLongSum * writers.scatteredElements) continue;
     copies.emplace(writers.positions.back() + 1, redirect(graph, writers));
+  }
+  for (size_t position = 0; position < graph.stages.size(); ++position) {
+    if (std::optional<Stage> copy = copyDeepInput(graph, position)) copies.emplace(position, std::move(*copy));
   }
   for (auto& [position, copy] : copies) {
     graph.stages.insert(graph.stages.begin() + static_cast<ptrdiff_t>(position), std::move(copy));
