@@ -235,38 +235,28 @@ class Rewriter {
     // Any limit keeps the bound on a row's terms sound. Without one, a few outliers that might all meet faint weights
     // would cancel what the other values add.
     constexpr double kLimit = 2 * kUnit;
+
+    // Whole vectors of neighbours' products, of which half count, cost less than picking the factors out.
     const Expr lane = te::axis("lane", std::gcd<int64_t>(term_.extent(), graph_.target.lanes(DType::F32)));
     const Expr group = te::axis("group", term_.extent() / lane.extent());
     const Expr term = group * lane.extent() + lane;
+    const Expr place = te::binary(Op::And, te::cast(DType::I32, lane), kPeriod - 1);
+    const Expr zero = te::constant(DType::F32, 0);
     const Expr value = at(data_, term);
-    const Expr size = te::apply(Op::Abs, value);
-    const Expr limited = te::select(size < kLimit, size, te::like(size, kLimit));
+    const Expr products = te::select(te::eq(te::binary(Op::And, place, 1), 0), value * at(data_, term + 1), zero);
     std::vector<Store> stores;
-    const auto byLane = [&](const char* name, const Expr& body) {
-      return stores.emplace_back(Store{perRow(name, {lane}), te::sum({group}, body)}).target;
-    };
-    // Whole vectors of neighbours' products, of which half count, cost less than picking the factors out.
-    const Expr product = value * at(data_, term + 1);
-    const Expr products = byLane("lane_products", product);
-    const Expr productEnergies = byLane("lane_product_energies", product * product);
-    const Expr masses = byLane("lane_masses", limited);
-    const Expr energies = byLane("lane_energies", limited * limited);
-    addRowStage({lane}, std::move(stores));
-
-    const auto sumEvery = [&](int period, int first, const Expr& e) {
-      const Expr place = te::binary(Op::And, te::cast(DType::I32, lane), period - 1);
-      return te::sum({lane}, te::select(te::eq(place, first), e, te::constant(DType::F32, 0)));
-    };
-    std::vector<Store> totals;
-    const auto keep = [&](const char* name, const Expr& total) {
-      return totals.emplace_back(Store{perRow(name), total}).target;
+    const auto store = [&](const char* name, const Expr& body) {
+      return stores.emplace_back(Store{perRow(name), te::sum({group, lane}, body)}).target;
     };
     DataProducts result;
-    for (const int first : {0, 2}) result.sums.push_back(keep("data_products", sumEvery(kPeriod, first, products)));
-    result.productEnergy = keep("product_energies", sumEvery(2, 0, productEnergies));
-    result.mass = keep("row_masses", te::sum({lane}, masses));
-    result.energy = keep("row_energies", te::sum({lane}, energies));
-    addRowStage({}, std::move(totals));
+    for (const int first : {0, 2})
+      result.sums.push_back(store("data_products", te::select(te::eq(place, first), products, zero)));
+    result.productEnergy = store("product_energies", products * products);
+    const Expr size = te::apply(Op::Abs, value);
+    const Expr limited = te::select(size < kLimit, size, te::like(size, kLimit));
+    result.mass = store("row_masses", limited);
+    result.energy = store("row_energies", limited * limited);
+    addRowStage({}, std::move(stores));
     return result;
   }
 
