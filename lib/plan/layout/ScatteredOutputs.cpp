@@ -116,7 +116,8 @@ std::optional<std::pair<te::Tensor, int>> stridedInput(const Graph& graph, const
 /// Makes the stages at `positions` read a copy of `input` whose `dimension` is contiguous, and gives the copying stage.
 Stage readCopy(Graph& graph, const std::vector<size_t>& positions, const te::Tensor& input, int dimension,
                const Stage& reader) {
-  const te::Tensor staged = graph.add(input.name() + "_staged", input.dtype(), input.shape(), {.innermost = dimension});
+  const te::Tensor staged =
+      graph.add(input.name() + "_staged", input.dtype(), input.extents(), {.innermost = dimension});
   for (const size_t each : positions) {
     graph.stages[each].update([&](const Expr& root) {
       return te::transform(
@@ -149,9 +150,10 @@ std::optional<Stage> copyDeepInput(Graph& graph, size_t position) {
   const Contraction contraction = *asContraction(graph, stage, reductionsOf(graph, stage)[0]);
   if (contraction.data.op() != te::Op::Load || !graph.isKnown(contraction.weights)) return std::nullopt;
   // Lines that are whole pages apart share one set.
-  const int64_t pitch = denseStrides(input.shape())[channels] * byteSize(input.dtype());
+  const int64_t pitch = denseStrides(input.extents().typical())[channels] * byteSize(input.dtype());
   const int64_t room = std::max(std::gcd(pitch, kPageBytes), std::min<int64_t>(pitch, Machine::kCacheLineBytes));
-  if (input.shape()[channels] * room < graph.target.l1Bytes || contraction.column.extent() < kFewestColumns ||
+  if (input.extents()[channels].typical() * room < graph.target.l1Bytes ||
+      typicalSteps(contraction.column) < kFewestColumns ||
       points(axesUsed(contraction.data, stage.axes)) < kFewestRows) {
     return std::nullopt;
   }

@@ -89,13 +89,12 @@ class LoopSearch {
     if (bytes < kLeastShareOfWeights * roles.panelBytes) return;
     const Expr rows = split.splitAxis = own[0];
     split.changes += ", threads keep rows";
-    const bool isOneAxis = own.size() == 1;
-    const bool divides = isOneAxis && rows.extent() % threads_ == 0 && !split.stage.isRigid();
+    const bool isEven = rows.extent() % threads_ == 0 && !split.stage.isRigid();
     // Balanced tiles come larger first, so equal shares need an axis of their own.
-    if (divides) split.splitAxis = divideAxis(split.stage, rows, threads_).first;
+    if (isEven && own.size() == 1) split.splitAxis = divideAxis(split.stage, rows, threads_).first;
     // Otherwise the rows would cross between the cores.
     const double unsplit = tiling.cycles + bytes / graph_.target.l3BytesPerCycle;
-    weigh(tiled(std::move(split), kMostRows), isOneAxis && !divides ? unsplit : INFINITY);
+    weigh(tiled(std::move(split), kMostRows), isEven ? INFINITY : unsplit);
   }
 
   void tryFusing(const te::Exprs& axes, int mostRows) {
