@@ -123,7 +123,9 @@ class Reader {
       tensor = graph_.add(name, dtype, shape, std::move(info));
     }
     in_.expect(";");
-    if (role == Role::Input || role == Role::Constant) defined_.insert(tensor.id());
+    // An open output may be a session's cache, which has its earlier steps already.
+    if (role == Role::Input || role == Role::Constant || (role == Role::Output && shape.isOpen()))
+      defined_.insert(tensor.id());
     tensors_.emplace(name, tensor);
   }
 
