@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "TextTest.h"
 #include "irc/ir/Builder.h"
 
