@@ -11,6 +11,15 @@ using te::Expr;
 using te::Exprs;
 using Kind = StageSchedule::Kind;
 
+namespace {
+
+bool readsItsResults(const plan::Stage& stage) {
+  const std::vector<te::Tensor> reads = stage.reads();
+  return stage.sequential.defined() || std::ranges::find_first_of(reads, stage.writes()) != reads.end();
+}
+
+}  // namespace
+
 Nest::Nest(IrBuilder& ir, Values& values, const StageSchedule& schedule, std::span<const Expr> axes)
     : ir_(ir), values_(values), axes_(axes.begin(), axes.end()), plans_(axes.size()) {
   for (const StageSchedule::Level& level : schedule.levels()) {
@@ -26,8 +35,7 @@ Nest::Nest(IrBuilder& ir, Values& values, const StageSchedule& schedule, std::sp
     if (std::find(inner_.begin(), inner_.end(), axis) == inner_.end()) inner_.push_back(axis);
     plans_[axis].tileSize *= level.extent;
     plans_[axis].balanced |= level.tail == Tail::Balance;
-    const plan::Stage& stage = schedule.stage();
-    plans_[axis].mayRepeat = !level.reduces && !stage.sequential.defined() && stage.stores[0].value.hasReduce();
+    plans_[axis].mayRepeat = level.axis.isOpen() && !level.reduces && !readsItsResults(schedule.stage());
     if (level.kind == Kind::Vector) plans_[axis].vectorSize = static_cast<int>(level.extent);
   }
 }
@@ -204,7 +212,10 @@ void Nest::walkRemainder(size_t depth, const Exprs& tileNumbers, Tile tile) {
     const int64_t unit = std::max(plan.vectorSize, 1);
     const bool masks = floorMod(steps, unit) != 0;
     loop(name, floorDiv(done, unit), ceilDiv(steps, unit), [&](const Expr& index) {
-      enter({te::simplify(index * unit), unit, masks ? te::simplify(steps - index * unit) : Expr()});
+      Expr start = te::simplify(index * unit);
+      // A masked store is slow on some CPUs, so the last vector moves back to be whole if the axis has room for one.
+      if (masks && plan.mayRepeat) start = values_.define(name, steps, te::minimum(start, maximum(steps - unit, 0)));
+      enter({start, unit, masks ? te::simplify(steps - start) : Expr()});
     });
   };
   const auto walk = [&] {

@@ -70,7 +70,7 @@ Extent GraphMaker::mayOpen(int64_t most, int percent) {
   if (same != inputNames_.end() && chance(70)) return *same;
   if (inputNames_.size() == kMostInputNames) return most;
   // What can be proved, and how wide an index is, depend on the range.
-  const int64_t limit = chance(65) ? most : oneOf<int64_t>({1 << 12, 1 << 20, Extent::kLargest});
+  const int64_t limit = chance(65) ? most : std::max(most, oneOf<int64_t>({1 << 12, 1 << 20, Extent::kLargest}));
   const int64_t typical = oneOf<int64_t>({1, most / 2, most, most, 128});
   const std::string name = fmt::format("n{}", inputNames_.size());
   largest_[name] = most;

@@ -139,7 +139,6 @@ DISTINCT = "f{h}(f{h}(%x, n=2 * n), n=2 * n + 1)"
 DISTINCT_COMPUTES = "compute [i...] {{ f{h}(%x[i...], n=2 * n) + f{h}(%x[i...], n=2 * n + 1) }}"
 TUPLE_OF_65536 = "%t0 = (%v0, %v0);\n" + lines("%t{i} = (%t{h}, %t{h});", 15)
 FILLED = "const(1, Tensor[(50000000, 1), float32])"
-RELU = node("Relu", ["v0"], "s0")
 
 # What the refusal says, and the model.
 EXCESSIVE: dict[str, tuple[str, Callable[[], Model]]] = {
@@ -180,7 +179,10 @@ EXCESSIVE: dict[str, tuple[str, Callable[[], Model]]] = {
         "limit of 536870912",
         lambda: f"op f{SAME} {{ %x + sum({FILLED}) }}\n" + chain("f(%v{h})", 1000),
     ),
-    "ONNX endless loop": ("1000000 nodes", lambda: onnx_loop(2**62, RELU, node("Relu", ["s"], "t"))),
+    "ONNX endless unrolling": (
+        "1000000 nodes",
+        lambda: onnx_loop(2**62, node("SequenceEmpty", [], "s0"), node("Identity", ["s"], "t")),
+    ),
     "ONNX growing sequence": (
         "limit of 2097152",
         lambda: onnx_loop(10**5, node("SequenceEmpty", [], "s0"), node("SequenceInsert", ["s", "v0"], "t")),

@@ -87,7 +87,7 @@ Module mapFunctions(const Module& module, const std::function<FunctionRef(const 
 /// Replaces the parameters of `fn` that `values` names by constants. A wrong type throws `Error`.
 FunctionRef bindParams(const Function& fn, const NamedTensors& values);
 
-/// Puts `values` in place of those named extents, and checks each node again. A node that they do not fit throws `Error`.
+/// Puts `values` in place of those named extents, and checks each node again. One that they do not fit throws `Error`.
 Module bindExtents(const Module& module, const ExtentValues& values);
 FunctionRef bindExtents(const FunctionRef& fn, const ExtentValues& values);
 
