@@ -341,26 +341,27 @@ class Applier {
     const int64_t panel = static_cast<int64_t>(points(axes)) * width;
     Expr row = 0;
     Extent rows = 1;
-    int64_t tiles = 1;
+    Extent tiles = 1;
     for (const auto& [axis, block] : rowsPerBlock_) {
       const Extent size = minimum(axis.size(), block);
       row = row * size + te::floorMod(axis, std::min(axis.size().max(), block));
       rows *= size;
-      tiles *= ceilDiv(std::max<int64_t>(size.typical(), 1), tiling_.count(axis));
+      tiles *= ceilDiv(size, tiling_.count(axis));
     }
-    if (tiles < 2) return;
+    if (tiles.typical() < 2) return;
     const int64_t line = Machine::kCacheLineBytes / byteSize(packed.dtype());
-    int64_t perStep = ceilDiv(width, tiles);
+    Extent perStep = ceilDiv(width, maximum(tiles, 1));
     Extent perRow = ceilDiv(panel, maximum(rows, 1));
     if (rows.isOpen()) {
       // Few rows cannot fetch a whole panel, so they fetch its start, as fast as memory delivers: a line a turn.
-      perStep = std::max(perStep, line / stepsPerTurn_);
-      perRow = minimum(perRow, panel / width * perStep / 2);
+      const int64_t most = std::max(perStep.typical(), line / stepsPerTurn_);
+      perStep = minimum(perStep, most);
+      perRow = minimum(perRow, panel / width * most / 2);
     }
     const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * perRow;
     // A pair's two steps are unrolled, so there is no inner loop to put the prefetch in.
     const Expr step = reductions_[0].crossesPairs() ? axes[0] * 2 : te::flatten(axes, extents(axes));
-    for (int64_t at = 0; at < perStep * stepsPerTurn_; at += line) {
+    for (int64_t at = 0; at < perStep.max() * stepsPerTurn_; at += line) {
       schedule_.prefetch(packed.tensor()({start + step * perStep + at}));
     }
   }
