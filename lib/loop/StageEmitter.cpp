@@ -6,6 +6,7 @@
 
 #include "stage/Accesses.h"
 #include "stage/IntrinsicCalls.h"
+#include "te/OpenBounds.h"
 #include "te/Summation.h"
 
 namespace irc::loop {
@@ -77,13 +78,33 @@ std::vector<te::Interval> findInterior(const plan::Stage& stage) {
   return interior;
 }
 
+/// Without the hints that in a typical call ask for the same cache line as the one before. Only a call of few rows
+/// needs those, and a whole tile has no load to spare.
+Exprs typicalHints(const Exprs& hints) {
+  Exprs kept;
+  for (const Expr& hint : hints) {
+    const bool follows = hint.isOpen() && !kept.empty() && kept.back().tensor() == hint.tensor();
+    const std::optional<Extent> gap =
+        follows ? te::asExtent(te::simplify(hint.arg(0) - kept.back().arg(0))) : std::nullopt;
+    if (!gap || !gap->isOpen() || gap->typical() * byteSize(hint.dtype()) >= Machine::kCacheLineBytes)
+      kept.push_back(hint);
+  }
+  return kept;
+}
+
 }  // namespace
 
 void StageEmitter::emit(const Exprs& taskIndices) {
   const std::vector<te::Interval> interior = findInterior(schedule_.stage());
-  hints_ = schedule_.prefetches();
+  const Exprs hints = typicalHints(schedule_.prefetches());
   branches_ = !testsIn(schedule_.stage().expressions()).empty();
-  nest_.run(taskIndices, [&](const Nest::Tile& tile) { emitVersions(tile, interior); });
+  nest_.run(taskIndices, [&](const Nest::Tile& tile) {
+    const auto isWhole = [&](const Nest::Span& span, const Expr& axis) {
+      return !axis.isOpen() || span.size == schedule_.tileSize(axis);
+    };
+    hints_ = std::ranges::equal(tile, nest_.axes(), isWhole) ? hints : schedule_.prefetches();
+    emitVersions(tile, interior);
+  });
 }
 
 /// Tiles that lie wholly in the interior get code of their own, whose narrower ranges let the simplifier drop checks.

@@ -353,17 +353,17 @@ class Applier {
     Extent perStep = ceilDiv(width, maximum(tiles, 1));
     Extent perRow = ceilDiv(panel, maximum(rows, 1));
     if (rows.isOpen()) {
-      // Few rows cannot fetch a whole panel, so they fetch its start, as fast as memory delivers: a line a turn.
-      const int64_t most = std::max(perStep.typical(), line / stepsPerTurn_);
+      // Few rows cannot fetch a whole panel, so they fetch its start, as fast as memory delivers: two lines a turn.
+      const int64_t most = std::max(perStep.typical(), 2 * line / stepsPerTurn_);
       perStep = minimum(perStep, most);
       perRow = minimum(perRow, panel / width * most / 2);
     }
     const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * perRow;
     // A pair's two steps are unrolled, so there is no inner loop to put the prefetch in.
     const Expr step = reductions_[0].crossesPairs() ? axes[0] * 2 : te::flatten(axes, extents(axes));
-    for (int64_t at = 0; at < perStep.max() * stepsPerTurn_; at += line) {
-      schedule_.prefetch(packed.tensor()({start + step * perStep + at}));
-    }
+    const int64_t count = ceilDiv(perStep.max() * stepsPerTurn_, line);
+    const Extent apart = perStep.isOpen() ? ceilDiv(perStep * stepsPerTurn_, count) : line;
+    for (int64_t i = 0; i < count; ++i) schedule_.prefetch(packed.tensor()({start + step * perStep + apart * i}));
   }
 
   const Graph& graph_;
