@@ -73,7 +73,7 @@ Extent Nest::wholeTiles(size_t axis) const {
   const int64_t size = plans_[axis].tileSize;
   const int64_t shorter = plans_[axis].shortTile();
   const Extent& steps = axes_[axis].size();
-  const Extent fitting = floorDiv(steps, size);
+  Extent fitting = floorDiv(steps, size);
   if (shorter == 1 || fitting * size == steps) return fitting;
   // As many tiles as whole ones would take, and of those as few whole ones as cover the axis.
   return minimum(maximum(ceilDiv(steps - ceilDiv(steps, size) * shorter, size - shorter), 0), fitting * 2);

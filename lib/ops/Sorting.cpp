@@ -235,8 +235,8 @@ Term sortedPositions(Builder& b, const Call& c, const Extent& count) {
 }
 
 Extent topCount(const Call& c) {
-  const Extent extent = requireSortable(c).extent(axisOf(c));
-  const Extent k = c.attr("k").extent();
+  Extent extent = requireSortable(c).extent(axisOf(c));
+  Extent k = c.attr("k").extent();
   if (k.max() < 1 || k == extent) return extent;
   c.require(Condition::atMost(1, k), "k={} stands for all elements where it is below 1", k);
   c.require(Condition::atMost(k, extent), "k={} is more than the {} elements of axis {}", k, extent, axisOf(c));

@@ -33,7 +33,7 @@ Extent plainQuotient(const Extent& a, const Extent& b) {
 Extent divideByNumber(const Extent& a, int64_t divisor) {
   std::vector<Term> terms = Polynomial::termsOf(a);
   const int64_t constant = terms.back().factors.empty() ? terms.back().coefficient : 0;
-  const Extent whole = Polynomial::quotient(a - constant, divisor) + divideDown(constant, divisor);
+  Extent whole = Polynomial::quotient(a - constant, divisor) + divideDown(constant, divisor);
   const Extent rest = a - whole * divisor;
   if (!rest.isOpen()) return whole;
 

@@ -76,7 +76,7 @@ class ExpansionReader final : public GraphReader {
     if (const auto place = syntax.form == Form::Name ? statics_.pendingPlace(syntax.text) : std::nullopt)
       return pending_.at(*place);
     if (syntax.form != Form::Define) return {.known = statics_.evaluate(syntax)};
-    const Term term = evaluate(syntax[0]);
+    Term term = evaluate(syntax[0]);
     if (term.pending) {
       statics_.bindPending(syntax.text, *term.pending);
       return pending_[statics_.size() - 1] = term;

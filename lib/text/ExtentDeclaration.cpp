@@ -11,7 +11,7 @@ int64_t parseBound(Lexer& in) {
   const Token token = in.expect(TokenKind::Number, "a number that is not negative");
   int64_t value = 0;
   const char* end = token.text.data() + token.text.size();
-  const auto [stop, status] = std::from_chars(token.text.data(), end, value);
+  const auto [stop, status] = std::from_chars(token.text.data(), token.text.data() + token.text.size(), value);
   if (status != std::errc() || stop != end || value > Extent::kLargest)
     throw error(in.loc(token), "an extent is a whole number from 0 to {}, not {}", Extent::kLargest, token.text);
   return value;

@@ -45,22 +45,22 @@ constexpr const char* kCalls[] = {
     R"(image.resize#d(%x#, size=[3]))",
     R"((image.resize(%x2, size=[5, 2], method="bicubic"), nn.upsampling(%x2, scale_h=2f, scale_w=0.5f)))",
     "(extents(values=[2, 4, 3, 5], shape=[2, 2]), counted(cast(3, dtype=\"int64\"), extent=3))",
-    "(squeeze(%x3, axis=[0]), slice_like(%x2, %x1, axes=[0, 1]), reshape(%x2, newshape=[0, -1, 2]), reverse(%m, "
-    "axis=1))",
-    "(strided_slice(%x1, begin=[1, -1, 0], end=[9, 9, -1]), strided_slice(%x1, begin=[0, 1, -4], end=[2, 4, 5], "
-    "strides=[1, 2, 3]))",
+    ("(squeeze(%x3, axis=[0]), slice_like(%x2, %x1, axes=[0, 1]), reshape(%x2, newshape=[0, -1, 2]), reverse(%m, "
+     "axis=1))"),
+    ("(strided_slice(%x1, begin=[1, -1, 0], end=[9, 9, -1]), strided_slice(%x1, begin=[0, 1, -4], end=[2, 4, 5], "
+     "strides=[1, 2, 3]))"),
     R"(strided_slice(%m, begin=[1, -3], end=[-1, 2], slice_mode="size"))",
     R"((nn.pad(%m, pad_width=[[1, 3], [5, 0]], pad_mode="wrap"), nn.pad(%m, pad_width=[[2, 0], [0, 1]], pad_mode="edge")))",
     R"((take(%m, %i, axis=1, mode="wrap"), scatter_elements(%x1, zeros(shape=[1, 3, 2], dtype="int32"), ones(shape=[1, 3, 2]), axis=1, reduction="mean")))",
-    "(nn.conv2d(%x2, %w2, padding=[1]), nn.avg_pool2d(%x2, pool_size=[3], strides=[2], padding=[1]), argmax(%x1, "
-    "axis=[1]))",
+    ("(nn.conv2d(%x2, %w2, padding=[1]), nn.avg_pool2d(%x2, pool_size=[3], strides=[2], padding=[1]), argmax(%x1, "
+     "axis=[1]))"),
     R"(image.resize2d(%x2, size=[4, 6], coordinate_transformation_mode="align_corners"))",
     R"(image.resize2d(%x2, size=[4, 9], coordinate_transformation_mode="pytorch_half_pixel", method="nearest_neighbor"))",
     R"((nn.upsampling(%x2, scale_h=3f, scale_w=2f, method="bilinear"), nn.dense(%x1, ones(shape=[3, 5]), units=3)))",
-    "(qnn.add(%q, %q, 1f, 2, 3f, 4, 5f, 6), qnn.mul(%q, %q, %v, 2, 3f, 4, 5f, 6, lhs_axis=0), qnn.tanh(%q, 1f, 2, "
-    "0.5f, 4))",
-    "(qnn.subtract(%q, %q, 1f, 2, 3f, 4, 5f, 6), qnn.dense(%i, %i, 1, 2, 1f, 2f), qnn.batch_matmul(%b, %b, 1, 2, 1f, "
-    "2f, transpose_b=True))",
+    ("(qnn.add(%q, %q, 1f, 2, 3f, 4, 5f, 6), qnn.mul(%q, %q, %v, 2, 3f, 4, 5f, 6, lhs_axis=0), qnn.tanh(%q, 1f, 2, "
+     "0.5f, 4))"),
+    ("(qnn.subtract(%q, %q, 1f, 2, 3f, 4, 5f, 6), qnn.dense(%i, %i, 1, 2, 1f, 2f), qnn.batch_matmul(%b, %b, 1, 2, 1f, "
+     "2f, transpose_b=True))"),
     "(merge_positions(sort(%x1), 2), merge_positions(sort(%x1), run=2))",
     "(nn.depth_to_space(%x2, block_size=2), nn.space_to_depth(%x2, block_size=2))",
     "(ltq(%m, cumsum(abs(%v)), 0.5f), ltq(%m, ones(shape=[3]), 0f, 1f, 2f, num_bits=2))",

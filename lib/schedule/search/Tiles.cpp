@@ -200,8 +200,11 @@ class Chooser {
     const int mostLanes = target_.vectorBytes / std::max(narrowest, widest / mostRegisters);
 
     std::vector<Unrolled> choices(1);
+    // The masked end of an open axis is transposed lane by lane, which for many accesses is far too much code.
+    const bool isShort =
+        outerCost_ <= kMostTransposedCost && (!axis.isOpen() || loads_.size() + stage_.stores.size() <= 8);
     for (const Expr& other : stage_.axes) {
-      if (!other.same(axis) && !isSequential(other) && outerCost_ <= kMostTransposedCost) choices.push_back({other, 0});
+      if (!other.same(axis) && !isSequential(other) && isShort) choices.push_back({other, 0});
     }
     for (Unrolled beside : choices) {
       const bool interleaves = beside.axis.defined() && beside.axis.size().max() <= loop::kWidestStride;
