@@ -361,7 +361,7 @@ class Applier {
     const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * perRow;
     // A pair's two steps are unrolled, so there is no inner loop to put the prefetch in.
     const Expr step = reductions_[0].crossesPairs() ? axes[0] * 2 : te::flatten(axes, extents(axes));
-    const int64_t count = ceilDiv(perStep.max() * stepsPerTurn_, line);
+    const int64_t count = ceilDiv(std::min(perStep.max(), width) * stepsPerTurn_, line);
     const Extent apart = perStep.isOpen() ? ceilDiv(perStep * stepsPerTurn_, count) : line;
     for (int64_t i = 0; i < count; ++i) schedule_.prefetch(packed.tensor()({start + step * perStep + apart * i}));
   }

@@ -111,7 +111,7 @@ Exprs ExprReader::readAxes() {
     in_.expect("<");
     const size_t from = in_.peek().offset;
     const Extent extent = readExtent();
-    if (extent.max() < 1) throw error(in_.loc(in_.since(from)), "this must be at least 1");
+    if (!extent.isOpen() && extent.value() < 1) throw error(in_.loc(in_.since(from)), "this must be at least 1");
     Expr& axis = axes_[{name.text, extent.str()}];
     if (!axis.defined()) axis = te::axis(std::string(name.text), extent);
     if (te::contains(axes, axis)) throw error(in_.loc(name), "the axis {} is listed twice", name.text);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallPtrSet.h>
 #include <llvm/IR/IRBuilder.h>
 
@@ -35,6 +36,8 @@ class Strands {
   void interleave() {
     llvm::SmallPtrSet<llvm::Value*, 32> unplaced;
     for (const auto& entry : waiting_) unplaced.insert(entry.second.begin(), entry.second.end());
+    // Operands do not show that a load needs a store, as one from a table's copy on the stack does.
+    if (llvm::any_of(unplaced, llvm::IsaPred<llvm::StoreInst>)) unplaced.clear();
     const auto isUnplaced = [&](llvm::Value* value) { return unplaced.contains(value); };
     while (!unplaced.empty()) {
       for (auto& [strand, instructions] : waiting_) {
