@@ -105,6 +105,14 @@ OpRef Registry::add(OpDef def) {
   return op;
 }
 
+void Registry::markAsDefaults() {
+  for (const auto& entry : user_) defaults_.insert(entry.first);
+}
+
+void Registry::dropDefault(const std::string& name) {
+  if (defaults_.erase(name) > 0) user_.erase(name);
+}
+
 std::span<const OpRef> Registry::find(std::string_view name) const { return lookUp(name, user_, builtin_); }
 
 std::span<const OpRef> Registry::findBuiltin(std::string_view name) const { return lookUp(name, builtin_, user_); }

@@ -126,7 +126,10 @@ class OpLoader {
     // Stages join the tree's operators as they are made.
     std::vector<OpSyntax*> written;
     for (OpSyntax& op : tree_->ops) written.push_back(&op);
-    for (const OpSyntax* op : written) writtenTexts_.emplace(op->name, textOf(*op));
+    for (const OpSyntax* op : written) {
+      writtenTexts_.emplace(op->name, textOf(*op));
+      registry_->dropDefault(op->name);
+    }
 
     std::vector<const OpSyntax*> checked;
     std::vector<std::pair<Definition, OpRef>> added;

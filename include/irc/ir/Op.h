@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -116,6 +117,8 @@ struct OpDef {
   bool raisable = false;
   /// Its first operand, an int64 scalar, is the value of the named extent in its attribute `extent`.
   bool setsExtent = false;
+  /// With `expand`: it only spells other operators, so passes put its body in its place before they look at a graph.
+  bool isInline = false;
 
   /// Set for irc's own operators, whose definitions are not checked again at each call.
   bool builtin = false;
@@ -129,6 +132,11 @@ class Registry {
  public:
   /// Throws `Error` if the definition is incomplete or repeats one.
   OpRef add(OpDef def);
+  /// Makes the user's definitions so far defaults: a later text that defines one of their names replaces them, where it
+  /// would otherwise add an overload.
+  void markAsDefaults();
+  /// Forgets the definitions of `name`, if they are defaults.
+  void dropDefault(const std::string& name);
 
   /// What `name` means in a user's text: the user's definitions if there are any, else the built-in ones.
   std::span<const OpRef> find(std::string_view name) const;
@@ -145,6 +153,7 @@ class Registry {
   std::map<std::string, std::vector<OpRef>, std::less<>> builtin_;
   std::map<std::string, std::vector<OpRef>, std::less<>> user_;
   std::vector<OpRef> userOrder_;
+  std::set<std::string> defaults_;
 };
 
 /// The tensor expression of a node whose operator has `compute`. Its inputs are the operands' tensors, depth first.
