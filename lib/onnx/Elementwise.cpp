@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "Site.h"
+#include "NarrowIntegers.h"
 
 namespace irc::onnx {
 namespace {
@@ -121,9 +121,9 @@ Outputs convertDropout(Site& site) {
 }
 
 /// These attributes concern 8-bit floats only.
-Term castInput(Site& site, DType dtype) {
+Term castInput(Site& site, ElementType type) {
   site.ignore({"saturate", "round_mode"});
-  return site[0].cast(dtype);
+  return castTo(site[0], type);
 }
 
 void addDirectCalls(Converters& table) {
@@ -236,8 +236,8 @@ void addElementwise(Converters& table) {
     return call(site.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "left_shift" : "right_shift",
                 {site[0], site[1]});
   };
-  table["Cast"] = [](Site& site) { return castInput(site, site.dtype("to")); };
-  table["CastLike"] = [](Site& site) { return castInput(site, site[1].dtype()); };
+  table["Cast"] = [](Site& site) { return castInput(site, elementTypeIn(site, "to")); };
+  table["CastLike"] = [](Site& site) { return castInput(site, elementTypeAt(site, 1)); };
   table["Clip"] = convertClip;
   table["Dropout"] = convertDropout;
   table["Identity"] = [](Site& site) { return site.inputCount() == 1 ? site.inputsFrom(0).front() : site[0]; };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "CustomOps.h"
+#include "NarrowIntegers.h"
 
 namespace irc::onnx {
 namespace {
@@ -90,13 +91,19 @@ Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
   }
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const Term input = i < inputs.size() ? inputs[i] : Term();
-    if (input || !graph.initializers.contains(graph.inputs[i].name)) define(graph.inputs[i].name, {input}, loc);
+    const Port& port = graph.inputs[i];
+    if (input || !graph.initializers.contains(port.name)) define(port.name, {input, onnx::narrowBitsOf(port.elementType)}, loc);
   }
   for (const auto& [name, data] : graph.initializers) {
     if (scopes_.back().contains(name)) continue;
     const Term constant(builder_, builder_.constant(data));
     builder_.setName(constant.value(), name);
-    define(name, {constant}, loc);
+    const auto packing = graph.packings.find(name);
+    if (packing == graph.packings.end()) {
+      define(name, {constant}, loc);
+    } else {
+      define(name, {unpacked(constant, packing->second), packing->second.type.narrowBits}, loc);
+    }
   }
   for (const Node& node : graph.nodes) importNode(node);
 
@@ -104,6 +111,8 @@ Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
   for (const Port& port : graph.outputs) {
     outputs.push_back(lookUp(port.name, loc));
     if (!outputs.back()) throw error(loc, "the output '{}' has no value", port.name);
+    if (const int bits = narrowBitsOf(port.name); bits != 0 && shared_.depth > 1)
+      throw error(loc, "'{}' has integers of {} bits, which only the main graph can give", port.name, bits);
   }
   return outputs;
 }
@@ -127,6 +136,7 @@ void GraphImporter::importNode(const Node& node) {
     open.blame(node.qualifiedType(), node.loc);
     throw;
   }
+  const int narrowBits = narrowBitsOfResults(site);
   const bool onConstants = isConstantArithmetic(node, inputs);
   const auto folds = [&](const Term& x) {
     if (!node.domain.empty() || !x.type().isTensor() || !isSmall(x.type())) return false;
@@ -141,7 +151,7 @@ void GraphImporter::importNode(const Node& node) {
     }
     const Term output = folds(outputs[i]) ? site.folded(outputs[i]) : outputs[i];
     if (output.value().id >= firstNew) builder_.setName(output.value(), name);
-    define(name, {output}, node.loc);
+    define(name, {output, narrowBits}, node.loc);
   }
 }
 
@@ -155,15 +165,25 @@ Terms GraphImporter::convert(Site& site) {
   return std::move(outputs.terms);
 }
 
-Term GraphImporter::lookUp(const std::string& name, const SourceLoc& loc) const {
+const GraphImporter::Binding* GraphImporter::find(const std::string& name) const {
   for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-    const auto found = scope->find(name);
-    if (found == scope->end()) continue;
-    if (const Node* node = found->second.withheldBy) {
+    if (const auto found = scope->find(name); found != scope->end()) return &found->second;
+  }
+  return nullptr;
+}
+
+int GraphImporter::narrowBitsOf(const std::string& name) const {
+  const Binding* binding = find(name);
+  return binding != nullptr ? binding->narrowBits : outer_ != nullptr ? outer_->narrowBitsOf(name) : 0;
+}
+
+Term GraphImporter::lookUp(const std::string& name, const SourceLoc& loc) const {
+  if (const Binding* binding = find(name)) {
+    if (const Node* node = binding->withheldBy) {
       throw error(node->loc, "{}: output {} ('{}') is not supported", node->qualifiedType(),
                   std::ranges::find(node->outputs, name) - node->outputs.begin(), name);
     }
-    return found->second.term;
+    return binding->term;
   }
   if (outer_ != nullptr) {
     const Term outside = outer_->lookUp(name, loc);

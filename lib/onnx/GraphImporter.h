@@ -73,12 +73,15 @@ class GraphImporter {
   Builder& builder() const { return builder_; }
   Evaluator& evaluator() { return evaluator_; }
   int64_t opset() const { return opset_; }
+  /// The `ElementType::narrowBits` of the value of that name.
+  int narrowBitsOf(const std::string& name) const;
   /// The extent that has been set to each run-time number.
   te::ExprMap<Extent>& countedNumbers() { return countedNumbers_; }
 
  private:
   struct Binding {
     Term term;
+    int narrowBits = 0;
     /// Set for an output that its node's converter did not give.
     const Node* withheldBy = nullptr;
   };
@@ -87,6 +90,8 @@ class GraphImporter {
 
   void importNode(const Node& node);
   Terms convert(Site& site);
+  /// Null if this function does not define it.
+  const Binding* find(const std::string& name) const;
   Term lookUp(const std::string& name, const SourceLoc& loc) const;
   void define(const std::string& name, Binding binding, const SourceLoc& loc);
   Attributes resolve(const Attributes& attributes) const;

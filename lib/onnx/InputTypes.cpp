@@ -121,7 +121,7 @@ Type InputTypes::of(const Port& port) const {
   const Tensor* value = givenValue(port);
   const DType dtype = port.elementType == 0 && value != nullptr
                           ? value->dtype()
-                          : dtypeOf(port.elementType, SourceLoc::named(loc_.str() + ":" + port.name));
+                          : elementTypeOf(port.elementType, SourceLoc::named(loc_.str() + ":" + port.name)).dtype;
   if (const Shape* given = givenShape(port)) return {dtype, *given};
   if (!port.shape) return value != nullptr ? Type(dtype, value->shape()) : Type();
   Extents extents;

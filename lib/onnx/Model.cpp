@@ -38,13 +38,14 @@ constexpr int kNodeOverloadField = 8;
 constexpr int kFunctionDefaultsField = 11;
 constexpr int kFunctionOverloadField = 13;
 
-struct ElementType {
+struct NamedType {
   std::string_view name;
   std::optional<DType> dtype = std::nullopt;
+  int narrowBits = 0;
 };
 
 /// By `TensorProto.DataType`.
-constexpr std::array<ElementType, 27> kElementTypes = {{
+constexpr std::array<NamedType, 27> kElementTypes = {{
     {"undefined"},
     {"float", DType::F32},
     {"uint8", DType::U8},
@@ -66,12 +67,12 @@ constexpr std::array<ElementType, 27> kElementTypes = {{
     {"float8e4m3fnuz"},
     {"float8e5m2"},
     {"float8e5m2fnuz"},
-    {"uint4"},
-    {"int4"},
+    {"uint4", DType::U8, 4},
+    {"int4", DType::I8, 4},
     {"float4e2m1"},
     {"float8e8m0"},
-    {"uint2"},
-    {"int2"},
+    {"uint2", DType::U8, 2},
+    {"int2", DType::I8, 2},
 }};
 
 /// A parsed message, except that some length-delimited fields stay views of the file. Protobuf would copy them,
@@ -193,6 +194,27 @@ Tensor tensorFromBytes(const FileBytes& raw, DType dtype, const Shape& shape, co
   return flags;
 }
 
+struct StoredTensor {
+  std::string name;
+  Tensor data;
+  std::optional<Packing> packing = {};
+
+  /// With a byte for each narrow integer.
+  Tensor elements() const {
+    if (!packing) return data;
+    const auto [dtype, bits] = packing->type;
+    const int sign = isSigned(dtype) ? 1 << (bits - 1) : 0;
+    Tensor result(dtype, packing->shape);
+    const std::span<uint8_t> bytes = data.elements<uint8_t>();
+    size_t position = 0;
+    for (uint8_t& element : result.elements<uint8_t>()) {
+      element = (((bytes[position / 8] >> position % 8) & ((1 << bits) - 1)) ^ sign) - sign;
+      position += bits;
+    }
+    return result;
+  }
+};
+
 FileBytes readProtobuf(const std::string& path) {
   std::error_code unknown;
   if (const uintmax_t size = std::filesystem::file_size(path, unknown); !unknown && size > INT_MAX) {
@@ -226,7 +248,7 @@ class FileReader {
     return model;
   }
 
-  Tensor wholeFileTensor() { return tensor(file_.bytes, loc_).second; }
+  Tensor wholeFileTensor() { return tensor(file_.bytes, loc_).elements(); }
 
  private:
   SourceLoc locOf(const std::string& name) const { return SourceLoc::named(path_ + ":" + name); }
@@ -256,8 +278,9 @@ class FileReader {
     for (const auto& info : proto->input()) graph.inputs.push_back(portOf(info));
     for (const auto& info : proto->output()) graph.outputs.push_back(portOf(info));
     for (const std::string_view stored : proto.all(GraphProto::kInitializerFieldNumber)) {
-      const auto [at, isNew] = graph.initializers.insert(tensor(stored, {}));
-      if (!isNew) throw error(loc_, "two initializers are called '{}'", at->first);
+      const auto [name, data, packing] = tensor(stored, {});
+      if (!graph.initializers.emplace(name, data).second) throw error(loc_, "two initializers are called '{}'", name);
+      if (packing) graph.packings.emplace(name, *packing);
     }
     graph.nodes = nodes(proto.all(GraphProto::kNodeFieldNumber), "", depth);
     return graph;
@@ -288,7 +311,9 @@ class FileReader {
       const Message<AttributeProto> proto(bytes, {AttributeProto::kTFieldNumber, AttributeProto::kGFieldNumber}, loc);
       Attribute attribute{.reference = proto->ref_attr_name()};
       if (const auto data = proto.one(AttributeProto::kTFieldNumber)) {
-        attribute.tensor = tensor(*data, loc).second;
+        const StoredTensor value = tensor(*data, loc);
+        attribute.tensor = value.elements();
+        attribute.narrowBits = value.packing ? value.packing->type.narrowBits : 0;
       } else if (const auto body = proto.all(AttributeProto::kGFieldNumber); !body.empty()) {
         attribute.graph = std::make_shared<Graph>(graph(body, depth + 1));
       } else {
@@ -316,14 +341,17 @@ class FileReader {
   }
 
   /// With no `owner` to blame, errors point at the tensor's own name.
-  std::pair<std::string, Tensor> tensor(std::string_view bytes, const SourceLoc& owner) {
+  StoredTensor tensor(std::string_view bytes, const SourceLoc& owner) {
     const Message<TensorProto> proto(bytes, {TensorProto::kRawDataFieldNumber}, loc_);
-    return {proto->name(), tensorData(proto, owner ? owner : locOf(proto->name()))};
+    const SourceLoc loc = owner ? owner : locOf(proto->name());
+    const ElementType type = elementTypeOf(proto->data_type(), loc);
+    const Shape shape(proto->dims().begin(), proto->dims().end());
+    if (type.narrowBits == 0) return {proto->name(), tensorData(proto, type.dtype, shape, loc)};
+    const auto packedSize = static_cast<int64_t>((storedSize(type.dtype, shape, loc) * type.narrowBits + 7) / 8);
+    return {proto->name(), tensorData(proto, DType::U8, {packedSize}, loc), Packing{type, shape}};
   }
 
-  Tensor tensorData(const Message<TensorProto>& proto, const SourceLoc& loc) {
-    const DType dtype = dtypeOf(proto->data_type(), loc);
-    const Shape shape(proto->dims().begin(), proto->dims().end());
+  Tensor tensorData(const Message<TensorProto>& proto, DType dtype, const Shape& shape, const SourceLoc& loc) {
     const uint64_t size = storedSize(dtype, shape, loc);
     if (proto->data_location() == TensorProto::EXTERNAL) {
       return tensorFromBytes(externalBytes(*proto, size, loc), dtype, shape, loc);
@@ -414,13 +442,23 @@ const LocalFunction* Model::calleeOf(const Node& node) const {
 
 Model readModel(const std::string& path, FileSnapshot& files) { return FileReader(path, files).model(); }
 
-DType dtypeOf(int64_t elementType, const SourceLoc& loc) {
+ElementType elementTypeOf(int64_t elementType, const SourceLoc& loc) {
   if (elementType < 0 || elementType >= std::ssize(kElementTypes)) {
     throw error(loc, "the element type number {} is not supported", elementType);
   }
-  const ElementType& type = kElementTypes[elementType];
+  const NamedType& type = kElementTypes[elementType];
   if (!type.dtype) throw error(loc, "the element type {} is not supported", type.name);
-  return *type.dtype;
+  return {*type.dtype, type.narrowBits};
+}
+
+DType dtypeOf(int64_t elementType, const SourceLoc& loc) {
+  const ElementType type = elementTypeOf(elementType, loc);
+  if (type.narrowBits == 0) return type.dtype;
+  throw error(loc, "the element type {} is not supported here", kElementTypes[elementType].name);
+}
+
+int narrowBitsOf(int64_t elementType) {
+  return elementType >= 0 && elementType < std::ssize(kElementTypes) ? kElementTypes[elementType].narrowBits : 0;
 }
 
 double shortestReal(float value) {

@@ -16,10 +16,25 @@ namespace irc::onnx {
 
 struct Graph;
 
+/// A `TensorProto.DataType`.
+struct ElementType {
+  DType dtype;
+  /// Of an integer that is narrower than the byte in which irc holds it: 4 or 2. Otherwise 0.
+  int narrowBits = 0;
+};
+
+/// Of a tensor of narrow integers, which a file stores as one line of bytes, lowest bits first.
+struct Packing {
+  ElementType type;
+  Shape shape;
+};
+
 /// Holds one of `value`, `tensor`, `graph` and `reference`.
 struct Attribute {
   Attr value;
   Tensor tensor;
+  /// Of the elements of `tensor`, which have a byte each.
+  int narrowBits = 0;
   std::shared_ptr<const Graph> graph;
   /// Inside a function: the name of the caller's attribute that this one stands for.
   std::string reference;
@@ -63,6 +78,8 @@ struct Graph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   NamedTensors initializers;
+  /// For the initializers that are the bytes of narrow integers.
+  std::map<std::string, Packing> packings;
   std::vector<Node> nodes;
 };
 
@@ -88,8 +105,12 @@ struct Model {
 /// Tensors that are stored as raw bytes stay where `readFile` put them, each with an owner of its own.
 Model readModel(const std::string& path, FileSnapshot& files);
 
-/// The dtype of a `TensorProto.DataType`. Throws `Error` for one that irc lacks.
+/// Throws `Error` for a type that irc lacks.
+ElementType elementTypeOf(int64_t elementType, const SourceLoc& loc);
+/// The same where narrow integers have no place.
 DType dtypeOf(int64_t elementType, const SourceLoc& loc);
+/// Its `ElementType::narrowBits`; 0 for a type that irc lacks.
+int narrowBitsOf(int64_t elementType);
 
 /// The double that prints as `value` does, such as 1e-05, and narrows back to it.
 double shortestReal(float value);

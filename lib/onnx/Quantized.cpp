@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "Site.h"
+#include "NarrowIntegers.h"
 
 namespace irc::onnx {
 namespace {
@@ -64,9 +64,8 @@ Quantization quantizationOf(Site& site, const Term& scale) {
   return q;
 }
 
-Term convertQuantizeLinear(Site& site) {
+Term quantizeLinear(Site& site, DType dtype) {
   const Quantization q = quantizationOf(site, divisorAt(site, 1));
-  const DType dtype = site.dtype("output_dtype", site.has(2) ? site[2].dtype() : DType::U8);
   site.ignore({"saturate"});
   // Since opset 23, ONNX asks for a division in the dtype of the scale, however narrow.
   const DType precision = site.dtype("precision", site.opset() < 23 ? DType::F32 : site[1].dtype());
@@ -78,21 +77,30 @@ Term convertQuantizeLinear(Site& site) {
   return quantize(shifted, shifted.scalar(1), q.zero.scalar(0), dtype);
 }
 
-Term convertDequantizeLinear(Site& site) {
-  const Quantization q = quantizationOf(site, scaleAt(site, 1));
-  const Term real = q.blocked ? (site[0].cast(DType::I32) - q.zero).cast(DType::F32) * q.scale
-                              : call("qnn.dequantize", {site[0], q.scale, q.zero}, {{"axis", q.axis}});
-  return real.cast(site.dtype("output_dtype", site[1].dtype()));
+Term convertQuantizeLinear(Site& site) {
+  const ElementType type = quantizedTypeOf(site);
+  return saturatedTo(quantizeLinear(site, type.dtype), type);
 }
 
-Outputs convertDynamicQuantizeLinear(Site& site) {
-  const Term x = site[0];
+Term convertDequantizeLinear(Site& site) {
+  const DType dtype = site.dtype("output_dtype", site[1].dtype());
+  if (const int64_t block = site.integer("block_size", 0); block != 0 && site[1].count() != 1) {
+    const Term zero = site.has(2) ? site[2] : site.scalar(DType::I32, 0);
+    const Attrs attrs{{"axis", site.integer("axis", 1)}, {"block_size", block}};
+    return call("qnn.dequantize_blocks", {site[0], site[1], zero}, attrs).cast(dtype);
+  }
+  const Quantization q = quantizationOf(site, scaleAt(site, 1));
+  return call("qnn.dequantize", {site[0], q.scale, q.zero}, {{"axis", q.axis}}).cast(dtype);
+}
+
+/// The bytes, their scale and their zero point.
+Terms quantizeDynamically(const Term& x) {
   const Term zero = x.scalar(0);
   const Term low = call("minimum", {call("min", {x}), zero});
   const Term range = call("maximum", {call("max", {x}), zero}) - low;
   const Term scale = call("where", {range > 0, range / 255, x.scalar(1)});
-  const Term zeroPoint = quantize(zero - low, scale, site.scalar(DType::I32, 0), DType::U8);
-  return Terms{quantize(x, scale, zeroPoint.cast(DType::I32), DType::U8), scale, zeroPoint};
+  const Term zeroPoint = quantize(zero - low, scale, {x.builder(), x.builder().scalar(DType::I32, 0)}, DType::U8);
+  return {quantize(x, scale, zeroPoint.cast(DType::I32), DType::U8), scale, zeroPoint};
 }
 
 /// The exact product of `a - aZero` and `b - bZero`. A vector of zero points goes with the rows of `a` or the
@@ -144,6 +152,23 @@ Term convertQGemm(Site& site) {
   return site.has(7) ? requantize(site, sums, scale, 7) : sums.cast(DType::F32) * site.folded(scale);
 }
 
+/// The int32 `sums` times `scale`, plus the optional input `bias`.
+Term inFloats(Site& site, const Term& sums, const Term& scale, size_t bias) {
+  const Term real = sums.cast(DType::F32) * scale;
+  return site.has(bias) ? real + site[bias].cast(DType::F32) : real;
+}
+
+Term convertDynamicQuantizeMatMul(Site& site) {
+  const Terms a = quantizeDynamically(site[0]);
+  const Term sums = integerMatMul(a[0], a[2].cast(DType::I32), site[1], zeroPointAt(site, 3));
+  return inFloats(site, sums, a[1] * scaleAt(site, 2), 4);
+}
+
+Term convertMatMulIntegerToFloat(Site& site) {
+  const Term sums = integerMatMul(site[0], zeroPointAt(site, 4), site[1], zeroPointAt(site, 5));
+  return inFloats(site, sums, scaleAt(site, 2) * scaleAt(site, 3), 6).cast(site[2].dtype());
+}
+
 /// The input at `first`, by the scale and the zero point that follow it.
 Term realAt(Site& site, size_t first) {
   return call("qnn.dequantize", {site[first], scaleAt(site, first + 1), zeroPointAt(site, first + 2)});
@@ -160,6 +185,8 @@ Converter inReals(size_t output, Term (*compute)(Site&)) {
 void addRuntimeExtensions(Converters& table) {
   table["com.microsoft::DequantizeLinear"] = convertDequantizeLinear;
   table["com.microsoft::QuantizeLinear"] = convertQuantizeLinear;
+  table["com.microsoft::DynamicQuantizeMatMul"] = convertDynamicQuantizeMatMul;
+  table["com.microsoft::MatMulIntegerToFloat"] = convertMatMulIntegerToFloat;
   table["com.microsoft::QGemm"] = convertQGemm;
   table["com.microsoft::QLinearAdd"] = inReals(6, [](Site& site) { return realAt(site, 0) + realAt(site, 3); });
   table["com.microsoft::QLinearMul"] = inReals(6, [](Site& site) { return realAt(site, 0) * realAt(site, 3); });
@@ -183,7 +210,7 @@ void addQuantized(Converters& table) {
     return integerConv(site, site[0], zeroPointAt(site, 2), site[1], zeroPointAt(site, 3));
   };
   table["DequantizeLinear"] = convertDequantizeLinear;
-  table["DynamicQuantizeLinear"] = convertDynamicQuantizeLinear;
+  table["DynamicQuantizeLinear"] = [](Site& site) { return quantizeDynamically(site[0]); };
   table["MatMulInteger"] = [](Site& site) {
     return integerMatMul(site[0], zeroPointAt(site, 2), site[1], zeroPointAt(site, 3));
   };

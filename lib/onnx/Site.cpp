@@ -17,7 +17,7 @@ const Converters& converters() {
   static const Converters kTable = [] {
     Converters table;
     for (const auto add :
-         {addAttention, addControlFlow, addElementwise, addGridSample, addIndexing, addLayers, addLoops, addQuantized,
+         {addAttention, addBlockQuantized, addControlFlow, addElementwise, addGridSample, addIndexing, addLayers, addLoops, addQonnx, addQuantized,
           addRecurrent, addReductions, addResize, addShapes, addSlicing, addWindows}) {
       add(table);
     }

@@ -125,12 +125,14 @@ const Converters& converters();
 Converter roundedOnce(Converter convert);
 
 void addAttention(Converters& table);
+void addBlockQuantized(Converters& table);
 void addControlFlow(Converters& table);
 void addElementwise(Converters& table);
 void addGridSample(Converters& table);
 void addIndexing(Converters& table);
 void addLayers(Converters& table);
 void addLoops(Converters& table);
+void addQonnx(Converters& table);
 void addQuantized(Converters& table);
 void addRecurrent(Converters& table);
 void addReductions(Converters& table);

@@ -22,7 +22,9 @@ Registry builtinOps() {
   ops::defineImage(registry);
   ops::defineQuantization(registry);
   ops::defineQuantizedOps(registry);
+  ops::defineBlocks(registry);
   ops::defineLtq(registry);
+  ops::defineQonnx(registry);
   return registry;
 }
 

@@ -21,6 +21,8 @@ void definePooling(Registry& ops);
 void defineImage(Registry& ops);
 void defineQuantization(Registry& ops);
 void defineQuantizedOps(Registry& ops);
+void defineBlocks(Registry& ops);
 void defineLtq(Registry& ops);
+void defineQonnx(Registry& ops);
 
 }  // namespace irc::ops

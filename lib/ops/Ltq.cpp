@@ -9,9 +9,17 @@ namespace {
 Type inferByThresholds(const Call& c) {
   const Type& data = requireDType(c, 0, kFloats);
   requireSameDType(c, 1, 0);
-  requireRank(c, 1, 1);
   requireSameDType(c, 2, 0);
   requireOneElement(c, 2);
+  if (c.type(1).rank() == 2) {
+    if (c.type(1).extent(0) == 1) return data;
+    requireEqual(c, {c.type(1).extent(0)}, {data.extent(axisOf(c))}, [&] {
+      return fmt::format("thresholds must have one row, or one for each of {} channels, but has shape {}",
+                         data.extent(axisOf(c)), c.type(1).extents().str());
+    });
+    return data;
+  }
+  requireRank(c, 1, 1);
   const Tensor* thresholds = c.constant(1);
   for (int64_t k = 1; thresholds && k < thresholds->size(); ++k) {
     if (thresholds->real(k) < thresholds->real(k - 1)) {
@@ -23,9 +31,13 @@ Type inferByThresholds(const Call& c) {
 }
 
 Expr computeByThresholds(const Call& c, const Exprs& i) {
-  const Expr k = te::axis("k", c.type(1).extent(0));
-  const Expr below = te::sum({k}, te::cast(DType::I32, c.input(1)({k}) < c.input(0)(i)));
-  return scalarInput(c, 2) * te::cast(c.result().dtype(), below);
+  const Type& thresholds = c.type(1);
+  Exprs at{te::axis("k", thresholds.extent(-1))};
+  if (thresholds.rank() == 2) at.insert(at.begin(), thresholds.extent(0) == 1 ? Expr(0) : i[axisOf(c)]);
+  const Expr passes = te::apply(c.attr("inclusive").flag() ? te::Op::Le : te::Op::Lt, c.input(1)(at), c.input(0)(i));
+  const Expr below = te::sum({at.back()}, te::cast(DType::I32, passes));
+  const Expr level = scalarInput(c, 2) * te::cast(c.result().dtype(), below);
+  return c.attr("bias").real() == 0 ? level : level + c.attr("bias").real();
 }
 
 Type inferLearned(const Call& c) {
@@ -93,8 +105,9 @@ void defineLtq(Registry& ops) {
           .expand = expandLearned});
   define(ops,
          {.name = "ltq",
-          .summary = "`step` times the number of the rising `thresholds` that are below `data`; NaN is above none.",
+          .summary = "`step` times the number of `thresholds` that are below `data`, or with `inclusive` not above it, plus `bias`; NaN passes none. They are a rising vector, or a row in any order for each index of `axis`.",
           .inputs = {"data", "thresholds", "step"},
+          .attrs = {{"axis", Kind::Int, 1}, {"inclusive", Kind::Bool, false}, {"bias", Kind::Real, 0.0}},
           .infer = inferByThresholds,
           .compute = computeByThresholds});
 }

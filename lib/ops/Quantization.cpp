@@ -32,15 +32,6 @@ void checkParameter(const Call& c, size_t operand, DType dtype, const std::optio
   }
 }
 
-bool isConstantZero(const Term& term) {
-  const Tensor data = term.constant();
-  if (!data.defined()) return false;
-  for (int64_t k = 0; k < data.size(); ++k) {
-    if (data.real(k) != 0) return false;
-  }
-  return true;
-}
-
 /// A ratio as `multiplier * 2^(left - right)`, with `half` being `2^(right - 1)`. All are int64.
 struct FixedPoint {
   Term multiplier;
@@ -219,6 +210,15 @@ int checkParameters(const Call& call, size_t operand, ScaleUse use, size_t data,
 void checkParameters(const Call& call, size_t operand, ScaleUse use) {
   checkScale(call, operand, use);
   checkZeroPoint(call, operand + 1);
+}
+
+bool isConstantZero(const Term& term) {
+  const Tensor data = term.constant();
+  if (!data.defined()) return false;
+  for (int64_t k = 0; k < data.size(); ++k) {
+    if (data.real(k) != 0) return false;
+  }
+  return true;
 }
 
 Term centred(const Term& q, const Term& zeroPoint) {

@@ -30,6 +30,7 @@ int checkParameters(const Call& call, size_t operand, ScaleUse use, size_t data,
 /// The same for a scale and a zero point of one element.
 void checkParameters(const Call& call, size_t operand, ScaleUse use);
 
+bool isConstantZero(const Term& term);
 /// The int32 `q - zeroPoint`.
 Term centred(const Term& q, const Term& zeroPoint);
 /// The int32 `value`, clamped to the range of `dtype` and converted to it.

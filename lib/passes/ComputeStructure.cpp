@@ -147,9 +147,13 @@ class ComputeReader {
         readsOwnElement = true;
       }
     }
-    const bool searchesTables = readsOwnElement && std::all_of(swept.begin(), swept.end(), [&](const Expr& load) {
-                                  return isTable(load) && !usesAny(load, axes_);
-                                });
+    // A count of thresholds may have a table for each channel.
+    const bool counts = !te::collect(reduce.arg(0), Op::Lt).empty() || !te::collect(reduce.arg(0), Op::Le).empty();
+    const auto isSearched = [&](const Expr& load) {
+      const Exprs channels = axesUsed(load, axes_);
+      return channels.size() <= (counts ? 1U : 0U) && sizeOf(load.tensor()) <= kMaxTableSize * points(channels);
+    };
+    const bool searchesTables = readsOwnElement && std::ranges::all_of(swept, isSearched);
     for (const Expr& load : swept) {
       const double reads = terms / std::max(1.0, sizeOf(load.tensor()));
       if (searchesTables) {

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "Site.h"
+
+/// irc has no dtypes of 4 or 2 bits. Such a value is an int8 or uint8 tensor, and the reader remembers its bits.
+namespace irc::onnx {
+
+/// The elements of an initializer, as a decode of its `bytes`.
+Term unpacked(const Term& bytes, const Packing& packing);
+
+ElementType elementTypeAt(Site& site, size_t input);
+/// The type that the attribute `name` gives.
+ElementType elementTypeIn(Site& site, std::string_view name, std::optional<ElementType> fallback = std::nullopt);
+/// What QuantizeLinear gives.
+ElementType quantizedTypeOf(Site& site);
+
+/// The `narrowBits` of a node's results. Throws `Error` if it has such an input and is not defined on one.
+int narrowBitsOfResults(Site& site);
+
+/// As `Cast` converts, which keeps the lowest bits.
+Term castTo(const Term& x, ElementType type);
+/// The bytes `x`, clamped to the range of `type`.
+Term saturatedTo(const Term& x, ElementType type);
+
+}  // namespace irc::onnx
