@@ -14,7 +14,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 
 add_subdirectory(lib)
 add_subdirectory(tools)
-include(tools/cmake/Install.cmake)
+if(NOT SKBUILD)
+  include(tools/cmake/Install.cmake)
+endif()
 if(IRC_BUILD_TESTS)
   enable_testing()
   add_subdirectory(examples)

@@ -8,10 +8,12 @@ set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
 packages=(
-  ccache clang-19 cmake graphviz lld-19 llvm-19-dev llvm-19-tools ninja-build pkgconf python3 python3-numpy
+  ccache clang-19 cmake graphviz lld-19 llvm-19-dev llvm-19-tools ninja-build pkgconf
+  python3 python3-dev python3-numpy python3-pip python3-pytest
   libcli11-dev libdlpack-dev libfmt-dev libgmock-dev libgtest-dev libonnx-dev libonnx-testdata
-  libprotobuf-dev libzip-dev libzstd-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
+  libprotobuf-dev libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev
 )
+nanobind=3.1.0
 
 install() {
   local missing=() sudo=() package
@@ -47,6 +49,9 @@ case "${1:-}" in
     ;;
   test)
     install
+    if [[ ! -d build/python-tools/nanobind-$nanobind.dist-info ]]; then
+      /usr/bin/python3 -m pip install --quiet --upgrade --target build/python-tools "nanobind==$nanobind"
+    fi
     build
     ctest --preset default --parallel "$(nproc)"
     ;;

@@ -5,6 +5,8 @@
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Executable.h"
 #include "irc/driver/Inputs.h"
+#include "irc/driver/OpenMp.h"
+#include "irc/driver/OperatorFunction.h"
 #include "irc/driver/Plugin.h"
 #include "irc/inspect/Verify.h"
 #include "irc/inspect/View.h"

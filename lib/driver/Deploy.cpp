@@ -144,11 +144,15 @@ Executable Compiler::compileSource(std::unique_ptr<ModelSource> source, const Lo
 }
 
 Executable Compiler::compileFile(const std::string& path, const LoadOptions& options) const {
-  return compileSource(std::make_unique<ModelSource>(ModelSource{path}), options);
+  return compileSource(std::make_unique<ModelSource>(ModelSource::ofFile(path)), options);
 }
 
 Executable Compiler::compileText(std::string text, const LoadOptions& options) const {
   return compileSource(std::make_unique<ModelSource>(ModelSource::ofText("<text>", std::move(text))), options);
+}
+
+Executable Compiler::compileOnnx(std::string_view bytes, const LoadOptions& options) const {
+  return compileSource(std::make_unique<ModelSource>(ModelSource::ofOnnx("<onnx>", bytes)), options);
 }
 
 void Compiler::build(Module module, const std::string& path, const BuildOptions& how) const {

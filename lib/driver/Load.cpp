@@ -4,12 +4,14 @@
 #include <unordered_set>
 #include <utility>
 
+#include "GivenExtents.h"
 #include "ModelSource.h"
 #include "Params.h"
 #include "State.h"
 #include "Timed.h"
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Plugin.h"
+#include "irc/ir/Builder.h"
 #include "onnx/Importer.h"
 #include "support/Files.h"
 #include "text/Reader.h"
@@ -34,7 +36,11 @@ void appendTensors(const TensorSpec& param, std::vector<TensorSpec>& tensors) {
 }
 
 Module readModule(ModelSource& source, const ReadOptions& options) {
-  if (!source.text && hasExtension(source.path, ".onnx")) return readOnnx(source.path, options, source.files);
+  if (source.isOnnx) return readOnnx(source.path, options, source.files);
+  if (!source.text && hasExtension(source.path, ".pt2")) {
+    throw error({}, "this is a program that PyTorch has exported, and only PyTorch can open it")
+        .hint("in Python, with the package irc-compiler: irc_compiler.compile(torch.export.load(PATH))");
+  }
   if (!source.text) source.text = readSource(source.path);
   return readRelay(source.text, options);
 }
@@ -59,11 +65,24 @@ OpRef Compiler::addOp(OpDef def) {
 
 void Compiler::addRule(std::shared_ptr<const Rule> rule) { rules_.push_back(std::move(rule)); }
 
-void Compiler::addLibrary(const std::string& path) {
+void Compiler::addLibrary(const std::string& path) { addDefinitions(readSource(path)); }
+
+void Compiler::addLibraryText(std::string text, std::string name) {
+  addDefinitions(std::make_shared<const Source>(Source{std::move(name), std::move(text)}));
+}
+
+void Compiler::useDefinitionsOf(const Compiler& other) {
+  auto defaults = std::make_shared<Registry>(*other.registry_);
+  defaults->markAsDefaults();
+  registry_ = std::move(defaults);
+  rules_ = other.rules_;
+}
+
+void Compiler::addDefinitions(const std::shared_ptr<const Source>& source) {
   std::vector<Note> notes;
   const Module library = [&] {
     const CompilerStep scope;
-    return readRelay(readSource(path), {.registry = registry_, .notes = &notes});
+    return readRelay(source, {.registry = registry_, .notes = &notes});
   }();
   report(notes);
   if (!library.functions.empty()) {
@@ -100,7 +119,7 @@ Module Compiler::read(ModelSource& source, const LoadOptions& options) const {
   std::vector<Note> notes;
   try {
     Module module = timed(observer_, "read", [&] {
-      const ParamFiles params(options.params, source.files);
+      const ParamFiles params(options, source.files);
       ReadOptions how{.registry = registry_,
                       .shapes = options.shapes,
                       .extents = options.extents,
@@ -124,7 +143,7 @@ Module Compiler::read(ModelSource& source, const LoadOptions& options) const {
       Module parsed = readModule(source, how);
       parsed.rules.insert(parsed.rules.begin(), rules_.begin(), rules_.end());
       if (!options_.entry.empty()) entry(parsed);
-      if (!options.params.empty()) parsed = params.bind(parsed, entry(parsed), notes);
+      if (!params.empty()) parsed = params.bind(parsed, entry(parsed), notes);
       return options.state.empty() ? parsed : withState(parsed, entry(parsed), options.state);
     });
     report(notes);
@@ -140,13 +159,33 @@ Module Compiler::read(ModelSource& source, const LoadOptions& options) const {
 }
 
 Module Compiler::load(const std::string& path, const LoadOptions& options) const {
-  ModelSource source{path};
+  ModelSource source = ModelSource::ofFile(path);
   return read(source, options);
 }
 
 Module Compiler::parse(std::string text, const LoadOptions& options, std::string name) const {
   ModelSource source = ModelSource::ofText(std::move(name), std::move(text));
   return read(source, options);
+}
+
+Module Compiler::parseOnnx(std::string_view bytes, const LoadOptions& options, std::string name) const {
+  ModelSource source = ModelSource::ofOnnx(std::move(name), bytes);
+  return read(source, options);
+}
+
+Module Compiler::bind(Module module, const LoadOptions& options) const {
+  return compilerStep([&] {
+    FileSnapshot files;
+    const ParamFiles params(options, files);
+    NamedTensors known = options.inputs;
+    params.offerTo(known);
+    const ExtentValues values = givenExtents(*entry(module), options, known);
+    if (!values.empty()) module = bindExtents(module, values);
+    std::vector<Note> notes;
+    if (!params.empty()) module = params.bind(module, entry(module), notes);
+    report(notes);
+    return options.state.empty() ? module : withState(module, entry(module), options.state);
+  });
 }
 
 Module Compiler::moduleOf(const FunctionRef& fn) const {

@@ -6,6 +6,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "CallTensors.h"
+#include "CurrentTeam.h"
+
 namespace irc {
 namespace {
 
@@ -60,6 +63,7 @@ ModelCall::ModelCall(const LoadedModel& model, std::span<const Tensor> inputs, c
       lease_(model_, model.workspaces_, compiled_.threads),
       call_{.session = session ? session->session_.get() : nullptr,
             .threads = compiled_.threads,
+            .team = currentTeam(),
             .external = callExternal,
             .context = this} {}
 
@@ -153,7 +157,7 @@ std::vector<Tensor> ModelCall::run(runtime::LaunchTime* times) {
   std::vector<Tensor> outputs(specs.size());
   for (int64_t i = 0; i < model_.outputCount; ++i) {
     if (!model_.isLate(model_.tensors[model_.output(i)].bytes))
-      outputs[outputAt(i)] = Tensor(specs[outputAt(i)].type.dtype(), shapeOf(model_.output(i), false));
+      outputs[outputAt(i)] = uninitialised(specs[outputAt(i)].type.dtype(), shapeOf(model_.output(i), false));
   }
   if (model_.updates.size > 0) {
     grown_.resize(outputs.size());

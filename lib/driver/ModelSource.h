@@ -17,9 +17,18 @@ struct ModelSource {
     return {source->name, source};
   }
 
-  /// Relay text, or an ONNX model if it ends in `.onnx`. With `text` given, only a name.
+  static ModelSource ofFile(const std::string& path) { return {.path = path, .isOnnx = hasExtension(path, ".onnx")}; }
+
+  static ModelSource ofOnnx(std::string name, std::string_view bytes) {
+    ModelSource source{.path = std::move(name), .isOnnx = true};
+    source.files.read(source.path, [&] { return copyAsFile(bytes, source.path); });
+    return source;
+  }
+
+  /// Of a model from memory, only a name.
   std::string path;
   std::shared_ptr<const Source> text = nullptr;
+  bool isOnnx = false;
   FileSnapshot files = {};
   /// The entry's inputs as the last reading found them declared, even if it then failed. A type is the empty tuple if
   /// its rank is open.

@@ -74,8 +74,8 @@ void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor
       .hint(param.type.isTensor() ? mismatchHint(param.type, given) : "");
 }
 
-ParamFiles::ParamFiles(const std::vector<std::string>& paths, FileSnapshot& files) {
-  for (const std::string& path : paths) {
+ParamFiles::ParamFiles(const LoadOptions& options, FileSnapshot& files) {
+  for (const std::string& path : options.params) {
     TensorArchive archive = decodeArchive(files.read(path, [&] { return readFile(path); }), path);
     for (auto& [name, value] : archive.tensors) {
       stored_[name] = {std::move(value), path};
@@ -84,6 +84,10 @@ ParamFiles::ParamFiles(const std::vector<std::string>& paths, FileSnapshot& file
     }
     for (const auto& [name, refusal] : archive.unsupported)
       unsupported_[name] = unsupported_[printedName(name)] = refusal;
+  }
+  for (const auto& [name, value] : options.constants) {
+    stored_[name] = {value, "<params>"};
+    unsupported_.erase(name);
   }
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "irc/driver/Executable.h"
+#include "irc/driver/Compiler.h"
 #include "support/FileSnapshot.h"
 
 namespace irc {
@@ -19,11 +19,12 @@ std::vector<Tensor> inputsNamed(std::span<const std::string> names, const NamedT
 /// Throws an `Error` that names `file`, the parameter and both types, unless `value` can have the parameter's type.
 void checkValue(const TensorSpec& param, const SourceLoc& declared, const Tensor& value, const std::string& file);
 
-/// The tensors of the files given with `--params`.
+/// The tensors of the files given with `--params`, and those given in memory.
 class ParamFiles {
  public:
-  ParamFiles(const std::vector<std::string>& paths, FileSnapshot& files);
+  ParamFiles(const LoadOptions& options, FileSnapshot& files);
 
+  bool empty() const { return stored_.empty() && unsupported_.empty(); }
   /// Adds each tensor under the names that a dump may know it by, so that it can give its parameter a type.
   void offerTo(NamedTensors& values) const;
   /// Makes constants of the parameters of `entry` that the files name. `notes` gets the tensors that go unused.

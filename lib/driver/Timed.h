@@ -4,6 +4,7 @@
 #include <string>
 
 #include "irc/driver/Compiler.h"
+#include "support/Polling.h"
 #include "support/Process.h"
 
 namespace irc {
@@ -22,6 +23,8 @@ auto compilerStep(const Work& work) {
 /// The same for a step with a name, and tells the observer how long it took.
 template <typename Work>
 auto timed(const Observer& observer, const std::string& step, const Work& work) {
+  const Polling polling(observer.poll);
+  pollForStop();
   if (observer.start) observer.start(step);
   const auto start = std::chrono::steady_clock::now();
   auto result = compilerStep(work);

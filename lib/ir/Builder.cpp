@@ -11,6 +11,7 @@
 #include "Signature.h"
 #include "support/Allowance.h"
 #include "support/Limits.h"
+#include "support/Polling.h"
 
 namespace irc {
 
@@ -163,6 +164,7 @@ Value Builder::call(std::string_view op, Values operands, const Attrs& attrs) {
 
 Value Builder::call(std::span<const OpRef> overloads, Values operands, const Attrs& attrs) {
   if (overloads.empty()) throw error(loc_, "a call needs an operator");
+  pollForStop();
   checkOperands(operands);
   Node node{.kind = NodeKind::Op, .operands = std::move(operands), .loc = loc_};
   Call use(node, fn_.nodes_);

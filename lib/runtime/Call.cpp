@@ -171,7 +171,7 @@ class Execution {
       void* const* buffers = workspace_.addresses + launch.firstArgument;
       if (launch.action == Launch::Kernel) {
         const int64_t stride = roundUp(workspace_[scratchBytes], kPartAlignment);
-        runJob({launch.kernel, buffers, workspace_[launch.operand], scratch.start, stride}, call_.threads);
+        runJob({launch.kernel, buffers, workspace_[launch.operand], scratch.start, stride}, call_.threads, call_.team);
       } else if (launch.action == Launch::External) {
         if (!call_.external(call_.context, index, buffers)) return ExternalFailure;
       } else if (launch.action == Launch::SetExtent) {

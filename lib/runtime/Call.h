@@ -3,6 +3,7 @@
 #include <stdint.h>
 
 #include "Model.h"
+#include "Pool.h"
 #include "Session.h"
 #include "Workspace.h"
 
@@ -26,6 +27,8 @@ struct Call {
   /// What the positions of weights are added to.
   const void* weights = nullptr;
   int threads = 1;
+  /// If not null, its threads take the place of the pool's.
+  const Team* team = nullptr;
 
   // These get `context`. Since they may call a model too, `execute` reads the arrays above before it uses either.
   /// Runs a launch that has no kernel, and tells whether it succeeded.

@@ -39,6 +39,13 @@ enum Counter : uint64_t { TakenByOwner = 1, TakenByOthers = 1 << 4, Done = 1 << 
 
 int count(uint64_t word, Counter counter) { return static_cast<int>(word / counter % 16); }
 
+bool isAllTaken(uint64_t word) { return count(word, TakenByOwner) + count(word, TakenByOthers) >= kMaxChunks; }
+
+struct TeamJob {
+  const Team* team;
+  Ticket ticket;
+};
+
 struct alignas(kApart) ShareState {
   uint64_t word;
 };
@@ -143,7 +150,7 @@ void drain(Ticket ticket, int owner, int self, uint64_t finished = 0) {
     const int front = count(state, TakenByOwner);
     const int back = count(state, TakenByOthers);
     // Taking the last chunk fills the count, so that it does not depend on `share`.
-    if (front + back >= kMaxChunks) break;
+    if (isAllTaken(state)) break;
     const int filler = front + back + 1 >= share.chunks() ? kMaxChunks - 1 - front - back : 0;
     const uint64_t next = state + finished + (owner == self ? TakenByOwner : TakenByOthers) + filler * TakenByOthers;
     if (!__atomic_compare_exchange_n(word, &seen, next, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) continue;
@@ -287,8 +294,32 @@ void startWorkers(int wanted) {
   sys::maskSignals(sys::kSetSignalMask, &old, nullptr);
 }
 
+/// One member's part of the job in `pool.job`. The pool's own workers never hear of it.
+void workInTeam(void* context) {
+  const auto [team, ticket] = *static_cast<const TeamJob*>(context);
+  const int self = team->self();
+  if (self >= ticket.threads()) return;
+  const KernelFloatMode floatMode;
+  drain(ticket, self, self);
+  if (self == 0) return finishJob(pool.job.tasks, ticket);
+  const int next = (self + 1) % ticket.threads();
+  for (Spinner spinner; !isAllTaken(progressOf(ticket, next));) {
+    if (spinner.spin() >= kPatienceNanoseconds) drain(ticket, next, self);
+  }
+}
+
 bool tryAcquirePool() {
   return !__atomic_load_n(&pool.busy, __ATOMIC_RELAXED) && !__atomic_exchange_n(&pool.busy, true, __ATOMIC_ACQUIRE);
+}
+
+void releasePool() { __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE); }
+
+void publish(const Job& job) {
+  pool.job.kernel = job.kernel;
+  pool.job.buffers = job.buffers;
+  pool.job.scratch = job.scratch;
+  pool.job.scratchStride = job.scratchStride;
+  __atomic_store_n(&pool.job.tasks, job.tasks, __ATOMIC_RELEASE);
 }
 
 Ticket nextTicket(int threads) { return {++pool.lastJob << kJobShift | static_cast<uint64_t>(threads)}; }
@@ -304,7 +335,7 @@ __attribute__((destructor)) void stopWorkers() {
 
 }  // namespace
 
-void runJob(const Job& job, int threads) {
+void runJob(const Job& job, int threads, const Team* team) {
   // The workers that start below inherit this.
   const KernelFloatMode floatMode;
   if (threads > kMaxThreads) threads = kMaxThreads;
@@ -313,6 +344,13 @@ void runJob(const Job& job, int threads) {
     resetScratch(job, 0);
     if (job.tasks > 0) job.kernel(job.buffers, 0, job.tasks, job.scratch);
     return;
+  }
+  if (team != nullptr && team->size() >= threads) {
+    TeamJob shared{team, nextTicket(threads)};
+    publish(job);
+    // Always the whole team: OpenMP ends the threads that a region leaves out.
+    team->run(workInTeam, &shared, 0, 0);
+    return releasePool();
   }
   if (pool.workers < threads - 1 && !pool.cannotGrow) startWorkers(threads - 1);
   publishCpus();
@@ -323,12 +361,8 @@ void runJob(const Job& job, int threads) {
   const Share own(job.tasks, threads, 0);
   const uint64_t filler = own.chunks() == 1 ? (kMaxChunks - 1) * TakenByOthers : 0;
   __atomic_store_n(&pool.shares[0].word, ticket.job() + TakenByOwner + filler, __ATOMIC_RELAXED);
-  pool.job.kernel = job.kernel;
-  pool.job.buffers = job.buffers;
-  pool.job.scratch = job.scratch;
-  pool.job.scratchStride = job.scratchStride;
   __atomic_store_n(&pool.callerCpu, cpu, __ATOMIC_RELAXED);
-  __atomic_store_n(&pool.job.tasks, job.tasks, __ATOMIC_RELEASE);
+  publish(job);
   __atomic_store_n(&pool.ticket, ticket.word, __ATOMIC_RELEASE);
   // Without a fence, a worker that is falling asleep right now may miss this job. That costs time only.
   for (int worker = 1; worker < threads; ++worker) {
@@ -338,7 +372,7 @@ void runJob(const Job& job, int threads) {
   runChunk(ticket, own, 0, 0);
   drain(ticket, 0, 0, Done);
   finishJob(job.tasks, ticket);
-  __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE);
+  releasePool();
 }
 
 }  // namespace irc::runtime

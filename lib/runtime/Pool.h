@@ -18,10 +18,20 @@ struct Job {
   int64_t scratchStride;
 };
 
+/// The entry points of an OpenMP runtime.
+struct Team {
+  /// GOMP_parallel: calls `work` on every thread of the caller's team, and waits for them all.
+  void (*run)(void (*work)(void*), void* context, unsigned threads, unsigned flags);
+  /// omp_get_thread_num.
+  int (*self)();
+  /// omp_get_max_threads.
+  int (*size)();
+};
+
 /// Does every task of `job` once, on the caller and at most `threads - 1` workers of the process's pool. Thread i
 /// starts on the i-th contiguous share of the tasks, so it meets the same data from one job to the next. The caller
 /// does whatever no worker has begun: all of it if the pool is busy, or in a forked child. Kernels run in the
-/// default floating-point mode, whatever the caller's is.
-void runJob(const Job& job, int threads);
+/// default floating-point mode, whatever the caller's is. A `team` that is large enough stands in for the workers.
+void runJob(const Job& job, int threads, const Team* team = nullptr);
 
 }  // namespace irc::runtime

@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "stage/Contractions.h"
+#include "support/Polling.h"
 
 namespace irc::schedule {
 
@@ -24,6 +25,7 @@ std::string kernelName(const std::vector<Origin>& origins) {
 
 size_t Decider::decide(const char* topic, const Graph& graph, std::span<const Stage> stages,
                        std::vector<std::string> options) {
+  pollForStop();
   if (options.size() == 1 || graph.isKnown(stages[0])) return 0;
   Stage all;
   std::vector<std::string> shapes;

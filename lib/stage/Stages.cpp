@@ -9,6 +9,7 @@
 #include "IntrinsicCalls.h"
 #include "Work.h"
 #include "irc/interp/Interpreter.h"
+#include "support/Polling.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
 
@@ -235,6 +236,7 @@ te::Expr Graph::storeAnew(const std::string& name, Stage stage, std::vector<Stag
 void Graph::forEachStage(const std::function<void(Stage&, std::vector<Stage>&)>& change) {
   std::vector<Stage> result;
   for (Stage& stage : stages) {
+    pollForStop();
     if (!stage.external) change(stage, result);
     result.push_back(std::move(stage));
   }

@@ -24,6 +24,8 @@ struct FileBytes {
 
 /// Throws `Error` if the file changes meanwhile.
 FileBytes readFile(const std::string& path);
+/// A copy of `bytes`, as if the file `name` held them.
+FileBytes copyAsFile(std::string_view bytes, const std::string& name);
 /// The first `count` bytes, or all if there are fewer.
 std::string readFileStart(const std::string& path, size_t count);
 /// A text file as a source for diagnostics: in UTF-8, without a byte-order mark. With one, the file may be UTF-16.

@@ -5,12 +5,22 @@
 #include <future>
 #include <vector>
 
+#include "Polling.h"
+
 namespace irc {
 
 void inParallel(size_t count, int threads, const std::function<void(size_t)>& work) {
   std::atomic<size_t> next = 0;
   const auto takeTurns = [&] {
-    for (size_t i = next++; i < count; i = next++) work(i);
+    try {
+      for (size_t i = next++; i < count; i = next++) {
+        pollForStop();
+        work(i);
+      }
+    } catch (...) {
+      next = count;
+      throw;
+    }
   };
   // With both policies, a helper that gets no thread runs in `get`, and finds nothing left.
   std::vector<std::future<void>> helpers;

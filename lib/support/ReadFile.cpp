@@ -108,8 +108,7 @@ FileBytes readStream(int fd, const std::string& path) {
     bytes.append(buffer, count);
     if (count < sizeof buffer) break;
   }
-  const auto blocks = std::make_shared<Blocks>(bytes.size(), path);
-  return wholeOf(blocks, bytes.copy(blocks->start, bytes.size()));
+  return copyAsFile(bytes, path);
 }
 
 struct stat statusOf(int fd, const std::string& path) {
@@ -126,6 +125,11 @@ bool isSameVersion(const struct stat& a, const struct stat& b) {
 
 FileBytes FileBytes::part(std::string_view within) const {
   return {within, owner ? std::make_shared<const Hold>(owner->blocks(), within) : nullptr};
+}
+
+FileBytes copyAsFile(std::string_view bytes, const std::string& name) {
+  const auto blocks = std::make_shared<Blocks>(bytes.size(), name);
+  return wholeOf(blocks, bytes.copy(blocks->start, bytes.size()));
 }
 
 FileBytes readFile(const std::string& path) {

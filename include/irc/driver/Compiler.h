@@ -62,6 +62,8 @@ struct LoadOptions {
   std::map<std::string, std::string> state = {};
   /// Lets the values of `inputs` decide the sizes that depend on data. The module then holds for no other values.
   bool specialisesOnValues = false;
+  /// More tensors like those of `params`, in memory. They are shared with the module, so they must not change.
+  NamedTensors constants = {};
 };
 
 /// A part of the model needs a number where it has an open extent. `Compiler::compile` and its kin do not throw this:
@@ -90,6 +92,8 @@ struct Observer {
   std::function<void(const std::string& step, double milliseconds)> time;
   /// Collects each decision, and the reason for each refusal.
   Remarks* remarks = nullptr;
+  /// Is called many times a second while the compiler works. What it throws ends that work, and reaches the caller.
+  std::function<void()> poll;
 };
 
 /// Turns a function with `Codegen="name"` into code. Returning an empty kernel leaves the function to irc.
@@ -123,6 +127,10 @@ class Compiler {
   void addRule(std::shared_ptr<const Rule> rule);
   /// Adds the `op`, `pattern` and `rewrite` definitions of a text file.
   void addLibrary(const std::string& path);
+  /// The same for text in memory, which diagnostics call `name`.
+  void addLibraryText(std::string text, std::string name = "<text>");
+  /// Starts again from the operators and rules of `other`, as defaults: a later text may define their names anew.
+  void useDefinitionsOf(const Compiler& other);
   void addBackend(const std::string& name, Backend backend);
   /// Runs the `IRC_PLUGIN` function of a shared library, which then stays loaded.
   void addPlugin(const std::string& path);
@@ -139,6 +147,10 @@ class Compiler {
   Module load(const std::string& path, const LoadOptions& options = {}) const;
   /// Reads Relay text from memory. Diagnostics call it `name`.
   Module parse(std::string text, const LoadOptions& options = {}, std::string name = "<text>") const;
+  /// Reads a serialised ONNX model from memory. Any external data lies beside the path `name`.
+  Module parseOnnx(std::string_view bytes, const LoadOptions& options = {}, std::string name = "<onnx>") const;
+  /// `module` with the parameters, shapes, extents and state of `options`, as `load` would have applied them.
+  Module bind(Module module, const LoadOptions& options) const;
   /// A module of a function that a `Builder` made, the global functions that it calls, and this compiler's rules.
   Module moduleOf(const FunctionRef& fn) const;
   FunctionRef entry(const Module& module) const { return module.entry(options_.entry); }
@@ -159,6 +171,8 @@ class Compiler {
   Executable compileFile(const std::string& path, const LoadOptions& options = {}) const;
   /// The same for Relay text in memory.
   Executable compileText(std::string text, const LoadOptions& options = {}) const;
+  /// The same for a serialised ONNX model in memory.
+  Executable compileOnnx(std::string_view bytes, const LoadOptions& options = {}) const;
   /// Writes the entry as `path`, a shared library (NAME.so) or an object file (NAME.o), with the C header NAME.h.
   /// It replaces no header or weights file that irc did not write.
   void build(Module module, const std::string& path, const BuildOptions& how = {}) const;
@@ -179,6 +193,7 @@ class Compiler {
 
   Executable compileSource(std::unique_ptr<ModelSource> source, const LoadOptions& options) const;
   Module read(ModelSource& source, const LoadOptions& options) const;
+  void addDefinitions(const std::shared_ptr<const Source>& source);
   const Pass& findPass(std::string_view name) const;
   Pass checked(Pass pass) const;
   FunctionRef optimisedEntry(Module module) const;
