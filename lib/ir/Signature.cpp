@@ -106,6 +106,7 @@ void checkOperandKinds(const Call& call) {
     const std::string& name = call.op().inputs[i];
     const bool takesTuple = name.ends_with("...");
     if (takesTuple != call.type(i).isTensor()) continue;
+    if (name.ends_with('?') && call.type(i) == Type()) continue;
     if (takesTuple) {
       throw call.error("operand {} ({}) must be a tuple, but is {}", i + 1, name, call.type(i)).hint(kTupleHint);
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "Expand.h"
 #include "Requirements.h"
 #include "Sample.h"
 #include "irc/ir/Builder.h"
@@ -52,7 +53,8 @@ Module keepReachable(Module module, const std::vector<FunctionRef>& roots) {
 
 Module mapOpenFunctions(const Module& module, const PassContext& context,
                         const std::function<FunctionRef(const FunctionRef&)>& change) {
-  Module changed = mapFunctions(module, [&](const FunctionRef& fn) { return isSealed(*fn) ? fn : change(fn); });
+  Module changed =
+      mapFunctions(module, [&](const FunctionRef& fn) { return isSealed(*fn) ? fn : change(expandInlineOps(fn)); });
   if (module.functions.size() < 2) return keepRequirements(module.functions, std::move(changed));
   const std::unordered_set<const Function*> called = calledBy(module.functions);
   std::unordered_set<std::string> entries = {"main", context.entry};

@@ -32,6 +32,22 @@ FunctionRef expandSome(const FunctionRef& fn, bool (*mayExpand)(const Node&), bo
 
 }  // namespace
 
+FunctionRef passes::expandInlineOps(FunctionRef fn) {
+  const auto isInline = [](const Node& node) { return hasExpansion(node) && node.op->isInline; };
+  // The builder has refused expansions that nest without end.
+  while (std::ranges::any_of(fn->nodes(), isInline)) {
+    fn = rewrite(*fn, [&](Builder& b, const Node& node, Value) -> std::optional<Value> {
+      if (!isInline(node)) return std::nullopt;
+      Value added{static_cast<uint32_t>(b.nodes().size())};
+      const Value result = b.expand(node);
+      // The body's own names would hide the one that the source gave the result.
+      for (; added.id < b.nodes().size(); ++added.id) b.setName(added, {});
+      return result;
+    });
+  }
+  return fn;
+}
+
 FunctionRef passes::expandSetters(const FunctionRef& fn) {
   const auto maySet = [](const Node& node) {
     const auto isOpen = [](const Attrs::Entry& entry) { return entry.second.isOpen(); };

@@ -6,6 +6,7 @@
 #include "Literals.h"
 #include "ScalarCall.h"
 #include "Spellings.h"
+#include "StaticFunctions.h"
 #include "support/Limits.h"
 #include "te/Bounds.h"
 #include "te/Intervals.h"
@@ -427,7 +428,7 @@ class ComputeReader {
     if (builtin && known.size() == operands.size()) {
       if (auto folded = statics_.fold(call.text, known, call.range)) return {.known = std::move(folded)};
     }
-    if (overloads.empty()) throw error({}, "{} takes a list", call.text);
+    if (overloads.empty()) throw error({}, "{} takes {}", call.text, staticFunctionOperands(call.text).value_or(""));
     if (builtin) widen(operands, false);
     const DType common = builtin && !operands.empty() ? commonDType(operands, real_) : real_;
     for (Scalar& operand : operands) {

@@ -72,7 +72,10 @@ std::string acceptedCalls(const OpSyntax& op, const SyntaxTree& tree) {
     }
     key += ';';
   };
-  for (const Binding* operand : op.operands) forEachNode(operand->type, append);
+  for (const Binding* operand : op.operands) {
+    forEachNode(operand->type, append);
+    if (operand->isVariadic) key += "...";
+  }
   for (const Syntax& requirement : op.requirements) forEachNode(requirement, append);
   return key;
 }
@@ -83,8 +86,8 @@ OpDef makeOpDef(const Definition& definition, std::string text) {
   def.name = op.name;
   def.summary = docText(op.doc);
   for (const Binding* operand : op.operands) {
-    const bool takesTuple = !op.isStage && operand->type.form == Form::Tuple;
-    def.inputs.push_back(std::string(operand->name) + (takesTuple ? "..." : ""));
+    const char* mark = op.isStage ? "" : operand->takesTuple() ? "..." : operand->isOptional ? "?" : "";
+    def.inputs.push_back(std::string(operand->name) + mark);
   }
   const Statics none(*definition.tree);
   for (const AttrSyntax& attr : op.attrs) {
@@ -108,6 +111,7 @@ OpDef makeOpDef(const Definition& definition, std::string text) {
   }
   def.commutative = op.commutative;
   def.raisable = op.raisable;
+  def.isInline = op.isInline;
   def.loc = definition.tree->loc(op.range);
   def.text = std::move(text);
   return def;
@@ -183,7 +187,8 @@ class OpLoader {
       return !before.empty() && before.front()->builtin && writtenTexts_.contains(std::string(name));
     };
     for (const OpRef& earlier : scope_->outer()->find(op.name)) {
-      if (earlier->text.empty()) continue;
+      const bool isReplaced = std::ranges::count(registry_->find(op.name), earlier) == 0;
+      if (earlier->text.empty() || isReplaced) continue;
       if (earlier->text == text || withBuiltinPrefixes(earlier->text, isShadowedHere) == text) return true;
       const auto library = parseFile(std::make_shared<const Source>(Source{"", earlier->text}));
       signatures_.emplace(std::pair(op.name, acceptedCalls(library->ops.at(0), *library)), earlier->loc);
@@ -322,6 +327,28 @@ void OpScope::remember(const std::string& key, const ScalarFormula& formula) con
   formulas_.emplace(key, formula);
 }
 
+std::optional<BodyType> OpScope::bodyType(const std::string& key) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = bodyTypes_.find(key);
+  return found == bodyTypes_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void OpScope::remember(const std::string& key, const BodyType& type) const {
+  // A library serves a process for as long as it runs.
+  constexpr size_t kMostRemembered = 1 << 14;
+  const std::lock_guard lock(mutex_);
+  if (bodyTypes_.size() == kMostRemembered) bodyTypes_.clear();
+  bodyTypes_.emplace(key, type);
+}
+
+std::string keyOf(const Node& node) {
+  std::string key;
+  for (const auto& [name, value] : node.attrs) key += fmt::format(";{}={}", name, value.str());
+  for (const auto& [name, extent] : namedExtents(node))
+    key += fmt::format(";{} {} {} {}", name, extent.min(), extent.max(), extent.typical());
+  return key;
+}
+
 Statics Definition::bind(const Call& call) const {
   Statics statics(*tree, &call);
   for (const AttrSyntax& attr : syntax->attrs) statics.bind(attr.name, call.attr(attr.name));
@@ -329,6 +356,7 @@ Statics Definition::bind(const Call& call) const {
   std::vector<size_t> matched;
   for (size_t i = 0; i < call.size(); ++i) {
     if (syntax->isStage || isAuto(syntax->operands[i]->type)) continue;
+    if (syntax->operands[i]->isOptional && call.type(i) == Type()) continue;
     matcher.add(syntax->operands[i]->type, call.type(i));
     matched.push_back(i);
   }
@@ -382,6 +410,7 @@ Type Definition::infer(const Call& call) const {
     return readCompute(*this, statics, inputTensors(*syntax, [&](size_t i) { return call.type(i); }), index, dtype);
   };
   if (isAuto(syntax->resultType)) {
+    if (syntax->body.form != Form::Compute) return typeOfGraphBody(*this, statics, call);
     te::Exprs index;
     const te::Expr element = readBody(index, std::nullopt);
     Extents shape;

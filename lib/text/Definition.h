@@ -15,10 +15,6 @@
 /// Operators that are defined in text.
 namespace irc::text {
 
-/// In place of a type: any tensor for an operand, and whatever the `compute` gives for the result.
-constexpr std::string_view kAutoType = "auto";
-inline bool isAuto(const Syntax& type) { return type.form == Form::Name && type.text == kAutoType; }
-
 /// An operator's call on scalars, as a formula of its operands.
 struct ScalarFormula {
   /// A load for each operand that is not a number.
@@ -27,6 +23,12 @@ struct ScalarFormula {
   bool flexible = false;
   /// How many operations `value` has.
   int64_t size = 0;
+};
+
+/// What a graph body gives in one call, and what its operators require of open extents.
+struct BodyType {
+  Type result;
+  std::vector<Requirement> requirements;
 };
 
 /// Counts one call of a definition against the limits, for as long as its body is being read on this thread.
@@ -57,6 +59,8 @@ class OpScope {
   /// Without this memory, operators that each call the one before would take exponential time.
   std::optional<ScalarFormula> formula(const std::string& key) const;
   void remember(const std::string& key, const ScalarFormula& formula) const;
+  std::optional<BodyType> bodyType(const std::string& key) const;
+  void remember(const std::string& key, const BodyType& type) const;
 
  private:
   RegistryRef outer_;
@@ -64,7 +68,11 @@ class OpScope {
   std::map<std::string, std::vector<std::weak_ptr<const OpDef>>, std::less<>> own_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, ScalarFormula> formulas_;
+  mutable std::map<std::string, BodyType> bodyTypes_;
 };
+
+/// For those keys: the attributes of `node`, and the ranges of its named extents, which differ between modules.
+std::string keyOf(const Node& node);
 
 struct Definition {
   std::shared_ptr<const SyntaxTree> tree;
@@ -109,6 +117,9 @@ std::vector<Stage> extractStages(SyntaxTree& tree, OpSyntax& op,
 
 /// Adds the graph body of a definition.
 Value readExpansion(const Definition& definition, Builder& builder, const Call& call);
+
+/// The type that it gives, for a definition whose result is `auto`.
+Type typeOfGraphBody(const Definition& definition, Statics& statics, const Call& call);
 
 /// Adds it on these operands, one per parameter. A number for a result takes the dtype of `wanted`.
 Value readGraphBody(const Definition& definition, Builder& builder, Statics& statics, const Values& operands,

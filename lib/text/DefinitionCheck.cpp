@@ -5,6 +5,7 @@
 
 #include "Definition.h"
 #include "Spellings.h"
+#include "StaticFunctions.h"
 #include "ir/Signature.h"
 
 namespace irc::text {
@@ -65,6 +66,10 @@ class DefinitionChecker {
     if (op_.raisable && op_.body.form == Form::Compute) {
       throw error(tree_.loc(op_.range), "{} cannot be raisable: its body is not a graph", op_.name);
     }
+    if (op_.isInline && (op_.body.form == Form::Compute || op_.raisable)) {
+      throw error(tree_.loc(op_.range), "{} cannot be inline: {}", op_.name,
+                  op_.raisable ? "it is raisable" : "its body is not a graph");
+    }
     if (!op_.inRule) checkResultType(variables);
     for (const Syntax& requirement : op_.requirements) visit(requirement);
     visit(op_.body);
@@ -75,16 +80,15 @@ class DefinitionChecker {
   void checkResultType(const Variables& variables) {
     const Syntax& type = op_.resultType;
     const bool computes = op_.body.form == Form::Compute;
-    if (isAuto(type)) {
-      if (computes) return;
-      throw error(tree_.loc(type), "{}: a graph body needs a result type", op_.name);
-    }
-    const auto isTuple = [&](const Binding* operand) { return !op_.isStage && operand->type.form == Form::Tuple; };
+    const auto isTuple = [&](const Binding* operand) {
+      return !op_.isStage && (operand->takesTuple() || operand->isOptional);
+    };
     if (computes && (type.form == Form::Tuple || std::any_of(op_.operands.begin(), op_.operands.end(), isTuple))) {
       throw error(tree_.loc(op_.body), "{}: a compute reads tensors and gives one, but the signature has a tuple",
                   op_.name)
           .hint("take a tuple apart with %a = %t.0; before the compute, and give several results as (a, b)");
     }
+    if (isAuto(type)) return;
     forEachNode(type, [&](const Syntax& node) {
       if (node.form == Form::Unknown) throw error(tree_.loc(node), "{}: the result's extents must be known", op_.name);
     });
@@ -103,6 +107,7 @@ class DefinitionChecker {
       case Form::Spread: return checkName(node);
       case Form::Compute:
       case Form::Reduce: return visitLoop(node);
+      case Form::Listing: return visitListing(node);
       case Form::Bind:
         if (node.binding->type) visit(node.binding->type);
         return visit(node.binding->value);
@@ -113,6 +118,15 @@ class DefinitionChecker {
     }
     const size_t outer = names_.size();
     for (const Syntax& item : node.items) visit(item);
+    names_.truncate(outer);
+  }
+
+  void visitListing(const Syntax& listing) {
+    visit(listing[1]);
+    const size_t outer = names_.size();
+    names_.push(listing.text);
+    visit(listing[0]);
+    if (listing.items.size() > 2) visit(listing[2]);
     names_.truncate(outer);
   }
 
@@ -177,9 +191,10 @@ class DefinitionChecker {
   }
 
   void checkCall(const Syntax& call) {
-    if (call.text == "const" || call.text == "len") return;
+    if (call.text == "const") return;
     const SourceLoc loc = tree_.loc(Range{call.range.offset, std::min(call.text.size(), call.range.length)});
     const std::span<const OpRef> overloads = lookUp(registry_, call.text);
+    if (overloads.empty() && staticFunctionOperands(call.text)) return;
     if (overloads.empty()) throw registry_.unknown(call.text, loc);
     const auto isOperand = [](const Syntax& item) { return item.form != Form::Attribute; };
     const size_t arity = std::count_if(call.items.begin(), call.items.end(), isOperand);

@@ -6,6 +6,8 @@
 #include "Definition.h"
 #include "Literals.h"
 #include "Spellings.h"
+#include "StaticFunctions.h"
+#include "ir/Branches.h"
 
 namespace irc::text {
 namespace {
@@ -40,11 +42,11 @@ class ExpansionReader final : public GraphReader {
 
   Value read(const Values& operands, const Type& result) {
     const OpSyntax& op = *definition_.syntax;
-    if (result.isTensor() && result.dtype() == DType::F64) real_ = DType::F64;
+    if (!isAuto(op.resultType) && result.isTensor() && result.dtype() == DType::F64) real_ = DType::F64;
     for (size_t i = 0; i < operands.size(); ++i) bound_[op.operands[i]] = {operands[i]};
     const Syntax& last = resultOf(op.body);
-    const Value value = settle(evaluate(op.body), last, &result);
-    if (op.inRule || builder_[value].type == result) return value;
+    const Value value = settle(evaluate(op.body), last, isAuto(op.resultType) ? nullptr : &result);
+    if (op.inRule || isAuto(op.resultType) || builder_[value].type == result) return value;
     if (const std::optional<Value> retyped = withType(value, result, last)) return *retyped;
     throw error(tree_.loc(last), "{}: the body gives {}, but the signature says {}", op.name, builder_[value].type,
                 result);
@@ -102,7 +104,12 @@ class ExpansionReader final : public GraphReader {
       if (withoutBuiltinPrefix(where.text) == "where" && known[0].is<bool>()) return operands[known[0].flag() ? 1 : 2];
       if (auto folded = statics_.fold(where.text, known, where.range)) return {.known = std::move(folded)};
     }
-    if (overloads.empty()) throw error(tree_.loc(where), "{} takes a list", where.text);
+    if (overloads.empty() && where.text == kGiven && operands.size() == 1 && known.empty()) {
+      return {.known = builder_[operands[0].value].type != Type()};
+    }
+    if (overloads.empty()) {
+      throw error(tree_.loc(where), "{} takes {}", where.text, staticFunctionOperands(where.text).value_or(""));
+    }
     builder_.setLoc(tree_.loc(where));
     const Attrs attrs = named ? statics_.evaluateAttrs(where) : Attrs();
     Term result = callAdapting(builder_, overloads, operands, attrs, real_);
@@ -131,15 +138,48 @@ class ExpansionReader final : public GraphReader {
   std::unordered_map<size_t, Term> pending_;
 };
 
+BodyType tryGraphBody(const Definition& definition, Statics& statics, const std::vector<Type>& operandTypes,
+                      const SourceLoc& loc) {
+  const OpenDefinition open(loc);
+  statics.stopRequiring();
+  Builder trial(definition.scope->outer(), {}, {}, loc);
+  Values operands;
+  for (const Type& type : operandTypes) operands.push_back(trial.param({}, type));
+  const FunctionRef fn = trial.finish(readGraphBody(definition, trial, statics, operands, {}));
+  BodyType body{fn->resultType(), {}};
+  const std::vector<uint32_t> branches = branchesOf(*fn);
+  for (size_t id = 0; id < branches.size(); ++id) {
+    for (const Requirement& each : fn->nodes()[id].requirements) {
+      const bool isNew = std::ranges::count(body.requirements, each.condition, &Requirement::condition) == 0;
+      if (branches[id] == 0 && isNew) body.requirements.push_back({each.condition, each.message, {}});
+    }
+  }
+  return body;
+}
+
 }  // namespace
 
 Value readExpansion(const Definition& definition, Builder& builder, const Call& call) {
   const OpenDefinition open(call.loc());
   Statics statics = definition.bind(call);
   // The body may rely on what the result's type requires.
-  if (isOpen(call)) statics.evaluateType(definition.syntax->resultType);
+  if (isOpen(call) && !isAuto(definition.syntax->resultType)) statics.evaluateType(definition.syntax->resultType);
   statics.stopRequiring();
   return readGraphBody(definition, builder, statics, call.operands(), call.result());
+}
+
+Type typeOfGraphBody(const Definition& definition, Statics& statics, const Call& call) {
+  std::vector<Type> types;
+  for (size_t i = 0; i < call.size(); ++i) types.push_back(call.type(i));
+  const Node use{.type = Type::tuple(types), .attrs = call.attrs()};
+  const std::string key = fmt::format("{} {}{}", static_cast<const void*>(definition.syntax), use.type, keyOf(use));
+  std::optional<BodyType> body = definition.scope->bodyType(key);
+  if (!body) {
+    body = tryGraphBody(definition, statics, types, call.loc());
+    definition.scope->remember(key, *body);
+  }
+  for (const Requirement& each : body->requirements) call.require(each.condition, "{}", each.message);
+  return body->result;
 }
 
 Value readGraphBody(const Definition& definition, Builder& builder, Statics& statics, const Values& operands,

@@ -133,8 +133,19 @@ Syntax Parser::parseAtom() {
   if (in_.accept("?")) return make(Form::Unknown, token.offset);
   if (!in_.accept("[")) throw in_.expected("an expression");
   std::vector<Syntax> items;
-  parseList("]", [&] { items.push_back(parseExpr()); });
-  return make(Form::List, token.offset, std::move(items));
+  std::optional<std::string_view> index;
+  parseList("]", [&] {
+    items.push_back(parseExpr());
+    if (!inOp_ || items.size() > 1 || !in_.accept("for")) return;
+    index = in_.expect(TokenKind::Word, "an index, as in [2 * i for i < 3]").text;
+    in_.expect("<");
+    items.push_back(parseExpr());
+    if (in_.accept("if")) items.push_back(parseExpr());
+    if (!in_.at("]")) throw in_.expected("']'");
+  });
+  Syntax list = make(index ? Form::Listing : Form::List, token.offset, std::move(items));
+  list.text = index.value_or("");
+  return list;
 }
 
 Syntax Parser::parseWord() {

@@ -52,7 +52,10 @@ Term GraphReader::evaluate(const Syntax& syntax) {
     }
     case Form::Infix: {
       Term result = evaluate(syntax[0]);
-      for (const Syntax& step : std::span(syntax.items).subspan(1)) result = call(step, {result, evaluate(step[0])});
+      for (const Syntax& step : std::span(syntax.items).subspan(1)) {
+        if ((step.text == "&&" || step.text == "||") && result.known == Attr(step.text == "||")) continue;
+        result = call(step, {result, evaluate(step[0])});
+      }
       return result;
     }
     case Form::Prefix: return call(syntax, {evaluate(syntax[0])});

@@ -86,7 +86,7 @@ void Parser::refuseScript() const {
 
 bool Parser::atDefinition() const {
   for (const std::string_view word :
-       {"def", "extent", "op", "raisable", "commutative", "pattern", "rewrite", "type", "extern"}) {
+       {"def", "extent", "op", "raisable", "commutative", "inline", "pattern", "rewrite", "type", "extern"}) {
     if (in_.at(word)) return !in_.textAfter(in_.peek().range().end()).starts_with('(');
   }
   return false;
@@ -157,8 +157,9 @@ void Parser::parseOp() {
   op.doc = in_.peek().doc;
   const size_t start = op.doc.empty() ? in_.peek().offset : op.doc.data() - tree_.source->text.data();
   while (!in_.accept("op")) {
-    if (!in_.at("raisable") && !in_.at("commutative")) throw in_.expected("'op'");
-    (in_.take().text == "raisable" ? op.raisable : op.commutative) = true;
+    if (!in_.at("raisable") && !in_.at("commutative") && !in_.at("inline")) throw in_.expected("'op'");
+    const std::string_view word = in_.take().text;
+    (word == "raisable" ? op.raisable : word == "inline" ? op.isInline : op.commutative) = true;
   }
   const Token name = in_.at(TokenKind::String) ? in_.take() : in_.expect(TokenKind::Word, "the operator's name");
   op.name = in_.contents(name);
@@ -204,12 +205,14 @@ void Parser::parseRequirements(OpSyntax& op) {
 
 void Parser::parseOpParam(OpSyntax& op) {
   if (in_.at(TokenKind::Local)) {
-    op.operands.push_back(parseParam());
-    if (!op.operands.back()->type) {
-      throw error(in_.loc(op.operands.back()->range), "{}: the operand %{} has no type", op.name,
-                  op.operands.back()->name)
+    Binding* operand = parseParam();
+    if (!operand->type) {
+      throw error(in_.loc(operand->range), "{}: the operand %{} has no type", op.name, operand->name)
           .hint("Tensor[S, T] takes any tensor");
     }
+    operand->isVariadic = !op.inRule && isAuto(operand->type) && in_.accept("...");
+    operand->isOptional = !op.inRule && !operand->takesTuple() && in_.accept("?");
+    op.operands.push_back(operand);
     return;
   }
   const Token name = in_.expect(TokenKind::Word, "an operand such as %x, or an attribute such as heads");

@@ -126,10 +126,7 @@ Scalar callOnScalars(const OpScope& scope, std::span<const OpRef> overloads, std
     key += operand.known ? ";" + operand.known->str() : fmt::format(";{} {}", operand.expr.dtype(), operand.flexible);
     if (!operand.known) arguments.push_back(operand.expr);
   }
-  for (const auto& [name, value] : attrs) key += fmt::format(";{}={}", name, value.str());
-  // Another module may give the same name another range.
-  for (const auto& [name, extent] : namedExtents(Node{.attrs = attrs}))
-    key += fmt::format(";{} {} {} {}", name, extent.min(), extent.max(), extent.typical());
+  key += keyOf({.attrs = attrs});
 
   std::optional<ScalarFormula> formula = scope.formula(key);
   if (!formula) {

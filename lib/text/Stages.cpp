@@ -27,7 +27,9 @@ class StageExtractor {
   }
 
   std::vector<Stage> extract() && {
-    if (op_.body.form != Form::Compute || resultOf(op_.body[0]).form == Form::Tuple) visit(op_.body, &op_.resultType);
+    if (op_.body.form != Form::Compute || resultOf(op_.body[0]).form == Form::Tuple) {
+      visit(op_.body, isAuto(op_.resultType) ? nullptr : &op_.resultType);
+    }
     return std::move(stages_);
   }
 

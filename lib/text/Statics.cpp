@@ -6,6 +6,7 @@
 
 #include "Conditions.h"
 #include "Spellings.h"
+#include "StaticFunctions.h"
 
 namespace irc::text {
 namespace {
@@ -19,6 +20,10 @@ bool fitsInto(const Attr& value, size_t& room, int levels) {
   --room;
   const auto fits = [&](const Attr& entry) { return fitsInto(entry, room, levels - 1); };
   return !value.is<Attr::List>() || std::all_of(value.list().begin(), value.list().end(), fits);
+}
+
+Error listTooLarge(const SourceLoc& loc) {
+  return error(loc, "this list is past the limit of {} entries or {} levels", kMaxComputedEntries, kMaxListDepth);
 }
 
 bool isNumber(const Attr& value) { return value.is<int64_t>() || value.is<double>(); }
@@ -46,7 +51,6 @@ std::optional<Attr> foldReals(std::string_view name, double a, double b) {
 
 std::optional<Attr> foldUnary(std::string_view name, const Attr& a) {
   if (name == "logical_not" && a.is<bool>()) return !a.flag();
-  if (name == "len" && a.is<Attr::List>()) return a.list().size();
   if (name != "negative" && name != "abs") return std::nullopt;
   if (a.is<Extent>()) return name == "abs" ? maximum(a.extent(), -a.extent()) : -a.extent();
   if (a.is<double>()) return name == "abs" ? std::abs(a.real()) : -a.real();
@@ -70,6 +74,7 @@ std::string_view operatorOf(std::string_view symbol, size_t arity) {
 
 std::optional<Attr> Statics::fold(std::string_view name, std::span<const Attr> operands, Range where) const {
   const std::string_view op = operatorOf(name, operands.size());
+  if (std::optional<Attr> value = applyStaticFunction(op, operands)) return value;
   if (operands.size() == 1) return foldUnary(op, operands[0]);
   if (operands.size() != 2) return std::nullopt;
   const Attr& a = operands[0];
@@ -219,6 +224,7 @@ Attr Statics::evaluate(const Syntax& value) const {
     case Form::Prefix: return mustFold(value.text, std::vector{evaluate(value[0])}, value.range);
     case Form::Tuple:
     case Form::List: return evaluateList(value);
+    case Form::Listing: return evaluateListing(value);
     case Form::Subscript: {
       const Attr list = evaluate(value[0]);
       const Attr index = value.items.size() == 2 ? evaluate(value[1]) : Attr();
@@ -240,10 +246,7 @@ Attr Statics::evaluateList(const Syntax& written) const {
   for (const Syntax& item : written.items) {
     const bool spreads = item.form == Form::Spread;
     Attr value = spreads ? evaluateName(item) : evaluate(item);
-    if (!fitsInto(value, room, kMaxListDepth)) {
-      throw error(tree_->loc(written), "this list is past the limit of {} entries or {} levels", kMaxComputedEntries,
-                  kMaxListDepth);
-    }
+    if (!fitsInto(value, room, kMaxListDepth)) throw listTooLarge(tree_->loc(written));
     if (!spreads) {
       list.push_back(std::move(value));
       continue;
@@ -252,6 +255,33 @@ Attr Statics::evaluateList(const Syntax& written) const {
     list.insert(list.end(), value.list().begin(), value.list().end());
   }
   return list;
+}
+
+Attr Statics::evaluateListing(const Syntax& listing) const {
+  const Attr bound = evaluate(listing[1]);
+  if (!isWhole(bound)) throw error(tree_->loc(listing[1]), "the bound is {}, not an integer", bound.str());
+  const int64_t count = bound.integer();
+  // Nested listings multiply their steps.
+  const int64_t steps = count > 0 && count <= kMaxComputedEntries ? count * repeats_ : std::max<int64_t>(count, 0);
+  if (steps > kMaxComputedEntries) throw listTooLarge(tree_->loc(listing));
+  Statics inner = *this;
+  inner.repeats_ = steps;
+  size_t room = kMaxComputedEntries;
+  Attr::List list;
+  for (int64_t i = 0; i < count; ++i) {
+    inner.truncate(size());
+    inner.bind(listing.text, i);
+    if (listing.items.size() > 2 && !inner.evaluateCondition(listing[2])) continue;
+    list.push_back(inner.evaluate(listing[0]));
+    if (!fitsInto(list.back(), room, kMaxListDepth)) throw listTooLarge(tree_->loc(listing));
+  }
+  return list;
+}
+
+bool Statics::evaluateCondition(const Syntax& test) const {
+  const Attr condition = evaluate(test);
+  if (!condition.is<bool>()) throw error(tree_->loc(test), "the condition is {}, not a bool", condition.str());
+  return condition.flag();
 }
 
 Attr Statics::evaluateName(const Syntax& name) const {
@@ -278,9 +308,7 @@ Attr Statics::evaluateInfix(const Syntax& infix, size_t count) const {
 
 Attr Statics::evaluateCall(const Syntax& call) const {
   if (withoutBuiltinPrefix(call.text) == "where" && call.items.size() == 3) {
-    const Attr condition = evaluate(call[0]);
-    if (!condition.is<bool>()) throw error(tree_->loc(call[0]), "the condition is {}, not a bool", condition.str());
-    return evaluate(call[condition.flag() ? 1 : 2]);
+    return evaluate(call[evaluateCondition(call[0]) ? 1 : 2]);
   }
   std::vector<Attr> operands;
   for (const Syntax& item : call.items) operands.push_back(evaluate(item));

@@ -80,6 +80,8 @@ class Statics {
   bool isImplied(const Condition& condition) const;
   Error misfit(Range where, const std::string& message) const;
   Attr evaluateList(const Syntax& written) const;
+  Attr evaluateListing(const Syntax& listing) const;
+  bool evaluateCondition(const Syntax& test) const;
   Attr evaluateName(const Syntax& name) const;
   Attr evaluateCall(const Syntax& call) const;
   Attr mustFold(std::string_view name, std::span<const Attr> operands, Range where) const;
@@ -90,6 +92,8 @@ class Statics {
   const SyntaxTree* tree_;
   const Call* call_;
   bool mayRequire_;
+  /// How often the listings around this repeat it.
+  int64_t repeats_ = 1;
   NameStack<Entry> values_;
   const NameStack<Attr>* outer_ = nullptr;
   mutable std::vector<Condition> required_;

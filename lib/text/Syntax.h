@@ -35,6 +35,7 @@ enum class Form : uint8_t {
   Global,      ///< `@text`.
   Meta,        ///< `meta[text][integer]`.
   List,        ///< `[items]`.
+  Listing,     ///< `[items[0] for text < items[1] if items[2]]`, whose `if` may be left out.
   Tuple,       ///< `(items)`: of values, types or extents.
   TensorType,  ///< `Tensor[items[0], items[1]]`.
   Field,       ///< `items[0].integer`.
@@ -74,6 +75,10 @@ struct Syntax {
   const Syntax& operator[](size_t i) const { return items[i]; }
 };
 
+/// In place of a type: any tensor for an operand, and whatever the body gives for the result.
+constexpr std::string_view kAutoType = "auto";
+inline bool isAuto(const Syntax& type) { return type.form == Form::Name && type.text == kAutoType; }
+
 /// The last expression of a block; anything else is its own result.
 inline const Syntax& resultOf(const Syntax& body) { return body.form == Form::Block ? body.items.back() : body; }
 
@@ -82,9 +87,14 @@ struct Binding {
   std::string_view name;
   /// Whether this is `%7` rather than a name.
   bool numbered = false;
+  /// Of an operand: `type?` also takes `()`, and `auto...` takes any tuple.
+  bool isOptional = false;
+  bool isVariadic = false;
   Range range;
   Syntax type;
   Syntax value;
+
+  bool takesTuple() const { return isVariadic || type.form == Form::Tuple; }
 };
 
 struct FunctionSyntax {
@@ -114,6 +124,7 @@ struct OpSyntax {
   std::string_view doc;
   bool raisable = false;
   bool commutative = false;
+  bool isInline = false;
   /// A stage shares its operands' declarations with the operator that it is a part of, so their types do not apply.
   bool isStage = false;
   /// One side of a rule, which has no result type.
