@@ -5,6 +5,7 @@
 #include "CheckedIndices.h"
 #include "Site.h"
 #include "Sizes.h"
+#include "ops/Attention.h"
 
 namespace irc::onnx {
 namespace {
@@ -26,30 +27,27 @@ Term asInput(const Term& y, int rank) {
 }
 
 /// What is added to the scores: the mask, and minus infinity for keys that are in the future or are padding.
-Term scoreBias(Site& site, const Term& scores, const Extent& pastKeys) {
-  const Extent keys = scores.extent(3);
+Term scoreBias(Site& site, DType dtype, const Extent& tokens, const Extent& keys, const Extent& pastKeys) {
   Term bias;
-  const auto allow = [&](const Term& allowed) {
-    bias = call("where", {allowed, bias ? bias : scores.scalar(0), scores.scalar(kMasked)});
-  };
+  const auto allow = [&](const Term& allowed) { bias = ops::masked(bias, allowed, dtype); };
   if (const Term mask = site.optional(3)) {
     if (mask.dtype() == DType::Bool) {
       allow(mask);
     } else {
-      bias = mask.cast(scores.dtype());
+      bias = mask.cast(dtype);
     }
     // A mask of an open length is required to cover all keys, unless it never does.
     if (const Extent covered = mask.extent(-1); (!covered.isOpen() || differ(covered, keys)) && covered < keys) {
       const Extents rest = chained(mask.extents(0, mask.rank() - 1), {keys - covered});
-      bias = concatenate({bias, full(scores.scalar(kMasked), rest)}, -1);
+      bias = concatenate({bias, full(bias.scalar(kMasked), rest)}, -1);
     }
   }
   const Term lengths = site.has(6) ? site[6].along(0, 4) : Term();
   if (lengths) allow(positions(site, keys) < lengths);
   // The queries are the last of the tokens that have keys, where the node says how many those are.
-  const Term queries = positions(site, scores.extent(2)).reshape({scores.extent(2), 1});
-  const Term first = lengths ? lengths - number(site.builder(), scores.extent(2)).cast(lengths.dtype())
-                             : number(site.builder(), pastKeys);
+  const Term queries = positions(site, tokens).reshape({tokens, 1});
+  const Term first =
+      lengths ? lengths - number(site.builder(), tokens).cast(lengths.dtype()) : number(site.builder(), pastKeys);
   const Term ahead = positions(site, keys) - (queries + first);
   if (site.flag("is_causal")) allow(ahead < 1);
   if (const auto left = static_cast<double>(site.integer("left_window_size", -1)); left >= 0) allow(ahead > -left - 1);
@@ -66,31 +64,19 @@ Outputs convertAttention(Site& site) {
   if (site.has(5)) v = concatenate({site[5], v}, 2);
   if (k.dim(1) == 0 || q.dim(1) % k.dim(1) != 0)
     throw site.error("{} heads cannot share {} keys each", q.dim(1), k.dim(1));
-  const auto perQueryHead = [&](const Term& x) {
-    return q.dim(1) == k.dim(1) ? x : call("repeat", {x}, {{"repeats", q.dim(1) / k.dim(1)}, {"axis", 1}});
-  };
 
   site.ignore({"softmax_precision"});
 
   const double scale = site.real("scale", 1 / std::sqrt(q.dim(3)));
   const DType working = widestFloat({q, k, v, site.optional(3)});
-  const Term products = matmul(q.cast(working), transpose(perQueryHead(k).cast(working), {0, 1, 3, 2})) * scale;
-  const double cap = site.real("softcap", 0);
-  const Term capped = cap > 0 ? call("tanh", {products / cap}) * cap : products;
-  const Term bias = scoreBias(site, products, site.has(4) ? site[4].extent(2) : 0);
-  const Term biased = bias ? capped + bias : capped;
-  Term weights = call("nn.softmax", {biased});
-  if (site.has(3) || site.has(6) || site.integer("left_window_size", -1) >= 0) {
-    // A query that may see no key gives zeros, not NaN.
-    const Term blind = call("equal", {reduce("max", bias, {bias.rank() - 1}, true), bias.scalar(kMasked)});
-    weights = call("where", {blind, weights.scalar(0), weights});
-  }
-  const Term y = matmul(weights, perQueryHead(v).cast(working)).cast(q.dtype());
+  const Term bias = scoreBias(site, working, q.extent(2), k.extent(2), site.has(4) ? site[4].extent(2) : 0);
+  const bool mayHideAll = site.has(3) || site.has(6) || site.integer("left_window_size", -1) >= 0;
+  const ops::Attention attention(q, k, v, bias, mayHideAll, scale, site.real("softcap", 0));
 
-  const Terms steps{products, capped, biased, weights};
+  const Terms steps{attention.products, attention.capped, attention.biased, attention.weights};
   const int64_t shown = site.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown >= std::ssize(steps)) throw site.error("qk_matmul_output_mode {} is not supported", shown);
-  return Terms{asInput(y, site[0].rank()), k, v, steps[shown].cast(q.dtype())};
+  return Terms{asInput(attention.result, site[0].rank()), k, v, steps[shown].cast(q.dtype())};
 }
 
 Term convertRotaryEmbedding(Site& site) {

@@ -4,15 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <set>
+
+#include "ir/ForeignOps.h"
 
 namespace irc::onnx {
 namespace {
-
-bool equalInAnyCase(std::string_view a, std::string_view b) {
-  return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
-}
 
 /// A tensor attribute, which is how PyTorch exports some numbers, as a number or a list.
 Attr valueOf(const Attribute& attribute) {
@@ -37,39 +34,16 @@ Attr adapted(const Site& site, std::span<const OpRef> overloads, const std::stri
   return value;
 }
 
-std::string attributeType(const Attr& value) {
-  if (value.is<Attr::List>()) return fmt::format("[{}]", value.list().empty() ? "int" : attributeType(value.list()[0]));
-  return value.is<double>() ? "float" : value.is<std::string>() ? "string" : "int";
-}
+ForeignOp foreignOp(const Node& node) { return {node.domain, node.type}; }
 
-bool isDottedName(std::string_view name) {
-  return !name.empty() && std::isalpha(static_cast<unsigned char>(name[0])) != 0 &&
-         std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; });
-}
-
-/// The name under which a user would define the node's operator.
-std::string definitionName(const Node& node) {
-  const std::string qualified = node.domain + "." + node.type;
-  return isDottedName(qualified) ? qualified : node.type;
-}
-
-/// A definition that fits the node, with a body that only copies its first input.
 std::string definitionFor(const Node& node) {
-  std::vector<std::string> params;
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    params.push_back(i == 0 ? "%x: Tensor[S, T]" : fmt::format("%x{0}: Tensor[S{0}, T{0}]", i));
-  }
+  std::vector<std::string> operands;
+  for (size_t i = 0; i < node.inputs.size(); ++i) operands.push_back(i == 0 ? "x" : fmt::format("x{}", i));
+  std::vector<std::pair<std::string, Attr>> attrs;
   for (const auto& [name, attribute] : node.attributes) {
-    if (!name.starts_with('_')) params.push_back(fmt::format("{}: {}", name, attributeType(valueOf(attribute))));
+    if (!name.starts_with('_')) attrs.emplace_back(name, valueOf(attribute));
   }
-  const std::string head = fmt::format("op {}({})", definitionName(node), fmt::join(params, ", "));
-  if (node.outputs.size() > 1) {
-    const auto repeated = [&](std::string_view text) {
-      return fmt::format("({})", fmt::join(std::vector(node.outputs.size(), text), ", "));
-    };
-    return fmt::format("{} -> {} {{\n  {}\n}}", head, repeated("Tensor[S, T]"), repeated("%x"));
-  }
-  return head + " -> Tensor[S, T] {\n  compute [i...] { %x[i...] }\n}";
+  return foreignOp(node).definitionToFill(operands, attrs, node.outputs.size());
 }
 
 /// The nodes of the main graph, and of every graph and function that it reaches.
@@ -102,23 +76,15 @@ std::vector<const Node*> reachableNodes(const Model& model) {
 std::optional<std::string> registeredName(const Registry& registry, const Node& node) {
   const bool hasConverter = converters().contains(node.qualifiedType());
   if (hasConverter && node.domain.empty()) return std::nullopt;
-  std::vector<std::string> names;
-  for (const OpRef& op : registry.userOps()) names.push_back(op->name);
-  if (!hasConverter && !node.domain.empty()) std::ranges::move(registry.names(), std::back_inserter(names));
-  for (const std::string& wanted : {node.domain + "." + node.type, node.type}) {
-    if (std::ranges::count(names, wanted) > 0) return wanted;
-    const auto found =
-        std::ranges::find_if(names, [&](const std::string& name) { return equalInAnyCase(name, wanted); });
-    if (found != names.end()) return *found;
-  }
-  return std::nullopt;
+  return foreignOp(node).boundName(registry, !hasConverter && !node.domain.empty());
 }
 
 std::optional<Note> builtinBindingNote(const Registry& registry, const Node& node, const std::string& name) {
-  if (!registry.find(name).front()->builtin) return std::nullopt;
+  // The domain `irc` holds irc's own operators, as PyTorch exports them.
+  if (!registry.find(name).front()->builtin || node.domain == "irc") return std::nullopt;
   return Note{node.loc, fmt::format("{0} is read as the built-in operator {1}, because of its name; if `irc ops {1}` "
                                     "describes something else, define {2} in a file given with --lib",
-                                    node.qualifiedType(), name, definitionName(node))};
+                                    node.qualifiedType(), name, foreignOp(node).definitionName())};
 }
 
 Terms callRegistered(Site& site, const std::string& name) {

@@ -1,102 +1,15 @@
 #include "Site.h"
 
 namespace irc::onnx {
-namespace {
 
-/// One input element that an output element reads: its position in the flattened image, and how much it counts.
-struct Tap {
-  Term position;
-  Term weight;
-  /// With padding by zeros, whether the element is part of the image; else absent.
-  Term exists;
-};
-
-struct Sampling {
-  std::string mode;
-  std::string padding;
-  bool alignCorners;
-
-  /// From the grid's range, -1 to 1, to elements.
-  Term coordinate(const Term& normalised, const Term& extent) const {
-    return alignCorners ? (normalised + 1) / 2 * (extent - 1) : ((normalised + 1) * extent - 1) / 2;
-  }
-
-  /// The place inside the image whose value stands at `at`.
-  Term inside(Term at, const Term& extent) const {
-    if (padding == "reflection") {
-      const double edge = alignCorners ? 0 : -0.5;
-      const Term span = alignCorners ? call("maximum", {extent - 1, at.scalar(1)}) : extent;
-      at = edge + span - call("abs", {call("floor_mod", {at - edge, 2 * span}) - span});
-    }
-    return call("minimum", {call("maximum", {at, at.scalar(0)}), extent - 1});
-  }
-
-  /// Positions are still floats here.
-  std::vector<Tap> tapsAround(const Term& at) const {
-    if (mode == "nearest") return {{call("round", {at}, {{"rounding", "TOEVEN"}}), at.scalar(1)}};
-    const Term below = call("floor", {at});
-    const Term past = at - below;
-    if (!isCubic()) return {{below, 1 - past}, {below + 1, past}};
-    constexpr double kA = -0.75;
-    const auto near = [](const Term& d) { return ((kA + 2) * d - (kA + 3)) * d * d + 1; };
-    const auto far = [](const Term& d) { return kA * (((d - 5) * d + 8) * d - 4); };
-    return {{below - 1, far(past + 1)}, {below, near(past)}, {below + 1, near(1 - past)}, {below + 2, far(2 - past)}};
-  }
-
-  std::vector<Tap> tapsAlong(const Term& normalised, const Extent& size) const {
-    const Term extent = number(normalised.builder(), size).cast(normalised.dtype());
-    const Term at = coordinate(normalised, extent);
-    std::vector<Tap> taps = tapsAround(padding == "zeros" || isCubic() ? at : inside(at, extent));
-    for (Tap& tap : taps) {
-      const Term read = inside(tap.position, extent);
-      if (padding == "zeros") tap.exists = call("equal", {read, tap.position});
-      tap.position = read.cast(DType::I64);
-    }
-    return taps;
-  }
-
-  bool isCubic() const { return mode.ends_with("cubic"); }
-};
-
-Term convertGridSample(Site& site) {
-  const DType dtype = widestFloat({site[0], site[1]});
-  const Term x = site.withRank(0, 3).cast(dtype);
-  const Term grid = site[1].cast(dtype);
-  const int rank = x.rank() - 2;
-  if (rank > 3 || grid.rank() != x.rank() || grid.dim(-1) != rank) {
-    throw site.error("the grid {} does not fit {} with 1 to 3 spatial axes", grid.type(), x.type());
-  }
-  const Sampling sampling{site.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"}),
-                          site.choice("padding_mode", {"zeros", "border", "reflection"}), site.flag("align_corners")};
-  // The grid names the last axis first.
-  std::vector<Tap> taps = sampling.tapsAlong(pick(grid, -1, rank - 1), x.extent(2));
-  for (int axis = 1; axis < rank; ++axis) {
-    const Extent extent = x.extent(axis + 2);
-    std::vector<Tap> combined;
-    for (const Tap& inner : sampling.tapsAlong(pick(grid, -1, rank - 1 - axis), extent)) {
-      for (const Tap& outer : taps) {
-        combined.push_back({outer.position * number(site.builder(), extent) + inner.position,
-                            outer.weight * inner.weight,
-                            outer.exists ? call("logical_and", {outer.exists, inner.exists}) : Term()});
-      }
-    }
-    taps = std::move(combined);
-  }
-
-  const Term images = x.reshape({x.extent(0), x.extent(1), x.extents(2, x.rank()).product()});
-  const auto forAllChannels = [](const Term& y) { return y.rank() == 0 ? y : call("expand_dims", {y}, {{"axis", 1}}); };
-  Term sum;
-  for (const Tap& tap : taps) {
-    Term part = call("take", {images, tap.position}, {{"batch_dims", 1}, {"axis", 2}}) * forAllChannels(tap.weight);
-    // A weight of zero would not do: the edge that is read instead may be infinite.
-    if (tap.exists) part = call("where", {forAllChannels(tap.exists), part, part.scalar(0)});
-    sum = sum ? sum + part : part;
-  }
-  return sum.cast(site[0].dtype());
+void addGridSample(Converters& table) {
+  table["GridSample"] = [](Site& site) {
+    const std::string mode = site.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+    return call("image.grid_sample", {site[0], site[1]},
+                {{"method", mode.starts_with("bi") ? mode.substr(2) : mode},
+                 {"padding_mode", site.choice("padding_mode", {"zeros", "border", "reflection"})},
+                 {"align_corners", site.flag("align_corners")}});
+  };
 }
-
-}  // namespace
-
-void addGridSample(Converters& table) { table["GridSample"] = convertGridSample; }
 
 }  // namespace irc::onnx

@@ -3,81 +3,22 @@
 
 #include "LoopBody.h"
 #include "Site.h"
+#include "ops/Recurrent.h"
 
 namespace irc::onnx {
 namespace {
 
-/// The recurrent weights of some gates, and their bias, which may be absent.
-struct Projection {
-  Term weights;
-  Term bias;
-
-  Term operator()(const Term& state) const {
-    const Term product = call("nn.dense", {state, weights}, {{"units", Attr()}});
-    return bias ? product + bias : product;
-  }
-};
-
-/// One direction of an RNN, a GRU or an LSTM.
-struct Cell {
-  Site& site;
-  int64_t hidden;
-  std::vector<std::string> activations;
-  /// These are cut out before the loop.
-  std::vector<Projection> projections = {};
-  /// An LSTM's, for its first three gates; empty if it has none.
-  Terms peepholes = {};
-
-  /// The part of `x`, along its last axis, for the gates from `first` up to `last`.
-  Term gates(const Term& x, int64_t first, int64_t last) const { return x.slice(-1, first * hidden, last * hidden); }
-  Term gate(const Term& x, int64_t which) const { return gates(x, which, which + 1); }
-
-  Term activate(size_t which, const Term& x) const {
-    if (!site.has("clip")) return call(activations[which], {x});
-    return call(activations[which], {call("clip", {x}, {{"a_min", -site.real("clip")}, {"a_max", site.real("clip")}})});
-  }
-};
+using ops::Cell;
 
 struct CellKind {
   /// How many gates each product with the recurrent weights feeds.
   Shape gatesPerProjection;
   size_t stateCount;
   std::vector<std::string> activations;
-  /// The next state, whose first entry is the output. `input` has been through the input weights.
-  Terms (*step)(const Cell& cell, const Term& input, const Terms& state);
+  ops::CellStep step;
 
   int64_t gateCount() const { return std::reduce(gatesPerProjection.begin(), gatesPerProjection.end()); }
 };
-
-Terms rnnStep(const Cell& cell, const Term& input, const Terms& state) {
-  return {cell.activate(0, input + cell.projections[0](state[0]))};
-}
-
-Terms gruStep(const Cell& cell, const Term& input, const Terms& state) {
-  const Term& h = state[0];
-  const Term projected = cell.projections[0](h);
-  const auto opening = [&](int64_t gate) {
-    return cell.activate(0, cell.gate(input, gate) + cell.gate(projected, gate));
-  };
-  const Term update = opening(0);
-  const Term reset = opening(1);
-  const Term recurrent =
-      cell.site.flag("linear_before_reset") ? reset * cell.gate(projected, 2) : cell.projections[1](reset * h);
-  return {(1 - update) * cell.activate(1, cell.gate(input, 2) + recurrent) + update * h};
-}
-
-Terms lstmStep(const Cell& cell, const Term& input, const Terms& state) {
-  enum Gate : uint8_t { Input, Output, Forget, Candidate };
-  const Term sums = input + cell.projections[0](state[0]);
-  const auto opening = [&](Gate gate, const Term& memory) {
-    if (cell.peepholes.empty()) return cell.activate(0, cell.gate(sums, gate));
-    return cell.activate(0, cell.gate(sums, gate) + cell.peepholes[gate] * memory);
-  };
-  const Term admit = opening(Input, state[1]);
-  const Term retain = cell.site.flag("input_forget") ? 1 - admit : opening(Forget, state[1]);
-  const Term memory = retain * state[1] + admit * cell.activate(1, cell.gate(sums, Candidate));
-  return {opening(Output, memory) * call(cell.activations[2], {memory}), memory};
-}
 
 std::vector<std::string> activationsOf(Site& site, const CellKind& kind, int64_t direction) {
   if (!site.has("activations")) return kind.activations;
@@ -98,7 +39,9 @@ std::vector<std::string> activationsOf(Site& site, const CellKind& kind, int64_t
 
 /// `bias` is that of the recurrent weights, and may be absent.
 Cell makeCell(Site& site, LoopBody& body, const CellKind& kind, int64_t direction, const Term& bias) {
-  Cell cell{site, site[2].dim(-1), activationsOf(site, kind, direction)};
+  Cell cell{site[2].dim(-1), activationsOf(site, kind, direction)};
+  if (site.has("clip")) cell.clip = site.real("clip");
+  cell.couplesGates = kind.stateCount == 2 && site.flag("input_forget");
   const Term weights = pick(site[2], 0, direction);
   int64_t first = 0;
   for (const int64_t count : kind.gatesPerProjection) {
@@ -186,11 +129,11 @@ Outputs convertLayer(Site& site, const CellKind& kind) {
 void addRecurrent(Converters& table) {
   table["GRU"] = roundedOnce([](Site& site) {
     const Shape gatesPerProjection = site.flag("linear_before_reset") ? Shape{3} : Shape{2, 1};
-    return convertLayer(site, {gatesPerProjection, 1, {"sigmoid", "tanh"}, gruStep});
+    return convertLayer(site, {gatesPerProjection, 1, {"sigmoid", "tanh"}, ops::gruStep});
   });
   table["LSTM"] =
-      roundedOnce([](Site& site) { return convertLayer(site, {{4}, 2, {"sigmoid", "tanh", "tanh"}, lstmStep}); });
-  table["RNN"] = roundedOnce([](Site& site) { return convertLayer(site, {{1}, 1, {"tanh"}, rnnStep}); });
+      roundedOnce([](Site& site) { return convertLayer(site, {{4}, 2, {"sigmoid", "tanh", "tanh"}, ops::lstmStep}); });
+  table["RNN"] = roundedOnce([](Site& site) { return convertLayer(site, {{1}, 1, {"tanh"}, ops::rnnStep}); });
 }
 
 }  // namespace irc::onnx

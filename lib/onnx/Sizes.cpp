@@ -48,8 +48,7 @@ Extent sizeOf(const Site& site, const Term& number, const Extent& most) {
 
 Term positions(const Site& site, const Extent& count) {
   if (!count.isOpen()) return site.constant({count.value()}, iota(site.tableSize(static_cast<double>(count.value()))));
-  Builder& builder = site.builder();
-  return call("arange", {number(builder, 0), number(builder, count), number(builder, 1)}, {{"stop", count}});
+  return ops::countingTo(site.builder(), count);
 }
 
 IntegerList::IntegerList(Site& site, size_t input, std::string_view name, Dependence::Inputs least) : site_(site) {

@@ -12,6 +12,7 @@ Registry builtinOps() {
   ops::defineReshaping(registry);
   ops::defineSlicing(registry);
   ops::defineIndexing(registry);
+  ops::definePicking(registry);
   ops::defineSorting(registry);
   ops::defineReductions(registry);
   ops::defineNormalization(registry);
@@ -20,6 +21,9 @@ Registry builtinOps() {
   ops::defineConvolutions(registry);
   ops::definePooling(registry);
   ops::defineImage(registry);
+  ops::defineGridSample(registry);
+  ops::defineAttention(registry);
+  ops::defineRecurrent(registry);
   ops::defineQuantization(registry);
   ops::defineQuantizedOps(registry);
   ops::defineBlocks(registry);

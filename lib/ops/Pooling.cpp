@@ -55,7 +55,8 @@ Expr computePool(const Call& c, const Exprs& i, Pool pool, int spatialAxes) {
     position = window.inputIndex(position, cells[d]);
   }
   const DType dtype = c.result().dtype();
-  const Expr fill = pool == Pool::Max ? te::lowest(dtype) : te::integer(dtype, 0);
+  Expr fill = te::integer(dtype, 0);
+  if (pool == Pool::Max) fill = c.attr("ignore_padding").flag() ? te::identity(te::Op::Max, dtype) : te::lowest(dtype);
   return pooled(pool, cells, te::padded(c.input(0), image.in.index(at), fill), te::maximum(count, 1));
 }
 
@@ -70,11 +71,12 @@ OpDef slidingPool(Pool pool, int spatialAxes) {
                                        {"padding", Kind::Ints, Ints(spatialAxes, 0)}},
                                       layoutAttrs(spatialAxes));
   attrs.push_back({"ceil_mode", Kind::Bool, false});
-  if (pool == Pool::Average) attrs.push_back({"count_include_pad", Kind::Bool, false});
+  attrs.push_back({pool == Pool::Average ? "count_include_pad" : "ignore_padding", Kind::Bool, false});
   return {
       .name = fmt::format("nn.{}_pool{}d", nameOf(pool), spatialAxes),
       .summary = pool == Pool::Max
-                     ? "The maximum of each window; padding is the lowest finite value. `ceil_mode` adds a last "
+                     ? "The maximum of each window; padding is the lowest finite value, or with `ignore_padding` "
+                       "minus infinity. `ceil_mode` adds a last "
                        "window that reaches past the padding."
                      : "The average of each window's cells inside the input, or with `count_include_pad` inside its "
                        "padding. Integers are summed in their own dtype and truncate.",

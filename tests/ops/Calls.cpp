@@ -28,6 +28,7 @@ constexpr const char* kCalls[] = {
     R"((nn.pad(%m, 1f, pad_width=[[1, 0], [-1, 2]]), nn.pad(%v, pad_width=[[9, 2]], pad_mode="reflect")))",
     "nn.mirror_pad(%m, pad_width=[[1, 1], [2, 3]])",
     "(take(%m, %i), take(%m, %i, axis=1, batch_dims=1), gather(%m, %i, axis=1), gather_nd(%x1, %i))",
+    "strided_view(%m, shape=[3, 2], strides=[1, 4], offset=1)",
     "(check_indices(%i, extents=[100, 101, 102]), check_indices(%i, extents=[100], from_end=False))",
     R"((scatter_elements(%m, %i, cast_like(%i, %m)), trilu(%m, 1), topk(%m, k=2), cumsum(%m, axis=0)))",
     "(merge_positions(%m, run=2), searchsorted(%v, %m), sort_rank(%m), scatter_by_search(%i, %i, %i))",

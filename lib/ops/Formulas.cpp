@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace irc::onnx {
+namespace irc::ops {
 
 Values valuesOf(const Terms& terms) { return {terms.begin(), terms.end()}; }
 
@@ -35,6 +35,10 @@ Term extentsTensor(Builder& builder, const Extents& values, const Shape& shape, 
 }
 
 Term number(Builder& builder, const Extent& value) { return extentsTensor(builder, {value}, {}); }
+
+Term countingTo(Builder& builder, const Extent& count) {
+  return call("arange", {number(builder, 0), number(builder, count), number(builder, 1)}, {{"stop", count}});
+}
 
 Term call(std::string_view op, const Terms& operands, const Attrs& attrs) {
   Builder& builder = operands.front().builder();
@@ -127,4 +131,4 @@ Term matmul(const Term& a, const Term& b) {
   return call("einsum", {tuple(a.builder(), {a, b})}, {{"equation", equation}});
 }
 
-}  // namespace irc::onnx
+}  // namespace irc::ops
