@@ -7,6 +7,7 @@
 
 #include "Arrays.h"
 #include "Bindings.h"
+#include "ir/ForeignOps.h"
 #include "irc/driver/OperatorFunction.h"
 #include "irc/ir/Builder.h"
 
@@ -177,6 +178,17 @@ void bindBuilder(nb::module_& core) {
       .def("type", [](const Builder& self, Value value) { return self.type(checked(self, value)); });
 }
 
+void bindForeignOps(nb::module_& core) {
+  core.def("bound_name", [](const Compiler& compiler, const std::string& domain, const std::string& type) {
+    return ForeignOp{domain, type}.boundName(*compiler.registry(), true);
+  });
+  core.def("definition_to_fill", [](const std::string& domain, const std::string& type,
+                                    const std::vector<std::string>& operands, const nb::dict& attrs, size_t results) {
+    const Attrs given = toAttrs(attrs);
+    return ForeignOp{domain, type}.definitionToFill(operands, {given.begin(), given.end()}, results);
+  });
+}
+
 }  // namespace
 
 Attrs toAttrs(const nb::dict& values) {
@@ -204,6 +216,7 @@ void bindGraphs(nb::module_& core) {
   bindType(core);
   bindLocations(core);
   bindBuilder(core);
+  bindForeignOps(core);
 }
 
 }  // namespace irc::python

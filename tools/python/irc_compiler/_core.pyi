@@ -199,6 +199,10 @@ def read_text(path: str) -> str: ...
 def write_text(path: str, text: str) -> None:
     """Replaces the file in one step, or leaves it as it was."""
 
+def bound_name(compiler: Compiler, domain: str, type: str) -> str | None:
+    """The operator that another framework's `domain::type` calls."""
+
+def definition_to_fill(domain: str, type: str, operands: Sequence[str], attrs: dict[str, Any], results: int) -> str: ...
 def checksum(range: tuple[int, int]) -> int:
     """Of the memory with that address and size."""
 

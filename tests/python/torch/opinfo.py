@@ -1,0 +1,223 @@
+"""Runs PyTorch's OpInfo samples through irc, one ATen call at a time, and counts the right, refused and wrong ones.
+
+    PYTHONPATH=build/python python tests/python/torch/opinfo.py [--dtypes float32,int64] [--compiled 2] [NAME...]
+
+A composite operator is tried as `torch.export` keeps it, and so is each call that it makes, as AOTAutograd sees them.
+"""
+
+import argparse
+import operator
+import random
+import sys
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import Graph, GraphModule
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import irc_compiler as irc
+from irc_compiler import aten
+from irc_compiler._definitions import new_compiler
+
+# Relative to the largest finite magnitude in a result, or to 1.
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+UNINITIALISED = ("empty", "new_empty")
+
+
+@dataclass
+class Call:
+    target: OpOverload
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    result: Any
+
+    def __str__(self) -> str:
+        described = pytree.tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", (self.args, self.kwargs))
+        return f"{self.target}{described}"
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps each functional call. In inference mode it sees composite operators whole."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+
+    def __torch_dispatch__(self, target: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = NotImplemented
+        if target.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+            with self:
+                result = target.decompose(*args, **kwargs)
+        if result is NotImplemented:
+            result = target(*args, **kwargs)
+        if not target._schema.is_mutable and any(map(torch.is_tensor, pytree.tree_leaves(result))):
+            self.calls.append(Call(target, *pytree.tree_map_only(torch.Tensor, _kept, (args, kwargs, result))))
+        return result
+
+
+def _kept(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that later calls cannot change, with the same place in its memory."""
+    if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg() or tensor.is_quantized:
+        return tensor
+    copy = torch.empty(0, dtype=tensor.dtype)
+    return copy.set_(tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def calls_of(info: Any, dtype: torch.dtype, most_samples: int | None = None) -> Iterator[Call]:
+    torch.manual_seed(0)
+    samples = list(info.sample_inputs("cpu", dtype))
+    if most_samples is not None and len(samples) > most_samples:
+        samples = random.Random(0).sample(samples, most_samples)
+    for sample in samples:
+        try:
+            with torch.inference_mode(), Recorder() as recorder:
+                info.op(sample.input, *sample.args, **sample.kwargs)
+        except Exception:  # Some samples cannot run under a dispatch mode.
+            continue
+        yield from recorder.calls
+
+
+def graph_of(call: Call, results: Sequence[int] | None) -> tuple[GraphModule, list[torch.Tensor]]:
+    """A graph of that one node, which gives these of its `results`, and the graph's inputs."""
+    mode, graph, inputs = FakeTensorMode(), Graph(), []
+
+    def example(value: Any) -> Any:
+        return pytree.tree_map_only(torch.Tensor, lambda x: mode.from_tensor(x, static_shapes=True), value)
+
+    def placeholder(tensor: torch.Tensor) -> torch.fx.Node:
+        node = graph.placeholder(f"x{len(inputs)}")
+        node.meta["val"] = example(tensor)
+        inputs.append(tensor)
+        return node
+
+    args, kwargs = pytree.tree_map_only(torch.Tensor, placeholder, (tuple(call.args), call.kwargs))
+    node = graph.call_function(call.target, args, kwargs)
+    node.meta["val"] = example(call.result)
+    graph.output([node] if results is None else [graph.call_function(operator.getitem, (node, i)) for i in results])
+    return GraphModule({}, graph), inputs
+
+
+def difference(found: torch.Tensor, wanted: torch.Tensor) -> str | None:
+    finite = wanted[wanted.isfinite()].double().abs()
+    scale = max(float(finite.max()), 1) if finite.numel() else 1
+    tolerance = TOLERANCES.get(wanted.dtype, 0)
+    try:
+        torch.testing.assert_close(found, wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
+    except AssertionError as failure:
+        return " ".join(str(failure).split())
+    return None
+
+
+def _comparable(call: Call, results: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Without what PyTorch leaves unspecified."""
+    if call.target._opname.startswith(UNINITIALISED):
+        return [torch.zeros_like(each) for each in results]
+    if call.target._opname == "topk" and call.args[0].dim() > 0:  # Any of several equal elements may be picked.
+        dim = call.args[2] if len(call.args) > 2 else -1
+        return [results[0].sort(dim).values, call.args[0].gather(dim, results[1]).sort(dim).values]
+    return results
+
+
+@dataclass
+class Tally:
+    """Outcomes by ATen operator."""
+
+    compiled_each: int = 0
+    counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    wrong: list[str] = field(default_factory=list)
+    refusals: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def __post_init__(self) -> None:
+        self._compiler = new_compiler({"threads": 1}, with_aten=True)
+        self._seen: set[str] = set()
+        self._compiled: Counter[tuple[str, torch.dtype]] = Counter()
+
+    def is_defined(self, name: str) -> bool:
+        return any(self._compiler.find(each) for each in (name, name.rpartition(".")[0]))
+
+    def run(self, info: Any, dtype: torch.dtype, most_samples: int | None = None) -> None:
+        for call in calls_of(info, dtype, most_samples):
+            if (description := str(call)) in self._seen:
+                continue
+            self._seen.add(description)
+            outcome, reason = self._try(call, dtype)
+            self.counts[str(call.target)][outcome] += 1
+            if outcome == "wrong":
+                self.wrong.append(f"{info.name}: {description}: {reason}")
+            elif outcome == "refused":
+                self.refusals[str(call.target)][reason] += 1
+
+    def _try(self, call: Call, dtype: torch.dtype) -> tuple[str, str]:
+        choices: list[list[int] | None] = [None]
+        if not torch.is_tensor(call.result):
+            every = [i for i, each in enumerate(call.result) if torch.is_tensor(each)]
+            choices = [every, every[:1]]  # A definition may give only the first.
+        for results in choices:
+            graph, inputs = graph_of(call, results)
+            reason = aten.refusal(graph.graph.find_nodes(op="call_function", target=call.target)[0], self._compiler)
+            if reason is None:
+                break
+        else:
+            return "refused", str(reason)
+        wanted = _comparable(call, [call.result] if results is None else [call.result[i] for i in results])
+        try:
+            module = aten.import_graph(graph, self._compiler)
+            runs = [self._compiler.interpret(module, *inputs)]
+            if self._compiled[str(call.target), dtype] < self.compiled_each and wanted[0].numel() > 1:
+                self._compiled[str(call.target), dtype] += 1
+                self.counts[str(call.target)]["compiled"] += 1
+                runs.append(self._compiler.compile(module)(*inputs))
+        except irc.Error as failure:
+            return "wrong", str(failure)
+        for run in runs:
+            found = _comparable(call, [torch.as_tensor(each) for each in (run if isinstance(run, tuple) else [run])])
+            for pair in zip(found, wanted, strict=True):
+                if reason := difference(*pair):
+                    return "wrong", reason
+        return "right", ""
+
+
+def main() -> int:
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", help="the OpInfo entries to run; by default all")
+    parser.add_argument("--dtypes", default="float32,int64,bool")
+    parser.add_argument("--samples", type=int, help="at most so many samples of each entry and dtype")
+    parser.add_argument("--compiled", type=int, default=2, help="calls of each operator and dtype to compile as well")
+    parser.add_argument("--refusals", action="store_true", help="list the reasons for refusals")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+
+    tally = Tally(options.compiled)
+    for info in op_db:
+        for dtype in [getattr(torch, name) for name in options.dtypes.split(",")]:
+            if (not options.names or info.name in options.names) and dtype in info.supported_dtypes("cpu"):
+                earlier = len(tally.wrong)
+                tally.run(info, dtype, options.samples)
+                print(*(f"WRONG {each}\n" for each in tally.wrong[earlier:]), sep="", end="", flush=True)
+    for name, reasons in sorted(tally.refusals.items()) if options.refusals else []:
+        for reason, count in reasons.most_common():
+            print(f"refused {name} ({count} of {tally.counts[name].total()}): {reason}")
+    groups = defaultdict(list)
+    for name, counts in tally.counts.items():
+        taken = counts["right"] + counts["wrong"] > 0
+        groups["defined" if tally.is_defined(name) else "decomposed" if taken else "not taken"].append(counts)
+    for group, members in sorted(groups.items()):
+        total = sum(members, Counter())
+        outcomes = ", ".join(f"{total[each]} {each}" for each in ("right", "refused", "wrong", "compiled"))
+        print(f"{group}: {len(members)} operators, {outcomes}")
+    return 1 if tally.wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,7 @@
+"""The files that define ATen's operators. This module does not need torch."""
+
+from pathlib import Path
+
+_FAMILIES = "common elementwise creation shapes indexing reductions products norms sequences pools upsampling"
+
+LIBRARY: list[Path] = [Path(__file__).with_name(f"{family}.relay") for family in _FAMILIES.split()]
