@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "stage/Accesses.h"
+#include "stage/DotSteps.h"
 #include "stage/IntrinsicCalls.h"
 #include "te/OpenBounds.h"
 #include "te/Summation.h"
@@ -273,29 +274,18 @@ void followSlidingOperand(std::vector<Update>& updates, size_t perStep) {
 
 }  // namespace
 
-/// Spells out each crossed pair. The plain products of a row come first, so that the crossed ones can overwrite its
-/// operands.
-void StageEmitter::expandPairs(std::vector<Update>& updates) const {
+/// Within each row of the tile, the products that overwrite their operands come last.
+void StageEmitter::expandSteps(const plan::DotStep& step, std::vector<Update>& updates) const {
+  const auto rowOf = [](const Update& update) {
+    const Expr& products = update.term.arg(0);
+    return products.arg(0).arg(0);
+  };
   std::vector<Update> expanded;
   std::vector<Update> waiting;
   for (size_t i = 0; i < updates.size(); ++i) {
-    const Exprs& args = updates[i].term.args();
-    const auto add = [&](std::vector<Update>& list, Expr term) {
-      list.emplace_back(updates[i]).term = std::move(term);
-    };
-    const auto factor = [&](size_t which, int side) { return at(args[0].arg(0).arg(which), {args[0].arg(1)}, {side}); };
-    const Expr a0 = factor(0, 0), a1 = factor(0, 1), b0 = factor(1, 0), b1 = factor(1, 1);
-    const Expr crosses = te::simplify(
-        te::eq(te::floorMod(te::floorDiv(args[1], schedule_.target().lanes(DType::F32)), 2), 0) && !args[2]);
-    if (crosses.op() != Op::Const) {
-      add(expanded, te::select(crosses, (a0 + b1) * (a1 + b0), a0 * b0 + a1 * b1));
-    } else if (crosses.integer() != 0) {
-      add(waiting, (a0 + b1) * (a1 + b0));
-    } else {
-      add(expanded, a0 * b0);
-      add(expanded, a1 * b1);
-    }
-    if (i + 1 < updates.size() && updates[i + 1].term.arg(0).arg(0).arg(0).same(args[0].arg(0).arg(0))) continue;
+    for (const auto& [value, overwrites] : step.expand(schedule_.target(), updates[i].term))
+      (overwrites ? waiting : expanded).emplace_back(updates[i]).term = value;
+    if (i + 1 < updates.size() && rowOf(updates[i + 1]).same(rowOf(updates[i]))) continue;
     expanded.insert(expanded.end(), waiting.begin(), waiting.end());
     waiting.clear();
   }
@@ -333,7 +323,8 @@ void StageEmitter::emitReductionGroup(const Exprs& group) {
     }
   };
   const auto isFloatSum = [](const Expr& e) { return e.combiner() == Op::Add && isFloat(e.dtype()); };
-  const int64_t steps = te::kSumBlock / (plan::isIntrinsic(group[0].arg(0), Intrinsic::CrossedPair) ? 2 : 1);
+  const plan::DotStep* step = plan::dotStepOf(group[0].arg(0));
+  const int64_t steps = te::kSumBlock / (step != nullptr ? step->axisSteps() : 1);
   const double blocks =
       std::any_of(group.begin(), group.end(), isFloatSum) ? nest.divideIntoBlocks(steps, endBlock) : 1;
   for (size_t i = 0; i < group.size() && blocks > 1; ++i) {
@@ -382,15 +373,16 @@ void StageEmitter::emitStep(const Nest& nest, const Nest::Tile& tile, std::vecto
     terms.push_back(update.term);
   }
   const Exprs hints = advanceHints(nest, tile);
-  if (plan::isIntrinsic(terms[0], Intrinsic::CrossedPair)) {
-    expandPairs(updates);
+  const plan::DotStep* step = plan::dotStepOf(terms[0]);
+  if (step != nullptr && step->expand != nullptr) {
+    expandSteps(*step, updates);
   } else {
     emitReductions(terms);
     followSlidingOperand(updates, reductions);
   }
   hints_ = hints;
   // Where a dot product is a multiplication and an addition, two of each in turn keep the units busiest.
-  const size_t together = updates[0].term.op() == Op::Intrinsic && !schedule_.target().dotBytes ? 2 : 1;
+  const size_t together = step != nullptr && !step->isOneInstruction(schedule_.target()) ? 2 : 1;
   for (size_t i = 0; i < updates.size(); i += together)
     emitUpdates(std::span(updates).subspan(i, std::min(together, updates.size() - i)));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "Nest.h"
+#include "stage/DotSteps.h"
 
 namespace irc::loop {
 
@@ -48,7 +49,7 @@ class StageEmitter {
   void emitTerms(Nest& nest, const te::Exprs& group, const std::vector<Id>& accumulators);
   /// One turn of the innermost loop, with the terms of that many reductions.
   void emitStep(const Nest& nest, const Nest::Tile& tile, std::vector<Update> updates, size_t reductions);
-  void expandPairs(std::vector<Update>& updates) const;
+  void expandSteps(const plan::DotStep& step, std::vector<Update>& updates) const;
   /// One, or two whose instructions take turns.
   void emitUpdates(std::span<const Update> updates);
   /// `operands` are the accumulator's value, then the term or its two factors.

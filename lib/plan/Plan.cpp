@@ -7,7 +7,7 @@ namespace irc::plan {
 namespace {
 
 void splitAllAxes(Graph& graph) {
-  graph.forEachStage([](Stage& stage, std::vector<Stage>&) { splitAxes(stage); });
+  graph.forEachStage([&](Stage& stage, std::vector<Stage>&) { splitAxes(graph, stage); });
 }
 
 }  // namespace

@@ -17,27 +17,31 @@ void choose(Site site, Algorithm::Phase phase, Decider& decider) {
     variants.insert(variants.begin(), {"direct", 1, nullptr, algorithm->ifSlower ? algorithm->ifSlower : ""});
     std::ranges::stable_sort(variants, {}, &Variant::relativeTime);
     const Variant variant = decider.pick("algorithm", site.graph, {&site.stage, 1}, std::move(variants));
+    const size_t earlier = site.before.size();
     const bool isApplied = variant.apply && variant.apply(site);
     const std::string remark = variant.apply && !isApplied ? algorithm->ifRefused : variant.remark;
     if (!remark.empty()) site.graph.remark(site.stage, "plan", remark);
-    if (isApplied) return;
+    if (!isApplied) continue;
+    for (size_t i = earlier; i < site.before.size(); ++i) site.before[i].algorithm = variant.name;
+    site.stage.algorithm = variant.name;
+    return;
   }
 }
 
 }  // namespace
 
-FormedKernels chooseAlgorithms(Graph& graph, Decider& decider) {
+FormedKernels chooseAlgorithms(Graph& graph, Estimator& estimator, Decider& decider) {
   FormedKernels formed;
   graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
-    choose({graph, stage, before, nullptr, &formed}, Algorithm::Phase::BeforeLayouts, decider);
+    choose({graph, stage, before, estimator, nullptr, &formed}, Algorithm::Phase::BeforeLayouts, decider);
   });
   return formed;
 }
 
-void chooseAlgorithms(Graph& graph, Kernel& kernel, Decider& decider) {
+void chooseAlgorithms(Graph& graph, Kernel& kernel, Estimator& estimator, Decider& decider, int64_t panelWidth) {
   std::vector<Stage> stages;
   for (Stage& stage : kernel.stages) {
-    choose({graph, stage, stages, &kernel}, Algorithm::Phase::InKernels, decider);
+    choose({graph, stage, stages, estimator, &kernel, nullptr, panelWidth}, Algorithm::Phase::InKernels, decider);
     stages.push_back(std::move(stage));
   }
   kernel.stages = std::move(stages);

@@ -21,6 +21,8 @@ constexpr double kTaskCycles = 300;
 /// A product of up to so many terms is bound by its stores.
 constexpr double kShallow = 64;
 
+int axisStepsOf(const Reduction& reduction) { return reduction.step != nullptr ? reduction.step->axisSteps() : 1; }
+
 class Applier {
  public:
   Applier(const Graph& graph, const LoopChoice& choice, loop::StageSchedule& schedule)
@@ -119,8 +121,10 @@ class Applier {
       } else if (tiling_.taps.axis.defined()) {
         inner.push_back(schedule_.split(schedule_.loopOf(tiling_.taps.axis), tiling_.taps.count).second);
         schedule_.unroll(inner.back());
-      } else if (reduction.crossesPairs()) {
-        unrollPairs(reduction, inner);
+      } else if (axisStepsOf(reduction) > 1) {
+        unrollSteps(reduction, inner);
+      } else if (!reduction.blockAxes.empty()) {
+        unrollBlock(reduction, inner);
       } else if (!stage_.isFallback() && std::ranges::none_of(reduction.operands, holdsLoop)) {
         unrollReduction(reduction, accumulators, inner);
       }
@@ -131,14 +135,24 @@ class Applier {
     reduced_.insert(reduced_.end(), inner.begin(), inner.end());
   }
 
-  /// Two pairs a turn, of which each vector crosses one.
-  void unrollPairs(const Reduction& reduction, std::vector<Loop>& inner) {
-    for (const Loop copies :
-         {schedule_.split(schedule_.loopOf(reduction.axes[0]), 2).second, schedule_.loopOf(reduction.axes[1])}) {
+  /// Unrolls the terms of a step, and as many steps as its vectors take turns.
+  void unrollSteps(const Reduction& reduction, std::vector<Loop>& inner) {
+    for (const Loop copies : {schedule_.split(schedule_.loopOf(reduction.axes[0]), reduction.step->vectors).second,
+                              schedule_.loopOf(reduction.axes[1])}) {
       stepsPerTurn_ *= schedule_.extent(copies);
       schedule_.unroll(copies);
       inner.push_back(copies);
     }
+  }
+
+  /// A short block is straight code, in which the scaling of one row overlaps with the dot products of the next.
+  void unrollBlock(const Reduction& reduction, std::vector<Loop>& inner) {
+    constexpr int64_t kMostSteps = 8;
+    const Expr& axis = reduction.axes.back();
+    stepsPerTurn_ = kMostSteps;
+    while (axis.extent() % stepsPerTurn_ != 0) --stepsPerTurn_;
+    inner.push_back(schedule_.split(schedule_.loopOf(axis), stepsPerTurn_).second);
+    schedule_.unroll(inner.back());
   }
 
   /// A window is unrolled whole, so that neighbouring results share loads; a long axis only enough to hide its loop.
@@ -200,14 +214,16 @@ class Applier {
                   [&](const Expr& axis) { return contains(roles_.rows, axis) || contains(roles_.columns, axis); });
     const double panelBytes = roles_.panelBytes;
     const double rowBytes = roles_.rowBytes;
+    // A step that takes several loads for each operand has none to spare for a panel that is not in L1.
+    const bool keepsPanel = axisStepsOf(reductions_[0]) > 1;
     // Panels that all fit L2 can pass over one tile of rows after another.
     constexpr double kFewestPassingRows = 96;
     rowsOutside_ = panelBytes * (splitsRows_ ? points(batch) : 1) <= l2Room(target_) &&
-                   points(roles_.rows) >= kFewestPassingRows && !reductions_[0].crossesPairs();
+                   points(roles_.rows) >= kFewestPassingRows && !keepsPanel;
     if (!splitsRows_) append(batch);
     // The stores of a shallow product want long runs of each row. So rows pass over a few panels.
-    const bool isShallow = points(reductions_[0].axes) <= kShallow && roles_.columns.size() == 1 && !splitsRows_ &&
-                           !reductions_[0].crossesPairs();
+    const bool isShallow =
+        points(reductions_[0].axes) <= kShallow && roles_.columns.size() == 1 && !splitsRows_ && !keepsPanel;
     if (!rowsOutside_ && isShallow && roles_.panelBytes > l1Room(target_)) {
       const Loop tiles = schedule_.loopOf(roles_.columns[0]);
       const double panels = static_cast<double>(schedule_.extent(tiles)) * l1Room(target_) / roles_.panelBytes;
@@ -359,8 +375,9 @@ class Applier {
       perRow = minimum(perRow, panel / width * most / 2);
     }
     const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * perRow;
-    // A pair's two steps are unrolled, so there is no inner loop to put the prefetch in.
-    const Expr step = reductions_[0].crossesPairs() ? axes[0] * 2 : te::flatten(axes, extents(axes));
+    // The terms within a step have no loop to put the prefetch in.
+    const int terms = axisStepsOf(reductions_[0]);
+    const Expr step = terms > 1 ? axes[0] * terms : te::flatten(axes, extents(axes));
     const int64_t count = ceilDiv(std::min(perStep.max(), width) * stepsPerTurn_, line);
     const Extent apart = perStep.isOpen() ? ceilDiv(perStep * stepsPerTurn_, count) : line;
     for (int64_t i = 0; i < count; ++i) schedule_.prefetch(packed.tensor()({start + step * perStep + apart * i}));

@@ -40,13 +40,15 @@ class RegionPlanner {
   std::vector<std::list<ScheduledKernel>> runAll() {
     for (size_t i = 0; i < steps_[0].size(); ++i)
       forEachRegion(steps_[0][i].name, [&](Graph&) { planners_.at(current_).run(steps_[current_][i]); });
-    std::vector<std::vector<Kernel>> kernels(plan_.regions.size());
+    std::vector<std::vector<ChosenKernel>> kernels(plan_.regions.size());
     forEachRegion(Planner::kKernelsStep, [&](Graph&) { kernels[current_] = planners_.at(current_).makeKernels(); });
     std::vector<std::list<ScheduledKernel>> scheduled(kernels.size());
+    forEachRegion(Planner::kSchedulesStep,
+                  [&](Graph&) { scheduled[current_] = planners_.at(current_).schedule(std::move(kernels[current_])); });
     for (size_t i = 0; i < kernels.size(); ++i) {
-      Region& region = plan_.regions[i];
-      if (region.isBookkeeping) kernels[i] = {{{}, region.graph.stages}};
-      scheduled[i] = scheduleKernels(region.graph, std::move(kernels[i]), decider_, bool(dump_));
+      Graph& graph = plan_.regions[i].graph;
+      if (plan_.regions[i].isBookkeeping)
+        scheduled[i] = scheduleKernels(graph, {{{{}, graph.stages}, {}}}, decider_, bool(dump_));
     }
     return scheduled;
   }

@@ -4,18 +4,19 @@
 
 #include "Algorithms.h"
 #include "kernels/Kernels.h"
+#include "search/Packing.h"
 #include "stage/Printer.h"
 
 namespace irc::schedule {
 
 Planner::Planner(Graph& graph, const LowerOptions& options, Decider& decider)
-    : graph_(graph), options_(options), decider_(decider) {
+    : graph_(graph), options_(options), decider_(decider), estimator_(graph) {
   dumpIfChanged("stages");
 }
 
 std::vector<Step> Planner::steps() {
   return planningSteps(options_.bfloat16 && options_.target.dotBfloats,
-                       [this](Graph& graph) { formed_ = chooseAlgorithms(graph, decider_); });
+                       [this](Graph& graph) { formed_ = chooseAlgorithms(graph, estimator_, decider_); });
 }
 
 void Planner::run(const Step& step) {
@@ -24,13 +25,34 @@ void Planner::run(const Step& step) {
   dumpIfChanged(step.name);
 }
 
-std::vector<Kernel> Planner::makeKernels() {
+std::vector<ChosenKernel> Planner::makeKernels() {
   graph_.forgetStoredValues();
   std::vector<Kernel> kernels = formKernels(graph_, decider_);
-  for (Kernel& kernel : kernels) chooseAlgorithms(graph_, kernel, decider_);
+  for (Kernel& kernel : kernels) chooseAlgorithms(graph_, kernel, estimator_, decider_);
   formed_.putBack(kernels);
-  if (options_.dump) options_.dump(kKernelsStep, print(graph_, kernels));
-  return kernels;
+  std::vector<ChosenKernel> chosen;
+  for (Kernel& kernel : kernels) {
+    blockForPacking(graph_, kernel, decider_);
+    const KernelChoice choice = KernelChoice::of(kernel);
+    chosen.push_back({std::move(kernel), choice});
+  }
+  if (options_.dump) options_.dump(kKernelsStep, text(chosen));
+  return chosen;
+}
+
+std::list<ScheduledKernel> Planner::schedule(std::vector<ChosenKernel> kernels) {
+  std::list<ScheduledKernel> scheduled = scheduleKernels(graph_, std::move(kernels), decider_, bool(options_.dump));
+  if (!options_.dump) return scheduled;
+  std::vector<Kernel> lowered;
+  for (const ScheduledKernel& each : scheduled) lowered.push_back(each.lowered());
+  options_.dump(kSchedulesStep, print(graph_, lowered));
+  return scheduled;
+}
+
+std::string Planner::text(const std::vector<ChosenKernel>& kernels) const {
+  std::vector<Kernel> plain;
+  for (const ChosenKernel& each : kernels) plain.push_back(each.kernel);
+  return print(graph_, plain);
 }
 
 void Planner::dumpIfChanged(const char* step) {

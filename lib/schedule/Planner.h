@@ -4,9 +4,11 @@
 #include <vector>
 
 #include "Decider.h"
+#include "ScheduledKernel.h"
 #include "algorithms/FormedKernels.h"
 #include "irc/schedule/Lower.h"
 #include "plan/Plan.h"
+#include "search/Estimator.h"
 
 namespace irc::schedule {
 
@@ -15,20 +17,25 @@ class Planner {
  public:
   /// The step after all of `steps()`.
   static constexpr const char* kKernelsStep = "kernels";
+  /// Its dump shows what is lowered.
+  static constexpr const char* kSchedulesStep = "schedules";
 
   Planner(Graph& graph, const LowerOptions& options, Decider& decider);
 
   std::vector<Step> steps();
   void run(const Step& step);
   /// Takes the stages out of the graph.
-  std::vector<Kernel> makeKernels();
+  std::vector<ChosenKernel> makeKernels();
+  std::list<ScheduledKernel> schedule(std::vector<ChosenKernel> kernels);
 
  private:
   void dumpIfChanged(const char* step);
+  std::string text(const std::vector<ChosenKernel>& kernels) const;
 
   Graph& graph_;
   const LowerOptions& options_;
   Decider& decider_;
+  Estimator estimator_;
   FormedKernels formed_;
   std::string dumped_;
 };

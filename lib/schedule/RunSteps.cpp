@@ -67,7 +67,7 @@ std::string runOn(plan::ReadStages& region, std::span<const std::string> names, 
     if (position < steps.size()) {
       planner.run(steps[position]);
     } else {
-      kernels = planner.makeKernels();
+      for (ChosenKernel& each : planner.makeKernels()) kernels.push_back(std::move(each.kernel));
     }
   }
   return kernels.empty() ? print(graph) : print(graph, kernels);

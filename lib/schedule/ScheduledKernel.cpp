@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "Apply.h"
-#include "search/Packing.h"
 #include "stage/Axes.h"
 #include "stage/Contractions.h"
 #include "stage/Printer.h"
@@ -20,12 +19,9 @@ using Position = std::list<ScheduledKernel>::iterator;
 void countOperations(const Graph& graph, const Stage& stage, const Extent& runs, loop::Launch& launch) {
   Extent perPoint;
   for (const Reduction& sum : reductionsOf(graph, stage)) {
-    const auto is = [&](Intrinsic which) { return isIntrinsic(sum.body, which); };
-    const int group = is(Intrinsic::DotBytes) || is(Intrinsic::PairBytes) ? 4
-                      : sum.body.op() == te::Op::Intrinsic                ? 2
-                                                                          : 1;
-    if (group > 1) launch.operandType = group == 4 ? DType::I8 : is(Intrinsic::DotShorts) ? DType::I16 : DType::BF16;
-    perPoint += sizes(sum.axes).product() * (group > 1 || sum.body.op() == te::Op::Mul ? 2 * group : 1);
+    const int terms = sum.step != nullptr ? sum.step->terms / sum.step->axisSteps() : 1;
+    if (terms > 1) launch.operandType = sum.step->operand;
+    perPoint += sizes(sum.axes).product() * (terms > 1 || sum.body.op() == te::Op::Mul ? 2 * terms : 1);
   }
   launch.reduces |= perPoint != 0;
   if (perPoint == 0) perPoint = std::max<int64_t>(std::llround(cost(stage.values())) - std::ssize(stage.loads()), 0);
@@ -37,7 +33,7 @@ class KernelScheduler {
   KernelScheduler(Graph& graph, Decider& decider, bool printsStages, std::list<ScheduledKernel>& kernels)
       : graph_(graph), decider_(decider), printsStages_(printsStages), kernels_(kernels) {}
 
-  void add(Position before, Kernel planned, const std::string& prefix) {
+  void add(Position before, ChosenKernel planned, const std::string& prefix) {
     const Position position = kernels_.emplace(before, std::move(planned));
     Kernel& kernel = position->kernel;
     loop::Launch& launch = position->launch;
@@ -56,7 +52,6 @@ class KernelScheduler {
         countOperations(graph_, kernel.stages[i], sizes(kernel.axes).product() * steps, launch);
     }
 
-    blockForPacking(graph_, kernel, decider_);
     const int threads = kernel.isOneLoopNest() ? graph_.target.threads : 1;
     std::vector<size_t> starts{0};
     for (Stage& stage : kernel.stages) {
@@ -85,6 +80,7 @@ class KernelScheduler {
       if (stage.origins.empty() || stage.isFallback()) options.resize(1);
       choice = decider_.pick("tile", graph_, {&stage, 1}, std::move(options));
       stage = choice->stage;
+      if (!stage.origins.empty()) position->choice.loops.push_back(*choice);
     }
     std::vector<Stage>& packs = position->packs.emplace_back();
     StageSchedule schedule(graph_, position->kernel, stage, packs);
@@ -98,7 +94,7 @@ class KernelScheduler {
       if (graph_[pack.stores[0].tensor()].role == Role::Scratch) {
         scheduleStage(position, pack, 1, into);
       } else {
-        add(position, {{}, {pack}}, "pack_");
+        add(position, {{{}, {pack}}, {}}, "pack_");
       }
     }
     into.push_back(std::move(schedule));
@@ -112,11 +108,19 @@ class KernelScheduler {
 
 }  // namespace
 
-std::list<ScheduledKernel> scheduleKernels(Graph& graph, std::vector<Kernel> kernels, Decider& decider,
+Kernel ScheduledKernel::lowered() const {
+  if (kernel.stages[0].external) return kernel;
+  Kernel result{kernel.axes, {}, {}, kernel.isBlocked, innerLoop, choice.text()};
+  for (const StageSchedule& schedule : stages) result.stages.push_back(schedule.stage());
+  for (const StageSchedule& schedule : fills) result.fills.push_back(schedule.stage());
+  return result;
+}
+
+std::list<ScheduledKernel> scheduleKernels(Graph& graph, std::vector<ChosenKernel> kernels, Decider& decider,
                                            bool printsStages) {
   std::list<ScheduledKernel> scheduled;
   KernelScheduler scheduler(graph, decider, printsStages, scheduled);
-  for (Kernel& kernel : kernels) scheduler.add(scheduled.end(), std::move(kernel), "");
+  for (ChosenKernel& kernel : kernels) scheduler.add(scheduled.end(), std::move(kernel), "");
   return scheduled;
 }
 

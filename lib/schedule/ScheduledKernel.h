@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "Decider.h"
+#include "KernelChoice.h"
 #include "irc/loop/Program.h"
 #include "irc/loop/Schedule.h"
 
@@ -13,11 +14,13 @@ namespace irc::schedule {
 
 /// A kernel with a schedule for each stage. Schedules refer to the stages, so it never moves.
 struct ScheduledKernel {
-  explicit ScheduledKernel(Kernel planned) : kernel(std::move(planned)) {}
+  explicit ScheduledKernel(ChosenKernel planned)
+      : kernel(std::move(planned.kernel)), choice(std::move(planned.choice)) {}
   ScheduledKernel(const ScheduledKernel&) = delete;
   ScheduledKernel& operator=(const ScheduledKernel&) = delete;
 
   Kernel kernel;
+  KernelChoice choice;
   /// For each schedule, the stages that pack its operands.
   std::deque<std::vector<Stage>> packs;
   /// In order, with the packs that run in each task.
@@ -27,10 +30,13 @@ struct ScheduledKernel {
   std::optional<Kernel::InnerLoop> innerLoop;
   /// Its description; the kernel and the buffers are still to come.
   loop::Launch launch;
+
+  /// The stages as they are lowered, with the text of the choice.
+  Kernel lowered() const;
 };
 
 /// Chooses and applies the loops of each stage. A kernel comes after those that pack its operands ahead.
-std::list<ScheduledKernel> scheduleKernels(Graph& graph, std::vector<Kernel> kernels, Decider& decider,
+std::list<ScheduledKernel> scheduleKernels(Graph& graph, std::vector<ChosenKernel> kernels, Decider& decider,
                                            bool printsStages);
 
 }  // namespace irc::schedule

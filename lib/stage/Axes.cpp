@@ -24,14 +24,36 @@ Exprs spliced(std::span<const Expr> list, const Exprs& old, const Exprs& fresh) 
   return result;
 }
 
+/// Adds the constant operands of `sum`, and of the sums within it, that are made from integers.
+void addCodedWeights(const Graph& graph, const Stage& stage, const Reduction& sum, te::ExprMap<Expr>& blanks) {
+  const auto isCode = [](const Expr& load) { return isInteger(load.dtype()); };
+  for (const Expr& operand : joined(sum.operands, sum.blockOperands)) {
+    if (!graph.isKnown(operand)) {
+      if (operand.op() == Op::Reduce) addCodedWeights(graph, stage, reductionOf(graph, stage, operand), blanks);
+    } else if (std::ranges::any_of(te::collect(operand, Op::Load), isCode)) {
+      blanks.emplace(operand, te::integer(operand.dtype(), 0));
+    }
+  }
+}
+
+Exprs withoutCodedWeights(const Graph& graph, const Stage& stage) {
+  Exprs expressions = stage.expressions();
+  const auto isCode = [&](const Expr& load) { return isInteger(load.dtype()) && graph.isKnown(load.tensor()); };
+  if (stage.stores.empty() || graph.isKnown(stage) || std::ranges::none_of(stage.loads(), isCode)) return expressions;
+  te::ExprMap<Expr> blanks;
+  for (const Reduction& sum : reductionsOf(graph, stage)) addCodedWeights(graph, stage, sum, blanks);
+  for (Expr& e : expressions) e = te::substitute(e, blanks);
+  return expressions;
+}
+
 /// An axis that a division cuts into whole parts, and the size of a part.
-std::optional<std::pair<Expr, Extent>> findDividedAxis(const Stage& stage) {
+std::optional<std::pair<Expr, Extent>> findDividedAxis(const Graph& graph, const Stage& stage) {
   std::optional<std::pair<Expr, Extent>> found;
   Exprs own = stage.axes;
   for (const Expr& each : te::collect(stage.values(), Op::Reduce)) {
     own.insert(own.end(), each.reducedAxes().begin(), each.reducedAxes().end());
   }
-  te::visit(stage.expressions(), [&](const Expr& e) {
+  te::visit(withoutCodedWeights(graph, stage), [&](const Expr& e) {
     if (found || (e.op() != Op::FloorDiv && e.op() != Op::FloorMod)) return;
     const std::optional<Extent> divisor = te::asExtent(e.arg(1));
     if (!divisor) return;
@@ -163,9 +185,9 @@ void divideIntoBlocks(Kernel& kernel, Stage& stage, const Expr& axis, int64_t si
   divideIntoBlocks(kernel, stage, axis, AxisBlocks::ofSize(axis.size(), size, unit));
 }
 
-void splitAxes(Stage& stage) {
+void splitAxes(const Graph& graph, Stage& stage) {
   if (stage.isRigid()) return;
-  while (const auto divided = findDividedAxis(stage)) {
+  while (const auto divided = findDividedAxis(graph, stage)) {
     const auto& [axis, part] = *divided;
     const Expr outer = te::axis(axis.name() + "o", floorDiv(axis.size(), part));
     const Expr inner = te::axis(axis.name() + "i", part);
@@ -175,7 +197,7 @@ void splitAxes(Stage& stage) {
 }
 
 void flattenStage(Graph& graph, Stage& stage) {
-  splitAxes(stage);
+  splitAxes(graph, stage);
   stage.update([&](const Expr& root) {
     return te::transform(root, [&](const Expr& e) {
       return e.op() == Op::Load && isInside(e) ? graph.flatView(e.tensor())({offsetOf(e).expr()}) : e;

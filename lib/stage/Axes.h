@@ -37,7 +37,8 @@ void divideIntoBlocks(Kernel& kernel, Stage& stage, const te::Expr& axis, const 
 void divideIntoBlocks(Kernel& kernel, Stage& stage, const te::Expr& axis, int64_t size, int64_t unit = 1);
 
 /// Splits axes where they are divided, so that indices become affine, and drops axes of one step.
-void splitAxes(Stage& stage);
+/// The divisions that pick constant weights out of their bytes do not count, since packing takes them in any order.
+void splitAxes(const Graph& graph, Stage& stage);
 
 /// Gives safe accesses a single index, and joins the axes that every access walks as one.
 void flattenStage(Graph& graph, Stage& stage);

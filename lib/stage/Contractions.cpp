@@ -28,33 +28,58 @@ void addOperands(const Graph& graph, const Expr& e, const Exprs& spatial, te::Ex
   for (const Expr& arg : e.args()) addOperands(graph, arg, spatial, seen, operands);
 }
 
+/// Whether the first operand of `call` holds the terms of a sum.
+bool wrapsTerms(const Expr& call) {
+  const DotStep* step = dotStepOf(call);
+  return isIntrinsic(call, Intrinsic::AddHalves) || isIntrinsic(call, Intrinsic::ZeroUnless) ||
+         (step != nullptr && step->layout == DotStep::Layout::InRegisters);
+}
+
+/// `outer` as the dot products within its blocks, if it has those.
+Reduction throughBlocks(const Graph& graph, const Stage& stage, Reduction outer) {
+  const auto isNested = [&](const Expr& operand) { return operand.op() == Op::Reduce && !graph.isKnown(operand); };
+  if (outer.whole.combiner() != Op::Add || std::ranges::count_if(outer.operands, isNested) != 1) return outer;
+  const auto nested = std::ranges::find_if(outer.operands, isNested);
+  Reduction sum = reductionOf(graph, stage, *nested);
+  if (sum.step == nullptr || sum.step->terms == 1 || !sum.blockAxes.empty()) return outer;
+  sum.blockCost = cost(outer.body) - cost(*nested);
+  outer.operands.erase(nested);
+  sum.whole = outer.whole;
+  sum.axes = joined(outer.axes, sum.axes);
+  sum.blockAxes = std::move(outer.axes);
+  sum.blockOperands = std::move(outer.operands);
+  return sum;
+}
+
 }  // namespace
+
+Reduction reductionOf(const Graph& graph, const Stage& stage, const Expr& whole) {
+  Reduction r{whole, {}, whole, {}};
+  while ((r.body.op() == Op::Reduce && r.body.combiner() == whole.combiner()) || wrapsTerms(r.body)) {
+    if (r.body.op() == Op::Reduce) r.axes.insert(r.axes.end(), r.body.args().begin() + 1, r.body.args().end());
+    if (r.step == nullptr) r.step = dotStepOf(r.body);
+    r.addsHalves = isIntrinsic(r.body, Intrinsic::AddHalves);
+    r.body = Expr(r.body.arg(0));
+  }
+  if (r.step == nullptr && whole.combiner() == Op::Add) r.step = dotStepOf(r.body);
+  te::ExprSet parts;
+  addOperands(graph, r.body, axesUsed(whole, stage.axes), parts, r.operands);
+  return throughBlocks(graph, stage, std::move(r));
+}
 
 std::vector<Reduction> reductionsOf(const Graph& graph, const Stage& stage) {
   Exprs outermost;
   te::ExprSet seen;
   for (const Store& store : stage.stores) addOutermost(store.value, seen, outermost);
   std::stable_sort(outermost.begin(), outermost.end(), [](const Expr& a, const Expr& b) { return cost(a) > cost(b); });
-
   std::vector<Reduction> reductions;
-  for (const Expr& whole : outermost) {
-    Reduction& r = reductions.emplace_back(Reduction{whole, {}, whole, {}});
-    while ((r.body.op() == Op::Reduce && r.body.combiner() == whole.combiner()) ||
-           isIntrinsic(r.body, Intrinsic::AddHalves) || isIntrinsic(r.body, Intrinsic::CrossedPair) ||
-           isIntrinsic(r.body, Intrinsic::ZeroUnless)) {
-      if (r.body.op() == Op::Reduce) r.axes.insert(r.axes.end(), r.body.args().begin() + 1, r.body.args().end());
-      r.body = Expr(r.body.arg(0));
-    }
-    te::ExprSet parts;
-    addOperands(graph, r.body, axesUsed(whole, stage.axes), parts, r.operands);
-  }
+  for (const Expr& whole : outermost) reductions.push_back(reductionOf(graph, stage, whole));
   return reductions;
 }
 
 std::optional<Contraction> asContraction(const Graph& graph, const Stage& stage, const Reduction& reduction) {
   const Expr& body = reduction.body;
-  const bool isDot = body.op() == Op::Intrinsic && body.args().size() == 3;
-  if (reduction.whole.combiner() != Op::Add || (body.op() != Op::Mul && !isDot)) return std::nullopt;
+  if (reduction.whole.combiner() != Op::Add || (body.op() != Op::Mul && reduction.step == nullptr)) return std::nullopt;
   const Exprs factors(body.args().end() - 2, body.args().end());
   std::optional<Contraction> best;
   std::pair<bool, int64_t> bestRank;

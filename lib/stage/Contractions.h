@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "DotSteps.h"
 #include "IntrinsicCalls.h"
 #include "Stages.h"
 
@@ -16,9 +17,20 @@ struct Reduction {
   te::Expr body;
   /// The largest parts of the body that are one load, that are constant, or that several results share.
   te::Exprs operands;
+  /// Of a sum of products; otherwise null.
+  const DotStep* step = nullptr;
+  /// Whether the halves of each step's result are added up at once.
+  bool addsHalves = false;
 
-  bool crossesPairs() const { return isIntrinsic(whole.arg(0), Intrinsic::CrossedPair); }
+  /// Where dot products are summed block by block, and each block's sum is scaled, the members above describe the
+  /// dot products. These are the leading `axes` that count the blocks, and the operands and cost of the scaling.
+  te::Exprs blockAxes = {};
+  te::Exprs blockOperands = {};
+  double blockCost = 0;
 };
+
+/// Describes `whole`, which may lie within another reduction.
+Reduction reductionOf(const Graph& graph, const Stage& stage, const te::Expr& whole);
 /// The stage's outermost reductions, the costliest first.
 std::vector<Reduction> reductionsOf(const Graph& graph, const Stage& stage);
 

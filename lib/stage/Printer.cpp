@@ -58,8 +58,9 @@ class Printer {
   void add(const Stage& stage) { addParagraph(stageText(stage, {}, "")); }
 
   void add(const Kernel& kernel) {
-    if (kernel.isOneLoopNest() && kernel.fills.empty()) return add(kernel.stages[0]);
-    std::string text = kernel.isBlocked ? annotationLine({"blocked"}, "") : "";
+    std::string text = kernel.choice.empty() ? "" : fmt::format("#[choice({})]\n", Attr(kernel.choice).str());
+    if (kernel.isOneLoopNest() && kernel.fills.empty()) return addParagraph(text + stageText(kernel.stages[0], {}, ""));
+    if (kernel.isBlocked) text += annotationLine({"blocked"}, "");
     text += fmt::format("parallel {} {{\n", rangesText(kernel.axes, expressionsText(kernel.axes, "").roots));
     const std::optional<Kernel::InnerLoop>& inner = kernel.innerLoop;
     for (size_t i = 0; i < kernel.stages.size(); ++i) {
@@ -157,6 +158,7 @@ class Printer {
     std::vector<std::string> facts;
     if (!operators.empty()) facts.push_back(fmt::format("from({})", fmt::join(operators, ", ")));
     if (stage.group != Stage::kAnyGroup) facts.push_back(fmt::format("group({})", stage.group));
+    if (!stage.algorithm.empty()) facts.push_back(fmt::format("algorithm({})", Attr(stage.algorithm).str()));
     if (stage.own) facts.emplace_back("own_schedule");
     const std::string head = annotationLine(facts, indent) + indent;
     if (!stage.external) return head + loopText(stage, kernelAxes, indent);

@@ -49,6 +49,7 @@ class Reader {
         continue;
       }
       Kernel& kernel = kernels.emplace_back();
+      hasKernels |= acceptMark("choice", [&] { kernel.choice = readText(); });
       kernel.isBlocked = acceptMark("blocked");
       if (kernel.isBlocked || in_.at("parallel")) {
         readKernel(kernel);
@@ -72,12 +73,16 @@ class Reader {
     return true;
   }
 
-  /// `#[word]`.
-  bool acceptMark(std::string_view word) {
+  /// `#[word]`, or `#[word(...)]` with `readInside`.
+  bool acceptMark(std::string_view word, const std::function<void()>& readInside = {}) {
     if (!in_.at("#[") || !in_.textAfter(in_.peek().range().end()).starts_with(word)) return false;
-    exprs_.readList("#[", "]", [&] { in_.expect(word); });
+    exprs_.readList("#[", "]", [&] {
+      if (!readInside || !accept(word, readInside)) in_.expect(word);
+    });
     return true;
   }
+
+  std::string readText() { return in_.contents(in_.expect(TokenKind::String, "a text in quotes")); }
 
   int readIndex(int most = INT32_MAX) { return static_cast<int>(exprs_.readInteger(0, most)); }
 
@@ -225,8 +230,9 @@ class Reader {
         exprs_.readList("(", ")", [&] { stage.origins.push_back(readOrigin()); });
       } else if (in_.accept("own_schedule")) {
         stage.own = std::make_shared<const OwnSchedule>();
-      } else if (!accept("group", [&] { stage.group = readIndex(); })) {
-        throw in_.expected("from, group or own_schedule");
+      } else if (!accept("group", [&] { stage.group = readIndex(); }) &&
+                 !accept("algorithm", [&] { stage.algorithm = readText(); })) {
+        throw in_.expected("from, group, algorithm or own_schedule");
       }
     };
     if (in_.at("#[")) exprs_.readList("#[", "]", readAnnotation);

@@ -75,6 +75,8 @@ struct Stage {
   std::shared_ptr<const OwnSchedule> own = nullptr;
   /// With this, there are no axes and no stores.
   std::shared_ptr<const External> external = nullptr;
+  /// The algorithm of which it is a part, unless that is the direct one.
+  std::string algorithm = {};
 
   /// Whether its axes must stay as they are.
   bool isRigid() const { return own || sequential.defined(); }
@@ -118,6 +120,8 @@ struct Kernel {
   /// Whether it works on blocks, even if there is only one, and so packs its run-time operands into scratch memory.
   bool isBlocked = false;
   std::optional<InnerLoop> innerLoop = {};
+  /// For dumps, once it is scheduled: the text of its `schedule::KernelChoice`.
+  std::string choice = {};
 
   /// Then the parallel loops of its stage are its tasks.
   bool isOneLoopNest() const { return !isBlocked && axes.empty() && stages.size() == 1; }

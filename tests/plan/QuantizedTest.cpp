@@ -100,10 +100,10 @@ TEST(IntegerDots, AreExactAtTheEndsOfTheRange) {
 TEST(IntegerDots, AreExactThroughWinogradsTransforms) {
   // The sums of the wider layer are too large for the larger tiles.
   for (const int64_t channels : {49, 120}) {
-    const Tensor noise = random({1, channels, 9, 11}, DType::U8);
+    const Tensor noise = random({1, channels, 13, 15}, DType::U8);
     // The upper rows give the largest sums, and the lower ones the largest differences.
     const Tensor x =
-        tabulate(DType::U8, noise.shape(), [&](int64_t i) { return i % 99 < 44 || noise.real(i) > 127 ? 255 : 0; });
+        tabulate(DType::U8, noise.shape(), [&](int64_t i) { return i % 195 < 90 || noise.real(i) > 127 ? 255 : 0; });
     const Tensor others = random({32, channels, 3, 3}, DType::I8);
     const Tensor w = tabulate(DType::I8, others.shape(), [&](int64_t i) {
       const int64_t filter = i / (9 * channels);

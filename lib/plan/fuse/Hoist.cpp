@@ -22,18 +22,24 @@ class Hoister {
 
   void run() {
     if (!graph_.isKnown(stage_)) {
-      for (const Reduction& reduction : reductionsOf(graph_, stage_)) {
-        // The schedule packs these, in the order in which it reads them.
-        if (graph_.isKnown(reduction.whole)) continue;
-        for (const Expr& operand : reduction.operands) {
-          if (graph_.isKnown(operand)) done_.emplace(operand, operand);
-        }
-      }
+      for (const Reduction& reduction : reductionsOf(graph_, stage_)) keepWeights(reduction);
     }
     for (Store& store : stage_.stores) store.value = te::simplify(hoist(store.value, stage_.axes));
   }
 
  private:
+  /// The schedule packs these, in the order in which it reads them.
+  void keepWeights(const Reduction& reduction) {
+    if (graph_.isKnown(reduction.whole)) return;
+    for (const Expr& operand : joined(reduction.operands, reduction.blockOperands)) {
+      if (graph_.isKnown(operand)) {
+        done_.emplace(operand, operand);
+      } else if (operand.op() == Op::Reduce && isInteger(operand.dtype())) {
+        keepWeights(reductionOf(graph_, stage_, operand));
+      }
+    }
+  }
+
   /// `loops` are the axes, spatial and reduced, for each of whose points `e` is evaluated.
   Expr hoist(const Expr& e, const Exprs& loops) {
     if (e.args().empty()) return e;

@@ -69,10 +69,10 @@ Exprs rowsTogether(const Graph& graph, const Stage& stage, const Store& store) {
   return joined(columns, others);
 }
 
-Stage copyStage(const te::Tensor& to, const te::Tensor& from, const Stage& user) {
+Stage copyStage(const Graph& graph, const te::Tensor& to, const te::Tensor& from, const Stage& user) {
   const Exprs axes = te::axes("i", to.extents());
   Stage copy{axes, {{te::simplify(to(axes)), te::simplify(from(axes))}}, user.origins, user.group};
-  splitAxes(copy);
+  splitAxes(graph, copy);
   return copy;
 }
 
@@ -84,7 +84,7 @@ Stage redirect(Graph& graph, const Writers& writers) {
   if (writers.stores.size() > 1) {
     const te::Tensor staged = graph.add(name, output.dtype(), output.extents());
     for (Store* store : writers.stores) store->target = staged(store->target.args());
-    return copyStage(output, staged, last);
+    return copyStage(graph, output, staged, last);
   }
   // Indexed by its writer's own axes, the temporary can pass to the copy block by block.
   Store& store = *writers.stores[0];
@@ -124,7 +124,7 @@ Stage readCopy(Graph& graph, const std::vector<size_t>& positions, const te::Ten
           root, [&](const Expr& e) { return e.op() == te::Op::Load && e.tensor() == input ? staged(e.args()) : e; });
     });
   }
-  return copyStage(staged, input, reader);
+  return copyStage(graph, staged, input, reader);
 }
 
 /// Each phase passes over the input again, so all of them read one copy whose summed dimension is contiguous.

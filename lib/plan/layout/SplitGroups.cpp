@@ -65,7 +65,7 @@ void splitGroups(Graph& graph) {
           return e.op() == te::Op::Load && isSplit(e.tensor()) ? splits.at(e.tensor().id()).at(e.args()) : e;
         });
       });
-      splitAxes(stage);
+      splitAxes(graph, stage);
     }
     Expr& target = stage.stores[0].target;
     const te::Tensor tensor = target.tensor();

@@ -6,6 +6,7 @@
 
 #include "FormedKernels.h"
 #include "schedule/Decider.h"
+#include "schedule/search/Estimator.h"
 
 /// Ways to compute a stage other than as it is written. Each is a file here and a row in Algorithms.cpp.
 namespace irc::schedule {
@@ -15,15 +16,18 @@ struct Site {
   Graph& graph;
   Stage& stage;
   std::vector<Stage>& before;
+  Estimator& estimator;
   Kernel* kernel = nullptr;
   /// Before there are kernels: where an algorithm that forms its own leaves it.
   FormedKernels* formed = nullptr;
+  /// If above 0, the columns are left whole, since they will be cut into panels of this width, one for each task.
+  int64_t panelWidth = 0;
 };
 
 /// One way to use an algorithm.
 struct Variant {
   std::string name;
-  /// Its time over the direct algorithm's, with a margin for the doubt in that.
+  /// Its time over the direct algorithm's, each with its best blocks, tile and layouts.
   double relativeTime;
   /// Checks the weights, which is too slow to do for every variant, and if they pass rewrites the stage.
   std::function<bool(Site&)> apply;

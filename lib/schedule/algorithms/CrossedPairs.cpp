@@ -9,7 +9,6 @@
 #include "MatrixProduct.h"
 #include "schedule/cost/Core.h"
 #include "schedule/cost/Memory.h"
-#include "schedule/cost/Threads.h"
 #include "schedule/search/Blocks.h"
 #include "stage/Axes.h"
 #include "te/Summation.h"
@@ -36,37 +35,35 @@ constexpr double kUnit = 1 << kUnitBits;
 /// Rows that are a power of two apart would fall into the same cache sets.
 constexpr int64_t kRowPadding = 16;
 
-/// Of the direct product, on one core.
-double productCycles(const Machine& machine, double rows, double terms, double columns) {
-  // In rows' worth of arithmetic.
-  constexpr double kLoadingWeights = 3;
-  return fmaCycles(machine, (rows + kLoadingWeights) * terms * columns);
+Workload directWork(const MatrixProduct& product) {
+  return {.rows = typicalShape(product.rows),
+          .terms = product.termCount(),
+          .columns = product.columnCount(),
+          .weightBytes = points(joined(product.terms, product.columns)) * sizeof(float)};
 }
 
-/// Of one block of rows. Infinite if it is too small or too large to be worth scaling.
-double crossedCycles(const Machine& machine, double rows, double terms, double columns) {
-  // Three quarters of the multiplications remain, but the loads then keep the ports from being full.
-  constexpr double kShareOfDirect = 0.88;
-  constexpr double kEpilogueTerms = 6;
+/// Each row is scaled into scratch memory, and summed for the guard.
+Workload crossedWork(const Machine& machine, const MatrixProduct& product) {
   constexpr double kScalingOperations = 24;
   constexpr double kCyclesPerRow = 60;
-  constexpr double kSpillPenalty = 1.03;
-  // With fewer, loading the weights takes longer than the arithmetic.
-  constexpr double kFewestRows = 24;
-  const double bytes = rows * terms * sizeof(float);
-  if (rows < kFewestRows || bytes > rowBlockBytes(machine)) return INFINITY;
-  return rows * (kCyclesPerRow + vectorCycles(machine, kScalingOperations * terms)) +
-         kShareOfDirect * productCycles(machine, rows, terms + kEpilogueTerms, columns) *
-             (bytes > l2Room(machine) ? kSpillPenalty : 1);
+  // For each result: taking off the extra products, and undoing the scales.
+  constexpr double kEpilogueOperations = 12;
+  Workload work = directWork(product);
+  work.step = Intrinsic::CrossedPair;
+  work.products += vectorCycles(machine, kEpilogueOperations) / fmaCycles(machine, points(product.terms));
+  work.rowCycles = kCyclesPerRow + vectorCycles(machine, kScalingOperations * points(product.terms));
+  work.rowBytes = points(product.terms) * sizeof(float);
+  return work;
 }
 
 /// Into how many tasks the columns can be cut, or 0 if a tile's vectors could not be told apart by their parity.
-int64_t columnParts(const Machine& machine, const MatrixProduct& product) {
+int64_t columnParts(const Machine& machine, const MatrixProduct& product, int64_t panelWidth) {
   constexpr int64_t kMostParts = 32;
   const Expr& column = product.contraction.column;
   const int64_t width = int64_t{2} * machine.lanes(DType::F32);
   const bool isWhole = column.extent() % width == 0;
   if (!product.columns.back().same(column) || (product.columns.size() > 1 && !isWhole)) return 0;
+  if (panelWidth > 0) return isWhole && panelWidth % width == 0 ? ceilDiv(product.columnCount(), panelWidth) : 0;
   if (machine.threads == 1 || !isWhole) return 1;
   const int64_t divisible = product.columns.size() > 1 ? product.columns[0].extent() : column.extent() / width;
   int64_t parts = std::min(divisible, kMostParts);
@@ -160,11 +157,9 @@ class Rewriter {
     const Expr direct = intrinsic(Intrinsic::AnyInTile, DType::Bool, {findDoubtfulRows(ofData, ofWeights)});
 
     const int lanes = graph_.target.lanes(DType::F32);
-    const Expr pair = te::axis("pair", term_.extent() / 2);
-    const Expr side = te::axis("side", 2);
-    const Expr products = te::sum({side}, at(data_ * weights_, pair * 2 + side));
     const Expr sum =
-        te::sum({pair}, intrinsic(Intrinsic::CrossedPair, DType::F32, {products, column_ + pair * lanes, direct}));
+        sumInSteps(dotStep(Intrinsic::CrossedPair), graph_.target, data_ * weights_, term_, column_, direct);
+
     std::vector<double> crossed(product_.columnCount());
     for (size_t n = 0; n < crossed.size(); ++n)
       crossed[n] = static_cast<double>(crossedPair(static_cast<int64_t>(n), lanes));
@@ -333,41 +328,37 @@ bool apply(Site& site, const MatrixProduct& whole, const Shape& block, int64_t p
   const std::optional<MatrixProduct> product = asMatrixProduct(site.graph, site.stage);
   if (!product) return false;
   Rewriter(site.graph, site.stage, site.before, *product, *scales).run();
-  divideIntoBlocks(*site.kernel, site.stage, product->columns[0], product->columns[0].extent() / parts);
+  if (site.panelWidth == 0)
+    divideIntoBlocks(*site.kernel, site.stage, product->columns[0], product->columns[0].extent() / parts);
   return true;
 }
 
 std::vector<Variant> enumerate(const Site& site) {
-  constexpr double kMargin = 1.026;
+  // With fewer, loading the weights takes longer than the arithmetic.
+  constexpr double kFewestRows = 24;
   const Machine& machine = site.graph.target;
   if (machine.addPorts < machine.fmaPorts) return {};
   const std::optional<MatrixProduct> product = asMatrixProduct(site.graph, site.stage);
   if (!product || product->termCount() % kPeriod != 0 || product->rows.empty()) return {};
-  const int64_t parts = columnParts(machine, *product);
-  if (parts == 0) return {};
-  const double terms = points(product->terms);
-  const double columns = points(product->columns);
-  const auto cycles = [&](const Shape& block, double share) {
-    return crossedCycles(machine, static_cast<double>(elementCount(block)), terms, columns * share);
-  };
-  const double direct = productCycles(machine, points(product->rows), terms, columns);
+  const int64_t parts = columnParts(machine, *product, site.panelWidth);
+  if (parts == 0 || points(product->rows) < kFewestRows) return {};
 
+  Estimator& estimator = site.estimator;
+  const Workload direct = directWork(*product);
+  const Workload crossed = crossedWork(machine, *product);
   std::vector<Variant> variants;
   const auto add = [&](const Shape& block, int64_t tasks, double relativeTime) {
     if (!std::isfinite(relativeTime)) return;
-    variants.push_back({fmt::format("crossed pairs in blocks of {}", shapeText(block)), kMargin * relativeTime,
+    variants.push_back({fmt::format("crossed pairs in blocks of {}", shapeText(block)), relativeTime,
                         [=](Site& at) { return apply(at, *product, block, tasks); },
                         "the matrix product crosses pairs of terms, which saves a quarter of its multiplications"});
   };
-  const Shape rows = typicalShape(product->rows);
   if (!site.kernel->isOneLoopNest()) {
-    add(rows, 1, cycles(rows, 1) / direct);
+    add(crossed.rows, 1, estimator.inOneTask(crossed) / estimator.inOneTask(direct));
     return variants;
   }
-  // The direct product's tasks are so small that its threads finish together, whatever its shape.
-  const double shared = direct / machine.threads + launchCycles(machine, false);
-  for (const Blocking& blocking : searchBlocks(machine, {rows, cycles, parts}))
-    add(blocking.blockOf(rows), parts, blocking.cycles / shared);
+  for (const Blocking& blocking : estimator.inBlocks(crossed, parts, kFewestRows))
+    add(blocking.blockOf(crossed.rows), parts, blocking.cycles / estimator.apart(direct));
   return variants;
 }
 

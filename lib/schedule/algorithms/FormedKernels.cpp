@@ -30,7 +30,10 @@ plan::Stage FormedKernels::setAside(plan::Graph& graph, plan::Kernel kernel) {
 
 void FormedKernels::putBack(std::vector<plan::Kernel>& kernels) {
   for (plan::Kernel& kernel : kernels) {
-    if (auto formed = kernels_.extract(kernel.stages[0].external)) kernel = std::move(formed.mapped());
+    auto formed = kernels_.extract(kernel.stages[0].external);
+    if (!formed) continue;
+    for (plan::Stage& stage : formed.mapped().stages) stage.algorithm = kernel.stages[0].algorithm;
+    kernel = std::move(formed.mapped());
   }
 }
 

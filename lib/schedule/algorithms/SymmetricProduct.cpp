@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "Algorithm.h"
-#include "schedule/cost/Core.h"
 #include "stage/Axes.h"
 #include "stage/Contractions.h"
 #include "te/Simplify.h"
@@ -74,7 +73,7 @@ void apply(Site& site, const Band& band) {
 std::vector<Variant> enumerate(const Site& site) {
   // To find a result in the band, and gather it.
   constexpr double kMirrorCycles = 20;
-  // Narrow panels share each row among fewer columns.
+  // Narrow panels share each row among fewer columns, so more of its loads miss the cache.
   constexpr double kMargin = 1.15;
   const Machine& machine = site.graph.target;
   const std::vector<Reduction> sums = reductionsOf(site.graph, site.stage);
@@ -85,13 +84,20 @@ std::vector<Variant> enumerate(const Site& site) {
   if (!row || row->isOpen()) return {};
   const Band band{sums[0].whole, *row, product->column, int64_t{2} * machine.lanes(sums[0].whole.dtype())};
   if (band.height() >= band.side()) return {};
-  const double share =
-      static_cast<double>(band.panels() * band.width * band.height()) / points(Exprs{*row, band.column});
+  const double results = points(axesUsed(band.sum, site.stage.axes));
+  const double batches = results / points(Exprs{*row, band.column});
+  const auto terms = static_cast<int64_t>(points(sums[0].axes));
+  const Workload direct{.rows = {band.side()}, .products = batches, .terms = terms, .columns = band.side()};
+  const Workload banded{.rows = {band.height()},
+                        .products = batches * static_cast<double>(band.panels()),
+                        .terms = terms,
+                        .columns = band.width,
+                        .layoutCycles = kMirrorCycles * results / machine.threads};
   const auto rewrite = [band](Site& at) {
     apply(at, band);
     return true;
   };
-  return {{"symmetric band", kMargin * share + kMirrorCycles / fmaCycles(machine, points(sums[0].axes)), rewrite,
+  return {{"symmetric band", kMargin * site.estimator.apart(banded) / site.estimator.apart(direct), rewrite,
            "the product is symmetric, so only a band of it is computed"}};
 }
 

@@ -8,7 +8,6 @@
 #include "WinogradGuard.h"
 #include "plan/quantized/IntegerContraction.h"
 #include "schedule/cost/Core.h"
-#include "schedule/cost/Memory.h"
 #include "te/OpenBounds.h"
 #include "te/Walk.h"
 
@@ -26,31 +25,41 @@ constexpr size_t kMostStores = 4;
 /// Transformed integers need 16 bits.
 constexpr Dot kShorts{Intrinsic::DotShorts, 2};
 
-/// Cycles on one core for tiles of `outputs` squared results; tiles of 1 stand for the direct algorithm. An
-/// instruction takes `group` operands in each lane.
-double estimate(const Graph& graph, const Convolution& conv, int outputs, int group) {
-  // An integer product needs an addition of its own.
-  constexpr double kIntegerPenalty = 1.26;
+/// Cycles for tiles of `outputs` squared results, multiplied in such steps. Tiles of 1 stand for the direct algorithm.
+double estimate(const Site& site, const Convolution& conv, int outputs, Intrinsic step) {
   // To compute, store and load again each transformed value.
   constexpr double kTransformOperations = 15;
-  // Of the arithmetic or the weights' traffic, whichever is less.
-  constexpr double kUnhiddenShare = 0.3;
-  const Machine& machine = graph.target;
-  const auto inWholeVectors = [lanes = machine.lanes(DType::F32)](double count) {
-    return std::ceil(count / lanes) * lanes;
+  const Machine& machine = site.graph.target;
+  const Expr& weights = conv.contraction.weights;
+  const Expr& column = conv.contraction.column;
+  const int group = dotStep(step).terms;
+  const int64_t values = int64_t{outputs + kWindow - 1} * (outputs + kWindow - 1);
+
+  Workload work{
+      .products = points(axesUsed(weights, conv.others)),
+      .terms = static_cast<int64_t>(points(conv.summed)),
+      .columns = column.extent(),
+      .step = step,
+      .weightBytes = points(weights.freeAxes()) / (kWindow * kWindow) * static_cast<double>(values) * 4 / group};
+  for (const Expr& axis : conv.others) {
+    if (!weights.dependsOn(axis)) work.rows.push_back(typicalSteps(axis));
+  }
+  for (const Expr& position : conv.positions) work.rows.push_back(ceilDiv(typicalSteps(position), outputs));
+  // The transforms' vectors run along the channels. The direct algorithm copies its input only to give it a border.
+  if (outputs > 1 || !isInside(conv.load)) work.layoutCycles = site.estimator.layoutCycles(conv.load, conv.channel);
+  if (outputs == 1) {
+    work.terms *= values;
+    return site.estimator.best(work);
+  }
+  const auto inWholeVectors = [lanes = machine.lanes(DType::F32)](int64_t count) {
+    return static_cast<double>(ceilDiv(count, lanes) * lanes);
   };
-  const double products = std::pow(outputs + kWindow - 1, 2);
-  const double tiles = points(conv.others) * static_cast<double>(ceilDiv(typicalSteps(conv.positions[0]), outputs) *
-                                                                 ceilDiv(typicalSteps(conv.positions[1]), outputs));
-  const double words = inWholeVectors(static_cast<double>(conv.channel.extent()) / group);
-  const double columns = inWholeVectors(static_cast<double>(conv.contraction.column.extent()));
-  const double arithmetic =
-      fmaCycles(machine, tiles * products * points(conv.summed) / group * columns) * (group == 1 ? 1 : kIntegerPenalty);
-  const double weightBytes = points(conv.contraction.weights.freeAxes()) / (kWindow * kWindow) * products * 4 / group;
-  const double traffic = weightBytes / weightBytesPerCycle(machine, static_cast<double>(graph.constantBytes));
-  const double transforms =
-      outputs == 1 ? 0 : vectorCycles(machine, tiles * products * (words + columns) * kTransformOperations);
-  return std::max(arithmetic, traffic) + kUnhiddenShare * std::min(arithmetic, traffic) + transforms;
+  work.products *= static_cast<double>(values);
+  const double transformed =
+      work.products * (inWholeVectors(ceilDiv(conv.channel.extent(), group)) + inWholeVectors(column.extent()));
+  work.rowCycles = vectorCycles(machine, transformed * kTransformOperations);
+  work.rowBytes = transformed * sizeof(float);
+  return site.estimator.best(work);
 }
 
 class Rewriter {
@@ -208,7 +217,6 @@ class Rewriter {
 };
 
 std::vector<Variant> enumerate(const Site& site) {
-  constexpr double kMargin = 1.11;
   const Graph& graph = site.graph;
   const std::vector<Reduction> sums = reductionsOf(graph, site.stage);
   const std::optional<Contraction> contraction =
@@ -227,7 +235,7 @@ std::vector<Variant> enumerate(const Site& site) {
     return {};
 
   const Dot dot = integers ? integers->dot(graph.target) : Dot{Intrinsic::MulAdd, 1};
-  const double direct = estimate(graph, *conv, 1, dot.run == 1 ? 2 : dot.group);
+  const double direct = estimate(site, *conv, 1, dot.run == 1 ? kShorts.intrinsic : dot.intrinsic);
   const int64_t largestResult = integers ? integers->largestResult(graph) : 0;
   std::vector<Variant> variants;
   for (const int outputs : {2, 4}) {
@@ -240,7 +248,7 @@ std::vector<Variant> enumerate(const Site& site) {
       return true;
     };
     variants.push_back({fmt::format("Winograd {0}x{0}", outputs),
-                        kMargin * estimate(graph, *conv, outputs, std::min(dot.group, kShorts.group)) / direct, apply,
+                        estimate(site, *conv, outputs, integers ? kShorts.intrinsic : dot.intrinsic) / direct, apply,
                         fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", outputs)});
   }
   return variants;

@@ -26,8 +26,12 @@ struct Arrangement {
 /// Tries one change to the axes after another, and keeps each that gains.
 class LoopSearch {
  public:
-  LoopSearch(const Graph& graph, const Kernel& kernel, const Stage& stage, int threads)
-      : graph_(graph), kernel_(kernel), threads_(threads), current_(tiled({stage, {}, threads}, kMostRows)) {}
+  LoopSearch(const Graph& graph, const Kernel& kernel, const Stage& stage, int threads, Widening widening)
+      : graph_(graph),
+        kernel_(kernel),
+        threads_(threads),
+        widening_(widening),
+        current_(tiled({stage, {}, threads}, kMostRows)) {}
 
   std::vector<LoopChoice> run() {
     fuseOpenRows();
@@ -46,7 +50,7 @@ class LoopSearch {
   Arrangement tiled(LoopChoice choice, int mostRows) const {
     Arrangement result{std::move(choice)};
     const Stage& stage = result.choice.stage;
-    result.tilings = searchTiles(graph_, stage, {kernel_.axes, threads_, mostRows, result.choice.splitAxis});
+    result.tilings = searchTiles(graph_, stage, {kernel_.axes, threads_, mostRows, result.choice.splitAxis, widening_});
     result.roles = rolesIn(stage, reductionsOf(graph_, stage), result.best());
     return result;
   }
@@ -130,14 +134,16 @@ class LoopSearch {
   const Graph& graph_;
   const Kernel& kernel_;
   int threads_;
+  Widening widening_;
   Arrangement current_;
   std::vector<Arrangement> rejected_;
 };
 
 }  // namespace
 
-std::vector<LoopChoice> searchLoops(const Graph& graph, const Kernel& kernel, const Stage& stage, int threads) {
-  return LoopSearch(graph, kernel, stage, threads).run();
+std::vector<LoopChoice> searchLoops(const Graph& graph, const Kernel& kernel, const Stage& stage, int threads,
+                                    Widening widening) {
+  return LoopSearch(graph, kernel, stage, threads, widening).run();
 }
 
 }  // namespace irc::schedule

@@ -18,11 +18,17 @@ struct LoopChoice {
   /// What was done to the axes, for `text`.
   std::string changes = {};
 
+  Widening widening = Widening::Ahead;
+  /// Once narrow weights are stored: a load of each part, the largest first. A part's axes are the panel, the step of
+  /// the sum, and the elements of one step.
+  te::Exprs narrowLoads = {};
+
   std::string text() const { return tiling.text() + changes; }
 };
 
 /// The best few for a flattened stage of `kernel`, best first, from its structure alone: strides, shared operands,
 /// reductions and sizes.
-std::vector<LoopChoice> searchLoops(const Graph& graph, const Kernel& kernel, const Stage& stage, int threads);
+std::vector<LoopChoice> searchLoops(const Graph& graph, const Kernel& kernel, const Stage& stage, int threads,
+                                    Widening widening = Widening::Ahead);
 
 }  // namespace irc::schedule

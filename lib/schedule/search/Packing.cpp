@@ -72,8 +72,8 @@ std::vector<PackedBlocking> searchPackedBlocks(const Machine& machine, const Pac
 }  // namespace
 
 void blockForPacking(Graph& graph, Kernel& kernel, Decider& decider) {
-  Stage& stage = kernel.stages[0];
-  if (kernel.stages.size() > 1 || stage.isRigid() || graph.isKnown(stage)) return;
+  Stage stage = kernel.stages[0];
+  if (kernel.stages.size() > 1 || stage.external || stage.isRigid() || graph.isKnown(stage)) return;
   const auto sums = reductionsOf(graph, stage);
   if (sums.empty() || sums[0].operands.size() < 2) return;
   flattenStage(graph, stage);
@@ -99,13 +99,13 @@ void blockForPacking(Graph& graph, Kernel& kernel, Decider& decider) {
                               bytes / points(batches) / static_cast<double>(panels),
                               bytes / points(axesUsed(*operand, stage.axes)),
                               tiling.cycles / points(outer) / static_cast<double>(panels)};
-  const PackedBlocking chosen =
-      decider.pick("packing", graph, kernel.stages, searchPackedBlocks(graph.target, product));
+  const PackedBlocking chosen = decider.pick("packing", graph, {&stage, 1}, searchPackedBlocks(graph.target, product));
 
   kernel.isBlocked = true;
   const Shape block = chosen.rows.blockOf(typicalShape(outer));
   for (size_t d = 0; d < block.size(); ++d) divideIntoBlocks(kernel, stage, outer[d], block[d]);
   if (hasColumns) divideIntoBlocks(kernel, stage, across, chosen.panels * width, width);
+  kernel.stages[0] = std::move(stage);
 }
 
 }  // namespace irc::schedule

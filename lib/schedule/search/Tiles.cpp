@@ -1,12 +1,11 @@
 #include "Tiles.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "loop/Access.h"
 #include "schedule/cost/Memory.h"
-#include "schedule/cost/Threads.h"
+#include "schedule/cost/Tiles.h"
 #include "stage/Accesses.h"
 #include "stage/Contractions.h"
 #include "stage/Work.h"
@@ -19,19 +18,12 @@ using te::Expr;
 using te::Exprs;
 using te::Op;
 
-constexpr double kTileOverhead = 6;
 constexpr double kFoldCycles = 4;
 constexpr int kMostVectors = 8;
 /// More far-apart rows than the hardware prefetcher follows.
 constexpr int64_t kManyRows = 64;
-/// For each term, where every other pair is crossed.
-constexpr double kCrossedMultiplications = 0.75;
 /// How many taps of a window that is too wide to unroll whole are unrolled.
 constexpr int kUnrolledTaps = 4;
-/// Each size of tile is more code to compile, which matters most where it seldom runs.
-constexpr double kVersionPenalty = 0.002;
-constexpr double kFallbackVersionPenalty = 1;
-
 /// In plain loads of a vector.
 namespace in_loads {
 constexpr double kBroadcast = 0.5;
@@ -117,33 +109,6 @@ class Chooser {
   }
 
  private:
-  struct Slide {
-    /// In positions of the window.
-    double step;
-    double window;
-    /// Steps of the reduction that must be unrolled for the results to share loads.
-    double unrolled;
-  };
-  /// An operand of a reduction, under one choice of vector axis.
-  struct Operand {
-    Expr expr;
-    double loads;
-    double operations;
-    bool isVector;
-    /// By the axis along which a window slides over it.
-    te::ExprMap<Slide> slides = {};
-    bool isStrip = false;
-  };
-  struct Sum {
-    std::vector<Operand> operands;
-    double steps;
-    double operations;
-    int spareRegisters;
-    bool crossesPairs;
-    /// Reductions over the same axes run in one loop. This many do, with this one.
-    int inLoop;
-  };
-
   bool isSequential(const Expr& axis) const { return stage_.sequential.defined() && stage_.sequential.same(axis); }
 
   bool canVectorize(const Expr& axis) const {
@@ -154,14 +119,9 @@ class Chooser {
     };
     if (!reductions_.empty() && axis.isOpen() && std::ranges::any_of(reductions_[0].operands, isBroadcast))
       return false;
-    bool possible = std::none_of(stage_.stores.begin(), stage_.stores.end(), [&](const Store& store) {
-      return store.guard.defined() && store.guard.dependsOn(axis);
+    return std::ranges::all_of(stage_.stores, [&](const Store& store) {
+      return !(store.guard.defined() && store.guard.dependsOn(axis)) && stepsAllowVectorsAlong(store.value, axis);
     });
-    for (const Expr& e : te::collect(stage_.values(), Op::Intrinsic)) {
-      possible &= !isIntrinsic(e, Intrinsic::Word) || !e.dependsOn(axis);
-      possible &= !isIntrinsic(e, Intrinsic::CrossedPair) || te::Linear::of(e.arg(1)).stride(axis) == 1;
-    }
-    return possible;
   }
 
   bool isGood(double cycles) const {
@@ -303,28 +263,28 @@ class Chooser {
            typicalSteps(down) >= kManyRows && points(stage_.axes) <= kMostRows * points(axesUsed(operand, stage_.axes));
   }
 
-  Sum model(const Reduction& reduction, const Expr& axis, int lanes, Tiling& tiling) const {
-    const Expr& body = reduction.body;
-    const bool fuses = reduction.whole.combiner() == Op::Add &&
-                       ((body.op() == Op::Mul && isFloat(body.dtype())) || body.op() == Op::Intrinsic);
-    const bool isOneInstruction =
-        fuses && (body.op() == Op::Mul || isIntrinsic(body, Intrinsic::DotBfloats) || target_.dotBytes);
-    Sum sum{{},
-            points(reduction.axes),
-            cost(body) - cost(reduction.operands) + (fuses ? 0 : 1),
-            isOneInstruction ? 1 : 2,
-            reduction.crossesPairs(),
-            static_cast<int>(std::ranges::count_if(reductions_, [&](const Reduction& other) {
-              return std::ranges::equal(other.axes, reduction.axes, te::ExprSame());
-            }))};
-    sum.operations = sum.crossesPairs ? kCrossedMultiplications : std::max(sum.operations, 1.0);
+  TileSum model(const Reduction& reduction, const Expr& axis, int lanes, Tiling& tiling) const {
+    const DotStep* step = reduction.step;
+    const double operations = std::max(cost(reduction.body) - cost(reduction.operands) + (step ? 0 : 1), 1.0);
+    TileSum sum{{},
+                points(reduction.axes),
+                step ? operations - 1 + step->portTurns / step->axisSteps() : operations,
+                step && step->isOneInstruction(target_) ? 1 : 2,
+                step,
+                static_cast<int>(std::ranges::count_if(reductions_, [&](const Reduction& other) {
+                  return std::ranges::equal(other.axes, reduction.axes, te::ExprSame());
+                }))};
     // Widening each product at once takes another multiplication, by a register of ones.
-    if (const Expr& term = reduction.whole.arg(0); isIntrinsic(term, Intrinsic::AddHalves) && term.arg(0).same(body)) {
+    if (reduction.addsHalves) {
       ++sum.spareRegisters;
       ++sum.operations;
     }
+    sum.operations += reduction.blockCost * points(reduction.blockAxes) / sum.steps / target_.vectorPorts;
+    for (const Expr& operand : reduction.blockOperands) {
+      if (graph_.isKnown(operand) && operand.dependsOn(axis)) tiling.packed.push_back(operand);
+    }
     for (const Expr& operand : reduction.operands) {
-      Operand each{operand, 0, cost(operand), operand.dependsOn(axis)};
+      TileOperand each{operand, 0, cost(operand), operand.dependsOn(axis)};
       for (const Expr& load : te::collect(operand, Op::Load)) {
         each.loads += std::max(accessCost(target_, load, axis, lanes), 1.0);
         each.operations -= isIntrinsic(operand, Intrinsic::Word) ? 2 : 1;
@@ -342,114 +302,6 @@ class Chooser {
       sum.operands.push_back(each);
     }
     return sum;
-  }
-
-  /// What one step of a tile's reduction issues.
-  struct Step {
-    double operations;
-    double loads;
-    double vectors;
-    double broadcasts;
-  };
-
-  double stepCycles(const Sum& sum, int ways, const Step& step) const {
-    // A short chain overlaps with that of the next tile, and a long one that only just keeps the units busy stalls.
-    constexpr double kLongChain = 32;
-    const double latency = target_.fmaLatency * (sum.steps >= kLongChain ? 1.1 : 0.5) * std::min(sum.operations, 1.0);
-    double cycles = std::max({latency, step.operations / target_.fmaPorts, step.loads / target_.loadPorts});
-    if (sum.steps / ways * step.vectors * target_.vectorBytes > l1Room(target_)) {
-      // L2 reaches only this share of its bandwidth, and starts to slow the arithmetic at the lower one.
-      constexpr double kReachedShare = 0.83;
-      constexpr double kFreeShare = 0.36;
-      const double fromL2 = step.vectors * target_.vectorBytes / target_.l2BytesPerCycle;
-      cycles += std::max(fromL2 - kFreeShare * cycles, 0.0) / 2;
-      cycles = std::max(cycles, fromL2 / kReachedShare);
-    }
-    // Even a load that has a free unit takes a little from the arithmetic.
-    constexpr double kVectorDrag = 0.13;
-    constexpr double kBroadcastDrag = 0.055;
-    return cycles + kVectorDrag * step.vectors + kBroadcastDrag * step.broadcasts;
-  }
-
-  /// For the reductions of one tile of `a` by `b` accumulators; infinite if they do not fit the registers.
-  double tileCycles(const std::vector<Sum>& sums, const Unrolled& a, const Unrolled& b, int ways = 1) const {
-    double cycles = kTileOverhead;
-    for (const Sum& sum : sums) {
-      const int accumulators = a.count * b.count * ways;
-      double loads = 0;
-      double vectorLoads = 0;
-      double broadcasts = 0;
-      double operations = sum.operations * accumulators;
-      int heldForA = 0;
-      int heldForB = 0;
-      for (const Operand& operand : sum.operands) {
-        const bool alongA = a.axis.defined() && operand.expr.dependsOn(a.axis);
-        const bool alongB = b.axis.defined() && operand.expr.dependsOn(b.axis);
-        const int copies = (alongA ? a.count : 1) * (alongB ? b.count : 1) * ways;
-        double distinct = copies;
-        if (const auto slide = alongB ? operand.slides.find(b.axis) : operand.slides.end();
-            slide != operand.slides.end()) {
-          const auto [step, window, unrolled] = slide->second;
-          if (unrolled * accumulators <= kMostUnrolledTerms) {
-            distinct *= (step * (b.count - 1) + window) / (window * b.count);
-            // Each element that is loaded meets the weights of every position of the window.
-            heldForA += (static_cast<int>(window) - 1) * a.count;
-          }
-        }
-        const double strips = b.count / (b.axis.defined() && !alongB ? points(b.axis) : 1);
-        if (operand.isStrip) cycles += sum.steps * strips * Machine::kCacheLineBytes / target_.l3BytesPerCycle;
-        loads += operand.loads * distinct;
-        operations += operand.operations * distinct;
-        (operand.isVector ? vectorLoads : broadcasts) += distinct;
-        heldForA += !alongB && b.count > 1 ? (alongA ? a.count : 1) : 0;
-        heldForB += !alongA && a.count > 1 ? 1 : 0;
-      }
-      int held = heldForA + std::max(heldForB - 1, 0);
-      // Both sides of a pair are held. A row's last crossed pair overwrites its operands, and the others need room.
-      if (sum.crossesPairs) held = 2 * a.count + (a.count > 2 ? 3 : 1);
-      const int registers = accumulators * (accumulators > 1 ? sum.inLoop : 1) + held + sum.spareRegisters;
-      if (registers > target_.vectorRegisters) return INFINITY;
-      cycles += sum.steps / ways * stepCycles(sum, ways, {operations, loads, vectorLoads, broadcasts});
-    }
-    return cycles;
-  }
-
-  /// The tiles of `count` steps that cover `extent`, as (how many, of what size).
-  static std::array<std::pair<double, int>, 2> cover(int64_t extent, int count, bool balanced) {
-    const int64_t tiles = ceilDiv(extent, count);
-    const int size = static_cast<int>(balanced ? ceilDiv(extent, tiles) : count);
-    const int64_t whole = balanced ? extent - tiles * (size - 1) : extent / size;
-    return {{{static_cast<double>(whole), size},
-             {static_cast<double>(tiles - whole), balanced ? size - 1 : static_cast<int>(extent % size)}}};
-  }
-
-  /// For the whole stage. `a` counts vectors if `lanes` is above 1.
-  double stageCycles(const std::vector<Sum>& sums, const Unrolled& a, int lanes, const Unrolled& b, double perResult,
-                     int ways = 1) const {
-    const int64_t extentA = a.axis.defined() ? typicalSteps(a.axis) : 1;
-    const int64_t extentB = b.axis.defined() ? typicalSteps(b.axis) : 1;
-    const double repeats = points(stage_.axes) / static_cast<double>(extentA * extentB);
-    double cycles = 0;
-    double tiles = 0;
-    int versions = 0;
-    for (const auto& [timesA, sizeA] : cover(ceilDiv(extentA, lanes), a.count, lanes == 1)) {
-      for (const auto& [timesB, sizeB] : cover(extentB, b.count, true)) {
-        const double times = timesA * timesB * repeats;
-        if (times == 0) continue;
-        cycles += times * (tileCycles(sums, {a.axis, sizeA}, {b.axis, sizeB}, ways) + perResult * sizeA * sizeB);
-        tiles += times;
-        ++versions;
-      }
-    }
-    double imbalance = turns(tiles, setting_.threads) * setting_.threads / tiles;
-    if (const Expr& split = setting_.splitAxis; split.defined()) {
-      // The first thread gets the larger tiles.
-      const int64_t count = ceilDiv(typicalSteps(split), b.axis.defined() && b.axis.same(split) ? b.count : 1);
-      const int64_t first = ceilDiv(count, setting_.threads) * ceilDiv(typicalSteps(split), count);
-      imbalance = static_cast<double>(first * setting_.threads) / points(split);
-    }
-    if (!threadsPay(target_, cycles)) imbalance = 1;
-    return cycles * imbalance * (1 + (stage_.isFallback() ? kFallbackVersionPenalty : kVersionPenalty) * versions);
   }
 
   /// Each spatial axis but `except`, unrolled to each useful depth; and no axis at all.
@@ -470,7 +322,7 @@ class Chooser {
     const auto slides = [&](const Expr& operand) { return !slidesOver(operand, reductions_[0], taps).empty(); };
     if (taps.axis.defined() && std::ranges::none_of(reductions_[0].operands, slides)) return;
     Tiling base{.vector = axis, .lanes = lanesFor(mostLanes(), typicalSteps(axis)), .taps = taps, .cycles = 0};
-    std::vector<Sum> sums;
+    std::vector<TileSum> sums;
     for (const Reduction& reduction : reductions_) sums.push_back(model(reduction, axis, base.lanes, base));
     // Weights that are broadcast one by one are not prefetched, and a copy made on each call crosses between the cores.
     const auto isKnown = [&](const Expr& operand) { return graph_.isKnown(operand); };
@@ -482,12 +334,12 @@ class Chooser {
     for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : setting_.mostRows)) {
       const double perResult =
           outerAccesses(axis, base.lanes, rows) / target_.loadPorts + outerCost_ / target_.vectorPorts;
-      // Vectors cross their pairs in turn, so a tile must start at an even one.
-      const int step = sums[0].crossesPairs && most > 1 ? 2 : 1;
+      const int step = sums[0].step != nullptr && most > 1 ? sums[0].step->vectors : 1;
       for (int vectors = step; vectors <= most; vectors += step) {
         if (taps.axis.defined() && taps.count * rows.count * vectors > kMostUnrolledTerms) break;
-        const double cycles = base.cycles + stageCycles(sums, {axis, vectors}, base.lanes, rows, perResult) *
-                                                (swapped ? kSwappedPenalty : 1);
+        const double cycles =
+            base.cycles + tiledCycles(target_, stage_, setting_, sums, {axis, vectors}, base.lanes, rows, perResult) *
+                              (swapped ? kSwappedPenalty : 1);
         if (!isGood(cycles)) continue;
         Tiling tiling = base;
         tiling.vectors = vectors;
@@ -501,7 +353,7 @@ class Chooser {
   /// Vectors along each reduction: the lanes are folded at its end.
   void tryAlong() {
     Tiling base{.lanes = mostLanes(), .cycles = 0};
-    std::vector<Sum> sums;
+    std::vector<TileSum> sums;
     for (const Reduction& reduction : reductions_) {
       if (!te::collect(reduction.whole, Op::Intrinsic).empty() || reduction.body.hasReduce()) return;
       const auto loadsAlong = [&](const Expr& axis) {
@@ -520,7 +372,7 @@ class Chooser {
         }
       }
       if (!contains(base.reducedVectors, axis)) base.reducedVectors.push_back(axis);
-      Sum& sum = sums.emplace_back(model(reduction, axis, base.lanes, base));
+      TileSum& sum = sums.emplace_back(model(reduction, axis, base.lanes, base));
       sum.steps *= static_cast<double>(ceilDiv(typicalSteps(axis), base.lanes)) / points(axis);
     }
     const double perResult = kFoldCycles * static_cast<double>(sums.size()) + outerCost_ / 2 +
@@ -544,7 +396,7 @@ class Chooser {
                            (ways == 1 || 2 * ways * base.lanes <= typicalSteps(base.reducedVectors[0]));
              ways *= 2) {
           const double cycles =
-              base.cycles + stageCycles(sums, a, 1, b, perResult + ways - 1, ways) *
+              base.cycles + tiledCycles(target_, stage_, setting_, sums, a, 1, b, perResult + ways - 1, ways) *
                                 (readsWeights ? kWeightStreamsPenalty : 1 + kPenaltyPerStream * a.count * b.count);
           if (!isGood(cycles)) continue;
           Tiling tiling = base;

@@ -13,6 +13,18 @@ inline constexpr int kMostRows = 8;
 inline constexpr int64_t kWidestWindow = 7;
 inline constexpr int64_t kMostUnrolledTerms = 72;
 
+/// When constant weights get the form in which they are multiplied.
+enum class Widening : uint8_t {
+  Ahead,        ///< Once, before the first call.
+  InRegisters,  ///< In each tile that loads them.
+  PerTask,      ///< A task widens its panel into scratch memory, for all its rows.
+};
+
+inline const char* wideningText(Widening widening) {
+  constexpr const char* kTexts[] = {"widened ahead", "widened in registers", "widened once for each task"};
+  return kTexts[static_cast<int>(widening)];
+}
+
 struct Unrolled {
   te::Expr axis;
   int count = 1;
@@ -56,6 +68,8 @@ struct Setting {
   int mostRows = 1;
   /// If defined, each thread is to get its own stretch of this axis.
   te::Expr splitAxis = {};
+  /// Unless they are widened ahead, the stage has one panel of weights, along which its vectors run.
+  Widening widening = Widening::Ahead;
 };
 
 /// The best few, best first; never none.
