@@ -59,11 +59,13 @@ Term productWithBlocks(Site& site, const Term& x, int64_t columns) {
   } else {
     operands.push_back(shapedAs(site, 3, {columns, blocks}));
   }
-  if (!site.has(4) || listsBlocksInOrder(site[4].constant(), blockSize))
-    return call("qnn.dense_blocks", operands, {{"bits", bits}, {"round_data", roundsData}});
-  // The list may run to the end of the last block.
-  const Term listed = section(site.withRank(4, 1), 0, 0, x.extent(-1));
-  operands.push_back(checkedIndices(site, listed, {blocks}, Negative::IsError));
+  if (site.has(4) && !listsBlocksInOrder(site[4].constant(), blockSize)) {
+    // The list may run to the end of the last block.
+    const Term listed = section(site.withRank(4, 1), 0, 0, x.extent(-1));
+    operands.push_back(checkedIndices(site, listed, {blocks}, Negative::IsError));
+  } else if (roundsData) {
+    operands[0] = call("qnn.round_blocks", {x}, {{"block_size", blockSize}});
+  }
   return call("qnn.dense_blocks", operands, {{"bits", bits}});
 }
 

@@ -92,7 +92,8 @@ Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const Term input = i < inputs.size() ? inputs[i] : Term();
     const Port& port = graph.inputs[i];
-    if (input || !graph.initializers.contains(port.name)) define(port.name, {input, onnx::narrowBitsOf(port.elementType)}, loc);
+    if (input || !graph.initializers.contains(port.name))
+      define(port.name, {input, onnx::narrowBitsOf(port.elementType)}, loc);
   }
   for (const auto& [name, data] : graph.initializers) {
     if (scopes_.back().contains(name)) continue;

@@ -16,9 +16,9 @@ namespace irc::onnx {
 const Converters& converters() {
   static const Converters kTable = [] {
     Converters table;
-    for (const auto add :
-         {addAttention, addBlockQuantized, addControlFlow, addElementwise, addGridSample, addIndexing, addLayers, addLoops, addQonnx, addQuantized,
-          addRecurrent, addReductions, addResize, addShapes, addSlicing, addWindows}) {
+    for (const auto add : {addAttention, addBlockQuantized, addControlFlow, addElementwise, addGridSample, addIndexing,
+                           addLayers, addLoops, addQonnx, addQuantized, addRecurrent, addReductions, addResize,
+                           addShapes, addSlicing, addWindows}) {
       add(table);
     }
     return table;

@@ -8,6 +8,8 @@ namespace {
 
 constexpr DTypes kPacked{[](DType t) { return t == DType::U8; }, "uint8"};
 
+constexpr int64_t kLongestRoundedBlock = 1 << 16;
+
 /// How many values of the attribute `bits` one byte holds.
 int64_t valuesPerByte(const Call& c) {
   const int64_t bits = integerIn(c, "bits", 1, 8);
@@ -112,40 +114,21 @@ Type inferDenseBlocks(const Call& c) {
   return {c.type(0).dtype(), shape};
 }
 
-/// The first `count` whole numbers of each row of the packed weight.
-Term unpackedWeight(Builder& b, const Call& c, const Extent& count) {
+/// The whole numbers of the packed weight, in a row for each unit.
+Term unpackedWeight(Builder& b, const Call& c) {
   const Term bytes(b, c[1]);
   return bytes.reshape({bytes.dim(0), bytes.dim(1) * bytes.dim(2)})
-      .call("qnn.unpack", {{"bits", c.attr("bits")}, {"count", count}});
+      .call("qnn.unpack", {{"bits", c.attr("bits")}, {"count", c.type(0).extent(-1)}});
 }
 
-/// Each block of the last axis as whole multiples of its largest magnitude over 127. Zeros fill the last block.
-Term roundedToBytes(const Term& data, int64_t blockSize) {
-  const int64_t blocks = ceilDiv(data.extent(-1), blockSize).value();
-  const Extents rows = data.extents(0, data.rank() - 1);
-  Attr::List widths(rows.size(), Shape{0, 0});
-  widths.emplace_back(Shape{0, blocks * blockSize - data.dim(-1)});
-  const Term whole =
-      data.dim(-1) % blockSize == 0 ? data : data.with("nn.pad", {data.scalar(0)}, {{"pad_width", widths}});
-  const Term x = whole.reshape(joined(rows, {blocks, blockSize}));
-  const Term largest = x.call("abs").call("max", {{"axis", Shape{-1}}, {"keepdims", true}});
-  // A block of zeros gives NaN here, which the cast takes to 0.
-  const Term steps = (x * (127 / largest)).call("round", {{"rounding", "TOEVEN"}}).cast(DType::I8);
-  return (steps.cast(DType::F32) * (largest / 127)).reshape(whole.extents());
-}
-
-Value denseWith(const Call& c, const Term& data, const Term& weight) {
+Value denseWith(const Call& c, const Term& weight) {
+  const Term data = Term(weight.builder(), c[0]).cast(workingDType(c.result().dtype()));
   return data.with("nn.dense", {weight.cast(data.dtype())}).cast(c.result().dtype());
 }
 
-Term widenedData(Builder& b, const Call& c) { return Term(b, c[0]).cast(workingDType(c.type(0).dtype())); }
-
 Value expandDenseBlocks(Builder& b, const Call& c) {
   const int64_t blockSize = c.type(1).dim(2) * valuesPerByte(c);
-  Term data = widenedData(b, c);
-  if (c.attr("round_data").flag()) data = roundedToBytes(data.cast(DType::F32), blockSize);
-  const Term steps = unpackedWeight(b, c, data.extent(-1));
-  return denseWith(c, data, steps.with("qnn.dequantize_blocks", {c[2], c[3]}, {{"block_size", blockSize}}));
+  return denseWith(c, unpackedWeight(b, c).with("qnn.dequantize_blocks", {c[2], c[3]}, {{"block_size", blockSize}}));
 }
 
 Value expandDenseByListedBlocks(Builder& b, const Call& c) {
@@ -153,9 +136,33 @@ Value expandDenseByListedBlocks(Builder& b, const Call& c) {
     const Term parameter(b, c[operand]);
     return parameter.count() == 1 ? parameter : parameter.with("take", {c[4]}, {{"axis", 1}});
   };
-  const Term steps = unpackedWeight(b, c, c.type(0).extent(-1));
+  const Term steps = unpackedWeight(b, c);
   const Term weight = steps.with("qnn.dequantize_blocks", {ofEachFeature(2), ofEachFeature(3)}, {{"block_size", 1}});
-  return denseWith(c, widenedData(b, c), weight);
+  return denseWith(c, weight);
+}
+
+Type inferRoundBlocks(const Call& c) {
+  requireDType(c, 0, kFloats);
+  const Type& data = requireMinRank(c, 0, 1);
+  integerIn(c, "block_size", 1, kLongestRoundedBlock);
+  return {DType::F32, data.extents()};
+}
+
+Value expandRoundBlocks(Builder& b, const Call& c) {
+  const Term x = Term(b, c[0]).cast(DType::F32);
+  const int64_t size = c.attr("block_size").integer();
+  const Extent blocks = ceilDiv(x.extent(-1), size);
+  const Extents rows = x.extents(0, x.rank() - 1);
+  Attr::List widths(rows.size(), Shape{0, 0});
+  widths.emplace_back(Extents{0, blocks * size - x.extent(-1)});
+  const Term filled = blocks * size == x.extent(-1) ? x : x.with("nn.pad", {x.scalar(0)}, {{"pad_width", widths}});
+  const Term largest = filled.reshape(joined(rows, {blocks, size})).call("abs").call("max", {{"axis", Shape{-1}}});
+  const auto times = [&](const Term& values, const Term& factors) {
+    return values.with("qnn.dequantize_blocks", {factors, b.scalar(DType::I32, 0)}, {{"block_size", size}});
+  };
+  // A block of zeros gives NaN here, which the cast takes to 0.
+  const Term steps = times(x, 127 / largest).call("round", {{"rounding", "TOEVEN"}}).cast(DType::I8);
+  return times(steps, largest / 127);
 }
 
 }  // namespace
@@ -186,10 +193,9 @@ void defineBlocks(Registry& ops) {
                .expand = expandGatherBlocks});
   define(ops, {.name = "qnn.dense_blocks",
                .summary = "`nn.dense` with a `weight` of `(N, blocks, bytes)` that holds unsigned values of `bits`, "
-                          "with a `scale` and a `zero_point` for each block. With `round_data`, each block of `data` "
-                          "is first rounded to whole multiples of its largest magnitude over 127.",
+                          "with a `scale` and a `zero_point` for each block.",
                .inputs = {"data", "weight", "scale", "zero_point"},
-               .attrs = {bits, {"round_data", Kind::Bool, false}},
+               .attrs = {bits},
                .infer = inferDenseBlocks,
                .expand = expandDenseBlocks});
   define(ops, {.name = "qnn.dense_blocks",
@@ -198,6 +204,14 @@ void defineBlocks(Registry& ops) {
                .attrs = {bits},
                .infer = inferDenseBlocks,
                .expand = expandDenseByListedBlocks});
+  define(ops,
+         {.name = "qnn.round_blocks",
+          .summary = "Rounds each `block_size` elements of the last axis to whole multiples of their largest magnitude "
+                     "over 127, in float32. A contraction of the result with quantized weights runs in integers.",
+          .inputs = {"data"},
+          .attrs = {blockSize},
+          .infer = inferRoundBlocks,
+          .expand = expandRoundBlocks});
 }
 
 }  // namespace irc::ops

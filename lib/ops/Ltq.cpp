@@ -105,7 +105,9 @@ void defineLtq(Registry& ops) {
           .expand = expandLearned});
   define(ops,
          {.name = "ltq",
-          .summary = "`step` times the number of `thresholds` that are below `data`, or with `inclusive` not above it, plus `bias`; NaN passes none. They are a rising vector, or a row in any order for each index of `axis`.",
+          .summary =
+              "`step` times the number of `thresholds` that are below `data`, or with `inclusive` not above it, plus "
+              "`bias`; NaN passes none. They are a rising vector, or a row in any order for each index of `axis`.",
           .inputs = {"data", "thresholds", "step"},
           .attrs = {{"axis", Kind::Int, 1}, {"inclusive", Kind::Bool, false}, {"bias", Kind::Real, 0.0}},
           .infer = inferByThresholds,

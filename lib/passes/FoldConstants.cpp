@@ -123,7 +123,8 @@ class Folder {
     if (node.kind == NodeKind::Call) return effortOf(node.callee);
     if (node.kind == NodeKind::Loop) return effortOfLoop(node);
     if (node.kind != NodeKind::Op) return {};
-    if (node.is("qnn.dequantize") || node.is("qnn.dequantize_blocks") || node.is("qnn.unpack")) return {.obstacle = "quantized weights stay integers"};
+    if (node.is("qnn.dequantize") || node.is("qnn.dequantize_blocks") || node.is("qnn.unpack"))
+      return {.obstacle = "quantized weights stay integers"};
     const Structure& structure = structures_.of(node, fn.nodes());
     if (structure.kind == OpClass::Opaque) return {.obstacle = "it calls external code"};
     Values operands = node.operands;

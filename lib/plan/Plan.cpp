@@ -18,13 +18,15 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
       {"scans", findScans},
       {"factor-sums", factorSums},  // Before inlining, which puts scales into the products.
       {"inline", inlineProducers},
-      {"split-phases", splitPhases},  // After inlining, so that each phase has the epilogue.
-      {"split-axes", splitAllAxes},   // The steps below match affine indices.
+      {"search-spelled-counts", searchThresholds},  // Those that were a comparison, a cast and a sum.
+      {"split-phases", splitPhases},                // After inlining, so that each phase has the epilogue.
+      {"split-axes", splitAllAxes},                 // The steps below match affine indices.
       {"split-groups", splitGroups},
       {"many-rows", expectManyRows},
       {"integer-sums", narrowContractions},
       {"bfloat-dots", bfloat16 ? useBfloatDots : [](Graph&) {}},
       {"merge-consumers", mergeConsumers},  // After the dots, whose narrow copies join their producers here.
+      {"ranges", findRangesByRows},
       {"byte-tables", tabulateBytes},
       {"hoist", hoistInvariants},
       {"algorithms", std::move(chooseAlgorithms)},  // After merging, since they rearrange whole epilogues.

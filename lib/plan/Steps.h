@@ -33,6 +33,9 @@ void expectManyRows(Graph& graph);
 /// Makes contractions of small integers, or of their multiples, integer sums over narrow copies of their operands.
 void narrowContractions(Graph& graph);
 
+/// Finds the minimum and maximum of a whole tensor row by row, in one pass that can share its producer's kernel.
+void findRangesByRows(Graph& graph);
+
 /// Puts float32 contractions on bfloat16 dot products.
 void useBfloatDots(Graph& graph);
 

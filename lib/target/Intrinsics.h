@@ -9,7 +9,7 @@ namespace irc {
 /// one instruction or several. The Dot forms and PairBytes take (sum, a, b) and give the new sum.
 enum class Intrinsic : uint8_t {
   DotBytes,    ///< int32 sum + four products of a's uint8 and b's int8 values; exact.
-  DotShorts,   ///< int32 sum + two products of int16 values.
+  DotShorts,   ///< int32 sum + two products of int16 values. An int16 `b` holds them as two int8s.
   DotBfloats,  ///< float32 sum + two products of bfloat16 values; a and b are int32 words.
   PairBytes,   ///< Each int16 half of sum + its two products of uint8 and int8 values; the caller rules out overflow.
   AddHalves,   ///< (word): the int32 sum of its two int16 halves.

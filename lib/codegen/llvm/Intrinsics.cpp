@@ -120,6 +120,11 @@ LlvmValue mulAdd(VectorBuilder& b, DType dtype, LlvmArgs args) {
 }  // namespace
 
 LlvmValue emitIntrinsic(VectorBuilder& b, Intrinsic intrinsic, DType dtype, LlvmArgs args) {
+  if (intrinsic == Intrinsic::DotShorts && laneBits(args[2]) == 16) {
+    LlvmValue bytes = b.as(b.getInt8Ty(), args[2]);
+    LlvmValue shorts = b.CreateSExt(bytes, b.shapedLike(bytes, b.getInt16Ty()));
+    return emitIntrinsic(b, intrinsic, dtype, {args[0], args[1], b.as(b.getInt32Ty(), shorts)});
+  }
   if (const DotInstruction* row = findInstruction(b.isa, intrinsic, lanesOf(args[0]))) {
     return applyInstruction(b, *row, args);
   }

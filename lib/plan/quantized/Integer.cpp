@@ -1,9 +1,10 @@
 #include <algorithm>
 
-#include "Grid.h"
+#include "BlockSums.h"
 #include "IntegerContraction.h"
-#include "Words.h"
+#include "SmallIntegers.h"
 #include "plan/Steps.h"
+#include "te/OpenBounds.h"
 #include "te/Walk.h"
 
 namespace irc::plan {
@@ -13,117 +14,66 @@ using te::Expr;
 using te::Exprs;
 using te::Interval;
 using te::Op;
-
-/// A value as `steps * scale + offset`. Both of those are float32; undefined, they stand for 1 and 0.
-struct Scaled {
-  Expr steps;
-  Expr scale = {};
-  Expr offset = {};
-};
-
-Expr times(const Expr& a, const Expr& b) { return !a.defined() ? b : !b.defined() ? a : a * b; }
+using Stored = SmallIntegers::Stored;
 
 Interval withZero(Interval range) { return {std::min<int64_t>(range.min, 0), std::max<int64_t>(range.max, 0)}; }
 
-class IntegerContractions {
- public:
-  explicit IntegerContractions(Graph& graph) : graph_(graph), copies_(graph) {}
+/// Whether `load` is read through a 3x3 window that moves one step at a time.
+bool slidesThreeByThree(const Expr& load, const Reduction& sum) {
+  const auto slides = [&](const Expr& index) {
+    const te::Linear position = te::Linear::of(index);
+    const Exprs taps = axesUsed(index, sum.axes);
+    return position.terms.size() == 2 && taps.size() == 1 && taps[0].size() == 3 &&
+           std::ranges::all_of(position.terms, [](const auto& term) { return term.coefficient == 1; });
+  };
+  return std::ranges::count_if(load.args(), slides) >= 2;
+}
 
-  void visit(Stage& stage, std::vector<Stage>& earlier) {
-    if (stage.own || graph_.isKnown(stage)) return;
-    for (const Reduction& sum : reductionsOf(graph_, stage)) {
-      const std::optional<Contraction> contraction = asContraction(graph_, stage, sum);
-      if (narrowWindow(sum, contraction, stage, earlier)) continue;
+/// Converts the reductions of one stage.
+class Conversion {
+ public:
+  Conversion(Graph& graph, SmallIntegers& integers, BlockSums& blocks, Stage& stage, std::vector<Stage>& earlier)
+      : graph_(graph), integers_(integers), blocks_(blocks), stage_(stage), earlier_(earlier) {}
+
+  void run() {
+    for (const Reduction& sum : reductionsOf(graph_, stage_)) {
+      const std::optional<Contraction> contraction = asContraction(graph_, stage_, sum);
+      if (narrowWindow(sum, contraction)) continue;
       if (!contraction || (sum.body.dtype() != DType::F32 && !isInteger(sum.body.dtype()))) continue;
-      if (const char* refusal = convert(*contraction, stage, earlier))
-        graph_.remark(stage, "plan", fmt::format("the contraction stays in {}: {}", sum.whole.dtype(), refusal));
+      if (const char* refusal = convert(*contraction))
+        graph_.remark(stage_, "plan", fmt::format("the contraction stays in {}: {}", sum.whole.dtype(), refusal));
     }
   }
 
  private:
-  /// `e` as small integers and a scale that does not vary along `axes`.
-  std::optional<Scaled> split(const Expr& e, std::span<const Expr> axes) {
-    if (isInteger(e.dtype())) {
-      return isSmall(tightBounds(graph_, e)) ? std::optional(Scaled{te::cast(DType::I32, e)}) : std::nullopt;
-    }
-    if (e.dtype() != DType::F32) return std::nullopt;
-    if (e.op() == Op::Cast && isInteger(e.arg(0).dtype())) return split(e.arg(0), axes);
-    if (e.op() == Op::Load && graph_[e.tensor()].role == Role::Constant) return splitConstant(e, axes);
-    for (size_t side = 0; e.op() == Op::Mul && side < 2; ++side) {
-      const Expr& factor = e.arg(side);
-      if (!axesUsed(factor, axes).empty()) continue;
-      std::optional<Scaled> rest = split(e.arg(1 - side), axes);
-      if (rest)
-        *rest = {rest->steps, times(rest->scale, factor), rest->offset.defined() ? rest->offset * factor : Expr()};
-      return rest;
-    }
-    return std::nullopt;
-  }
+  /// A read of a narrow copy, whose elements are `shift` above the steps of the data.
+  struct Narrow {
+    Expr load;
+    int64_t shift;
 
-  std::optional<Scaled> splitConstant(const Expr& load, std::span<const Expr> axes) {
-    const std::vector<bool> isChannel = channelsOf(load, axes);
-    Exprs channel;
-    for (size_t d = 0; d < isChannel.size(); ++d) channel.push_back(isChannel[d] ? load.arg(d) : Expr(0));
-    const std::optional<Grid> grid = findGrid(graph_[load.tensor()].data, isChannel);
-    if (!grid) return std::nullopt;
-    const std::string& name = load.tensor().name();
-    return Scaled{te::cast(DType::I32, graph_.addConstant(name + "_steps", grid->steps)(load.args())),
-                  graph_.addConstant(name + "_scale", grid->scale)(channel),
-                  grid->offset.defined() ? graph_.addConstant(name + "_offset", grid->offset)(channel) : Expr()};
-  }
-
-  /// A whole tensor as small integers with one scale. The steps are those of its definition, if it has one.
-  std::optional<Scaled> splitTensor(const Expr& load, const std::vector<Stage>& earlier) {
-    const Store* store = NarrowCopies::definition(load.tensor(), earlier);
-    return splitElement(store != nullptr ? store->value : load);
-  }
-
-  std::optional<Scaled> splitElement(const Expr& value) {
-    const std::optional<Scaled> scaled = split(value, value.freeAxes());
-    return scaled && !scaled->offset.defined() ? scaled : std::nullopt;
-  }
-
-  te::Tensor narrowCopy(const te::Tensor& source, int dimension, DType dtype, int64_t shift, const Stage& user,
-                        std::vector<Stage>& earlier) {
-    const auto narrow = [&](const Expr& value) { return te::cast(dtype, splitElement(value)->steps + shift); };
-    return copies_.get(source, dimension, narrow, user, earlier);
-  }
-
-  std::optional<Scaled> splitWeights(const Contraction& contraction, const Stage& stage, std::vector<Stage>& earlier,
-                                     Interval& range) {
-    const Expr& weights = contraction.weights;
-    std::optional<Scaled> scaled = split(weights, contraction.sum.axes);
-    const bool stored = !scaled && weights.op() == Op::Load && !graph_.isKnown(weights);
-    if (stored) scaled = splitTensor(weights, earlier);
-    if (!scaled) return std::nullopt;
-    range = tightBounds(graph_, scaled->steps);
-    if (stored) {
-      const te::Tensor copy = narrowCopy(weights.tensor(), weights.tensor().rank() - 1, DType::I16, 0, stage, earlier);
-      graph_[copy].range = range;
-      scaled->steps = te::cast(DType::I32, copy(weights.args()));
-    }
-    return scaled;
-  }
+    Expr stored() const { return te::padded(load.tensor(), load.args(), te::integer(load.dtype(), shift)); }
+    Expr steps() const { return te::cast(DType::I32, stored()) - shift; }
+  };
 
   /// In a depthwise convolution no two channels share an input, so words would not pay. But its input can be stored as
   /// bytes, and a dot product of one pair is cheaper than a 32-bit multiplication.
-  bool narrowWindow(const Reduction& sum, const std::optional<Contraction>& contraction, Stage& stage,
-                    std::vector<Stage>& earlier) {
+  bool narrowWindow(const Reduction& sum, const std::optional<Contraction>& contraction) {
     const Expr& body = sum.body;
     if (body.op() != Op::Mul || body.dtype() != DType::I32 || sum.whole.combiner() != Op::Add) return false;
     if (contraction && !graph_.isKnown(contraction->data)) return false;
     const size_t side = graph_.isKnown(body.arg(1)) ? 1 : 0;
     const Expr& weights = body.arg(side);
     const std::optional<PaddedLoad> read = asZeroPadded(body.arg(1 - side));
-    const std::optional<Scaled> data = read ? splitTensor(read->load, earlier) : std::nullopt;
-    if (!data || !graph_.isKnown(weights) || !isSmall(tightBounds(graph_, weights))) return false;
-    const Interval range = withZero(tightBounds(graph_, data->steps));
-    if (range.max - range.min > 255) return false;
-    const te::Tensor copy = narrowCopy(read->load.tensor(), -1, DType::U8, -range.min, stage, earlier);
-    const Expr bytes = te::cast(DType::I32, te::padded(copy, read->load.args(), te::integer(DType::U8, -range.min)));
-    const Expr product = intrinsic(Intrinsic::DotShorts, DType::I32, {te::integer(DType::I32, 0), bytes, weights});
+    const std::optional<Stored> data = read ? integers_.splitLoad(read->load) : std::nullopt;
+    if (!data || data->zero.defined() || !graph_.isKnown(weights) || !isSmall(tightBounds(graph_, weights)))
+      return false;
+    const Interval range = withZero(data->range);
+    if (range.max - range.min > UINT8_MAX) return false;
+    const Narrow bytes{integers_.narrowCopy(*data, -1, DType::U8, -range.min, stage_), -range.min};
+    const Expr product = intrinsic(Intrinsic::DotShorts, DType::I32,
+                                   {te::integer(DType::I32, 0), te::cast(DType::I32, bytes.stored()), weights});
     const Expr total = te::sum(sum.axes, product);
-    stage.substitute({sum.whole}, {range.min == 0 ? total : total + te::sum(sum.axes, weights) * range.min});
+    stage_.substitute({sum.whole}, {range.min == 0 ? total : total + te::sum(sum.axes, weights) * range.min});
     return true;
   }
 
@@ -135,33 +85,106 @@ class IntegerContractions {
     return plain ? read : std::nullopt;
   }
 
-  /// The sum of the inputs that go into one result, as a tensor of its own. Where windows overlap, the channels of each
-  /// position are summed first, and only once.
-  Expr sumOfData(const Expr& load, int64_t shift, const Reduction& sum, const WordAxis& words, const Stage& stage,
-                 std::vector<Stage>& earlier) {
-    const te::Tensor& data = load.tensor();
-    Expr term = te::cast(DType::I32, te::padded(data, load.args(), te::integer(data.dtype(), shift))) - shift;
+  std::optional<Scaled> splitWeights(const Contraction& contraction) {
+    const Expr& weights = contraction.weights;
+    const bool isStored = weights.op() == Op::Load && byteSize(weights.dtype()) > 1 && !graph_.isKnown(weights);
+    if (!isStored) return integers_.split(weights, contraction.sum.axes);
+    const std::optional<Stored> stored = integers_.splitLoad(weights);
+    if (!stored) return std::nullopt;
+    Scaled result = *stored;
+    result.steps =
+        te::cast(DType::I32, integers_.narrowCopy(*stored, weights.tensor().rank() - 1, DType::I16, 0, stage_));
+    return result;
+  }
+
+  /// At least the size of any `steps - zero`.
+  double largest(const Scaled& value) {
+    const Interval zeros = value.zero.defined() ? integers_.boundsOf(value.zero) : Interval{0, 0};
+    const auto gap = [](int64_t a, int64_t b) { return static_cast<double>(a) - static_cast<double>(b); };
+    return std::max({gap(value.range.max, zeros.min), gap(zeros.max, value.range.min), 1.0});
+  }
+
+  /// Moves the zero point of the weights into their steps, unless that would take them past a byte where it matters.
+  /// Then it is one of their own, which costs a sum of the inputs.
+  void centre(Scaled& weights, bool wantsBytes) const {
+    const Expr centred = weights.zero.defined() ? weights.steps - weights.zero : weights.steps;
+    const Interval range = tightBounds(graph_, centred);
+    const bool fitsBytes = weights.range.max - weights.range.min <= UINT8_MAX;
+    if (isSmall(range) && (range.within(INT8_MIN, INT8_MAX) || !wantsBytes || !fitsBytes)) {
+      weights = {centred, range, {}, weights.scale, weights.offset};
+    } else if (const int64_t middle = fitsBytes ? nearestByteCentre(weights.range) : 0; middle != 0) {
+      weights.steps = weights.steps - middle;
+      weights.range = {weights.range.min - middle, weights.range.max - middle};
+      weights.zero = (weights.zero.defined() ? weights.zero : te::integer(DType::I32, 0)) - middle;
+    }
+  }
+
+  /// Weights on a grid without a zero, such as -15, -13 ... 15, are twice a smaller number plus one. The bit that this
+  /// saves lets the transformed weights of Winograd's algorithm fit in bytes.
+  bool halvesWeights(const Scaled& weights, const Stored& data, const Reduction& sum) const {
+    constexpr int64_t kMostSteps = 31;
+    const Expr load = withoutWidening(weights.steps);
+    if (load.op() != Op::Load || load.dtype() != DType::I8 || graph_[load.tensor()].role != Role::Constant)
+      return false;
+    const bool gains = graph_.target.dotBytes || (graph_.target.dotPairs && weights.offset.defined());
+    if (!gains || weights.zero.defined() || !slidesThreeByThree(data.source, sum)) return false;
+    if (magnitude(weights.range) == 1 || std::max(magnitude(weights.range), magnitude(data.range)) > kMostSteps)
+      return false;
+    return std::ranges::all_of(graph_[load.tensor()].data.elements<int8_t>(),
+                               [](int8_t step) { return step % 2 != 0; });
+  }
+
+  /// A border holds a constant, so where the padding stands for a run-time zero point it needs a copy.
+  Expr withPadding(const Narrow& data, const Expr& zero, int dimension) {
+    const te::Tensor& tensor = data.load.tensor();
+    Exprs axes;
+    Exprs cell;
+    Exprs read;
+    for (size_t d = 0; d < data.load.args().size(); ++d) {
+      const Expr& index = data.load.arg(d);
+      const Extent& extent = tensor.extents()[d];
+      const int64_t before = te::isAtLeast(index, 0) ? 0 : -index.bounds().min;
+      const Extent end = te::isBelow(index, extent) ? extent : te::upperBound(index).value_or(index.bounds().max) + 1;
+      cell.push_back(axes.emplace_back(te::axis("i", end + before)) - before);
+      read.push_back(index + before);
+    }
+    const Expr value = te::padded(tensor, cell, te::cast(tensor.dtype(), zero + data.shift));
+    const te::Tensor copy = graph_.materialise(tensor.name() + "_padded", axes, value, stage_, earlier_).tensor();
+    graph_[copy].innermost = dimension;
+    graph_[copy].range = graph_[tensor].range;
+    return te::simplify(copy(read));
+  }
+
+  /// The sum or the maximum of the inputs that go into one result, as a tensor of its own. Where windows overlap, the
+  /// channels of each position are combined first, and only once.
+  Expr overInputs(Op combiner, const Narrow& data, const Reduction& sum, const WordAxis& words) {
+    const te::Tensor& tensor = data.load.tensor();
+    Expr term = data.steps();
     Exprs axes = sum.axes;
-    if (axes.size() > 1 && load.arg(words.dimension).same(words.axis)) {
-      Exprs positions = te::axes("i", data.extents());
+    if (axes.size() > 1 && data.load.arg(words.dimension).same(words.axis)) {
+      Exprs positions = te::axes("i", tensor.extents());
       positions[words.dimension] = words.axis;
-      const Expr channels = te::sum({words.axis}, te::cast(DType::I32, data(positions)) - shift);
-      Exprs indices = load.args();
+      const Expr channels = te::reduce(combiner, {words.axis}, te::cast(DType::I32, tensor(positions)) - data.shift);
+      Exprs indices = data.load.args();
       for (Exprs* list : {&positions, &indices}) list->erase(list->begin() + words.dimension);
-      const te::Tensor sums = graph_.materialise("channel_sums", positions, channels, stage, earlier).tensor();
-      term = te::padded(sums, indices, te::integer(DType::I32, 0));
+      const char* name = combiner == Op::Add ? "channel_sums" : "channel_maxima";
+      const te::Tensor partial = graph_.materialise(name, positions, channels, stage_, earlier_).tensor();
+      term = te::padded(partial, indices, te::integer(DType::I32, 0));
       std::erase_if(axes, [&](const Expr& axis) { return axis.same(words.axis); });
     }
-    const Expr total = te::sum(axes, term);
-    return graph_.materialise("input_sums", axesUsed(total, stage.axes), total, stage, earlier);
+    return stored(combiner == Op::Add ? "input_sums" : "input_maxima", te::reduce(combiner, axes, term));
+  }
+
+  Expr stored(const char* name, const Expr& value) {
+    return graph_.materialise(name, axesUsed(value, stage_.axes), value, stage_, earlier_);
   }
 
   /// Gives the reason why it cannot, or null.
-  const char* convert(const Contraction& contraction, Stage& stage, std::vector<Stage>& earlier) {
+  const char* convert(const Contraction& contraction) {
     const Reduction& sum = contraction.sum;
     const DType dtype = sum.whole.dtype();
     const std::optional<PaddedLoad> read = asZeroPadded(contraction.data);
-    const std::optional<Scaled> data = read ? splitTensor(read->load, earlier) : std::nullopt;
+    std::optional<Stored> data = read ? integers_.splitLoad(read->load) : std::nullopt;
     if (!data) return "its input is not known to be a small integer times one scale";
     const std::optional<WordAxis> words = findWordAxis(sum, read->load);
     if (!words) return "no axis of its sum walks neighbouring inputs";
@@ -169,43 +192,74 @@ class IntegerContractions {
         points(sum.whole.freeAxes()) * points(sum.axes) < 4 * points(contraction.weights.freeAxes())) {
       return "packing its weights on each call would cost more than it saves";
     }
-    Interval weightRange;
-    const std::optional<Scaled> weights = splitWeights(contraction, stage, earlier, weightRange);
-    if (!weights) return "its weights are not on an even grid of at most 256 steps per output channel";
-    const Interval dataRange = withZero(tightBounds(graph_, data->steps));
+    std::optional<Scaled> weights = splitWeights(contraction);
+    if (!weights || weights->topIsNan)
+      return "its weights are not on an even grid of at most 256 steps per output channel";
+    if (!data->blockAxes(sum.axes).empty() || !weights->blockAxes(sum.axes).empty()) {
+      if (dtype != DType::F32 || read->fill.defined()) return "its scales or zero points change along its sum";
+      return blocks_.convert(sum, *data, *weights, stage_, earlier_);
+    }
     const bool wrapsAlike = isInteger(dtype) && byteSize(dtype) <= 4;
-    if (!wrapsAlike &&
-        points(sum.axes) * static_cast<double>(magnitude(dataRange) * magnitude(weightRange)) > INT32_MAX) {
+    if (!wrapsAlike && points(sum.axes) * largest(*data) * largest(*weights) > INT32_MAX)
       return "its sums could overflow 32 bits";
+    if (read->fill.defined() && data->zero.defined()) {
+      const Interval zeros = integers_.boundsOf(data->zero);
+      if (!isSmall(zeros) || !data->zero.freeAxes().empty()) return "its padding is not known to be one small integer";
+      data->range = {std::min(data->range.min, zeros.min), std::max(data->range.max, zeros.max)};
     }
-
-    // Bytes of data are unsigned, so they are stored shifted.
-    const bool isBytes = chooseDot(graph_.target, dataRange, weightRange).group == 4;
-    const DType narrow = isBytes ? DType::U8 : DType::I16;
-    const int64_t shift = isBytes ? -dataRange.min : 0;
-    const te::Tensor copy = narrowCopy(read->load.tensor(), words->dimension, narrow, shift, stage, earlier);
-    graph_[copy].range = {dataRange.min + shift, dataRange.max + shift};
-    const Expr stored = te::padded(copy, read->load.args(), te::integer(narrow, shift));
-    const Expr total = te::sum(sum.axes, (te::cast(DType::I32, stored) - shift) * weights->steps);
-
-    Expr result = times(te::cast(dtype, total), times(data->scale, weights->scale));
-    if (weights->offset.defined()) {
-      const Expr dataSum = sumOfData(copy(read->load.args()), shift, sum, *words, stage, earlier);
-      result = result + te::cast(dtype, dataSum) * times(data->scale, weights->offset);
-    }
-    stage.substitute({sum.whole}, {result});
+    data->range = withZero(data->range);
+    const bool hasByteData = data->range.max - data->range.min <= UINT8_MAX;
+    centre(*weights, (graph_.target.dotBytes && hasByteData) || streamsWeights(graph_, stage_, contraction));
+    stage_.substitute({sum.whole}, {inIntegers(sum, *words, *data, *weights)});
     return nullptr;
   }
 
+  /// With T the sum of the products of steps, and X and W the sums of each operand's,
+  ///   sum (x - a) * (w - b) = T - b * X - a * (W - b * count).
+  Expr inIntegers(const Reduction& sum, const WordAxis& words, const Stored& data, const Scaled& weights) {
+    const DType dtype = sum.whole.dtype();
+    const bool halves = halvesWeights(weights, data, sum);
+    const Expr weightSteps = halves ? weights.steps >> 1 : weights.steps;
+    // Bytes of data are unsigned, so they are stored shifted.
+    const bool isBytes = chooseDot(graph_.target, data.range, tightBounds(graph_, weightSteps)).group == 4;
+    const int64_t shift = isBytes ? -data.range.min : 0;
+    Narrow narrow{integers_.narrowCopy(data, words.dimension, isBytes ? DType::U8 : DType::I16, shift, stage_), shift};
+    if (data.zero.defined() && !isInside(narrow.load)) narrow.load = withPadding(narrow, data.zero, words.dimension);
+
+    const bool needsInputSum = halves || weights.zero.defined() || weights.offset.defined();
+    Expr inputSum = needsInputSum ? overInputs(Op::Add, narrow, sum, words) : Expr();
+    Expr total = te::sum(sum.axes, narrow.steps() * weightSteps);
+    if (halves) total = total + total + inputSum;
+    if (data.zero.defined()) {
+      total = total - data.zero * stored("weight_sums", te::sum(sum.axes, weights.steps));
+      if (needsInputSum) inputSum = inputSum - data.zero * sizes(sum.axes).product();
+    }
+    if (weights.zero.defined()) total = total - weights.zero * inputSum;
+
+    Expr result = times(te::cast(dtype, total), times(data.scale, weights.scale));
+    if (weights.offset.defined()) result = result + te::cast(dtype, inputSum) * times(data.scale, weights.offset);
+    if (!data.topIsNan) return result;
+    return te::select(overInputs(Op::Max, narrow, sum, words) < data.range.max, result, te::constant(dtype, NAN));
+  }
+
   Graph& graph_;
-  NarrowCopies copies_;
+  SmallIntegers& integers_;
+  BlockSums& blocks_;
+  Stage& stage_;
+  std::vector<Stage>& earlier_;
 };
 
 }  // namespace
 
 void narrowContractions(Graph& graph) {
-  IntegerContractions contractions(graph);
-  graph.forEachStage([&](Stage& stage, std::vector<Stage>& earlier) { contractions.visit(stage, earlier); });
+  std::vector<Stage> done;
+  SmallIntegers integers(graph, done);
+  BlockSums blocks(graph, integers);
+  for (Stage& stage : graph.stages) {
+    if (!stage.external && !stage.own && !graph.isKnown(stage)) Conversion(graph, integers, blocks, stage, done).run();
+    done.push_back(std::move(stage));
+  }
+  graph.stages = std::move(done);
 }
 
 }  // namespace irc::plan

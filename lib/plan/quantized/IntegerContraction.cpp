@@ -42,10 +42,14 @@ std::optional<Interval> rangeOf(const TensorInfo& info) {
 
 }  // namespace
 
-Interval tightBounds(const Graph& graph, const Expr& e) {
+Interval tightBounds(const Graph& graph, const Expr& e, const TensorRanges& others) {
   const auto bounded = [&](const Expr& part) {
-    const std::optional<Interval> range = part.op() == Op::Load ? rangeOf(graph[part.tensor()]) : std::nullopt;
-    return range ? te::cast(part.dtype(), te::axis("any", range->max - range->min + 1) + range->min) : part;
+    if (part.op() != Op::Load) return part;
+    std::optional<Interval> range = rangeOf(graph[part.tensor()]);
+    if (!range && others) range = others(part.tensor());
+    if (!range || !range->within(INT32_MIN, INT32_MAX) || range->min > range->max) return part;
+    const int64_t count = range->max - range->min + 1;
+    return te::cast(part.dtype(), te::axis("any", count) + range->min);
   };
   return te::transform(e, bounded).bounds();
 }
@@ -73,6 +77,13 @@ Dot chooseDot(const Machine& target, Interval data, Interval weights) {
     if (target.dotPairs && run >= 1) return {Intrinsic::PairBytes, 4, run >= kShortestRun ? run : 1};
   }
   return {Intrinsic::DotShorts, 2};
+}
+
+bool streamsWeights(const Graph& graph, const Stage& stage, const Contraction& contraction) {
+  constexpr int64_t kFewRows = 32;
+  const auto bytes = static_cast<int64_t>(points(contraction.weights.freeAxes()));
+  return graph.isKnown(contraction.weights) && bytes > graph.target.l1Bytes &&
+         sizes(axesUsed(contraction.data, stage.axes)).product().min() < kFewRows;
 }
 
 Dot IntegerContraction::dot(const Machine& target) const {
@@ -103,8 +114,10 @@ std::optional<IntegerContraction> asIntegerContraction(const Graph& graph, const
   const std::optional<PaddedLoad> read = widened.op() == Op::Cast ? asPadded(widened.arg(0)) : std::nullopt;
   if (!read || !graph[read->load.tensor()].range) return std::nullopt;
   const Interval stored = *graph[read->load.tensor()].range;
-  return IntegerContraction{
+  const IntegerContraction found{
       *contraction, *read, shift, {stored.min - shift, stored.max - shift}, tightBounds(graph, contraction->weights)};
+  const bool fillsWords = found.dot(graph.target).group * byteSize(read->load.dtype()) == 4;
+  return fillsWords ? std::optional(found) : std::nullopt;
 }
 
 void remarkOnDot(const Graph& graph, const Stage& stage, Dot dot) {
@@ -121,7 +134,9 @@ void useDotProducts(Graph& graph) {
       if (!words || graph[found->read.load.tensor()].innermost != words->dimension) continue;
       const auto& [load, fill] = found->read;
       const Expr& weights = found->contraction.weights;
-      const Dot dot = found->dot(graph.target);
+      Dot dot = found->dot(graph.target);
+      dot.widensWeights = dot.group == 2 && found->weightRange.within(INT8_MIN, INT8_MAX) &&
+                          streamsWeights(graph, stage, found->contraction);
       const Expr stored = fill.defined() ? te::padded(load.tensor(), load.args(), fill) : load;
       Expr total = dotProducts(dot, sum.axes, words->axis, stored, weights);
       if (found->shift != 0) {

@@ -30,15 +30,6 @@ Expr sumInRuns(Exprs axes, Expr body, int64_t run) {
   return te::sum(axes, intrinsic(Intrinsic::AddHalves, DType::I32, {te::sum(inner, body)}));
 }
 
-/// The stage whose first store defines all of `tensor`, or null.
-template <typename Stages>
-auto* writerOf(const te::Tensor& tensor, Stages& earlier) {
-  const auto writes = [&](const Stage& stage) { return !stage.stores.empty() && stage.stores[0].tensor() == tensor; };
-  const auto stage = std::find_if(earlier.rbegin(), earlier.rend(), writes);
-  const bool isWhole = stage != earlier.rend() && !stage->sequential.defined() && hasAsManyPoints(stage->axes, tensor);
-  return isWhole ? &*stage : nullptr;
-}
-
 }  // namespace
 
 std::optional<WordAxis> findWordAxis(const Reduction& sum, const Expr& load) {
@@ -57,7 +48,7 @@ std::optional<WordAxis> findWordAxis(const Reduction& sum, const Expr& load) {
 }
 
 Expr dotProducts(Dot dot, Exprs axes, const Expr& wordAxis, const Expr& data, const Expr& weightBits) {
-  const int bits = 32 / dot.group;
+  const int bits = dot.widensWeights ? 8 : 32 / dot.group;
   const Expr word = te::axis(wordAxis.name(), ceilDiv(wordAxis.extent(), dot.group));
   const Expr zero = te::integer(DType::I32, 0);
   Expr packed;
@@ -72,13 +63,18 @@ Expr dotProducts(Dot dot, Exprs axes, const Expr& wordAxis, const Expr& data, co
   std::erase_if(axes, [&](const Expr& axis) { return axis.same(wordAxis); });
   axes.push_back(word);
   const DType dtype = dot.intrinsic == Intrinsic::DotBfloats ? DType::F32 : DType::I32;
-  const Expr body = intrinsic(dot.intrinsic, dtype, {te::integer(dtype, 0), words, packed});
+  if (dot.widensWeights) packed = te::cast(DType::I16, packed);
+  Exprs operands{te::integer(dtype, 0), words, packed};
+  if (dot.hasUnsignedWeights) std::swap(operands[1], operands[2]);
+  const Expr body = intrinsic(dot.intrinsic, dtype, std::move(operands));
   return dot.intrinsic == Intrinsic::PairBytes ? sumInRuns(axes, body, dot.run) : te::sum(axes, body);
 }
 
-const Store* NarrowCopies::definition(const te::Tensor& tensor, const std::vector<Stage>& earlier) {
-  const Stage* writer = writerOf(tensor, earlier);
-  return writer != nullptr ? writer->stores.data() : nullptr;
+Stage* NarrowCopies::writerOf(const te::Tensor& tensor, std::vector<Stage>& earlier) {
+  const auto writes = [&](const Stage& stage) { return !stage.stores.empty() && stage.stores[0].tensor() == tensor; };
+  const auto stage = std::find_if(earlier.rbegin(), earlier.rend(), writes);
+  const bool isWhole = stage != earlier.rend() && !stage->sequential.defined() && hasAsManyPoints(stage->axes, tensor);
+  return isWhole ? &*stage : nullptr;
 }
 
 te::Tensor NarrowCopies::get(const te::Tensor& source, int dimension, const std::function<Expr(const Expr&)>& convert,

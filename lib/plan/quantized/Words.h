@@ -22,6 +22,10 @@ struct Dot {
   int group;
   /// For PairBytes: how many words may be summed before the halves could overflow.
   int64_t run = 0;
+  /// The weights take the place of the unsigned operand.
+  bool hasUnsignedWeights = false;
+  /// For DotShorts: the weights are stored as int8, and widen in registers.
+  bool widensWeights = false;
 };
 
 /// The sum of `data * weights` over `axes`. `data` reads a tensor from `NarrowCopies`, and `weightBits` is an int32
@@ -34,8 +38,8 @@ class NarrowCopies {
  public:
   explicit NarrowCopies(Graph& graph) : graph_(graph) {}
 
-  /// The store that defines all of `tensor`, if one of the `earlier` stages has it.
-  static const Store* definition(const te::Tensor& tensor, const std::vector<Stage>& earlier);
+  /// The stage whose first store defines all of `tensor`, or null.
+  static Stage* writerOf(const te::Tensor& tensor, std::vector<Stage>& earlier);
 
   /// A tensor that holds `convert` of each element of `source`, contiguous along `dimension`. If `source` has a
   /// definition, `convert` gets that value, and otherwise a load.

@@ -16,6 +16,8 @@ using te::Op;
 
 /// Sorting takes the square of this many steps.
 constexpr int64_t kMostThresholds = 1023;
+/// Each step of a search in thresholds that differ between channels is a gather, so up to here they are all compared.
+constexpr int64_t kMostComparedThresholds = 15;
 
 /// `unit` times how many of the thresholds along `axis` compare as `order` with `value`.
 struct Count {
@@ -24,6 +26,13 @@ struct Count {
   Op order;
   Expr value;
   Expr unit;
+
+  /// The other axes of the thresholds.
+  Exprs channels() const {
+    Exprs axes(threshold.freeAxes().begin(), threshold.freeAxes().end());
+    std::erase_if(axes, [&](const Expr& each) { return each.same(axis); });
+    return axes;
+  }
 };
 
 std::optional<Count> asCount(const Expr& e) {
@@ -38,13 +47,14 @@ std::optional<Count> asCount(const Expr& e) {
   } else if (body.op() != Op::Cast) {
     return std::nullopt;
   }
-  const Expr& test = body.arg(0);
+  Expr test = body.arg(0);
+  while (test.op() == Op::Cast) test = Expr(test.arg(0));
   if ((test.op() != Op::Lt && test.op() != Op::Le) || axis.isOpen() || axis.extent() > kMostThresholds)
     return std::nullopt;
   const size_t side = test.arg(0).dependsOn(axis) ? 0 : 1;
   const Expr& threshold = test.arg(side);
   const Expr& value = test.arg(1 - side);
-  if (threshold.freeAxes().size() != 1 || !threshold.dependsOn(axis) || value.dependsOn(axis)) return std::nullopt;
+  if (anyOpen(threshold.freeAxes()) || !threshold.dependsOn(axis) || value.dependsOn(axis)) return std::nullopt;
   if (value.dtype() != DType::F32) return std::nullopt;
   return side == 0 ? Count{axis, threshold, test.op(), value, unit} : Count{axis, -threshold, test.op(), -value, unit};
 }
@@ -52,12 +62,15 @@ std::optional<Count> asCount(const Expr& e) {
 /// The thresholds as a search tree: level l starts at 2^l. They are sorted here, so any order gives the right count.
 /// Those that are NaN or missing stand last, as NaN, which no value passes.
 te::Tensor searchTree(Graph& graph, const Count& count, int levels, const Stage& user, std::vector<Stage>& before) {
-  const te::Tensor given = graph.materialise("thresholds", {count.axis}, count.threshold, user, before).tensor();
+  const Exprs channels = count.channels();
+  const auto store = [&](const char* name, const Expr& axis, const Expr& value) {
+    return graph.materialise(name, joined({axis}, channels), value, user, before).tensor();
+  };
+  const te::Tensor thresholds = store("thresholds", count.axis, count.threshold);
+  const auto given = [&](const Expr& number) { return thresholds(joined({number}, channels)); };
   const Expr i = te::axis("i", count.axis.extent());
   const Expr k = te::axis("k", count.axis.extent());
-  const te::Tensor ranks =
-      graph.materialise("ranks", {i}, te::sum({k}, te::cast(DType::I32, given({k}) <= given({i}))), user, before)
-          .tensor();
+  const te::Tensor ranks = store("ranks", i, te::sum({k}, te::cast(DType::I32, given(k) <= given(i))));
 
   Tensor places(DType::I32, {int64_t{1} << levels});
   for (unsigned node = 1; node < 1U << levels; ++node) {
@@ -65,20 +78,38 @@ te::Tensor searchTree(Graph& graph, const Count& count, int levels, const Stage&
     places.elements<int32_t>()[node] = static_cast<int32_t>(((2 * node + 1) << (levels - 1 - level)) - (1U << levels));
   }
   const Expr node = te::axis("node", places.size());
-  const Expr reaches = ranks({k}) >= graph.addConstant("places", places)({node});
-  const Expr least = te::reduce(Op::Min, {k}, te::select(reaches, given({k}), te::constant(DType::F32, INFINITY)));
+  const Expr reaches = ranks(joined({k}, channels)) >= graph.addConstant("places", places)({node});
+  const Expr least = te::reduce(Op::Min, {k}, te::select(reaches, given(k), te::constant(DType::F32, INFINITY)));
   const Expr exists = te::reduce(Op::Max, {k}, te::cast(DType::I32, reaches)) > 0;
-  return graph.materialise("tree", {node}, te::select(exists, least, te::constant(DType::F32, NAN)), user, before)
-      .tensor();
+  return store("tree", node, te::select(exists, least, te::constant(DType::F32, NAN)));
 }
 
 Expr search(const te::Tensor& tree, const Count& count, int levels) {
   Expr passed = te::integer(DType::I32, 0);
   for (int level = 0; level < levels; ++level) {
-    const Expr pivot = tree({te::cast(DType::I64, passed) + (int64_t{1} << level)});
+    const Expr pivot = tree(joined({te::cast(DType::I64, passed) + (int64_t{1} << level)}, count.channels()));
     passed = passed * 2 + te::cast(DType::I32, te::apply(count.order, pivot, count.value));
   }
-  return te::cast(count.unit.dtype(), passed) * count.unit;
+  return passed;
+}
+
+Expr compareAll(Graph& graph, const Count& count, const Stage& user, std::vector<Stage>& before) {
+  const Exprs channels = count.channels();
+  const te::Tensor thresholds =
+      graph.materialise("thresholds", joined({count.axis}, channels), count.threshold, user, before).tensor();
+  Expr passed = te::integer(DType::I32, 0);
+  for (int64_t k = 0; k < count.axis.extent(); ++k)
+    passed = passed + te::cast(DType::I32, te::apply(count.order, thresholds(joined({k}, channels)), count.value));
+  return passed;
+}
+
+/// The int32 number of thresholds that are passed, without a loop.
+Expr countPassed(Graph& graph, const Count& count, const Stage& user, std::vector<Stage>& before) {
+  const int64_t thresholds = count.axis.extent();
+  if (!count.channels().empty() && thresholds <= kMostComparedThresholds) return compareAll(graph, count, user, before);
+  const int levels = std::bit_width(static_cast<uint64_t>(thresholds));
+  graph.remark(user, "plan", fmt::format("counts {} thresholds by a search in {} steps", thresholds, levels));
+  return search(searchTree(graph, count, levels, user, before), count, levels);
 }
 
 /// Finds the subexpressions that vary only through one 8-bit value.
@@ -153,11 +184,10 @@ void searchThresholds(Graph& graph) {
     value = te::simplify(te::transform(value, [&](const Expr& e) {
       const std::optional<Count> count = asCount(e);
       // Sorting on each call pays only where there are more values than thresholds.
-      if (!count || (!graph.isKnown(count->threshold) && points(e.freeAxes()) < 4 * points(e.reducedAxes()))) return e;
-      const int levels = std::bit_width(static_cast<uint64_t>(count->axis.extent()));
-      graph.remark(stage, "plan",
-                   fmt::format("counts {} thresholds by a search in {} steps", count->axis.extent(), levels));
-      return search(searchTree(graph, *count, levels, stage, before), *count, levels);
+      if (!count ||
+          (!graph.isKnown(count->threshold) && points(e.freeAxes()) < 4 * points(count->threshold.freeAxes())))
+        return e;
+      return te::cast(e.dtype(), countPassed(graph, *count, stage, before)) * count->unit;
     }));
   });
 }
