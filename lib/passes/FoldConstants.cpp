@@ -1,6 +1,7 @@
 #include "FoldConstants.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 #include <utility>
 
@@ -30,6 +31,8 @@ constexpr double kMaxGrowth = 1 << 22;
 constexpr double kMaxTotalGrowth = 1 << 26;
 /// A broadcast or transpose of more elements stays a formula where its reader can look through it.
 constexpr double kMaxStoredView = 4096;
+/// Weights of more elements that are decoded from narrower constants stay a formula, for a kernel to decode.
+constexpr double kMaxStoredDecoding = 8192;
 /// Work is counted in additions. A node with less than this is not worth a kernel of its own.
 constexpr double kLightWork = 1 << 16;
 /// What the interpreter spends on a node before it computes any element.
@@ -191,7 +194,9 @@ class Folder {
   /// Goes back from the result through the nodes that stay, and replaces the first known ones that it meets.
   void markReplaced(const Function& fn, Selection& chosen) {
     const size_t count = fn.nodes().size();
+    const std::vector<bool> decodes = findDecodings(fn, chosen.known);
     std::vector<bool> read(count);
+    std::vector<bool> onlyWeights(count, true);
     std::vector<bool> onlyContracted(count, true);
     read[fn.result().id] = true;
     onlyContracted[fn.result().id] = false;
@@ -200,6 +205,7 @@ class Folder {
       if (!read[id] || node.kind == NodeKind::Constant) continue;
       if (chosen.known[id] && node.kind != NodeKind::Tuple) {
         if (id != fn.result().id) chosen.reasons[id] = reasonToKeep(node, fn, onlyContracted[id]);
+        if (id != fn.result().id && decodes[id] && onlyWeights[id]) chosen.reasons[id] = "narrow weights stay narrow";
         chosen.replaced[id] = chosen.reasons[id] == nullptr;
         if (chosen.replaced[id]) continue;
       }
@@ -210,8 +216,54 @@ class Folder {
       for (const Value operand : node.operands) {
         read[operand.id] = true;
         if (!contracts) onlyContracted[operand.id] = false;
+        if (decodes[operand.id] || fn[operand].kind == NodeKind::Tuple)
+          onlyWeights[operand.id] =
+              onlyWeights[operand.id] && (chosen.known[id] ? onlyWeights[id] : takesAsWeights(node, operand, fn));
       }
     }
+  }
+
+  /// The large known nodes that widen, element by element, constants that are integers or 16-bit floats.
+  std::vector<bool> findDecodings(const Function& fn, const std::vector<bool>& known) {
+    constexpr double kLeastGrowth = 1.5;
+    const size_t count = fn.nodes().size();
+    std::vector<bool> decodes(count);
+    std::vector<bool> hasCodes(count);
+    // Of the constants that a node is made from; infinite if that takes more than a formula for each element.
+    std::vector<double> sourceBytes(count);
+    for (size_t id = 0; id < count; ++id) {
+      const Node& node = fn.nodes()[id];
+      if (!known[id]) continue;
+      const double elements = elementsOf(node.type);
+      const double bytes = node.type.isTensor() ? elements * byteSize(node.type.dtype()) : 0;
+      if (node.kind == NodeKind::Constant) {
+        sourceBytes[id] = bytes;
+        hasCodes[id] = elements > passes::kMaxTableSize && (isInteger(node.type.dtype()) || isHalf(node.type.dtype()));
+        continue;
+      }
+      for (const Value operand : node.operands) {
+        sourceBytes[id] += sourceBytes[operand.id];
+        hasCodes[id] = hasCodes[id] || hasCodes[operand.id];
+      }
+      if (!hasCodes[id] || node.kind == NodeKind::Tuple) continue;
+      if (node.kind != NodeKind::Op || structures_.of(node, fn.nodes()).kind > OpClass::Injective)
+        sourceBytes[id] = INFINITY;
+      decodes[id] = elements > kMaxStoredDecoding && bytes >= kLeastGrowth * sourceBytes[id];
+    }
+    return decodes;
+  }
+
+  /// Whether `node` multiplies by `operand` as by a matrix of floats, or takes rows from it. The filters of a window
+  /// are folded, since its fast algorithms transform them anyway.
+  bool takesAsWeights(const Node& node, Value operand, const Function& fn) {
+    constexpr int kMostMatrixRank = 3;
+    const Type& type = fn[operand].type;
+    if (node.kind != NodeKind::Op || !type.isTensor() || !isFloat(type.dtype()) || type.rank() > kMostMatrixRank)
+      return false;
+    const Structure& structure = structures_.of(node, fn.nodes());
+    const auto position = static_cast<size_t>(std::ranges::find(node.operands, operand) - node.operands.begin());
+    return structure.kind == OpClass::Anchor ||
+           (structure.kind == OpClass::Injective && structure.operands[position].kind == passes::Access::Other);
   }
 
   const char* reasonToKeep(const Node& node, const Function& fn, bool onlyContracted) {

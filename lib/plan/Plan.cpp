@@ -16,6 +16,7 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
   return {
       {"search-thresholds", searchThresholds},  // First: what it leaves is elementwise, and inlines as such.
       {"scans", findScans},
+      {"gather-weights", gatherWeights},
       {"factor-sums", factorSums},  // Before inlining, which puts scales into the products.
       {"inline", inlineProducers},
       {"search-spelled-counts", searchThresholds},  // Those that were a comparison, a cast and a sum.
@@ -28,6 +29,7 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
       {"merge-consumers", mergeConsumers},  // After the dots, whose narrow copies join their producers here.
       {"ranges", findRangesByRows},
       {"byte-tables", tabulateBytes},
+      {"narrow-tables", narrowTables},
       {"hoist", hoistInvariants},
       {"algorithms", std::move(chooseAlgorithms)},  // After merging, since they rearrange whole epilogues.
       {"integer-dots", useDotProducts},

@@ -11,6 +11,10 @@ void searchThresholds(Graph& graph);
 /// Turns running sums and products, which as reductions take quadratic time, into sequential stages.
 void findScans(Graph& graph);
 
+/// Writes a sum whose constant factors are decoded from integers as one product of data and weights.
+void gatherWeights(Graph& graph);
+/// Stores a large float32 table that rows are taken from in 16 bits, if those hold all its values.
+void narrowTables(Graph& graph);
 /// Contracts a product of several tensors two at a time, in the order that multiplies least.
 void factorSums(Graph& graph);
 

@@ -32,6 +32,8 @@ class Applier {
         stage_(schedule.stage()),
         threads_(choice.threads),
         tiling_(choice.tiling),
+        widening_(choice.widening),
+        narrowLoads_(choice.narrowLoads),
         splitsRows_(choice.splitAxis.defined()),
         reductions_(reductionsOf(graph, stage_)),
         roles_(rolesIn(stage_, reductions_, tiling_)) {}
@@ -56,8 +58,10 @@ class Applier {
     schedule_.reorder(order);
     for (const Expr& operand : tiling_.packed) {
       const Expr packed = schedule_.pack(operand);
-      if (roles_.panel.defined() && operand.same(roles_.panel) && graph_.isKnown(packed)) prefetchNextPanel(packed);
+      if (roles_.panel.defined() && operand.same(roles_.panel) && graph_.isKnown(packed)) prefetchPacked(packed);
     }
+    if (widening_ == Widening::InRegisters) prefetchAhead();
+    if (widening_ == Widening::PerTask && !narrowLoads_.empty()) prefetchNarrowPanel(narrowLoads_[0]);
     prefetchNextTask();
     prefetchResults();
     const Expr& result = stage_.stores[0].target;
@@ -214,8 +218,9 @@ class Applier {
                   [&](const Expr& axis) { return contains(roles_.rows, axis) || contains(roles_.columns, axis); });
     const double panelBytes = roles_.panelBytes;
     const double rowBytes = roles_.rowBytes;
-    // A step that takes several loads for each operand has none to spare for a panel that is not in L1.
-    const bool keepsPanel = axisStepsOf(reductions_[0]) > 1;
+    // A step that takes several loads for each operand has none to spare for a panel that is not in L1. And
+    // narrow weights are prefetched panel by panel.
+    const bool keepsPanel = axisStepsOf(reductions_[0]) > 1 || !narrowLoads_.empty();
     // Panels that all fit L2 can pass over one tile of rows after another.
     constexpr double kFewestPassingRows = 96;
     rowsOutside_ = panelBytes * (splitsRows_ ? points(batch) : 1) <= l2Room(target_) &&
@@ -348,12 +353,46 @@ class Applier {
     }
   }
 
-  /// Weights come from memory faster than one tile can use them only if they are asked for early. So each row tile
-  /// that passes over a panel fetches its share of the next one.
-  void prefetchNextPanel(const Expr& packed) {
-    if (rowsOutside_ || roles_.rows.empty() || !tiling_.vector.defined() || stage_.isFallback()) return;
+  /// With few rows, the weights are one stream that is asked for a little before it is used.
+  void prefetchAhead() {
+    constexpr int64_t kAheadBytes = 1024;
+    for (const Expr& load : narrowLoads_) {
+      const Shape& shape = graph_.storage(load.tensor()).shape();
+      const int64_t size = byteSize(load.dtype());
+      const int64_t steps = static_cast<double>(shape[1]) == points(reductions_[0].axes) ? stepsPerTurn_ : 1;
+      const Expr start = te::substitute(load.arg(0), {{tiling_.vector, 0}});
+      for (int64_t at = 0; at < steps * shape[2] && shape[1] > 1; at += Machine::kCacheLineBytes / size)
+        schedule_.prefetch(load.tensor()({start + (kAheadBytes / size + at)}));
+    }
+  }
+
+  Expr atFirstTerm(const Expr& index) const {
     const Exprs& axes = reductions_[0].axes;
+    return te::substitute(index, axes, Exprs(axes.size(), 0));
+  }
+
+  void prefetchPacked(const Expr& load) {
+    if (!tiling_.vector.defined()) return;
     const int64_t width = tiling_.count(tiling_.vector);
+    const auto terms = static_cast<int64_t>(points(reductions_[0].axes));
+    prefetchNextPanel(load.tensor(), atFirstTerm(load.arg(0)) + terms * width, width);
+  }
+
+  /// Each column of tiles fetches its part of the next task's weights.
+  void prefetchNarrowPanel(const Expr& load) {
+    const Shape& shape = graph_.storage(load.tensor()).shape();
+    const Expr& column = tiling_.vector;
+    const int64_t width = ceilDiv(shape[2], ceilDiv(column.extent(), tiling_.count(column)));
+    const Expr next = atFirstTerm(te::substitute(load.arg(0), {{column, 0}})) + shape[1] * shape[2];
+    prefetchNextPanel(load.tensor(), next + te::floorDiv(column, tiling_.count(column)) * (shape[1] * width), width);
+  }
+
+  /// Weights come from memory faster than one tile can use them only if they are asked for early. So each row tile
+  /// that passes over a panel fetches its share of the next one, which starts at `next` and has `width` elements for
+  /// each step of the sum.
+  void prefetchNextPanel(const te::Tensor& weights, const Expr& next, int64_t width) {
+    if (rowsOutside_ || roles_.rows.empty() || stage_.isFallback()) return;
+    const Exprs& axes = reductions_[0].axes;
     const int64_t panel = static_cast<int64_t>(points(axes)) * width;
     Expr row = 0;
     Extent rows = 1;
@@ -365,7 +404,7 @@ class Applier {
       tiles *= ceilDiv(size, tiling_.count(axis));
     }
     if (tiles.typical() < 2) return;
-    const int64_t line = Machine::kCacheLineBytes / byteSize(packed.dtype());
+    const int64_t line = Machine::kCacheLineBytes / byteSize(weights.dtype());
     Extent perStep = ceilDiv(width, maximum(tiles, 1));
     Extent perRow = ceilDiv(panel, maximum(rows, 1));
     if (rows.isOpen()) {
@@ -374,13 +413,13 @@ class Applier {
       perStep = minimum(perStep, most);
       perRow = minimum(perRow, panel / width * most / 2);
     }
-    const Expr start = te::substitute(packed.arg(0), axes, Exprs(axes.size(), 0)) + panel + row * perRow;
+    const Expr start = next + row * perRow;
     // The terms within a step have no loop to put the prefetch in.
     const int terms = axisStepsOf(reductions_[0]);
     const Expr step = terms > 1 ? axes[0] * terms : te::flatten(axes, extents(axes));
     const int64_t count = ceilDiv(std::min(perStep.max(), width) * stepsPerTurn_, line);
     const Extent apart = perStep.isOpen() ? ceilDiv(perStep * stepsPerTurn_, count) : line;
-    for (int64_t i = 0; i < count; ++i) schedule_.prefetch(packed.tensor()({start + step * perStep + apart * i}));
+    for (int64_t i = 0; i < count; ++i) schedule_.prefetch(weights({start + step * perStep + apart * i}));
   }
 
   const Graph& graph_;
@@ -389,6 +428,8 @@ class Applier {
   const Stage& stage_;
   int threads_;
   const Tiling& tiling_;
+  Widening widening_;
+  const Exprs& narrowLoads_;
   bool splitsRows_;
   std::vector<Reduction> reductions_;
   Roles roles_;

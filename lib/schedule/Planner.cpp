@@ -1,9 +1,11 @@
 #include "Planner.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "Algorithms.h"
 #include "kernels/Kernels.h"
+#include "narrow/NarrowWeights.h"
 #include "search/Packing.h"
 #include "stage/Printer.h"
 
@@ -27,11 +29,19 @@ void Planner::run(const Step& step) {
 
 std::vector<ChosenKernel> Planner::makeKernels() {
   graph_.forgetStoredValues();
-  std::vector<Kernel> kernels = formKernels(graph_, decider_);
-  for (Kernel& kernel : kernels) chooseAlgorithms(graph_, kernel, estimator_, decider_);
-  formed_.putBack(kernels);
+  NarrowWeights narrow(graph_, decider_);
+  const auto keepsNarrow = [&](const Stage& stage) { return narrow.keepsNarrow(stage); };
+  const auto chooseAlgorithm = [&](Kernel& kernel, int64_t panelWidth) {
+    chooseAlgorithms(graph_, kernel, estimator_, decider_, panelWidth);
+  };
   std::vector<ChosenKernel> chosen;
-  for (Kernel& kernel : kernels) {
+  for (Kernel& kernel : formKernels(graph_, decider_, keepsNarrow)) {
+    if (keepsNarrow(kernel.stages[0])) {
+      std::ranges::move(narrow.kernelsFor(kernel, chooseAlgorithm), std::back_inserter(chosen));
+      continue;
+    }
+    chooseAlgorithm(kernel, 0);
+    formed_.putBack(kernel);
     blockForPacking(graph_, kernel, decider_);
     const KernelChoice choice = KernelChoice::of(kernel);
     chosen.push_back({std::move(kernel), choice});

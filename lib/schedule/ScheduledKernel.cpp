@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "Apply.h"
+#include "narrow/NarrowStorage.h"
 #include "stage/Axes.h"
 #include "stage/Contractions.h"
 #include "stage/Printer.h"
@@ -74,15 +75,18 @@ class KernelScheduler {
   /// Appends the stage's schedule to `into`, after those of the packs that run in each task. Other packs are launched.
   void scheduleStage(Position position, Stage& stage, int threads, std::vector<StageSchedule>& into) {
     flattenStage(graph_, stage);
+    std::vector<Stage>& packs = position->packs.emplace_back();
     std::optional<LoopChoice> choice;
     if (!stage.own) {
-      std::vector<LoopChoice> options = searchLoops(graph_, position->kernel, stage, threads);
+      const Widening widening = &stage == &position->kernel.stages.back() ? position->choice.widening : Widening::Ahead;
+      std::vector<LoopChoice> options = searchLoops(graph_, position->kernel, stage, threads, widening);
       if (stage.origins.empty() || stage.isFallback()) options.resize(1);
-      choice = decider_.pick("tile", graph_, {&stage, 1}, std::move(options));
-      stage = choice->stage;
+      choice = decider_.pick(widening == Widening::InRegisters ? "widening tile" : "tile", graph_, {&stage, 1},
+                             std::move(options));
       if (!stage.origins.empty()) position->choice.loops.push_back(*choice);
+      if (widening != Widening::Ahead) storeNarrowWeights(graph_, position->kernel, *choice, packs);
+      stage = choice->stage;
     }
-    std::vector<Stage>& packs = position->packs.emplace_back();
     StageSchedule schedule(graph_, position->kernel, stage, packs);
     if (choice) {
       applyLoops(graph_, *choice, schedule);

@@ -287,7 +287,8 @@ class Reader {
   void checkDataFlow(const Stage& stage, const SourceLoc& loc) {
     const std::vector<te::Tensor> writes = stage.writes();
     for (const te::Tensor& tensor : stage.reads()) {
-      const bool isCarried = stage.sequential.defined() && std::ranges::count(writes, tensor) > 0;
+      const auto isSame = [&](const te::Tensor& written) { return graph_.storage(written) == graph_.storage(tensor); };
+      const bool isCarried = stage.sequential.defined() && std::ranges::any_of(writes, isSame);
       if (!isCarried && !defined_.contains(graph_.storage(tensor).id()))
         throw error(loc, "this stage reads %{}, which no earlier stage writes", tensor.name());
       if (graph_.isKnown(stage) && !graph_.isKnown(tensor))

@@ -107,6 +107,7 @@ struct Recipe {
 std::vector<Recipe> tensorRecipes();
 std::vector<Recipe> networkRecipes();
 std::vector<Recipe> quantizedRecipes();
+std::vector<Recipe> narrowRecipes();
 std::vector<Recipe> blockRecipes();
 std::vector<Recipe> controlRecipes();
 std::vector<Recipe> allRecipes();

@@ -5,12 +5,23 @@
 #include <cstring>
 #include <utility>
 
+#include "stage/ExactHalves.h"
 #include "te/Simplify.h"
+#include "te/Walk.h"
 
 namespace irc::plan {
 namespace {
 
 using te::Expr;
+
+/// Whether `body` makes a matrix of floats from narrower constants. It then stays a formula, however small it is.
+bool widensWeights(const Graph& graph, const te::Exprs& axes, const Expr& body) {
+  constexpr size_t kMostMatrixRank = 3;
+  if (body.dtype() != DType::F32 || axes.size() > kMostMatrixRank || anyOpen(axes) || body.hasReduce()) return false;
+  const auto isNarrow = [&](const Expr& load) { return isInteger(load.dtype()) || isHalf(load.dtype()); };
+  return points(axes) * sizeof(float) >= kLeastWideBytes && graph.isKnown(body) &&
+         std::ranges::any_of(te::collect(body, te::Op::Load), isNarrow);
+}
 
 /// The one value that all elements of a small constant have, such as a scale or a vector of equal zero points.
 std::optional<Expr> uniformValue(const Tensor& data) {
@@ -92,6 +103,11 @@ te::Tensor PlanBuilder::addWithinAt(size_t level, const te::Tensor& home, const 
 te::Tensor PlanBuilder::define(const std::string& name, const te::Exprs& axes, const Expr& body) {
   if (const Type type(body.dtype(), te::sizes(axes)); isEmpty(type.extents()))
     return addAt(depth(), name, type, {.role = Role::Constant, .data = Tensor(type.dtype(), type.extents().typical())});
+  if (widensWeights(graph(), axes, body)) {
+    te::Tensor weights = addAt(depth(), name, {body.dtype(), te::sizes(axes)}, {.role = Role::Prepared});
+    addStage(graph().stages, context, axes, {{weights(axes), body}});
+    return weights;
+  }
   te::Tensor tensor = graph().materialise(name, axes, body, context, graph().stages).tensor();
   depths_.emplace(tensor.id(), depth());
   return tensor;

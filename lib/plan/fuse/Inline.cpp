@@ -162,7 +162,8 @@ class Inliner {
     const Expr& value = producer.stores[0].value;
     const bool view = isView(value);
     const bool known = graph_.isKnown(producer);
-    const size_t seams = findSeams(producer).size();
+    // Constant bytes that are joined, as the halves of packed weights are, stay a formula for packing to look into.
+    const size_t seams = known && byteSize(value.dtype()) == 1 ? 0 : findSeams(producer).size();
     const bool seamed = seams > 0;
     if (readers.size() > 1 && readers.size() * seams > kMaxPieces) return false;
     const bool padding = asPadded(value).has_value();

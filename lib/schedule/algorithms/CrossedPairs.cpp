@@ -95,7 +95,7 @@ WeightProducts sumWeightProducts(const Graph& graph, const MatrixProduct& produc
   const int64_t columns = product.columnCount();
   std::vector<double> pairInverses;
   for (int64_t k = 0; k < terms; k += 2) pairInverses.push_back(inverse(scales.terms[k] * scales.terms[k + 1]));
-  const char* data = product.firstWeight(graph);
+  const char* data = product.firstWeight();
   const auto weight = [&](int64_t k, int64_t n) {
     float value = 0;
     std::memcpy(&value, data + (k * product.termStride + n * product.columnStride) * sizeof(float), sizeof(float));
@@ -127,12 +127,12 @@ WeightProducts sumWeightProducts(const Graph& graph, const MatrixProduct& produc
 }
 
 /// As `Scales::faintCount`, if the scaled weights below `faint` are the faint ones.
-double countFaintWeights(const Graph& graph, const MatrixProduct& product, const Scales& scales, float faint) {
+double countFaintWeights(const MatrixProduct& product, const Scales& scales, float faint) {
   Magnitudes sizes{{scales.terms.begin(), scales.terms.end()}, {scales.columns.begin(), scales.columns.end()}};
   for (float& size : sizes.rows) size = std::abs(size);
   const bool rowsAreTerms = product.columnStride == 1;
   if (!rowsAreTerms) std::swap(sizes.rows, sizes.columns);
-  const MatrixView matrix{product.firstWeight(graph), std::ssize(sizes.rows), std::ssize(sizes.columns),
+  const MatrixView matrix{product.firstWeight(), std::ssize(sizes.rows), std::ssize(sizes.columns),
                           rowsAreTerms ? product.termStride : product.columnStride};
   const Unevenness uneven = measureUnevenness(matrix, sizes, faint);
   return std::ranges::max(rowsAreTerms ? uneven.faintInColumn : uneven.faintInRow);
@@ -201,7 +201,7 @@ class Rewriter {
 
   void scaleWeights() {
     const Expr offset = term_ * product_.termStride + column_ * product_.columnStride + product_.offset;
-    weights_ = graph_.flatView(product_.weights)({offset}) *
+    weights_ = te::cast(DType::F32, graph_.flatView(product_.weights)({offset})) *
                table("term_inverses", mapped(scales_.terms, inverse), term_) *
                table("column_inverses", mapped(scales_.columns, [](double x) { return kUnit * inverse(x); }), column_);
   }
@@ -275,7 +275,7 @@ class Rewriter {
     const auto count = static_cast<double>(term_.extent());
     const bool isTight =
         ofWeights.norm * perProduct > kHarmlessShare * kAllowedError * count * kFaintWeight * kUnit * kUnit;
-    const double highCount = isTight ? countFaintWeights(graph_, product_, scales_, kHighFaintWeight) : count;
+    const double highCount = isTight ? countFaintWeights(product_, scales_, kHighFaintWeight) : count;
     const Expr terms = te::maximum(boundAt(kFaintWeight, scales_.faintCount), boundAt(kHighFaintWeight, highCount));
     Expr doubtful = perRow("doubtful", {}, DType::Bool);
     addRowStage({}, {{doubtful, !(error < terms * kAllowedError)}});
@@ -315,8 +315,9 @@ void divideOpenRows(Site& site, const MatrixProduct& product) {
 
 /// Gives the kernel an axis for each row axis of `block` that is cut, and one for the parts of the columns. A thread
 /// scales a block of rows once for all the parts that it takes.
-bool apply(Site& site, const MatrixProduct& whole, const Shape& block, int64_t parts) {
-  const std::optional<Scales> scales = chooseScales(site.graph, whole);
+bool apply(Site& site, MatrixProduct whole, const Shape& block, int64_t parts) {
+  whole.readWeights(site.graph);
+  const std::optional<Scales> scales = chooseScales(whole);
   if (!scales) return false;
   // A block that the kernel has cut already stays whole.
   const bool isAlone = site.kernel->isOneLoopNest();
@@ -325,8 +326,9 @@ bool apply(Site& site, const MatrixProduct& whole, const Shape& block, int64_t p
   } else if (isAlone) {
     for (size_t d = 0; d < block.size(); ++d) divideIntoBlocks(*site.kernel, site.stage, whole.rows[d], block[d]);
   }
-  const std::optional<MatrixProduct> product = asMatrixProduct(site.graph, site.stage);
+  std::optional<MatrixProduct> product = asMatrixProduct(site.graph, site.stage);
   if (!product) return false;
+  product->floats = whole.floats;
   Rewriter(site.graph, site.stage, site.before, *product, *scales).run();
   if (site.panelWidth == 0)
     divideIntoBlocks(*site.kernel, site.stage, product->columns[0], product->columns[0].extent() / parts);

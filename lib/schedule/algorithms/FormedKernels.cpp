@@ -28,13 +28,11 @@ plan::Stage FormedKernels::setAside(plan::Graph& graph, plan::Kernel kernel) {
   return standIn;
 }
 
-void FormedKernels::putBack(std::vector<plan::Kernel>& kernels) {
-  for (plan::Kernel& kernel : kernels) {
-    auto formed = kernels_.extract(kernel.stages[0].external);
-    if (!formed) continue;
-    for (plan::Stage& stage : formed.mapped().stages) stage.algorithm = kernel.stages[0].algorithm;
-    kernel = std::move(formed.mapped());
-  }
+void FormedKernels::putBack(plan::Kernel& kernel) {
+  auto formed = kernels_.extract(kernel.stages[0].external);
+  if (!formed) return;
+  for (plan::Stage& stage : formed.mapped().stages) stage.algorithm = kernel.stages[0].algorithm;
+  kernel = std::move(formed.mapped());
 }
 
 }  // namespace irc::schedule

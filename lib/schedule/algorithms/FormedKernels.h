@@ -14,8 +14,8 @@ class FormedKernels {
  public:
   /// Gives the stage that stands for `kernel`, and pins the layouts of the tensors that it shares with others.
   plan::Stage setAside(plan::Graph& graph, plan::Kernel kernel);
-  /// Replaces the kernels that were made of such stages.
-  void putBack(std::vector<plan::Kernel>& kernels);
+  /// Replaces a kernel that was made of such a stage.
+  void putBack(plan::Kernel& kernel);
 
  private:
   std::map<std::shared_ptr<const plan::External>, plan::Kernel> kernels_;

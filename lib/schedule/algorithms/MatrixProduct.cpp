@@ -6,6 +6,7 @@
 
 #include "Balance.h"
 #include "stage/Accesses.h"
+#include "stage/ExactHalves.h"
 
 namespace irc::schedule {
 namespace {
@@ -42,6 +43,11 @@ bool roundScales(const std::vector<float>& magnitudes, double unit, std::vector<
 
 }  // namespace
 
+void MatrixProduct::readWeights(const Graph& graph) {
+  const Tensor& data = graph[weights].data;
+  floats = isHalf(data.dtype()) ? widenedHalves(data) : data;
+}
+
 std::optional<MatrixProduct> asMatrixProduct(const Graph& graph, const Stage& stage) {
   const std::vector<Reduction> sums = reductionsOf(graph, stage);
   const std::optional<Contraction> found = sums.size() == 1 ? asContraction(graph, stage, sums[0]) : std::nullopt;
@@ -58,6 +64,7 @@ std::optional<MatrixProduct> asMatrixProduct(const Graph& graph, const Stage& st
     factor = factor * load.arg(1);
     load = Expr(load.arg(0));
   }
+  if (load.op() == Op::Cast && isHalf(load.arg(0).dtype())) load = Expr(load.arg(0));
   if (load.op() != Op::Load || graph[load.tensor()].role != Role::Constant || !isInside(load)) return std::nullopt;
   // A sliding window would be copied once for each position.
   if (data.hasReduce() || anyOpen(sum.axes) ||
@@ -78,8 +85,8 @@ std::optional<MatrixProduct> asMatrixProduct(const Graph& graph, const Stage& st
                        offset.constant, *termStride, *columnStride};
 }
 
-std::optional<Scales> chooseScales(const Graph& graph, const MatrixProduct& product) {
-  const char* data = product.firstWeight(graph);
+std::optional<Scales> chooseScales(const MatrixProduct& product) {
+  const char* data = product.firstWeight();
   const bool rowsAreTerms = product.columnStride == 1;
   const MatrixView matrix = rowsAreTerms
                                 ? MatrixView{data, product.termCount(), product.columnCount(), product.termStride}

@@ -11,7 +11,7 @@ namespace irc::schedule {
 /// The terms in one round of crossed and plain pairs.
 inline constexpr int64_t kPeriod = 4;
 
-/// A contraction whose weights are a matrix within a constant, times a `factor` for each column.
+/// A contraction whose weights are a matrix within a constant of 32 or 16 bits, times a `factor` for each column.
 struct MatrixProduct {
   Contraction contraction;
   te::Exprs rows;
@@ -23,11 +23,12 @@ struct MatrixProduct {
   int64_t offset;
   int64_t termStride;
   int64_t columnStride;
+  /// The data of `weights` as float32, once `readWeights` has been called.
+  Tensor floats = {};
 
+  void readWeights(const Graph& graph);
   int64_t termCount() const { return elementCount(extents(terms)); }
-  const char* firstWeight(const Graph& graph) const {
-    return static_cast<const char*>(graph[weights].data.data()) + offset * sizeof(float);
-  }
+  const char* firstWeight() const { return static_cast<const char*>(floats.data()) + offset * sizeof(float); }
   int64_t columnCount() const { return elementCount(extents(columns)); }
 };
 
@@ -46,6 +47,6 @@ struct Scales {
 };
 
 /// Signed powers of two that bring all weights to about 1; nothing if the weights are too uneven for that.
-std::optional<Scales> chooseScales(const Graph& graph, const MatrixProduct& product);
+std::optional<Scales> chooseScales(const MatrixProduct& product);
 
 }  // namespace irc::schedule

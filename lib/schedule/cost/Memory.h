@@ -35,6 +35,12 @@ inline double weightBytesPerCycle(const Machine& machine, double bytes) {
   return bytes <= l3Room(machine) ? 2 * machine.l3BytesPerCycle : machine.memoryBytesPerCycle;
 }
 
+/// Of arithmetic and the traffic of its operands, which hide most of each other.
+inline double overlapped(double arithmetic, double traffic) {
+  constexpr double kUnhiddenShare = 0.3;
+  return std::max(arithmetic, traffic) + kUnhiddenShare * std::min(arithmetic, traffic);
+}
+
 /// Of writing a tensor in one kernel and reading it in the next, when part of it may cross between the cores.
 inline double roundTripCycles(const Machine& machine, double bytes) {
   if (bytes <= l1Room(machine)) return bytes / (machine.loadPorts * machine.vectorBytes);

@@ -24,8 +24,12 @@ constexpr double kReadingShare = 0.4;
 
 class KernelFormer {
  public:
-  explicit KernelFormer(Graph& graph)
-      : graph_(graph), stages_(std::move(graph.stages)), costs_(graph, stages_), taken_(stages_.size()) {
+  KernelFormer(Graph& graph, const std::function<bool(const Stage&)>& staysAlone)
+      : graph_(graph),
+        staysAlone_(staysAlone),
+        stages_(std::move(graph.stages)),
+        costs_(graph, stages_),
+        taken_(stages_.size()) {
     for (const Stage& stage : stages_) {
       reads_.push_back(stage.reads());
       for (const te::Tensor& tensor : reads_.back()) ++readerCount_[tensor.id()];
@@ -60,7 +64,8 @@ class KernelFormer {
  private:
   bool canShare(size_t position) const {
     const Stage& stage = stages_[position];
-    return !stage.external && !stage.isRigid() && !graph_.isKnown(stage) && !mayHaveFewRows(position);
+    return !stage.external && !stage.isRigid() && !graph_.isKnown(stage) && !staysAlone_(stage) &&
+           !mayHaveFewRows(position);
   }
 
   /// A kernel of several stages is shared by rows, so with few of them one thread would have to load all the weights.
@@ -300,6 +305,7 @@ class KernelFormer {
   }
 
   Graph& graph_;
+  const std::function<bool(const Stage&)>& staysAlone_;
   std::vector<Stage> stages_;
   GroupingCosts costs_;
   std::vector<bool> taken_;
@@ -310,6 +316,8 @@ class KernelFormer {
 
 }  // namespace
 
-std::vector<Kernel> formKernels(Graph& graph, Decider& decider) { return KernelFormer(graph).run(decider); }
+std::vector<Kernel> formKernels(Graph& graph, Decider& decider, const std::function<bool(const Stage&)>& staysAlone) {
+  return KernelFormer(graph, staysAlone).run(decider);
+}
 
 }  // namespace irc::schedule

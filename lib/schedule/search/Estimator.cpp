@@ -60,12 +60,10 @@ double Estimator::productCycles(const Workload& work) {
 }
 
 double Estimator::withWeights(const Workload& work, double cycles) const {
-  // Of the arithmetic or the weights' traffic, whichever is less.
-  constexpr double kUnhiddenShare = 0.3;
   const Machine& machine = graph_.target;
   const double traffic =
       work.weightBytes / machine.threads / weightBytesPerCycle(machine, static_cast<double>(graph_.constantBytes));
-  return std::max(cycles, traffic) + kUnhiddenShare * std::min(cycles, traffic);
+  return overlapped(cycles, traffic);
 }
 
 double Estimator::apart(const Workload& work) {

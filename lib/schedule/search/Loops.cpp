@@ -30,8 +30,7 @@ class LoopSearch {
       : graph_(graph),
         kernel_(kernel),
         threads_(threads),
-        widening_(widening),
-        current_(tiled({stage, {}, threads}, kMostRows)) {}
+        current_(tiled({.stage = stage, .tiling = {}, .threads = threads, .widening = widening}, kMostRows)) {}
 
   std::vector<LoopChoice> run() {
     fuseOpenRows();
@@ -50,7 +49,8 @@ class LoopSearch {
   Arrangement tiled(LoopChoice choice, int mostRows) const {
     Arrangement result{std::move(choice)};
     const Stage& stage = result.choice.stage;
-    result.tilings = searchTiles(graph_, stage, {kernel_.axes, threads_, mostRows, result.choice.splitAxis, widening_});
+    result.tilings =
+        searchTiles(graph_, stage, {kernel_.axes, threads_, mostRows, result.choice.splitAxis, result.choice.widening});
     result.roles = rolesIn(stage, reductionsOf(graph_, stage), result.best());
     return result;
   }
@@ -134,7 +134,6 @@ class LoopSearch {
   const Graph& graph_;
   const Kernel& kernel_;
   int threads_;
-  Widening widening_;
   Arrangement current_;
   std::vector<Arrangement> rejected_;
 };

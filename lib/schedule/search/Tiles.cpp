@@ -6,6 +6,7 @@
 #include "loop/Access.h"
 #include "schedule/cost/Memory.h"
 #include "schedule/cost/Tiles.h"
+#include "schedule/narrow/NarrowForm.h"
 #include "stage/Accesses.h"
 #include "stage/Contractions.h"
 #include "stage/Work.h"
@@ -91,6 +92,8 @@ class Chooser {
   }
 
   std::vector<Tiling> run() {
+    if (setting_.widening != Widening::Ahead) tryNarrow();
+    if (!best_.empty()) return best_;
     best_ = {{.cycles = work(stage_)}};
     for (const Expr& axis : stage_.axes) {
       if (!canVectorize(axis)) continue;
@@ -294,6 +297,10 @@ class Chooser {
         each = {operand, 1, 0, each.isVector};
         tiling.packed.push_back(operand);
         tiling.cycles += *packing;
+        if (decoded_ && each.isVector && &reduction == reductions_.data()) {
+          each.operations = decoded_->operations() * target_.fmaPorts / target_.vectorPorts;
+          ++sum.spareRegisters;
+        }
       }
       if (!contains(tiling.packed, operand)) {
         each.slides = slidesOver(operand, reduction, tiling.taps);
@@ -317,8 +324,18 @@ class Chooser {
 
   int mostLanes() const { return target_.vectorBytes / byteSize(reductions_[0].whole.dtype()); }
 
+  /// Vectors along the one panel of weights that the stage has.
+  void tryNarrow() {
+    // Such a kernel gets only the calls with few rows, and most of those have one.
+    constexpr int kMostOpenRows = 2;
+    const Contraction product = *asContraction(graph_, stage_, reductions_[0]);
+    if (setting_.widening == Widening::PerTask) return tryAcross(product.column, {});
+    decoded_ = findNarrowForm(target_, product.weights, product.column, product.sum.axes);
+    tryAcross(product.column, {}, anyOpen(stage_.axes) ? kMostOpenRows : kMostRows);
+  }
+
   /// Vectors across results: each lane has a sum of its own.
-  void tryAcross(const Expr& axis, const Unrolled& taps) {
+  void tryAcross(const Expr& axis, const Unrolled& taps, int mostRows = kMostRows) {
     const auto slides = [&](const Expr& operand) { return !slidesOver(operand, reductions_[0], taps).empty(); };
     if (taps.axis.defined() && std::ranges::none_of(reductions_[0].operands, slides)) return;
     Tiling base{.vector = axis, .lanes = lanesFor(mostLanes(), typicalSteps(axis)), .taps = taps, .cycles = 0};
@@ -331,10 +348,13 @@ class Chooser {
     const bool swapped = std::any_of(operands.begin(), operands.end(), isKnown) &&
                          !std::all_of(base.packed.begin(), base.packed.end(), isKnown);
     const int64_t most = std::min<int64_t>(kMostVectors, ceilDiv(typicalSteps(axis), base.lanes));
-    for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : setting_.mostRows)) {
+    for (const Unrolled& rows : rowChoices(axis, graph_.isKnown(stage_) ? 1 : std::min(setting_.mostRows, mostRows))) {
       const double perResult =
           outerAccesses(axis, base.lanes, rows) / target_.loadPorts + outerCost_ / target_.vectorPorts;
-      const int step = sums[0].step != nullptr && most > 1 ? sums[0].step->vectors : 1;
+      // Neighbouring vectors may take turns in a step, or share their bytes.
+      const bool sharesBytes = decoded_ && decoded_->parts[0].fields > 1;
+      const int step =
+          most == 1 ? 1 : std::max(sums[0].step != nullptr ? sums[0].step->vectors : 1, sharesBytes ? 2 : 1);
       for (int vectors = step; vectors <= most; vectors += step) {
         if (taps.axis.defined() && taps.count * rows.count * vectors > kMostUnrolledTerms) break;
         const double cycles =
@@ -418,6 +438,8 @@ class Chooser {
   std::vector<Reduction> reductions_;
   Exprs loads_;
   double outerCost_;
+  /// Of the weights, if each tile decodes them.
+  std::optional<NarrowForm> decoded_;
   std::vector<Tiling> best_;
 };
 
