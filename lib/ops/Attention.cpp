@@ -37,7 +37,6 @@ Type inferAttention(const Call& c) {
   const Type &k = c.type(1), &v = c.type(2);
   c.require(Condition::equal(q.extent(-1), k.extent(-1)), "the queries {} and the keys {} differ in width", q, k);
   c.require(Condition::equal(k.extent(-2), v.extent(-2)), "the keys {} and the values {} differ in number", k, v);
-  if (c.attr("scale").isNone()) q.dim(-1);
   if (c.size() > 3) {
     const Type& mask = c.type(3);
     if (mask.dtype() != DType::Bool) requireDType(c, 3, kFloats);
@@ -58,8 +57,12 @@ Value expandAttention(Builder& b, const Call& c) {
     const Term queries = countingTo(b, q.extent(-2)).reshape({q.extent(-2), 1});
     bias = masked(bias, countingTo(b, k.extent(-2)) - queries < 1, working);
   }
-  const double scale = c.attr("scale").isNone() ? 1 / std::sqrt(q.dim(-1)) : c.attr("scale").real();
-  return Attention(q, k, v, bias, static_cast<bool>(mask), scale).result;
+  const auto attend = [&](const Term& queries, double scale) {
+    return Attention(queries, k, v, bias, static_cast<bool>(mask), scale).result.cast(q.dtype());
+  };
+  if (!c.attr("scale").isNone()) return attend(q, c.attr("scale").real());
+  if (!q.extent(-1).isOpen()) return attend(q, 1 / std::sqrt(q.dim(-1)));
+  return attend(q.cast(working) * number(b, q.extent(-1)).cast(working).call("rsqrt"), 1);
 }
 
 }  // namespace

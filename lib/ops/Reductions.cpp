@@ -165,6 +165,8 @@ void defineReductions(Registry& ops) {
   define(ops, argExtreme("argmin", "The position of the smallest element", Op::Min));
   define(ops, scan("cumsum", "sum", Op::Add));
   define(ops, scan("cumprod", "product", Op::Mul));
+  define(ops, scan("cummax", "maximum", Op::Max));
+  define(ops, scan("cummin", "minimum", Op::Min));
 
   OpDef variance = reduction("variance", "The average of `(data - mean)^2`", kNumbers, computeVariance);
   variance.summary += " With `unbiased` the count is one less.";

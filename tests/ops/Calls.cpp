@@ -29,6 +29,8 @@ constexpr const char* kCalls[] = {
     "nn.mirror_pad(%m, pad_width=[[1, 1], [2, 3]])",
     "(take(%m, %i), take(%m, %i, axis=1, batch_dims=1), gather(%m, %i, axis=1), gather_nd(%x1, %i))",
     "strided_view(%m, shape=[3, 2], strides=[1, 4], offset=1)",
+    "(nn.attention(%x2, %x2, %x2, causal=True), nn.attention(%x1, %x1, %x1, %v))",
+    R"(image.grid_sample(%x2, ones(shape=[2, 3, 5, 2]), padding_mode="reflection"))",
     "(check_indices(%i, extents=[100, 101, 102]), check_indices(%i, extents=[100], from_end=False))",
     R"((scatter_elements(%m, %i, cast_like(%i, %m)), trilu(%m, 1), topk(%m, k=2), cumsum(%m, axis=0)))",
     "(merge_positions(%m, run=2), searchsorted(%v, %m), sort_rank(%m), scatter_by_search(%i, %i, %i))",

@@ -1,6 +1,6 @@
 """Runs PyTorch's OpInfo samples through irc, one ATen call at a time, and counts the right, refused and wrong ones.
 
-    PYTHONPATH=build/python python tests/python/torch/opinfo.py [--dtypes float32,int64] [--compiled 2] [NAME...]
+    PYTHONPATH=build/python python tests/python/torch/opinfo.py [--dtypes float32,int64] [--symbolic] [NAME...]
 
 A composite operator is tried as `torch.export` keeps it, and so is each call that it makes, as AOTAutograd sees them.
 """
@@ -16,15 +16,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import irc_compiler as irc
 from irc_compiler import aten
 from irc_compiler._definitions import new_compiler
+from irc_compiler.aten.calls import arguments_of
 
 # Relative to the largest finite magnitude in a result, or to 1.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -71,7 +74,8 @@ def _kept(tensor: torch.Tensor) -> torch.Tensor:
     return copy.set_(tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
-def calls_of(info: Any, dtype: torch.dtype, most_samples: int | None = None) -> Iterator[Call]:
+def calls_of(info: Any, dtype: torch.dtype, most_samples: int | None = None) -> Iterator[list[Call]]:
+    """The calls of each sample, of which the last gives its result."""
     torch.manual_seed(0)
     samples = list(info.sample_inputs("cpu", dtype))
     if most_samples is not None and len(samples) > most_samples:
@@ -82,25 +86,27 @@ def calls_of(info: Any, dtype: torch.dtype, most_samples: int | None = None) -> 
                 info.op(sample.input, *sample.args, **sample.kwargs)
         except Exception:  # Some samples cannot run under a dispatch mode.
             continue
-        yield from recorder.calls
+        yield recorder.calls
 
 
-def graph_of(call: Call, results: Sequence[int] | None) -> tuple[GraphModule, list[torch.Tensor]]:
+def graph_of(call: Call, results: Sequence[int] | None, symbolic: bool) -> tuple[GraphModule, list[torch.Tensor]]:
     """A graph of that one node, which gives these of its `results`, and the graph's inputs."""
-    mode, graph, inputs = FakeTensorMode(), Graph(), []
-
-    def example(value: Any) -> Any:
-        return pytree.tree_map_only(torch.Tensor, lambda x: mode.from_tensor(x, static_shapes=True), value)
+    mode, graph, inputs = FakeTensorMode(shape_env=ShapeEnv() if symbolic else None), Graph(), []
 
     def placeholder(tensor: torch.Tensor) -> torch.fx.Node:
         node = graph.placeholder(f"x{len(inputs)}")
-        node.meta["val"] = example(tensor)
-        inputs.append(tensor)
+        node.meta["val"] = mode.from_tensor(tensor, static_shapes=not symbolic)
+        inputs.append(tensor.contiguous() if tensor.layout == torch.strided else tensor)
         return node
 
     args, kwargs = pytree.tree_map_only(torch.Tensor, placeholder, (tuple(call.args), call.kwargs))
     node = graph.call_function(call.target, args, kwargs)
-    node.meta["val"] = example(call.result)
+    if symbolic:
+        fake_args, fake_kwargs = pytree.tree_map_only(torch.fx.Node, lambda each: each.meta["val"], (args, kwargs))
+        with mode, enable_python_dispatcher():
+            node.meta["val"] = call.target(*fake_args, **fake_kwargs)
+    else:
+        node.meta["val"] = pytree.tree_map_only(torch.Tensor, mode.from_tensor, call.result)
     graph.output([node] if results is None else [graph.call_function(operator.getitem, (node, i)) for i in results])
     return GraphModule({}, graph), inputs
 
@@ -117,10 +123,14 @@ def difference(found: torch.Tensor, wanted: torch.Tensor) -> str | None:
 
 
 def _comparable(call: Call, results: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Without what PyTorch leaves unspecified."""
+    """Without what PyTorch leaves unspecified, such as which of several equal elements is picked."""
     if call.target._opname.startswith(UNINITIALISED):
         return [torch.zeros_like(each) for each in results]
-    if call.target._opname == "topk" and call.args[0].dim() > 0:  # Any of several equal elements may be picked.
+    if call.target._opname in ("kthvalue", "median") and len(results) > 1 and call.args[0].dim() > 0:
+        dim = arguments_of(call.target, call.args, call.kwargs)["dim"]
+        indices = results[1] if results[1].dim() == call.args[0].dim() else results[1].unsqueeze(dim)
+        return [results[0], call.args[0].gather(dim, indices)]
+    if call.target._opname == "topk" and call.args[0].dim() > 0:
         dim = call.args[2] if len(call.args) > 2 else -1
         return [results[0].sort(dim).values, call.args[0].gather(dim, results[1]).sort(dim).values]
     return results
@@ -131,6 +141,7 @@ class Tally:
     """Outcomes by ATen operator."""
 
     compiled_each: int = 0
+    symbolic: bool = False
     counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     wrong: list[str] = field(default_factory=list)
     refusals: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -144,16 +155,20 @@ class Tally:
         return any(self._compiler.find(each) for each in (name, name.rpartition(".")[0]))
 
     def run(self, info: Any, dtype: torch.dtype, most_samples: int | None = None) -> None:
-        for call in calls_of(info, dtype, most_samples):
-            if (description := str(call)) in self._seen:
-                continue
-            self._seen.add(description)
-            outcome, reason = self._try(call, dtype)
-            self.counts[str(call.target)][outcome] += 1
-            if outcome == "wrong":
-                self.wrong.append(f"{info.name}: {description}: {reason}")
-            elif outcome == "refused":
-                self.refusals[str(call.target)][reason] += 1
+        for calls in calls_of(info, dtype, most_samples):
+            for call in calls:
+                # The steps within composite operators repeat a great deal.
+                if call is calls[-1] or str(call) not in self._seen:
+                    self.add(call, dtype)
+
+    def add(self, call: Call, dtype: torch.dtype) -> None:
+        self._seen.add(str(call))
+        outcome, reason = self._try(call, dtype)
+        self.counts[str(call.target)][outcome] += 1
+        if outcome == "wrong":
+            self.wrong.append(f"{call}: {reason}")
+        elif outcome == "refused":
+            self.refusals[str(call.target)][reason] += 1
 
     def _try(self, call: Call, dtype: torch.dtype) -> tuple[str, str]:
         choices: list[list[int] | None] = [None]
@@ -161,7 +176,10 @@ class Tally:
             every = [i for i, each in enumerate(call.result) if torch.is_tensor(each)]
             choices = [every, every[:1]]  # A definition may give only the first.
         for results in choices:
-            graph, inputs = graph_of(call, results)
+            try:
+                graph, inputs = graph_of(call, results, self.symbolic)
+            except Exception:
+                return "untraceable", ""
             reason = aten.refusal(graph.graph.find_nodes(op="call_function", target=call.target)[0], self._compiler)
             if reason is None:
                 break
@@ -193,12 +211,13 @@ def main() -> int:
     parser.add_argument("--dtypes", default="float32,int64,bool")
     parser.add_argument("--samples", type=int, help="at most so many samples of each entry and dtype")
     parser.add_argument("--compiled", type=int, default=2, help="calls of each operator and dtype to compile as well")
+    parser.add_argument("--symbolic", action="store_true", help="leave the operands' sizes open")
     parser.add_argument("--refusals", action="store_true", help="list the reasons for refusals")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
 
-    tally = Tally(options.compiled)
+    tally = Tally(options.compiled, options.symbolic)
     for info in op_db:
         for dtype in [getattr(torch, name) for name in options.dtypes.split(",")]:
             if (not options.names or info.name in options.names) and dtype in info.supported_dtypes("cpu"):
@@ -214,7 +233,7 @@ def main() -> int:
         groups["defined" if tally.is_defined(name) else "decomposed" if taken else "not taken"].append(counts)
     for group, members in sorted(groups.items()):
         total = sum(members, Counter())
-        outcomes = ", ".join(f"{total[each]} {each}" for each in ("right", "refused", "wrong", "compiled"))
+        outcomes = ", ".join(f"{total[each]} {each}" for each in ("right", "refused", "wrong", "untraceable", "compiled"))
         print(f"{group}: {len(members)} operators, {outcomes}")
     return 1 if tally.wrong else 0
 

@@ -106,8 +106,8 @@ class Caller:
         attrs = {}
         for name, _, has_default, _ in definition.attrs:
             value = arguments.pop(name, None)
-            if name == "result_shape" and isinstance(example, torch.Tensor):
-                attrs[name] = self._result_shape(example, operands)
+            if name == "result_shape":
+                attrs[name] = self._result_shape(example if torch.is_tensor(example) else example[0], operands)
             elif name in offered:
                 attrs[name] = offered[name]
             elif value is not None or (not has_default and _is_declared(target, name)):
@@ -123,6 +123,8 @@ class Caller:
         offered: dict[str, Any] = {}
         if target.namespace in _OWN_NAMESPACES and isinstance(example, torch.Tensor):
             offered["dtype"] = dtype_name(example.dtype)
+        if isinstance(example, list | tuple):
+            offered["result_count"] = len(example)
         for declared in target._schema.arguments:
             if str(declared.type) == "List[Optional[Tensor]]":
                 present = [i for i, each in enumerate(arguments[declared.name]) if each is not None]
@@ -161,10 +163,7 @@ class Caller:
         for size in example.shape:
             is_new = bool(operands) and isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
             is_new = is_new and bool(free_unbacked_symbols(size)) and not _mentions(operands[0][1], size)
-            extent = self._sizes.new_extent(size, "found") if is_new else self._sizes.derived(size)
-            if extent is None:
-                raise Refusal(f"the size {size} of its result is no formula of the inputs' sizes")
-            shape.append(extent)
+            shape.append(self._sizes.new_extent(size, "found") if is_new else self._sizes.computed(size))
         return shape
 
     def _converted(self, target: OpOverload, operands: Sequence[tuple[str, Any]], example: Any) -> list[_core.Value]:

@@ -12,6 +12,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._ops import OpOverload
 from torch.fx import GraphModule
+from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 from torch.utils import _pytree as pytree
 
@@ -60,13 +61,18 @@ def decomposed(target: OpOverload, leaves: Sequence[Any], tree: pytree.TreeSpec,
     def call(*traced: Any) -> Any:
         rest = iter(traced)
         args, kwargs = pytree.tree_unflatten([next(rest) if is_traced(each) else each for each in leaves], tree)
-        return function(*args, **kwargs)
+        # A graph's lists are immutable, and some decompositions change theirs.
+        results = function(*[list(each) if isinstance(each, list) else each for each in args], **kwargs)
+        # A named tuple would become a node.
+        return tuple(results) if isinstance(results, tuple) else results
 
     with contextlib.ExitStack() as stack:
         for context in (disable_proxy_modes_tracing(), mode, torch.no_grad(), enable_python_dispatcher()):
             stack.enter_context(context)
         if mode.shape_env:
             stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
+            # Strides are of no interest, so their cases for a size of 1 need not be told apart.
+            stack.enter_context(shape_config.patch(backed_size_oblivious=True))
             # Nothing would check them, and the graph holds only while they do.
             stack.enter_context(mode.shape_env.error_on_new_guards())
         # An operand that is given twice must be two inputs.

@@ -1,5 +1,6 @@
 """Functional graphs of ATen operators, as AOTAutograd and `make_fx` give them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -13,7 +14,7 @@ from torch.utils import _pytree as pytree
 from .. import _core
 from .._errors import Error
 from .calls import arguments_of, tensor_arguments
-from .sizes import Number, Symbolic, plain
+from .sizes import Number, Symbolic, plain, specialise
 from .values import Refusal, Tensor, Undefined
 from .walker import Failure, Walker, example_of, live_nodes
 
@@ -32,10 +33,19 @@ def import_graph(
 
 
 def refusal(node: Node, compiler: _core.Compiler) -> str | None:
-    """Why `import_graph` would not take this node, or None."""
+    """Why `import_graph` would not take this node, or None. It makes PyTorch specialise on each size that the operator
+    needs fixed, so it is for a graph whose guards are still to be installed."""
+    while True:
+        walker = Walker(compiler, warns=False)
+        reason = _refusal(node, walker)
+        needed = re.search(r"needs a fixed value for '(\w+)'", reason or "")
+        if not needed or not specialise(walker.sizes.named[needed[1]]):
+            return reason
+
+
+def _refusal(node: Node, walker: Walker) -> str | None:
     if node.op == "output":
         return None
-    walker = Walker(compiler, warns=False)
     try:
         if node.op == "placeholder":
             walker.stand_in(node.name, example_of(node))

@@ -1,134 +1,79 @@
 """What `torch.export` gives, before or after its decompositions."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
-import torch
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from .. import _core
-from .._errors import error
-from .decomposing import mutates
+from .._errors import error, warn
 from .graphs import module_of, walk
+from .guards import with_guards
+from .mutation import functional_forms
 from .sizes import Number
 from .values import Tensor
 from .walker import Walker
 
+_CHANGES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
 
 def import_program(program: ExportedProgram, compiler: _core.Compiler) -> _core.Module:
-    """Parameters, buffers and constants become constants. An input that the program changes is left as it is."""
-    replaced = _functional_forms(program.graph_module)
+    """Parameters and buffers become constants, but for those that the program changes, which become state."""
+    replaced = functional_forms(program.graph_module)
     if replaced is None:
         # Tracing again takes longer than all the rest.
         program, replaced = program.run_decompositions({}), {}
     signature = program.graph_signature
-    changed = [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]
-    if changed:
-        raise error(
-            f"the program changes its state '{changed[0]}', but a compiled model's weights are constants",
-            "call eval() on the model before exporting it, or make that tensor an input and an output",
-        )
+    for name in signature.user_inputs_to_mutate.values():
+        warn(f"the program changes its input '{name}' in place, which irc leaves as it is; return it to get its new value")
     held = {**program.state_dict, **program.constants}
+    changed = _changed_tensors(program, held)
     constants: dict[str, Any] = {}
     for spec in signature.input_specs:
-        if spec.kind != InputKind.USER_INPUT:
+        if spec.kind != InputKind.USER_INPUT and spec.target not in changed:
             constants[spec.arg.name] = held.get(spec.target)
         elif isinstance(spec.arg, ConstantArgument):
             constants[spec.arg.name] = spec.arg.value
 
-    walker = Walker(compiler, _output_names(program), program.range_constraints, replaced)
-    outputs = zip(signature.output_specs, walk(walker, program.graph_module, constants), strict=True)
-    kept = [value for spec, value in outputs if spec.kind == OutputKind.USER_OUTPUT]
-    if not any(isinstance(each, Tensor | Number) for each in kept):
+    placeholders = {spec.target: spec.arg.name for spec in signature.input_specs}
+    how = _core.LoadOptions()
+    how.state = feeds = {placeholders[name]: f"{placeholders[name]}_next" for name in changed}
+    walker = Walker(compiler, _output_names(program, list(feeds.values())), program.range_constraints, replaced)
+    outputs = list(zip(signature.output_specs, walk(walker, program.graph_module, constants), strict=True))
+    kept = [value for spec, value in outputs if spec.kind == OutputKind.USER_OUTPUT and isinstance(value, Tensor | Number)]
+    if not kept:
         raise error("the program gives no tensor")
-    return module_of(walker, compiler, kept)
+    kept[0] = with_guards(kept[0], program, walker)
+    kept += [value for spec, value in outputs if spec.kind in _CHANGES]
+    return compiler.bind(module_of(walker, compiler, kept), how)
 
 
-def _output_names(program: ExportedProgram) -> list[str] | None:
-    """The keys, where the model gives a dict or something like it."""
+def _changed_tensors(program: ExportedProgram, held: dict[str, Any]) -> list[str]:
+    """The buffers and parameters that it changes, in the order of its outputs."""
+    changed = [spec.target for spec in program.graph_signature.output_specs if spec.kind in _CHANGES]
+    for name in changed:
+        if held[name].any():
+            raise error(
+                f"the program changes '{name}', which does not start as zeros, as a session's state does",
+                "call eval() on the model before exporting it, or make that tensor an input and an output",
+            )
+    if changed:
+        warn(f"the program changes '{changed[0]}', so that is state: call the model through its session()")
+    return changed
+
+
+def _output_names(program: ExportedProgram, state: list[str]) -> list[str] | None:
+    """The keys, where the model gives a dict or something like it, and then `state`."""
     specs = [spec.arg for spec in program.graph_signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
+    kept = [not isinstance(spec, ConstantArgument) or isinstance(spec.value, bool | int | float) for spec in specs]
     try:
         paths = pytree.tree_flatten_with_path(pytree.tree_unflatten(specs, program.call_spec.out_spec))[0]
     except (TypeError, ValueError, AttributeError):  # A class may refuse what is no tensor, or have no keys.
-        return None
-    names = [
-        ".".join(pytree.keystr((key,)).strip("[]'.") for key in path)
-        for path, spec in paths
-        if not isinstance(spec, ConstantArgument) or isinstance(spec.value, bool | int | float)
-    ]
-    is_named = len(paths) == len(specs) and all(name and not name[0].isdigit() for name in names)
-    return names if is_named and len(set(names)) == len(names) else None
-
-
-def _functional_forms(module: GraphModule) -> dict[Node, OpOverload] | None:
-    """The functional operator for each in-place one. None if the graph says less than it does: if a change shows
-    through another node, or autocast converts operands."""
-    forms = {}
-    for inner in module.modules():
-        if not isinstance(inner, GraphModule):
-            continue
-        places = {node: place for place, node in enumerate(inner.graph.nodes)}
-        aliases = _aliases(inner) if any(map(mutates, places)) else {}
-        for node, place in places.items():
-            if node.target is torch.ops.higher_order.wrap_with_autocast and node.args[0] == "cpu" and node.args[2]:
-                return None
-            if not mutates(node):
-                continue
-            earlier = [each for each in aliases[node] if places[each] < place]
-            is_seen = any(each.op != "call_function" or max(map(places.__getitem__, each.users), default=0) > place for each in earlier)
-            form = _functional_form(node.target)
-            if is_seen or form is None:
-                return None
-            forms[node] = form
-    return forms
-
-
-def _aliases(module: GraphModule) -> dict[Node, list[Node]]:
-    """For each node, those that may share its memory."""
-    groups: dict[Node, list[Node]] = {}
-    by_storage: dict[int, list[Node]] = defaultdict(list)
-    for node in module.graph.nodes:
-        related = _viewed(node)
-        for storage in _storages(node):
-            related = related + by_storage[storage][:1]
-            by_storage[storage].append(node)
-        groups[node] = [node]
-        for other in related:
-            larger, smaller = sorted((groups[other], groups[node]), key=len, reverse=True)
-            if larger is not smaller:
-                larger.extend(smaller)
-                groups.update(dict.fromkeys(smaller, larger))
-    return groups
-
-
-def _viewed(node: Node) -> list[Node]:
-    """The inputs that it may give a view of. Its example tells more, but not after the program has been saved."""
-    if not isinstance(node.target, OpOverload):
-        return node.all_input_nodes if any(True for _ in _storages(node)) else []
-    if any(each.alias_info for each in node.target._schema.returns) or "dropout" in node.target._opname:
-        return node.all_input_nodes[:1]
-    return []
-
-
-def _storages(node: Node) -> Iterator[int]:
-    for example in pytree.tree_leaves(node.meta.get("val")):
-        if isinstance(example, torch.Tensor) and example.layout == torch.strided:
-            yield example.untyped_storage()._cdata
-
-
-def _functional_form(target: OpOverload) -> OpOverload | None:
-    """`add.Tensor` for `add_.Tensor`, and `__and__.Tensor` for `__iand__.Tensor`."""
-    name, arguments = target._opname, target._schema.arguments
-    if [each.is_write for each in arguments] != [True] + [False] * (len(arguments) - 1) or target.namespace != "aten":
-        return None
-    packet = getattr(torch.ops.aten, f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_"), None)
-    types = [str(each.type) for each in arguments]
-    for form in [getattr(packet, overload) for overload in packet.overloads()] if packet else []:
-        if not form._schema.is_mutable and [str(each.type) for each in form._schema.arguments] == types:
-            return form
-    return None
+        paths = []
+    keys = [".".join(pytree.keystr((key,)).strip("[]'.") for key in path) for path, _ in paths]
+    names = list(compress(keys, kept))
+    if len(keys) == len(specs) and len(set(names)) == len(names) and all(name and not name[0].isdigit() for name in names):
+        return names + state
+    return [f"output{place}" for place in range(sum(kept))] + state if state else None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from .. import _core
 from .._core import Extent
@@ -105,6 +106,20 @@ def plain(number: Any) -> Any:
     return number.node.pytype(number.node.expr)
 
 
+def specialise(size: torch.SymInt) -> bool:
+    """Fixes the symbols of `size` to their present values, unless the data or the user's `mark_dynamic` keeps one open."""
+    shapes, symbols = size.node.shape_env, size.node.expr.free_symbols
+    for tracked in shapes.tracked_fakes or ():
+        for axis, constraint in enumerate(getattr(tracked.symbolic_context, "constraint_sizes", None) or ()):
+            if constraint and not constraint.warn_only and symbols & set(free_symbols(tracked.fake.shape[axis])):
+                return False
+    if size.node.hint is None:
+        return False
+    for symbol in symbols:
+        int(shapes.create_symintnode(symbol, hint=None))
+    return isinstance(plain(size), int)
+
+
 def _lowest(whole: Whole) -> int:
     return whole if isinstance(whole, int) else whole.min
 
@@ -145,12 +160,16 @@ def _on_ratios(name: str, a: Ratio, b: Ratio | None = None) -> Number | None:
     return None
 
 
-def _exactly(name: str, operands: Sequence[Number]) -> Number | None:
+def exactly(name: str, *operands: Number) -> Number | None:
+    """Python's function `name`, where extents can hold its result. More than two operands are taken in turn."""
+    if len(operands) > 2:
+        first = exactly(name, *operands[:-1])
+        return None if first is None else exactly(name, first, operands[-1])
     wholes = [each for each in operands if isinstance(each, Whole)]
     if len(wholes) == len(operands) and (result := _on_wholes(name, wholes)) is not None:
         return result
     ratios = [ratio for each in operands if (ratio := _as_ratio(each))]
-    return _on_ratios(name, *ratios) if len(ratios) == len(operands) <= 2 else None
+    return _on_ratios(name, *ratios) if len(ratios) == len(operands) else None
 
 
 class Sizes:
@@ -161,7 +180,7 @@ class Sizes:
         self._builder = builder
         self._ranges = ranges
         self._known: dict[sympy.Expr, Number] = {}
-        self._names: set[str] = set()
+        self.named: dict[str, torch.SymInt] = {}
 
     def known(self, size: Any) -> Number | None:
         size = plain(size)
@@ -171,6 +190,9 @@ class Sizes:
         if isinstance(plain(size), Symbolic):
             self._known.setdefault(size.node.expr, number)
 
+    def by_symbol(self) -> dict[str, Number]:
+        return {str(formula): number for formula, number in self._known.items() if formula.is_Symbol}
+
     def new_extent(self, size: torch.SymInt, name: str) -> Whole:
         """A named extent with the range that PyTorch has for `size`."""
         bounds = (self._ranges or {}).get(size.node.expr) or size.node.shape_env.bound_sympy(size.node.expr)
@@ -178,9 +200,9 @@ class Sizes:
         # Export leaves 1 out of its ranges only to keep from specialising on it, and lets a program run with it.
         if self._ranges is not None and lowest == 2:
             lowest = 1
-        while name in self._names:
+        while name in self.named:
             name += "_"
-        self._names.add(name)
+        self.named[name] = size
         hint = size.node.hint
         typical = {} if hint is None else {"typical": int(hint)}
         return Extent.named(name, lowest, int(min(bounds.upper, Extent.LARGEST)), **typical)
@@ -203,6 +225,22 @@ class Sizes:
         number = size if isinstance(size, int) else self._evaluate(size.node.expr)
         return number if isinstance(number, Whole) else None
 
+    def computed(self, size: int | torch.SymInt) -> Whole:
+        """Like `derived`, but a size such as `int(0.7 * width)`, which no formula gives, is counted at run time."""
+        if (extent := self.derived(size)) is not None:
+            return extent
+        assert isinstance(size, torch.SymInt)
+        number = Runtime(self.tensor(self._at_run_time(size.node.expr), "int64"), size)
+        extent = self._known[size.node.expr] = self._counted(number)
+        return extent
+
+    def _at_run_time(self, formula: sympy.Expr) -> Number:
+        if (number := self._evaluate(formula)) is not None:
+            return number
+        if (name := _SYMPY_FUNCTIONS.get(type(formula).__name__)) is None:
+            raise Refusal(f"the size {formula} is no formula of the inputs' sizes")
+        return self.apply(name, [self._at_run_time(each) for each in formula.args], 0 if formula.is_integer else 0.0)
+
     def formula_of_shapes(self, number: Symbolic) -> Number | None:
         """Like `derived`, but no scalar tensor becomes an extent for it."""
         if isinstance(known := self.known(number), Whole):
@@ -224,10 +262,7 @@ class Sizes:
         operands = [number for each in formula.args if (number := self._evaluate(each)) is not None]
         if name is None or len(operands) < len(formula.args):
             return None
-        result = _exactly(name, operands[:2])
-        for operand in operands[2:]:
-            result = None if result is None else _exactly(name, [result, operand])
-        return result
+        return exactly(name, *operands)
 
     def _counted(self, number: Runtime) -> Whole:
         if (number.example.node.hint or 0) < 0:
@@ -262,10 +297,12 @@ class Sizes:
                 value = self._builder.constant(array if dtype in (None, "bfloat16") else array.astype(dtype))
         return cast(self._builder, value, dtype) if dtype else value
 
-    def apply(self, name: str, operands: Sequence[Number], example: Symbolic) -> Number:
+    def apply(self, name: str, operands: Sequence[Number], example: Any) -> Number:
         """Python's function `name`, whose result PyTorch has as `example`."""
-        if (exact := _exactly(name, operands)) is not None:
+        if (exact := exactly(name, *operands)) is not None:
             return exact
+        if len(operands) > 2:
+            return self.apply(name, [self.apply(name, operands[:-1], example), operands[-1]], example)
         if name not in _BUILTINS:
             raise Refusal("irc has no such arithmetic on sizes")
         values = [self.tensor(each) for each in operands]

@@ -175,21 +175,15 @@ class Walker:
         name = target._opname if isinstance(target, OpOverload) else target.__name__
         if name in ("sym_size", "sym_numel"):
             shape = self.builder.type(args[0].value).shape
-            return shape[args[1]] if name == "sym_size" else self._folded("mul", [1, *shape], example)
+            return shape[args[1]] if name == "sym_size" else self.sizes.apply("mul", [1, 1, *shape], example)
         if name in ("item", "_local_scalar_dense"):
             scalar = self.builder.call("reshape", [args[0].value], {"newshape": []})
             return Runtime(cast(self.builder, scalar, scalar_dtype(example)), example)
         if name == "sym_sum":
-            return self._folded("add", pytree.tree_leaves(args), example)
+            return self.sizes.apply("add", [0, *pytree.tree_leaves(args)], example)
         if isinstance(target, OpOverload):
             raise Refusal("irc's tensors have no such property")
         return self.sizes.apply(name, args, example)
-
-    def _folded(self, name: str, numbers: Sequence[Any], example: Symbolic) -> Any:
-        result = numbers[0]
-        for number in numbers[1:]:
-            result = self.sizes.apply(name, [result, number], example)
-        return result
 
     def _higher_order(self, name: str, args: Sequence[Any], example: Any) -> Any:
         if name == "wrap_with_set_grad_enabled":
