@@ -69,11 +69,9 @@ std::vector<bool> channelsOf(const Expr& load, std::span<const Expr> axes) {
 }
 
 Dot chooseDot(const Machine& target, Interval data, Interval weights) {
-  constexpr int64_t kShortestRun = 8;
   if (data.max - data.min <= 255 && weights.within(-128, 127)) {
     if (target.dotBytes) return {Intrinsic::DotBytes, 4};
     const int64_t run = INT16_MAX / (2 * std::max<int64_t>(data.max - data.min, 1) * magnitude(weights));
-    // A short run is not worth a second set of accumulators, so each product is widened at once.
     if (target.dotPairs && run >= 1) return {Intrinsic::PairBytes, 4, run >= kShortestRun ? run : 1};
   }
   return {Intrinsic::DotShorts, 2};

@@ -25,6 +25,9 @@ te::Expr withoutWidening(te::Expr e);
 /// For each dimension of the weights, whether it is fixed during a sum over `axes`.
 std::vector<bool> channelsOf(const te::Expr& load, std::span<const te::Expr> axes);
 
+/// A shorter run is not worth a second set of accumulators, so each product is then widened at once.
+inline constexpr int64_t kShortestRun = 8;
+
 /// The fastest dot product that is exact on such operands.
 Dot chooseDot(const Machine& target, te::Interval data, te::Interval weights);
 

@@ -47,6 +47,15 @@ Exprs bothWays(Exprs square, size_t side, const std::function<Exprs(const Exprs&
   return square;
 }
 
+te::Interval rangeOfSum(const std::vector<double>& factors, te::Interval terms) {
+  te::Interval sum{0, 0};
+  for (const double factor : factors) {
+    sum.min += std::lround(factor) * (factor > 0 ? terms.min : terms.max);
+    sum.max += std::lround(factor) * (factor > 0 ? terms.max : terms.min);
+  }
+  return sum;
+}
+
 /// The number that gives 1 when an odd `value` is multiplied by it modulo 2^32. Each step doubles the right bits.
 uint32_t inverse(uint32_t value) {
   uint32_t result = value;
@@ -57,6 +66,7 @@ uint32_t inverse(uint32_t value) {
 }  // namespace
 
 CookToom::CookToom(int outputs, bool exact) : outputs_(outputs), exact_(exact), points_{0, 1, -1} {
+  if (outputs == 3) points_.push_back(2);
   // 5/8 and 3/2 are exact in binary, and lose a digit less than 1 and 2.
   if (outputs == 4) points_ = exact ? Row{0, 1, -1, 2, -2} : Row{0, 0.625, -0.625, 1.5, -1.5};
 }
@@ -88,6 +98,17 @@ double CookToom::weight(int point, int tap) const {
   return along(point / size(), tap / kWindow) * along(point % size(), tap % kWindow);
 }
 
+te::Interval CookToom::inputRange(int point, te::Interval data) const {
+  const auto along = [&](size_t at) { return polynomialWithout(at, at); };
+  return rangeOfSum(along(point / size()), rangeOfSum(along(point % size()), data));
+}
+
+te::Interval CookToom::weightRange(int point, te::Interval weights) const {
+  Row factors;
+  for (int tap = 0; tap < kWindow * kWindow; ++tap) factors.push_back(weight(point, tap));
+  return rangeOfSum(factors, weights);
+}
+
 /// The coefficients, lowest first, of the product of (x - p) over the other points.
 CookToom::Row CookToom::polynomialWithout(size_t skipped, size_t alsoSkipped) const {
   Row product{1};
@@ -101,7 +122,7 @@ CookToom::Row CookToom::polynomialWithout(size_t skipped, size_t alsoSkipped) co
 
 Exprs CookToom::inputLine(const Exprs& data) const {
   Exprs result{combine(polynomialWithout(0, 0), data)};
-  for (size_t point = 1; point < points_.size(); point += 2) {
+  for (size_t point = 1; point + 1 < points_.size(); point += 2) {
     // The polynomial without p is (x + p) q(x), and the one without -p is (x - p) q(x).
     Row q = polynomialWithout(point, point + 1);
     const Expr shared = combine(q, data);
@@ -109,7 +130,8 @@ Exprs CookToom::inputLine(const Exprs& data) const {
     const Expr shifted = combine(q, data);
     for (const size_t each : {point, point + 1}) result.push_back(combine({1, points_[each]}, {shifted, shared}));
   }
-  result.push_back(combine(polynomialWithout(points_.size(), points_.size()), data));
+  for (size_t point = result.size(); point <= points_.size(); ++point)
+    result.push_back(combine(polynomialWithout(point, point), data));
   return result;
 }
 
@@ -122,8 +144,10 @@ Exprs CookToom::outputLine(const Exprs& products) const {
     Row factors{power == 0 ? scale(0) : 0, power == outputs_ - 1 ? scale(points_.size()) : 0};
     Exprs terms{products.front(), products.back()};
     for (size_t point = 1; point < points_.size(); point += 2) {
-      factors.push_back(std::pow(points_[point], power) * scale(point));
-      terms.push_back(power % 2 == 0 ? products[point] + products[point + 1] : products[point] - products[point + 1]);
+      const size_t partner = std::min(point + 1, points_.size() - 1);
+      const Row shares{scale(point) / scale(partner), power % 2 == 0 ? 1.0 : -1.0};
+      factors.push_back(std::pow(points_[point], power) * scale(partner));
+      terms.push_back(partner == point ? products[point] : combine(shares, {products[point], products[partner]}));
     }
     result.push_back(combine(factors, terms));
   }

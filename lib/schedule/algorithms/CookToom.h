@@ -7,12 +7,13 @@
 namespace irc::schedule {
 
 /// Cook and Toom's algorithm for a square of results of a 3x3 filter. It evaluates at 0, at pairs of points ±p, which
-/// share their even and odd parts, and at infinity. Squares are given and returned row by row.
+/// share their even and odd parts, at one more point if `outputs` is odd, and at infinity. Squares are given and
+/// returned row by row.
 class CookToom {
  public:
   static constexpr int kWindow = 3;
 
-  /// `outputs`, the side of a square of results, is 2 or 4. With `exact`, all factors are whole numbers.
+  /// `outputs`, the side of a square of results, is 2, 3 or 4. With `exact`, all factors are whole numbers.
   CookToom(int outputs, bool exact);
 
   int outputs() const { return outputs_; }
@@ -21,6 +22,9 @@ class CookToom {
 
   /// What one of the nine taps contributes to one point of the transformed weights.
   double weight(int point, int tap) const;
+  /// Of an exact transform at one point, if the elements that go into it lie in the given range.
+  te::Interval inputRange(int point, te::Interval data) const;
+  te::Interval weightRange(int point, te::Interval weights) const;
   te::Exprs transformInput(const te::Exprs& data) const;
   te::Exprs transformOutput(const te::Exprs& products) const;
   /// Exact results are right in wrapping int32 arithmetic as long as they are smaller than this.

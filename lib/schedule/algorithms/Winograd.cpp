@@ -5,6 +5,7 @@
 #include "Algorithm.h"
 #include "Convolution.h"
 #include "CookToom.h"
+#include "WinogradForms.h"
 #include "WinogradGuard.h"
 #include "plan/quantized/IntegerContraction.h"
 #include "schedule/cost/Core.h"
@@ -22,24 +23,25 @@ constexpr int kWindow = CookToom::kWindow;
 constexpr int64_t kRowPaddingBytes = Machine::kCacheLineBytes;
 /// The epilogue is copied for each result of a tile.
 constexpr size_t kMostStores = 4;
-/// Transformed integers need 16 bits.
-constexpr Dot kShorts{Intrinsic::DotShorts, 2};
+constexpr Dot kFloats{Intrinsic::MulAdd, 1};
 
-/// Cycles for tiles of `outputs` squared results, multiplied in such steps. Tiles of 1 stand for the direct algorithm.
-double estimate(const Site& site, const Convolution& conv, int outputs, Intrinsic step) {
-  // To compute, store and load again each transformed value.
-  constexpr double kTransformOperations = 15;
+/// In cycles. Tiles of 1 stand for the direct algorithm.
+double estimate(const Site& site, const Convolution& conv, const WinogradForm& form) {
+  // To compute, store and load again each transformed value. Bytes need no guard, and their factors are small.
+  const double transformOperations = form.dot.group == 4 ? 4.0 * form.outputs : 15;
   const Machine& machine = site.graph.target;
   const Expr& weights = conv.contraction.weights;
   const Expr& column = conv.contraction.column;
-  const int group = dotStep(step).terms;
+  const int outputs = form.outputs;
+  const int group = form.dot.group;
   const int64_t values = int64_t{outputs + kWindow - 1} * (outputs + kWindow - 1);
 
   Workload work{
       .products = points(axesUsed(weights, conv.others)),
       .terms = static_cast<int64_t>(points(conv.summed)),
       .columns = column.extent(),
-      .step = step,
+      // Bytes whose products are widened at once take as many multiplications as 16-bit values.
+      .step = form.dot.run == 1 ? Intrinsic::DotShorts : form.dot.intrinsic,
       .weightBytes = points(weights.freeAxes()) / (kWindow * kWindow) * static_cast<double>(values) * 4 / group};
   for (const Expr& axis : conv.others) {
     if (!weights.dependsOn(axis)) work.rows.push_back(typicalSteps(axis));
@@ -57,40 +59,44 @@ double estimate(const Site& site, const Convolution& conv, int outputs, Intrinsi
   work.products *= static_cast<double>(values);
   const double transformed =
       work.products * (inWholeVectors(ceilDiv(conv.channel.extent(), group)) + inWholeVectors(column.extent()));
-  work.rowCycles = vectorCycles(machine, transformed * kTransformOperations);
+  work.rowCycles = vectorCycles(machine, transformed * transformOperations);
   work.rowBytes = transformed * sizeof(float);
   return site.estimator.best(work);
 }
 
 class Rewriter {
  public:
-  Rewriter(Graph& graph, Stage& stage, std::vector<Stage>& before, const Convolution& conv, int outputs)
+  Rewriter(Graph& graph, Stage& stage, std::vector<Stage>& before, const Convolution& conv, const WinogradForm& form)
       : graph_(graph),
         stage_(stage),
         before_(before),
         conv_(conv),
+        form_(form),
         dtype_(conv.contraction.sum.whole.dtype()),
-        transforms_(outputs, isExact()),
+        transforms_(form.outputs, isExact()),
         point_(te::axis("point", int64_t{transforms_.size()} * transforms_.size())) {
     for (const Expr& position : conv.positions)
-      tiles_.push_back(te::axis(position.name(), ceilDiv(position.size(), outputs)));
+      tiles_.push_back(te::axis(position.name(), ceilDiv(position.size(), form.outputs)));
   }
 
   /// Floats need a guard, and integers are exact.
   void run(const std::optional<WinogradGuard>& guard) {
     if (guard) addFallback(guard->findDoubtfulTiles(graph_, stage_, before_, tiles_, transforms_.outputs()));
     const Expr data = transformInput();
-    const Expr weights = transformWeights();
+    const Expr taps = storeTaps();
+    const Expr weights = transformWeights(taps);
     const Exprs rows = joined(conv_.others, tiles_);
     const Expr products = pointsTensor("winograd_products", dtype_, rows, conv_.contraction.column);
-    const Expr sum = isExact() ? dotProducts(kShorts, conv_.summed, conv_.channel, data, weights)
-                               : te::sum(conv_.summed, data * weights);
+    Expr sum = isExact() ? dotProducts(form_.dot, conv_.summed, conv_.channel, data, weights)
+                         : te::sum(conv_.summed, data * weights);
+    if (isInBytes()) sum = sum - excessOfShifts(taps);
     addStage(before_, stage_, joined(rows, {point_, conv_.contraction.column}), {{products, sum}});
     transformOutput(products);
   }
 
  private:
   bool isExact() const { return dtype_ == DType::I32; }
+  bool isInBytes() const { return form_.dot.group == 4; }
 
   /// The load of a new tensor that holds one row of `channels` for each tile and point.
   Expr pointsTensor(const std::string& name, DType dtype, const Exprs& rows, const Expr& channels) {
@@ -140,7 +146,7 @@ class Rewriter {
     const Expr load = te::simplify(te::substitute(source, joined(conv_.positions, conv_.taps), joined(cell, {0, 0})));
     const Expr zero = te::integer(load.dtype(), conv_.zero);
     const Expr stored = te::select(isUsed(cell), te::padded(load.tensor(), load.args(), zero), zero);
-    return isExact() ? te::cast(DType::I16, stored) - conv_.zero : stored;
+    return isExact() ? te::cast(isInBytes() ? DType::I8 : DType::I16, stored) - conv_.zero : stored;
   }
 
   Expr transformInput() {
@@ -159,6 +165,7 @@ class Rewriter {
     Exprs square;
     for (int i = 0; i < size * size; ++i) square.push_back(readCell(source, origin(i / size, i % size)));
     square = transforms_.transformInput(square);
+    for (size_t i = 0; i < form_.shifts.size(); ++i) square[i] = te::cast(DType::U8, square[i]) + form_.shifts[i];
     const Exprs rows = joined(axesUsed(source, joined(conv_.others, plane)), tiles_);
     const Expr data = pointsTensor("winograd_input", square[0].dtype(), rows, conv_.channel);
     std::vector<Store> stores;
@@ -167,18 +174,29 @@ class Rewriter {
     return te::substitute(data, plane, planeIndex);
   }
 
-  Expr transformWeights() {
+  Expr stored(const char* name, const Expr& value, const Exprs& inner) {
+    const Exprs order = joined(joined(conv_.others, inner), {conv_.contraction.column});
+    return graph_.materialise(name, axesUsed(value, order), value, stage_, before_);
+  }
+
+  /// Each weight is read once per point, so it is first put where a vector of columns can be loaded.
+  Expr storeTaps() { return stored("taps", conv_.contraction.weights, joined(conv_.summed, conv_.taps)); }
+
+  Expr transformWeights(const Expr& taps) {
     std::vector<double> factors;
     for (int point = 0; point < point_.extent(); ++point) {
       for (int tap = 0; tap < kWindow * kWindow; ++tap) factors.push_back(transforms_.weight(point, tap));
     }
     const Exprs axes = joined({point_}, conv_.taps);
     const te::Tensor table = graph_.addTable("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
-    // Each weight is read once per point, so it is first put where a vector of columns can be loaded.
-    const Expr& weights = conv_.contraction.weights;
-    const Exprs order = joined(joined(conv_.others, conv_.summed), joined(conv_.taps, {conv_.contraction.column}));
-    return te::sum(conv_.taps,
-                   table(axes) * graph_.materialise("taps", axesUsed(weights, order), weights, stage_, before_));
+    return te::sum(conv_.taps, table(axes) * taps);
+  }
+
+  /// What the shifts of the transformed input add to the products.
+  Expr excessOfShifts(const Expr& taps) {
+    const Tensor shifts = Tensor::fromIntegers(dtype_, {point_.extent()}, form_.shifts);
+    const Expr weightSums = transformWeights(stored("tap_sums", te::sum(conv_.summed, taps), conv_.taps));
+    return stored("winograd_excess", weightSums * graph_.addTable("winograd_shifts", shifts)({point_}), {point_});
   }
 
   void transformOutput(const Expr& products) {
@@ -206,6 +224,7 @@ class Rewriter {
   Stage& stage_;
   std::vector<Stage>& before_;
   const Convolution& conv_;
+  const WinogradForm& form_;
   DType dtype_;
   CookToom transforms_;
   Expr point_;
@@ -223,9 +242,7 @@ std::vector<Variant> enumerate(const Site& site) {
       sums.size() == 1 ? asContraction(graph, site.stage, sums[0]) : std::nullopt;
   if (!contraction) return {};
   const std::optional<IntegerContraction> integers = asIntegerContraction(graph, site.stage, sums[0]);
-  // Where bytes have a dot product of their own, the transforms would cost more than they save.
-  if (integers ? graph.target.dotBytes : sums[0].whole.dtype() != DType::F32 || site.stage.stores.size() > kMostStores)
-    return {};
+  if (!integers && (sums[0].whole.dtype() != DType::F32 || site.stage.stores.size() > kMostStores)) return {};
   const std::optional<PaddedLoad> read = integers ? integers->read : asPadded(contraction->data);
   const int64_t zero = integers ? integers->shift : 0;
   const std::optional<Convolution> conv =
@@ -234,22 +251,21 @@ std::vector<Variant> enumerate(const Site& site) {
   if (!conv || std::min(conv->channel.extent(), contraction->column.extent()) < graph.target.lanes(DType::F32))
     return {};
 
-  const Dot dot = integers ? integers->dot(graph.target) : Dot{Intrinsic::MulAdd, 1};
-  const double direct = estimate(site, *conv, 1, dot.run == 1 ? kShorts.intrinsic : dot.intrinsic);
-  const int64_t largestResult = integers ? integers->largestResult(graph) : 0;
+  const std::vector<WinogradForm> forms = integers ? integerForms(graph, *conv, *integers, site.before)
+                                                   : std::vector<WinogradForm>{{2, kFloats}, {4, kFloats}};
+  if (forms.empty()) return {};
+  const double direct = estimate(site, *conv, {1, integers ? integers->dot(graph.target) : kFloats});
   std::vector<Variant> variants;
-  for (const int outputs : {2, 4}) {
-    if (largestResult >= CookToom(outputs, true).resultLimit()) continue;
-    const auto apply = [conv = *conv, outputs, isExact = integers.has_value()](Site& at) {
+  for (const WinogradForm& form : forms) {
+    const auto apply = [conv = *conv, form, isExact = integers.has_value()](Site& at) {
       const std::optional<WinogradGuard> guard = isExact ? std::nullopt : WinogradGuard::of(at.graph, conv, at.before);
       if (!isExact && !guard) return false;
-      if (isExact) remarkOnDot(at.graph, at.stage, kShorts);
-      Rewriter(at.graph, at.stage, at.before, conv, outputs).run(guard);
+      if (isExact) remarkOnDot(at.graph, at.stage, form.dot);
+      Rewriter(at.graph, at.stage, at.before, conv, form).run(guard);
       return true;
     };
-    variants.push_back({fmt::format("Winograd {0}x{0}", outputs),
-                        estimate(site, *conv, outputs, integers ? kShorts.intrinsic : dot.intrinsic) / direct, apply,
-                        fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", outputs)});
+    variants.push_back({fmt::format("Winograd {0}x{0}", form.outputs), estimate(site, *conv, form) / direct, apply,
+                        fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", form.outputs)});
   }
   return variants;
 }
