@@ -51,6 +51,19 @@ Attrs levelAttrs(Site& site, size_t bitWidth, bool narrowByDefault, const char* 
 
 Term convertQuant(Site& site) { return quantizer(site, "qonnx.quant", {1, 2}, levelAttrs(site, 3, true, "ROUND")); }
 
+Term convertFloatQuant(Site& site) {
+  site.ignore({"has_subnormal"});  // As QONNX's reference does.
+  const bool hasInf = site.flag("has_inf");
+  const bool hasNan = site.flag("has_nan");
+  const bool saturates = site.flag("saturation", true);
+  if (!saturates && !hasInf && !hasNan) throw site.error("without saturation it needs has_inf or has_nan");
+  return quantizer(site, "qonnx.float_quant", {1, 2, 3, 4, 5},
+                   {{"rounding_mode", roundingMode(site, "ROUND")},
+                    {"overflow", saturates ? "SATURATE"
+                                 : hasInf  ? "INF"
+                                           : "NAN"}});
+}
+
 /// Files do not all say which version they have, but the second has one more input.
 Term convertTrunc(Site& site) {
   if (site.has(5)) {
@@ -113,6 +126,7 @@ void addQonnx(Converters& table) {
       site.ignore({"export_debug_name"});
       return site[0];
     });
+    add("FloatQuant", convertFloatQuant);
     add("IntQuant", convertQuant);
     add("MultiThreshold", convertMultiThreshold);
     add("Quant", convertQuant);

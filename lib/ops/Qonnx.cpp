@@ -79,17 +79,41 @@ Value expandTruncByBits(Builder& b, const Call& c) {
   return (rounded(c, roundedToEven(inSteps(b, c)) * std::ldexp(1, -dropped)) - Term(b, c[2])) * Term(b, c[1]);
 }
 
-/// The power of two nearest to `x` on a logarithmic scale. It is built from its bits, since `power` may be inexact.
-Term nearestPowerOfTwo(const Term& x) {
-  const Term exponent = (roundedToEven(x.call("log2")) + 127).call("clip", {{"a_min", 0}, {"a_max", 255}});
-  const Term field = exponent.cast(DType::I32);
-  return field.with("left_shift", {field.scalar(23)}).call("reinterpret", {{"dtype", DType::F32}});
+constexpr int kMantissaBits = 23;
+constexpr int kExponentBias = 127;
+
+/// Two to a whole `exponent`. It is built from its bits, since `power` may be inexact.
+Term powerOfTwo(const Term& exponent) {
+  const Term field = (exponent + kExponentBias).call("clip", {{"a_min", 0}, {"a_max", 255}}).cast(DType::I32);
+  return field.with("left_shift", {field.scalar(kMantissaBits)}).call("reinterpret", {{"dtype", DType::F32}});
 }
 
 Value expandTruncToScale(Builder& b, const Call& c) {
   const Term outputScale(b, c[3]);
-  const Term ratio = nearestPowerOfTwo(outputScale / Term(b, c[1]));
+  const Term ratio = powerOfTwo(roundedToEven((outputScale / Term(b, c[1])).call("log2")));
   return (level(c, roundedToEven(inSteps(b, c)) / ratio) - Term(b, c[2]) / ratio) * outputScale;
+}
+
+Type inferFloatQuant(const Call& c) {
+  oneOf(c, "overflow", {"SATURATE", "INF", "NAN"});
+  return inferRounding(c);
+}
+
+Value expandFloatQuant(Builder& b, const Call& c) {
+  const Term scale(b, c[1]);
+  const Term mantissaBits(b, c[3]);
+  const Term bias(b, c[4]);
+  const Term x = Term(b, c[0]) / scale;
+  const Term bits = x.call("abs").call("reinterpret", {{"dtype", DType::I32}});
+  const Term exponent = bits.with("right_shift", {bits.scalar(kMantissaBits)}).cast(DType::F32) - kExponentBias;
+  const Term step =
+      powerOfTwo((exponent.with("maximum", {1 - bias}) - mantissaBits).with("maximum", {x.scalar(1 - kExponentBias)}));
+  const Term value = rounded(c, x / step) * step;
+  const Term topOfFormat = (2 - powerOfTwo(0 - mantissaBits)) * powerOfTwo(powerOfTwo({b, c[2]}) - 1 - bias);
+  const Term top = topOfFormat.with("minimum", {c[5]});
+  const Attr& overflow = c.attr("overflow");
+  const Term beyond = overflow == "SATURATE" ? value.call("sign") * top : value * (overflow == "INF" ? INFINITY : NAN);
+  return (value.call("abs") > top).with("where", {beyond, value}) * scale;
 }
 
 }  // namespace
@@ -107,6 +131,14 @@ void defineQonnx(Registry& ops) {
                .attrs = {bitWidth, isSigned, narrow, {"rounding_mode", Kind::String, "ROUND"}},
                .infer = inferRounding,
                .expand = expandQuant});
+  define(ops,
+         {.name = "qonnx.float_quant",
+          .summary = "`scale` times `data / scale` rounded to a float of the given format, with denormals. A magnitude "
+                     "past the format or `max_value` becomes what `overflow` says. The operands broadcast.",
+          .inputs = {"data", "scale", "exponent_bits", "mantissa_bits", "exponent_bias", "max_value"},
+          .attrs = {{"rounding_mode", Kind::String, "ROUND"}, {"overflow", Kind::String, "SATURATE"}},
+          .infer = inferFloatQuant,
+          .expand = expandFloatQuant});
   define(ops, {.name = "qonnx.bipolar_quant",
                .summary = "`scale` where `data >= 0`, and `-scale` elsewhere.",
                .inputs = {"data", "scale"},

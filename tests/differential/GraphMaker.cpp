@@ -316,8 +316,8 @@ Case GraphMaker::finish() {
 
 std::vector<Recipe> allRecipes() {
   std::vector<Recipe> all;
-  for (const auto& family :
-       {tensorRecipes(), networkRecipes(), quantizedRecipes(), narrowRecipes(), blockRecipes(), controlRecipes()}) {
+  for (const auto& family : {tensorRecipes(), networkRecipes(), quantizedRecipes(), lowBitRecipes(), narrowRecipes(),
+                             blockRecipes(), controlRecipes()}) {
     all.insert(all.end(), family.begin(), family.end());
   }
   return all;

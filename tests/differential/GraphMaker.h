@@ -108,6 +108,7 @@ std::vector<Recipe> tensorRecipes();
 std::vector<Recipe> networkRecipes();
 std::vector<Recipe> quantizedRecipes();
 std::vector<Recipe> narrowRecipes();
+std::vector<Recipe> lowBitRecipes();
 std::vector<Recipe> blockRecipes();
 std::vector<Recipe> controlRecipes();
 std::vector<Recipe> allRecipes();

@@ -73,6 +73,7 @@ constexpr const char* kCalls[] = {
     R"(qnn.dense_blocks(ones(shape=[2, 21]), cast(%b, dtype="uint8"), cast_like(%i, %m), %i, bits=4))",
     "qnn.round_blocks(%x1, block_size=2)",
     "(qonnx.quant(%m, %v, 1f, bit_width=3), qonnx.trunc(%m, 1f, 0f, input_bit_width=6, bit_width=4))",
+    "qonnx.float_quant(%m, 0.5f, 3f, 2f, 3f, 12f)",
     "qonnx.trunc(%m, 0.5f, 0f, 2f, bit_width=4)",
     R"((qnn.quantize(%m, 0.5f, 1, out_dtype="int8"), qnn.dequantize(%q, %v, 1, axis=0)))",
     "(qnn.requantize(%q, %v, 1, 2f, 3, axis=1), fixed_point_multiply(%i, multiplier=5, shift=2))",
