@@ -130,10 +130,7 @@ class OpLoader {
     // Stages join the tree's operators as they are made.
     std::vector<OpSyntax*> written;
     for (OpSyntax& op : tree_->ops) written.push_back(&op);
-    for (const OpSyntax* op : written) {
-      writtenTexts_.emplace(op->name, textOf(*op));
-      registry_->dropDefault(op->name);
-    }
+    for (const OpSyntax* op : written) writtenTexts_.emplace(op->name, textOf(*op));
 
     std::vector<const OpSyntax*> checked;
     std::vector<std::pair<Definition, OpRef>> added;
@@ -428,7 +425,10 @@ Type Definition::infer(const Call& call) const {
 }
 
 RegistryRef defineOps(const std::shared_ptr<SyntaxTree>& tree, const ReadOptions& options) {
-  return tree->ops.empty() ? options.registry : OpLoader(tree, options).load();
+  if (tree->ops.empty()) return options.registry;
+  auto kept = std::make_shared<Registry>(*options.registry);
+  for (const OpSyntax& op : tree->ops) kept->dropDefault(op.name);
+  return OpLoader(tree, {.registry = kept, .notes = options.notes}).load();
 }
 
 }  // namespace irc::text

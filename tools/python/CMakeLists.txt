@@ -17,4 +17,8 @@ file(MAKE_DIRECTORY ${package})
 foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/irc_compiler/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
+# The entry point by which torch.compile finds the back end, as an installed package has it.
+set(metadata ${PROJECT_BINARY_DIR}/python/irc_compiler-${PROJECT_VERSION}.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: irc-compiler\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nirc = irc_compiler.backend:compile_graph\n")
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)

@@ -31,6 +31,7 @@ class Arrays {
   /// A torch tensor if one of the arrays is, and else a NumPy array. It shares the tensor's memory.
   nb::object toPython(Tensor tensor) const;
   bool hasTorch() const { return hasTorch_; }
+  void giveTorch() { hasTorch_ = true; }
 
   /// Returns `work()` without the GIL. Between PyTorch's calls it runs on PyTorch's threads.
   template <typename Work>

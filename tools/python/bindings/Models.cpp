@@ -139,6 +139,15 @@ void bindModels(nb::module_& core) {
              return resultOf(arrays, arrays.call([&] { return self.code.run(arrays.tensors()); }));
            })
       .def("run", runByName, "inputs"_a.none())
+      .def("_run_for_torch",
+           [](const Model& self, const nb::list& inputs) {
+             Arrays arrays = self.ports.arguments(nb::tuple(inputs), nb::dict());
+             arrays.giveTorch();
+             nb::list outputs;
+             for (const Tensor& output : arrays.call([&] { return self.code.run(arrays.tensors()); }))
+               outputs.append(toTorch(output));
+             return outputs;
+           })
       .def("prepare",
            [](const Model& self, const nb::args& positional, const nb::kwargs& named) {
              const Arrays arrays = self.ports.arguments(positional, named);

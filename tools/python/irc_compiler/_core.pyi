@@ -68,6 +68,8 @@ class Model:
         """Compiles what a call with such inputs would."""
     def profile(self, *inputs: Any, **named: Any) -> str:
         """A table of each kernel's time."""
+    def _run_for_torch(self, inputs: list[Any]) -> list[Any]:
+        """Always gives a list of torch tensors, even for no inputs."""
     def session(self) -> Session: ...
     @property
     def input_names(self) -> list[str]: ...
