@@ -39,6 +39,13 @@ add_test(NAME cases COMMAND Python3::Interpreter ${IRC_LIT} --succinct --verbose
   --param build=${PROJECT_BINARY_DIR} --param llvm_tools=${llvm_tools} --param onnx_data=${IRC_ONNX_TEST_DATA}
   --param cc=${CMAKE_C_COMPILER} --param clang=${IRC_CLANG} ${CMAKE_CURRENT_SOURCE_DIR}/cases)
 
+# Those under python/torch need PyTorch, so .ci/run has them.
+if(TARGET irc_python AND NOT IRC_FUZZ)
+  add_test(NAME python COMMAND Python3::Interpreter -B -m pytest --quiet python --ignore python/torch
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()
+
 add_test(NAME layers COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/layers.py)
 
 add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+PACKAGE = ROOT / "tools" / "python" / "irc_compiler"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "irc" / "lint"
 PYTHON_TOOLS = ["ruff==0.8.6", "mypy==1.14.1"]
 JOBS = 2
@@ -109,10 +110,13 @@ def lint_python(files: Sequence[Path]) -> bool:
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PYTHON_TOOLS], check=True)
         ready.touch()
     results = [passes(python, "-m", "ruff", "check", *files), passes(python, "-m", "ruff", "format", "--diff", *files)]
-    # Each folder is a program of its own, whose modules may share names with another's.
-    for folder in sorted({path.parent for path in files}):
-        scripts = [path for path in files if path.parent == folder]
-        results.append(passes(python, "-m", "mypy", "--scripts-are-modules", *scripts))
+    if any(path.is_relative_to(PACKAGE) for path in files):
+        results.append(passes(python, "-m", "mypy", PACKAGE))
+    # Each folder of scripts is a program of its own, whose modules may share names with another's.
+    scripts = [path for path in files if not path.is_relative_to(PACKAGE) and not path.is_relative_to(ROOT / "tests")]
+    for folder in sorted({path.parent for path in scripts}):
+        program = [path for path in scripts if path.parent == folder]
+        results.append(passes(python, "-m", "mypy", "--scripts-are-modules", *program))
     return all(results)
 
 
@@ -122,7 +126,7 @@ def main(names: Sequence[str]) -> int:
         listed = subprocess.check_output(["git", "ls-files", "-z", "-co", "--exclude-standard"], cwd=ROOT, text=True)
         files = [ROOT / name for name in sorted(listed.split("\0")) if (ROOT / name).is_file()]
     cpp = [path for path in files if path.suffix in (".cpp", ".h", ".c")]
-    python = [path for path in files if path.suffix == ".py"]
+    python = [path for path in files if path.suffix in (".py", ".pyi")]
     results = []
     if cpp:
         results += [passes("clang-format-19", "--dry-run", "--Werror", *cpp), tidy(cpp)]

@@ -161,17 +161,36 @@ class Execution {
     }
   }
 
-  Status walk() {
+  bool wantsCrew(int64_t tasks) const {
+    return call_.team && tasks > 1 && call_.threads > 1 && call_.team->size() >= call_.threads;
+  }
+
+  Status walkWithCrew(int64_t first) {
+    struct Rest {
+      Execution& execution;
+      int64_t first;
+      Status status;
+    } rest{*this, first, Success};
+    const auto body = [](void* context, Crew& crew) {
+      Rest& rest = *static_cast<Rest*>(context);
+      rest.status = rest.execution.walk(rest.first, &crew);
+    };
+    withCrew(*call_.team, body, &rest);
+    return rest.status;
+  }
+
+  Status walk(int64_t first = 0, Crew* crew = nullptr) {
     const Block& scratch = workspace_.blocks[model_.regionBlock(ScratchRegion)];
     const Quantity scratchBytes = model_.regions[ScratchRegion].bytes;
     int64_t clock = call_.times ? sys::nanoseconds() : 0;
-    for (int64_t next = 0; next < model_.launches.size;) {
+    for (int64_t next = first; next < model_.launches.size;) {
       const int64_t index = next++;
       const Launch& launch = model_.launches[index];
       void* const* buffers = workspace_.addresses + launch.firstArgument;
       if (launch.action == Launch::Kernel) {
+        if (!crew && wantsCrew(workspace_[launch.operand])) return walkWithCrew(index);
         const int64_t stride = roundUp(workspace_[scratchBytes], kPartAlignment);
-        runJob({launch.kernel, buffers, workspace_[launch.operand], scratch.start, stride}, call_.threads, call_.team);
+        runJob({launch.kernel, buffers, workspace_[launch.operand], scratch.start, stride}, call_.threads, crew);
       } else if (launch.action == Launch::External) {
         if (!call_.external(call_.context, index, buffers)) return ExternalFailure;
       } else if (launch.action == Launch::SetExtent) {

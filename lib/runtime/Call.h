@@ -27,7 +27,7 @@ struct Call {
   /// What the positions of weights are added to.
   const void* weights = nullptr;
   int threads = 1;
-  /// If not null, its threads take the place of the pool's.
+  /// If not null, and it has enough of them, its threads take the place of the pool's.
   const Team* team = nullptr;
 
   // These get `context`. Since they may call a model too, `execute` reads the arrays above before it uses either.

@@ -9,6 +9,18 @@
 // That word carries the job's number, so nothing is reset between jobs, and a worker that wakes up late can take
 // nothing. The caller therefore only ever waits for a chunk that is running, which also makes `fork` safe.
 namespace irc::runtime {
+
+/// Two cache lines, because CPUs fetch them in pairs.
+constexpr int kApart = 128;
+
+struct alignas(kApart) Crew {
+  /// Takes the place of the pool's, so the pool's own workers never hear of these jobs.
+  uint64_t ticket;
+  const Team& team;
+  void (*body)(void*, Crew&);
+  void* context;
+};
+
 namespace {
 
 constexpr int kMaxChunks = 4;
@@ -20,11 +32,11 @@ constexpr int64_t kPatienceNanoseconds = 20'000;
 /// An idle worker offers its CPU to other threads after the first time, and sleeps after the second.
 constexpr int64_t kYieldAfterNanoseconds = 50'000;
 constexpr int64_t kSleepAfterNanoseconds = 1'000'000;
-/// Two cache lines, because CPUs fetch them in pairs.
-constexpr int kApart = 128;
 
 constexpr int kJobShift = 16;
 constexpr uint64_t kBelowJob = (uint64_t{1} << kJobShift) - 1;
+/// A crew's last ticket.
+constexpr uint64_t kDismissed = ~uint64_t{0};
 
 /// A job's number, and below it how many threads share the job.
 struct Ticket {
@@ -38,13 +50,6 @@ struct Ticket {
 enum Counter : uint64_t { TakenByOwner = 1, TakenByOthers = 1 << 4, Done = 1 << 8 };
 
 int count(uint64_t word, Counter counter) { return static_cast<int>(word / counter % 16); }
-
-bool isAllTaken(uint64_t word) { return count(word, TakenByOwner) + count(word, TakenByOthers) >= kMaxChunks; }
-
-struct TeamJob {
-  const Team* team;
-  Ticket ticket;
-};
 
 struct alignas(kApart) ShareState {
   uint64_t word;
@@ -150,7 +155,7 @@ void drain(Ticket ticket, int owner, int self, uint64_t finished = 0) {
     const int front = count(state, TakenByOwner);
     const int back = count(state, TakenByOthers);
     // Taking the last chunk fills the count, so that it does not depend on `share`.
-    if (isAllTaken(state)) break;
+    if (front + back >= kMaxChunks) break;
     const int filler = front + back + 1 >= share.chunks() ? kMaxChunks - 1 - front - back : 0;
     const uint64_t next = state + finished + (owner == self ? TakenByOwner : TakenByOthers) + filler * TakenByOthers;
     if (!__atomic_compare_exchange_n(word, &seen, next, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) continue;
@@ -192,11 +197,19 @@ void finishJob(int64_t tasks, Ticket ticket) {
 }
 
 /// Whether a job is still running after a worker that has done its share has waited for a while.
-bool lingers(Ticket ticket) {
-  for (Spinner spinner; __atomic_load_n(&pool.ticket, __ATOMIC_RELAXED) == ticket.word;) {
+template <typename IsLatest>
+bool lingers(const IsLatest& isLatest) {
+  for (Spinner spinner; isLatest();) {
     if (spinner.spin() >= kPatienceNanoseconds) return true;
   }
   return false;
+}
+
+template <typename IsLatest>
+void takePart(Ticket ticket, int self, const IsLatest& isLatest) {
+  drain(ticket, self, self);
+  if (!lingers(isLatest)) return;
+  for (int i = 1; i <= kNeighbours && i < ticket.threads(); ++i) drain(ticket, (self + i) % ticket.threads(), self);
 }
 
 void wake(int worker) {
@@ -273,9 +286,7 @@ void* work(void* share) {
     __builtin_prefetch(share, 1);
     adoptCpus(cpuChangesSeen);
     leaveCallersCpu(lastMove);
-    drain(ticket, self, self);
-    if (!lingers(ticket)) continue;
-    for (int i = 1; i <= kNeighbours && i < ticket.threads(); ++i) drain(ticket, (self + i) % ticket.threads(), self);
+    takePart(ticket, self, [&] { return __atomic_load_n(&pool.ticket, __ATOMIC_RELAXED) == ticket.word; });
   }
 }
 
@@ -294,32 +305,26 @@ void startWorkers(int wanted) {
   sys::maskSignals(sys::kSetSignalMask, &old, nullptr);
 }
 
-/// One member's part of the job in `pool.job`. The pool's own workers never hear of it.
-void workInTeam(void* context) {
-  const auto [team, ticket] = *static_cast<const TeamJob*>(context);
-  const int self = team->self();
-  if (self >= ticket.threads()) return;
+void workInCrew(void* context) {
+  Crew& crew = *static_cast<Crew*>(context);
+  const int self = crew.team.self();
+  if (self == 0) {
+    crew.body(crew.context, crew);
+    return __atomic_store_n(&crew.ticket, kDismissed, __ATOMIC_RELAXED);
+  }
   const KernelFloatMode floatMode;
-  drain(ticket, self, self);
-  if (self == 0) return finishJob(pool.job.tasks, ticket);
-  const int next = (self + 1) % ticket.threads();
-  for (Spinner spinner; !isAllTaken(progressOf(ticket, next));) {
-    if (spinner.spin() >= kPatienceNanoseconds) drain(ticket, next, self);
+  for (Ticket ticket{0}; ticket.word != kDismissed;) {
+    const auto isLatest = [&] { return __atomic_load_n(&crew.ticket, __ATOMIC_RELAXED) == ticket.word; };
+    if (self < ticket.threads()) takePart(ticket, self, isLatest);
+    for (Spinner spinner; isLatest();) {
+      if (spinner.spin() > kYieldAfterNanoseconds) sys::yield();
+    }
+    ticket.word = __atomic_load_n(&crew.ticket, __ATOMIC_ACQUIRE);
   }
 }
 
 bool tryAcquirePool() {
   return !__atomic_load_n(&pool.busy, __ATOMIC_RELAXED) && !__atomic_exchange_n(&pool.busy, true, __ATOMIC_ACQUIRE);
-}
-
-void releasePool() { __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE); }
-
-void publish(const Job& job) {
-  pool.job.kernel = job.kernel;
-  pool.job.buffers = job.buffers;
-  pool.job.scratch = job.scratch;
-  pool.job.scratchStride = job.scratchStride;
-  __atomic_store_n(&pool.job.tasks, job.tasks, __ATOMIC_RELEASE);
 }
 
 Ticket nextTicket(int threads) { return {++pool.lastJob << kJobShift | static_cast<uint64_t>(threads)}; }
@@ -335,7 +340,13 @@ __attribute__((destructor)) void stopWorkers() {
 
 }  // namespace
 
-void runJob(const Job& job, int threads, const Team* team) {
+void withCrew(const Team& team, void (*body)(void*, Crew&), void* context) {
+  Crew crew{0, team, body, context};
+  // Always the whole team: OpenMP ends the threads that a region leaves out.
+  team.run(workInCrew, &crew, 0, 0);
+}
+
+void runJob(const Job& job, int threads, Crew* crew) {
   // The workers that start below inherit this.
   const KernelFloatMode floatMode;
   if (threads > kMaxThreads) threads = kMaxThreads;
@@ -345,15 +356,8 @@ void runJob(const Job& job, int threads, const Team* team) {
     if (job.tasks > 0) job.kernel(job.buffers, 0, job.tasks, job.scratch);
     return;
   }
-  if (team != nullptr && team->size() >= threads) {
-    TeamJob shared{team, nextTicket(threads)};
-    publish(job);
-    // Always the whole team: OpenMP ends the threads that a region leaves out.
-    team->run(workInTeam, &shared, 0, 0);
-    return releasePool();
-  }
-  if (pool.workers < threads - 1 && !pool.cannotGrow) startWorkers(threads - 1);
-  publishCpus();
+  if (!crew && pool.workers < threads - 1 && !pool.cannotGrow) startWorkers(threads - 1);
+  if (!crew) publishCpus();
 
   // Plain stores only, with the first chunk already taken: an atomic step here would wait for other cores' caches.
   const int cpu = sys::currentCpu();
@@ -361,18 +365,22 @@ void runJob(const Job& job, int threads, const Team* team) {
   const Share own(job.tasks, threads, 0);
   const uint64_t filler = own.chunks() == 1 ? (kMaxChunks - 1) * TakenByOthers : 0;
   __atomic_store_n(&pool.shares[0].word, ticket.job() + TakenByOwner + filler, __ATOMIC_RELAXED);
+  pool.job.kernel = job.kernel;
+  pool.job.buffers = job.buffers;
+  pool.job.scratch = job.scratch;
+  pool.job.scratchStride = job.scratchStride;
   __atomic_store_n(&pool.callerCpu, cpu, __ATOMIC_RELAXED);
-  publish(job);
-  __atomic_store_n(&pool.ticket, ticket.word, __ATOMIC_RELEASE);
+  __atomic_store_n(&pool.job.tasks, job.tasks, __ATOMIC_RELEASE);
+  __atomic_store_n(crew ? &crew->ticket : &pool.ticket, ticket.word, __ATOMIC_RELEASE);
   // Without a fence, a worker that is falling asleep right now may miss this job. That costs time only.
-  for (int worker = 1; worker < threads; ++worker) {
+  for (int worker = 1; !crew && worker < threads; ++worker) {
     if (__atomic_load_n(&pool.asleep[worker], __ATOMIC_RELAXED)) wake(worker);
   }
 
   runChunk(ticket, own, 0, 0);
   drain(ticket, 0, 0, Done);
   finishJob(job.tasks, ticket);
-  releasePool();
+  __atomic_store_n(&pool.busy, false, __ATOMIC_RELEASE);
 }
 
 }  // namespace irc::runtime

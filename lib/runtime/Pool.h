@@ -28,10 +28,17 @@ struct Team {
   int (*size)();
 };
 
+/// A team's threads, while they wait for one caller's jobs.
+struct Crew;
+
+/// Calls `body` on this thread, with the rest of `team` as a crew. One parallel region for many jobs has one barrier,
+/// which is all that a member without a CPU can hold up.
+void withCrew(const Team& team, void (*body)(void* context, Crew& crew), void* context);
+
 /// Does every task of `job` once, on the caller and at most `threads - 1` workers of the process's pool. Thread i
 /// starts on the i-th contiguous share of the tasks, so it meets the same data from one job to the next. The caller
 /// does whatever no worker has begun: all of it if the pool is busy, or in a forked child. Kernels run in the
-/// default floating-point mode, whatever the caller's is. A `team` that is large enough stands in for the workers.
-void runJob(const Job& job, int threads, const Team* team = nullptr);
+/// default floating-point mode, whatever the caller's is. A `crew` stands in for the workers.
+void runJob(const Job& job, int threads, Crew* crew = nullptr);
 
 }  // namespace irc::runtime

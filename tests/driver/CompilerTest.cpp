@@ -28,6 +28,53 @@ TEST(Compiler, LoadsCompilesAndRuns) {
   EXPECT_EQ(difference(model.run({{"x", floats({-1, 2, -3, 4})}}).at(0), floats({1, 0, 3, 0})), "");
 }
 
+TEST(Compiler, BindsConstantsAndShapesToAModuleThatIsAlreadyRead) {
+  const Compiler compiler;
+  const Module open = compiler.parse("def @main(%x: Tensor[(n), float32], %y: Tensor[(1), float32]) { %x * %y }");
+  const Executable model =
+      compiler.compile(compiler.bind(open, {.shapes = {{"x", {2}}}, .constants = {{"y", floats({3})}}}));
+  ASSERT_EQ(model.inputs().size(), 1);
+  EXPECT_EQ(model.inputs()[0].type.str(), "Tensor[(2), float32]");
+  EXPECT_EQ(difference(model.run({{"x", floats({1, 2})}}).at(0), floats({3, 6})), "");
+  EXPECT_REFUSED(compiler.bind(open, {.constants = {{"y", floats({3, 4})}}}), "y");
+}
+
+TEST(Compiler, LetsATextReplaceTheDefinitionsThatItTookOver) {
+  Compiler first;
+  first.addLibraryText("op my.scale(%x: Tensor[S, T]) -> Tensor[S, T] { %x * 2 }");
+  Compiler second;
+  second.useDefinitionsOf(first);
+  const auto scaled = [](const Compiler& compiler) {
+    const Executable model = compiler.compileText("def @main(%x: Tensor[(1), float32]) { my.scale(%x) }");
+    return model.run({{"x", floats({1})}}).at(0).real(0);
+  };
+  EXPECT_EQ(scaled(second), 2);
+  second.addLibraryText("op my.scale(%x: Tensor[S, T]) -> Tensor[S, T] { %x * 3 }");
+  EXPECT_EQ(scaled(second), 3);
+  EXPECT_EQ(scaled(first), 2);
+}
+
+TEST(Compiler, StopsWhereverAPollThrowsAndWorksAfterwards) {
+  struct Stop {};
+  Compiler compiler;
+  int left = 0;
+  compiler.observer().poll = [&] {
+    if (left-- == 0) throw Stop();
+  };
+  int stops = 0;
+  for (bool isDone = false; !isDone;) {
+    left = stops;
+    try {
+      const Executable model = compiler.compileText(kModel);
+      EXPECT_EQ(difference(model.run({{"x", floats({-1, 2, -3, 4})}}).at(0), floats({1, 0, 3, 0})), "");
+      isDone = true;
+    } catch (const Stop&) {
+      ++stops;
+    }
+  }
+  EXPECT_GT(stops, 10);
+}
+
 TEST(Compiler, RunsUsersPassesWhereTheyWerePut) {
   Compiler compiler;
   compiler.insertPass({"first", unchanged});

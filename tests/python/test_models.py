@@ -97,7 +97,10 @@ def test_numbers_round_to_the_nearest_bfloat16():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda f: f(X.astype(np.float64), W, 1), r"input 'x' must be Tensor\[\(rows, 4\), float32\], but is .*float64"),
+        (
+            lambda f: f(X.astype(np.float64), W, 1),
+            r"input 'x' must be Tensor\[\(rows, 4\), float32\], but is .*float64",
+        ),
         (lambda f: f(X, W.T, 1), r"input 'w' must be Tensor\[\(3, 4\), float32\], but is Tensor\[\(4, 3\)"),
         (lambda f: f(X, W), "input 'gain'.* is missing"),
         (lambda f: f(X, W, 1, 1), r"has 3 inputs \(x, w, gain\), but the call gives 4"),

@@ -76,3 +76,11 @@ def test_pictures_for_files_and_notebooks(tmp_path, monkeypatch):
 def test_the_package_carries_the_command():
     done = subprocess.run([sys.executable, "-m", "irc_compiler", "--version"], capture_output=True, text=True)
     assert done.stdout.strip() == f"irc {irc.__version__}"
+
+
+def test_the_interpreters_results_have_their_own_memory():
+    module = irc.parse("def @main(%x: Tensor[(2), float32]) { (%x, const(1f, Tensor[(2), float32])) }")
+    x = np.zeros(2, np.float32)
+    for result in module.interpret(x):
+        result += 5
+    assert [result.tolist() for result in module.interpret(x)] == [[0, 0], [1, 1]]

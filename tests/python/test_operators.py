@@ -21,7 +21,9 @@ def rms_norm(x, gain, epsilon=1e-6):
 
 
 def scaling(name, factor):
-    return irc.define(f"op {name}(%x: Tensor[S, T]) -> Tensor[S, T] {{ compute [i...] {{ %x[i...] * {factor} }} }}")[name]
+    return irc.define(f"op {name}(%x: Tensor[S, T]) -> Tensor[S, T] {{ compute [i...] {{ %x[i...] * {factor} }} }}")[
+        name
+    ]
 
 
 def test_a_definition_is_a_function():

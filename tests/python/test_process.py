@@ -16,7 +16,7 @@ ONES = np.ones((256, 256), np.float32)
 
 
 def convolutions(count):
-    layers = [f'%{i + 1} = nn.conv2d(%{i}, ones(shape=[{i + 9}, {i + 8}, 3, 3]), padding=[1]);' for i in range(count)]
+    layers = [f"%{i + 1} = nn.conv2d(%{i}, ones(shape=[{i + 9}, {i + 8}, 3, 3]), padding=[1]);" for i in range(count)]
     return irc.parse(f"def @main(%x: Tensor[(1, 8, 9, 9), float32]) {{ %0 = copy(%x); {' '.join(layers)} %{count} }}")
 
 

@@ -21,11 +21,11 @@ void countTasks(void* const* buffers, int64_t begin, int64_t end, void* scratch)
   *static_cast<int64_t*>(scratch) += end - begin;
 }
 
-bool doesEachTaskOnce(int64_t tasks, int threads) {
+bool doesEachTaskOnce(int64_t tasks, int threads, Crew* crew = nullptr) {
   std::vector<int> counts(tasks);
   std::vector<int64_t> perThread(threads);
   void* buffers[] = {counts.data()};
-  runJob({countTasks, buffers, tasks, reinterpret_cast<char*>(perThread.data()), sizeof(int64_t)}, threads);
+  runJob({countTasks, buffers, tasks, reinterpret_cast<char*>(perThread.data()), sizeof(int64_t)}, threads, crew);
   int64_t total = 0;
   for (const int64_t done : perThread) total += done;
   return total == tasks && std::all_of(counts.begin(), counts.end(), [](int count) { return count == 1; });
@@ -50,6 +50,30 @@ void meet(void* const* buffers, int64_t, int64_t, void*) {
   ++arrived;
   for (int wait = 0; arrived < 2 && wait < 10000; ++wait) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   EXPECT_EQ(arrived, 2);
+}
+
+constexpr int kTeamSize = 3;
+thread_local int member = 0;
+
+void runRegion(void (*work)(void*), void* context, unsigned /*threads*/, unsigned /*flags*/) {
+  std::vector<std::jthread> others;
+  for (int self = 1; self < kTeamSize; ++self) {
+    others.emplace_back([=] {
+      member = self;
+      work(context);
+    });
+  }
+  work(context);
+}
+
+TEST(Pool, SharesJobsWithACrew) {
+  const auto body = [](void*, Crew& crew) {
+    for (int round = 0; round < 500; ++round) ASSERT_TRUE(doesEachTaskOnce(round % 97, 1 + round % 4, &crew)) << round;
+    std::atomic<int> arrived = 0;
+    void* buffers[] = {&arrived};
+    runJob({meet, buffers, 2, nullptr, 0}, 2, &crew);
+  };
+  for (int round = 0; round < 5; ++round) withCrew({runRegion, [] { return member; }, nullptr}, body, nullptr);
 }
 
 TEST(Pool, WakesSleepingWorkers) {

@@ -72,6 +72,10 @@ def build(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
         import torchvision
 
         model = torchvision.models.get_model(name, **({"init_weights": True} if name == "googlenet" else {}))
+    # A head or a residual branch that starts at zero would hide wrong answers.
+    for parameter in model.parameters():
+        if parameter.abs().max() < 1e-4:
+            torch.nn.init.normal_(parameter, std=0.05)
     # With the initial statistics, values would fade or explode from layer to layer.
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
@@ -84,7 +88,9 @@ def first_tensor(output: Any) -> torch.Tensor:
     return output if isinstance(output, torch.Tensor) else output[0]
 
 
-def median_milliseconds(calls: dict[str, Callable[[], Any]], rounds: int = 3, seconds: float = 0.25) -> dict[str, float]:
+def median_milliseconds(
+    calls: dict[str, Callable[[], Any]], rounds: int = 3, seconds: float = 0.25
+) -> dict[str, float]:
     """The contenders take turns, so that a change in the machine's speed meets them all."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):

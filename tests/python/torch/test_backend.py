@@ -106,6 +106,18 @@ def test_a_write_by_another_owner_of_the_memory_is_noticed(owner, tmp_path):
 
 
 @torch.no_grad()
+def test_a_write_to_a_mapped_file_is_noticed(tmp_path):
+    model, path = network(), tmp_path / "bias"
+    np.zeros(4, np.float32).tofile(path)
+    model[2].bias.data = torch.from_file(str(path), size=4)
+    fast = compiled(model)
+    before = fast(X)
+    with path.open("r+b") as file:
+        np.ones(4, np.float32).tofile(file)
+    torch.testing.assert_close(fast(X), before + 1)
+
+
+@torch.no_grad()
 def test_modules_of_one_structure_keep_their_own_weights(compiles):
     models = [network(), network()]
     tied = copy.deepcopy(models[0])

@@ -80,13 +80,16 @@ void Arrays::addConverted(nb::handle value, const Role& role) {
 
 nb::object Arrays::toPython(Tensor tensor) const { return hasTorch_ ? toTorch(tensor) : toNumPy(std::move(tensor)); }
 
+Tensor copyOf(const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.shape());
+  std::copy_n(static_cast<const char*>(tensor.data()), tensor.bytes(), static_cast<char*>(copy.data()));
+  return copy;
+}
+
 Tensor copyOf(nb::handle value, const Arrays::Role& role) {
   Arrays arrays;
   arrays.add(value, [&] { return role; });
-  const Tensor& view = arrays.tensors().front();
-  Tensor copy(view.dtype(), view.shape());
-  std::copy_n(static_cast<const char*>(view.data()), view.bytes(), static_cast<char*>(copy.data()));
-  return copy;
+  return copyOf(arrays.tensors().front());
 }
 
 nb::object toNumPy(Tensor tensor) {

@@ -52,6 +52,7 @@ class Arrays {
   bool hasTorch_ = false;
 };
 
+Tensor copyOf(const Tensor& tensor);
 /// A copy, which nothing that Python does later can change.
 Tensor copyOf(nb::handle value, const Arrays::Role& role);
 nb::object toNumPy(Tensor tensor);

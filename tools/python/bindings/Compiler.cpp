@@ -150,7 +150,10 @@ void bindCompiling(nb::class_<Compiler>& compiler) {
       .def("interpret", [](const Compiler& self, const Module& module, const nb::args& args, const nb::kwargs& named) {
         const std::vector<TensorSpec> inputs = Signature::of(*self.entry(module)).inputs;
         const Arrays arrays = Ports(inputs).arguments(args, named);
-        return resultOf(arrays, unlocked([&] { return self.interpret(module, arrays.tensors()); }));
+        std::vector<Tensor> outputs = unlocked([&] { return self.interpret(module, arrays.tensors()); });
+        // The interpreter may give an input, or one of the module's constants, as it is.
+        for (Tensor& output : outputs) output = copyOf(output);
+        return resultOf(arrays, std::move(outputs));
       });
 }
 

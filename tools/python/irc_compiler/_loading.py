@@ -52,7 +52,9 @@ def parse(text: str, **options: Unpack[Options]) -> Module:
 
 
 def _target_part(options: Options) -> TargetOptions:
-    return cast(TargetOptions, {name: value for name, value in options.items() if name in TargetOptions.__annotations__})
+    return cast(
+        TargetOptions, {name: value for name, value in options.items() if name in TargetOptions.__annotations__}
+    )
 
 
 def _is_program(model: object) -> bool:
@@ -76,5 +78,7 @@ def _onnx_bytes(model: Any) -> bytes:
     is_torch_module = "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
     raise error(
         f"a model is a path, a Module, an onnx.ModelProto or an ExportedProgram, not a {type(model).__name__}",
-        'pass torch.export.export(model, inputs), or use torch.compile(model, backend="irc")' if is_torch_module else "",
+        'pass torch.export.export(model, inputs), or use torch.compile(model, backend="irc")'
+        if is_torch_module
+        else "",
     )

@@ -73,7 +73,9 @@ class Module:
             return str(Module(compiler.run_passes(self.core, ["default"]), self.options))
         return compiler.emit(self.core, stage)
 
-    def build(self, path: Path, name: str = "", separate_weights: bool = False, **options: Unpack[TargetOptions]) -> None:
+    def build(
+        self, path: Path, name: str = "", separate_weights: bool = False, **options: Unpack[TargetOptions]
+    ) -> None:
         """Writes a native library, NAME.so or NAME.o, with the C header NAME.h."""
         self._compiler(options).build(self.core, os.fspath(path), name, separate_weights)
 
@@ -88,7 +90,9 @@ class Module:
     def _repr_svg_(self) -> str | None:
         """A notebook shows the text if this gives nothing, as it does without Graphviz."""
         try:
-            return self._compiler({}).picture(self.core, "svg", "") if self.core.node_count <= MOST_DRAWN_NODES else None
+            return (
+                self._compiler({}).picture(self.core, "svg", "") if self.core.node_count <= MOST_DRAWN_NODES else None
+            )
         except _core.Error:
             return None
 

@@ -82,7 +82,9 @@ class Placement:
         if not results and (node.is_impure() or not _reads_only_sizes(node)):
             return "torch"
         reason = aten.refusal(node, compiler)
-        is_free = not results or getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
+        is_free = (
+            not results or getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
+        )
         if reason is None and not is_free and not all(map(_is_dense, results)):
             reason = "its result has gaps in memory"
         if reason is None:
@@ -169,7 +171,9 @@ class Assembler:
         pairs = list(zip(results, orders, strict=True))
         inner.output([_permuted(inner, values[node], order, node.meta["val"].permute(order)) for node, order in pairs])
         weights = [position for position, operand in enumerate(operands) if operand in self._weights]
-        call = self._outer.call_function(Segment(self._compiler, GraphModule(self._module, inner), weights).run, tuple(arguments))
+        call = self._outer.call_function(
+            Segment(self._compiler, GraphModule(self._module, inner), weights).run, tuple(arguments)
+        )
         for position, (node, order) in enumerate(pairs):
             field = self._outer.call_function(operator.getitem, (call, position))
             self._values[node] = _permuted(self._outer, field, _inverse(order), node.meta["val"])

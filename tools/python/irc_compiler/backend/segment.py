@@ -22,7 +22,9 @@ PROMPT_REPACKS = 2
 class Code:
     """The segment, compiled with the arguments at `packed` as constants."""
 
-    def __init__(self, compiler: _core.Compiler, graph: torch.fx.GraphModule, arguments: Sequence[Any], packed: list[int]) -> None:
+    def __init__(
+        self, compiler: _core.Compiler, graph: torch.fx.GraphModule, arguments: Sequence[Any], packed: list[int]
+    ) -> None:
         started = time.perf_counter()
         names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
         self.packed = packed

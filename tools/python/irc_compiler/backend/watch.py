@@ -5,12 +5,14 @@ ways that its memory allows:
 
 - PyTorch's own memory is marked copy-on-write. With no other owner nothing is ever copied, but the first request for
   write access takes the mark off.
-- A private mapping of a file, as `from_pretrained` makes, is unchanged while its pages are still the file's.
+- A private mapping of a file, as `from_pretrained` makes, is unchanged while the file is, and its pages are still the
+  file's.
 - Anything else, such as memory that NumPy or another process can write, gets a checksum on each call.
 
 The first two only raise doubts, which a checksum then settles.
 """
 
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -46,13 +48,21 @@ def _mark(tensor: torch.Tensor) -> bool:
     return tensor.untyped_storage().resizable() and _is_marked(tensor)
 
 
-def _private_file_mappings() -> list[range]:
+def _private_file_mappings() -> dict[range, bytes]:
     try:
         with open("/proc/self/maps", "rb") as maps:
-            rows = [line.split() for line in maps]
+            rows = [line.rstrip(b"\n").split(maxsplit=5) for line in maps]
     except OSError:
-        return []
-    return [range(*(int(end, 16) for end in row[0].split(b"-"))) for row in rows if row[1].endswith(b"p") and row[4] != b"0"]
+        return {}
+    private = [row for row in rows if row[1].endswith(b"p") and row[4] != b"0"]
+    return {range(*(int(end, 16) for end in row[0].split(b"-"))): row[5] for row in private}
+
+
+def _time_of_change(path: bytes) -> int | None:
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return None
 
 
 class Watch:
@@ -69,20 +79,27 @@ class Watch:
             # These keep the memory, so that no other tensor can come to lie at its address.
             self._aliases = [tensor.detach() for tensor in tensors]
             marks = [_mark(alias) for alias in self._aliases]
-            mappings = [] if all(marks) else _private_file_mappings()
+            mappings = {} if all(marks) else _private_file_mappings()
             self._addresses = list(map(_address_of, tensors))
             self._marked: list[torch.Tensor] = []
             self._mapped: list[Range] = []
+            self._files: dict[bytes, int | None] = {}
             self._exposed: list[tuple[torch.Tensor, int]] = []
             for alias, is_marked, known in zip(self._aliases, marks, self._checksums, strict=True):
                 start, size = _range_of(alias)
+                files = [path for where, path in mappings.items() if start in where and start + size <= where.stop]
                 if is_marked:
                     self._marked.append(alias)
-                elif any(start in each and start + size <= each.stop for each in mappings) and _core.are_unwritten([(start, size)]):
+                elif files and _core.are_unwritten([(start, size)]):
                     self._mapped.append((start, size))
+                    self._files[files[0]] = _time_of_change(files[0])
                 else:
                     self._exposed.append((alias, known))
             self._is_doubtful: bool = False
+
+    def _are_mappings_unchanged(self) -> bool:
+        are_files_unchanged = all(_time_of_change(path) == known for path, known in self._files.items())
+        return are_files_unchanged and _core.are_unwritten(self._mapped)
 
     def is_unchanged(self, tensors: Sequence[torch.Tensor]) -> bool:
         """Whether `tensors` hold what the watched ones held at the start."""
@@ -90,7 +107,7 @@ class Watch:
             list(map(_address_of, tensors)) == self._addresses
             and all(map(_is_marked, self._marked))
             and not self._is_doubtful
-            and (not self._mapped or _core.are_unwritten(self._mapped))
+            and (not self._mapped or self._are_mappings_unchanged())
         ):
             return all(checksum(tensor) == known for tensor, known in self._exposed)
         if any(checksum(tensor) != known for tensor, known in zip(tensors, self._checksums, strict=True)):

@@ -9,7 +9,9 @@ from .._errors import error
 
 
 @torch.library.custom_op("irc::_missing_gradient", mutates_args=())
-def missing_gradient(name: str, incoming: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def missing_gradient(
+    name: str, incoming: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
     """An operator, so that tracing a backward pass that nobody runs does not fail."""
     raise error(f"{name} has no gradient", "call it under torch.no_grad(), or detach its operands")
 

@@ -44,7 +44,12 @@ def traced_node(op: _core.Operator, operands: Sequence[Any], attrs: dict[str, An
     class Node(torch.autograd.Function):
         @staticmethod
         def forward(context: Any, *inputs: torch.Tensor) -> Any:
-            results.append(run())
+            tracer = torch._C._get_tracing_state()
+            torch._C._set_tracing_state(None)
+            try:
+                results.append(run())
+            finally:
+                torch._C._set_tracing_state(tracer)
             return results[0]
 
         @staticmethod

@@ -32,7 +32,9 @@ class Overload:
     The schema has the operands, and then each attribute, where None stands for its default.
     """
 
-    def __init__(self, op: _core.Operator, name: str, definitions: Sequence[_core.Definition], gives_tuple: bool) -> None:
+    def __init__(
+        self, op: _core.Operator, name: str, definitions: Sequence[_core.Definition], gives_tuple: bool
+    ) -> None:
         self.op = op
         self.gives_tuple = gives_tuple
         self.operand_count = len(definitions[0].inputs)
@@ -42,7 +44,9 @@ class Overload:
                 self.kinds[attr] = kind if self.kinds.get(attr, kind) == kind else "any"
         operands = [f"Tensor{'[]' * each.endswith('...')} x{i}" for i, each in enumerate(definitions[0].inputs)]
         attrs = [f"{SCHEMA_TYPES.get(kind, 'str')}? {_schema_name(attr)}=None" for attr, kind in self.kinds.items()]
-        LIBRARY.define(f"{name}({', '.join(operands + attrs)}) -> Tensor{'[]' * gives_tuple}", tags=torch.Tag.pt2_compliant_tag)
+        LIBRARY.define(
+            f"{name}({', '.join(operands + attrs)}) -> Tensor{'[]' * gives_tuple}", tags=torch.Tag.pt2_compliant_tag
+        )
         packet, _, overload = name.partition(".")
         self.target = getattr(getattr(torch.ops.irc, packet), overload or "default")
         self._is_plain: dict[int, bool] = {}
@@ -124,7 +128,9 @@ class TorchOperator:
             attrs = {name: _plain(value, name) for name, value in attrs.items()}
             if torch._C._is_tracing() and _is_exporting_onnx():
                 operands = self._tensors(operands, attrs)
-                return onnx.traced_node(self._operator.core, operands, attrs, lambda: self._operator.core.call(operands, attrs))
+                return onnx.traced_node(
+                    self._operator.core, operands, attrs, lambda: self._operator.core.call(operands, attrs)
+                )
             operands = self._tensors(operands, attrs)
             result, _ = result_type(self._operator.core, operands, attrs)
             overload = self._overloads[tuple(isinstance(each, list) for each in operands), not result.is_tensor]

@@ -1,0 +1,43 @@
+"""The Python snippets of the README and the manual run, and give right answers."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+
+ROOT = Path(__file__).resolve().parents[3]
+HEADER = '<ir_version: 8, opset_import: ["": 17]>'
+MODEL = "g (float[2, 4] x) => (float[2, 4] y) { y = Neg(x) }"
+DECODER = """g (float[n, 4] x, float[past, 4] past0) => (float[1, 1] logits, float[all, 4] present0) {
+  present0 = Concat<axis = 0>(past0, x)
+  logits = ReduceSum(present0)
+}"""
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_the_readmes_example():
+    (example,) = snippets("README.md")
+    names = {}
+    exec(example, names)
+    h = names["linear"](names["x"])
+    torch.testing.assert_close(names["y"], h + torch.sin(2 * h) ** 2 / 2)
+
+
+def test_the_python_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx.parser.parse_model(HEADER + MODEL), "model.onnx")
+    onnx.save(onnx.parser.parse_model(HEADER + DECODER), "decoder.onnx")
+    x, net = torch.ones(2, 4), torch.nn.Linear(4, 3)
+    names = {"torch": torch, "x": x, "gain": torch.ones(4), "net": net}
+    for snippet in snippets("docs/python.md"):
+        exec(snippet, names)
+    np.testing.assert_array_equal(names["outputs"]["y"], -x)
+    assert names["logits"].item() == 8
+    assert "negative(" in capsys.readouterr().out
+    assert {"model.html", "model.so", "model.h"} <= {path.name for path in tmp_path.iterdir()}
+    torch.testing.assert_close(names["y"], net(x))
