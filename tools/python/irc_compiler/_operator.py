@@ -64,7 +64,7 @@ class Operator:
             return self._on_torch
 
     def number_dtypes(self, operands: Sequence[Any], attrs: dict[str, Any], type_of: Callable[[Any], Any]) -> list[str]:
-        """For each Python number among the operands: the first array's dtype if the operator takes that, else 32 bits."""
+        """For each Python number: the first array's dtype if the operator takes that, and else 32 bits."""
         own = [{bool: "bool", int: "int32", float: "float32"}[type(each)] for each in operands if type(each) in NUMBERS]
         types = [None if type(each) in NUMBERS else type_of(each) for each in operands]
         first = next((each.dtype for each in types if each is not None and each.is_tensor), None)

@@ -81,12 +81,12 @@ class Overload:
         return results if self.gives_tuple else results[0]
 
     def _differentiate(self, keys: torch.DispatchKeySet, *args: Any) -> Any:
-        if (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or _is_dual():
-            if not _is_exporting_onnx():
-                from .autograd import WithoutGradient
+        is_wanted = (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or _is_dual()
+        if is_wanted and not _is_exporting_onnx():
+            from .autograd import WithoutGradient
 
-                tensors = torch.utils._pytree.tree_leaves(args[: self.operand_count])
-                return WithoutGradient.apply(self.op.name, lambda: self._below_autograd(keys, args), *tensors)
+            tensors = torch.utils._pytree.tree_leaves(args[: self.operand_count])
+            return WithoutGradient.apply(self.op.name, lambda: self._below_autograd(keys, args), *tensors)
         return self._below_autograd(keys, args)
 
     def _below_autograd(self, keys: torch.DispatchKeySet, args: Sequence[Any]) -> Any:

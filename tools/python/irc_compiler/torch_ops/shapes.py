@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -10,7 +10,7 @@ from .. import _core
 from .._arrays import DTYPES, dtype_name
 from .._errors import error
 
-Size = int | torch.SymInt
+Size: TypeAlias = int | torch.SymInt
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "mul": operator.mul,
