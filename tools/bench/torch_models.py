@@ -111,10 +111,10 @@ def measure(name: str) -> Result:
     model, x = build(name)
     want = first_tensor(model(x))
     ours = torch.compile(model, backend="irc", fullgraph=True)
-    start = time.perf_counter()
     with warnings.catch_warnings(action="error", category=irc_compiler.Note):  # Nothing may be left to PyTorch.
+        start = time.perf_counter()
         got = first_tensor(ours(x))
-    first_call = time.perf_counter() - start
+        first_call = time.perf_counter() - start
     with torch._inductor.config.patch(freezing=True):
         theirs = torch.compile(model)
         theirs(x)

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from . import _core
 
 Caller = Callable[[Sequence[Any], dict[str, Any]], Any]
@@ -33,8 +35,13 @@ class Operator:
         self._number_dtypes: dict[tuple[Any, ...], list[str]] = {}
 
     def __call__(self, *operands: Any, **attrs: Any) -> Any:
+        for operand in operands:
+            if type(operand) is not np.ndarray:
+                break
+        else:
+            return self.core.call(operands, attrs)
         torch = sys.modules.get("torch")
-        if torch is not None and _has_tensor(operands, torch.Tensor):
+        if torch is not None and (type(operand) is torch.Tensor or _has_tensor(operands, torch.Tensor)):
             if torch.compiler.is_dynamo_compiling():
                 from ._dynamo import call_by_key
 

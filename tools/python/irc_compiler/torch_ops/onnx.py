@@ -44,12 +44,8 @@ def traced_node(op: _core.Operator, operands: Sequence[Any], attrs: dict[str, An
     class Node(torch.autograd.Function):
         @staticmethod
         def forward(context: Any, *inputs: torch.Tensor) -> Any:
-            tracer = torch._C._get_tracing_state()
-            torch._C._set_tracing_state(None)
-            try:
-                results.append(run())
-            finally:
-                torch._C._set_tracing_state(tracer)
+            # The tracer takes only results that it has seen being made.
+            results.append(torch.utils._pytree.tree_map(torch.clone, run()))
             return results[0]
 
         @staticmethod

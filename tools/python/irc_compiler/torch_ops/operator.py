@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.autograd import forward_ad
 
 from .. import _core
 from .._arrays import dense, plain_attribute
@@ -42,6 +43,9 @@ class Overload:
         for definition in definitions:
             for attr, kind, _, _ in definition.attrs:
                 self.kinds[attr] = kind if self.kinds.get(attr, kind) == kind else "any"
+        self._slots = [
+            (self.operand_count + i, name, kind == "any") for i, (name, kind) in enumerate(self.kinds.items())
+        ]
         operands = [f"Tensor{'[]' * each.endswith('...')} x{i}" for i, each in enumerate(definitions[0].inputs)]
         attrs = [f"{SCHEMA_TYPES.get(kind, 'str')}? {_schema_name(attr)}=None" for attr, kind in self.kinds.items()]
         LIBRARY.define(
@@ -68,9 +72,9 @@ class Overload:
 
     def decode(self, args: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         attrs = {}
-        for (name, kind), value in zip(self.kinds.items(), args[self.operand_count :], strict=False):
-            if value is not None:
-                attrs[name] = json.loads(value) if kind == "any" else value
+        for position, name, is_json in self._slots:
+            if position < len(args) and args[position] is not None:
+                attrs[name] = json.loads(args[position]) if is_json else args[position]
         return args[: self.operand_count], attrs
 
     def _run(self, *args: Any) -> Any:
@@ -81,7 +85,7 @@ class Overload:
         return results if self.gives_tuple else results[0]
 
     def _differentiate(self, keys: torch.DispatchKeySet, *args: Any) -> Any:
-        is_wanted = (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or _is_dual()
+        is_wanted = (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or forward_ad._current_level >= 0
         if is_wanted and not _is_exporting_onnx():
             from .autograd import WithoutGradient
 
@@ -191,10 +195,6 @@ def _tensor(operand: Any, operator: str) -> Any:
 def _number(number: float, dtype: str, operator: str) -> torch.Tensor:
     dense(number, f"an operand of {operator}", dtype)  # Refuses one that does not fit.
     return torch.full((), number, dtype=getattr(torch, dtype), device="cpu")
-
-
-def _is_dual() -> bool:
-    return torch.autograd.forward_ad._current_level >= 0
 
 
 def _is_exporting_onnx() -> bool:
