@@ -1,6 +1,8 @@
 #include "Apply.h"
 
 #include <algorithm>
+#include <array>
+#include <functional>
 
 #include "Roles.h"
 #include "cost/Memory.h"
@@ -20,6 +22,8 @@ using te::Exprs;
 constexpr double kTaskCycles = 300;
 /// A product of up to so many terms is bound by its stores.
 constexpr double kShallow = 64;
+/// A block of dot products up to this long is straight code, in which the scaling of one row overlaps with the next.
+constexpr int64_t kMostBlockSteps = 8;
 
 int axisStepsOf(const Reduction& reduction) { return reduction.step != nullptr ? reduction.step->axisSteps() : 1; }
 
@@ -60,7 +64,7 @@ class Applier {
       const Expr packed = schedule_.pack(operand);
       if (roles_.panel.defined() && operand.same(roles_.panel) && graph_.isKnown(packed)) prefetchPacked(packed);
     }
-    if (widening_ == Widening::InRegisters) prefetchAhead();
+    // A tile that widens in registers reads its streams in order, which the hardware prefetches best alone.
     if (widening_ == Widening::PerTask && !narrowLoads_.empty()) prefetchNarrowPanel(narrowLoads_[0]);
     prefetchNextTask();
     prefetchResults();
@@ -128,7 +132,10 @@ class Applier {
       } else if (axisStepsOf(reduction) > 1) {
         unrollSteps(reduction, inner);
       } else if (!reduction.blockAxes.empty()) {
-        unrollBlock(reduction, inner);
+        unrollLastAxis(reduction, kMostBlockSteps, inner);
+      } else if (widening_ == Widening::InRegisters && !narrowLoads_.empty()) {
+        // Each step of a turn then has its own stream.
+        unrollLastAxis(reduction, std::max<int64_t>(partShape(narrowLoads_[0])[0], 2), inner);
       } else if (!stage_.isFallback() && std::ranges::none_of(reduction.operands, holdsLoop)) {
         unrollReduction(reduction, accumulators, inner);
       }
@@ -149,11 +156,9 @@ class Applier {
     }
   }
 
-  /// A short block is straight code, in which the scaling of one row overlaps with the dot products of the next.
-  void unrollBlock(const Reduction& reduction, std::vector<Loop>& inner) {
-    constexpr int64_t kMostSteps = 8;
+  void unrollLastAxis(const Reduction& reduction, int64_t mostSteps, std::vector<Loop>& inner) {
     const Expr& axis = reduction.axes.back();
-    stepsPerTurn_ = kMostSteps;
+    stepsPerTurn_ = mostSteps;
     while (axis.extent() % stepsPerTurn_ != 0) --stepsPerTurn_;
     inner.push_back(schedule_.split(schedule_.loopOf(axis), stepsPerTurn_).second);
     schedule_.unroll(inner.back());
@@ -353,17 +358,10 @@ class Applier {
     }
   }
 
-  /// With few rows, the weights are one stream that is asked for a little before it is used.
-  void prefetchAhead() {
-    constexpr int64_t kAheadBytes = 1024;
-    for (const Expr& load : narrowLoads_) {
-      const Shape& shape = graph_.storage(load.tensor()).shape();
-      const int64_t size = byteSize(load.dtype());
-      const int64_t steps = static_cast<double>(shape[1]) == points(reductions_[0].axes) ? stepsPerTurn_ : 1;
-      const Expr start = te::substitute(load.arg(0), {{tiling_.vector, 0}});
-      for (int64_t at = 0; at < steps * shape[2] && shape[1] > 1; at += Machine::kCacheLineBytes / size)
-        schedule_.prefetch(load.tensor()({start + (kAheadBytes / size + at)}));
-    }
+  /// Of a stored part of narrow weights: its streams, panels, turns and slots.
+  std::array<int64_t, 4> partShape(const Expr& load) const {
+    const Shape shape = graph_.storage(load.tensor()).shape();
+    return {shape[0], shape[1], shape[2], shape[3]};
   }
 
   Expr atFirstTerm(const Expr& index) const {
@@ -375,22 +373,27 @@ class Applier {
     if (!tiling_.vector.defined()) return;
     const int64_t width = tiling_.count(tiling_.vector);
     const auto terms = static_cast<int64_t>(points(reductions_[0].axes));
-    prefetchNextPanel(load.tensor(), atFirstTerm(load.arg(0)) + terms * width, width);
+    const Expr next = atFirstTerm(load.arg(0)) + terms * width;
+    prefetchNextPanel(load.tensor(), width, [&](const Expr& offset) { return next + offset; });
   }
 
-  /// Each column of tiles fetches its part of the next task's weights.
+  /// Each column of tiles fetches its part of the next task's weights, one stream after another.
   void prefetchNarrowPanel(const Expr& load) {
-    const Shape& shape = graph_.storage(load.tensor()).shape();
+    const std::array<int64_t, 4> shape = partShape(load);
+    const int64_t perStream = shape[2] * shape[3];
     const Expr& column = tiling_.vector;
-    const int64_t width = ceilDiv(shape[2], ceilDiv(column.extent(), tiling_.count(column)));
-    const Expr next = atFirstTerm(te::substitute(load.arg(0), {{column, 0}})) + shape[1] * shape[2];
-    prefetchNextPanel(load.tensor(), next + te::floorDiv(column, tiling_.count(column)) * (shape[1] * width), width);
+    const int64_t width = ceilDiv(shape[3], ceilDiv(column.extent(), tiling_.count(column)));
+    const Expr next = atFirstTerm(te::substitute(load.arg(0), {{column, 0}})) + perStream;
+    prefetchNextPanel(load.tensor(), width, [&](const Expr& offset) {
+      const Expr inPanel = te::floorDiv(column, tiling_.count(column)) * (shape[0] * shape[2] * width) + offset;
+      return next + te::floorDiv(inPanel, perStream) * (shape[1] * perStream) + te::floorMod(inPanel, perStream);
+    });
   }
 
   /// Weights come from memory faster than one tile can use them only if they are asked for early. So each row tile
-  /// that passes over a panel fetches its share of the next one, which starts at `next` and has `width` elements for
-  /// each step of the sum.
-  void prefetchNextPanel(const te::Tensor& weights, const Expr& next, int64_t width) {
+  /// that passes over a panel fetches its share of the next one, which has `width` elements for each step of the sum.
+  /// `indexAt` gives the index of the element at an offset in it.
+  void prefetchNextPanel(const te::Tensor& weights, int64_t width, const std::function<Expr(const Expr&)>& indexAt) {
     if (rowsOutside_ || roles_.rows.empty() || stage_.isFallback()) return;
     const Exprs& axes = reductions_[0].axes;
     const int64_t panel = static_cast<int64_t>(points(axes)) * width;
@@ -413,7 +416,7 @@ class Applier {
       perStep = minimum(perStep, most);
       perRow = minimum(perRow, panel / width * most / 2);
     }
-    const Expr start = next + row * perRow;
+    const Expr start = indexAt(row * perRow);
     // The terms within a step have no loop to put the prefetch in.
     const int terms = axisStepsOf(reductions_[0]);
     const Expr step = terms > 1 ? axes[0] * terms : te::flatten(axes, extents(axes));

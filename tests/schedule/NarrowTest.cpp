@@ -185,6 +185,35 @@ TEST(NarrowWeights, FewAndManyOpenRowsShareOneCopy) {
   }
 }
 
+TEST(NarrowWeights, BlocksOfDotProductsKeepTheirBitsForAnyRows) {
+  const std::pair<int, int64_t> formats[] = {{2, 32}, {4, 16}, {4, 128}, {8, 32}};
+  for (const auto& [bits, block] : formats) {
+    const int64_t blocks = 512 / block;
+    const OpenModel model(fmt::format(R"(extent n = 0..300;
+            def @main(%x: Tensor[(n, 512), float32], %w: Tensor[(192, {0}, {1}), uint8],
+                      %s: Tensor[(192, {0}), float16], %z: Tensor[(192, {0}), uint8]) {{
+              qnn.dense_blocks(qnn.round_blocks(%x, block_size={2}), %w, %s, %z, bits={3}) }})",
+                                      blocks, block * bits / 8, block, bits),
+                          {{"w", bytes({192, blocks, block * bits / 8})},
+                           {"s", scales({192, blocks}, DType::F16)},
+                           {"z", bytes({192, blocks}, (1 << bits) - 1)}});
+    for (const char* cpu : {kAvx2, kAvx512, kNeon}) {
+      SCOPED_TRACE(fmt::format("{} bits in blocks of {} on {}", bits, block, cpu));
+      const Lowered lowered = model.check(cpu, each("n", {0, 1, 3, 29}));
+      EXPECT_TRUE(lowered.usesIntegerDots());
+      EXPECT_LE(bitsPerWeight(lowered, 192 * 512), bits + 24.0 / static_cast<double>(block));
+    }
+  }
+}
+
+TEST(NarrowWeights, WideOnesFromMemoryAreReadInStreamsOnlyByFewRows) {
+  const NamedTensors weights{{"w", random({2600, 1024})}};
+  Model one({"nn.dense(%x, %w)", {{"x", random({1, 1024})}}, weights});
+  EXPECT_EQ(one.check(kZen3).accumulators(8, "narrow"), 4);
+  const Model many({"nn.dense(%x, %w)", {{"x", random({20, 1024})}}, weights});
+  EXPECT_EQ(many.lower(kZen3).accumulators(8, "narrow"), 0);
+}
+
 TEST(NarrowWeights, RowsAreTakenFromANarrowTable) {
   const Tensor ids = randomTensor(DType::I64, {5}, 1, 0, 1023);
   const Tensor halves = random({1024, 256}, DType::BF16);

@@ -59,6 +59,21 @@ void checkAppending(Stateful& model) {
   for (const int64_t tokens : {3, 1, 0, 1, 300, 1}) model.step({random({2, tokens, 16})});
 }
 
+TEST(States, ThreadsShareTheHeadsOfOneRow) {
+  Stateful model(R"(def @main(%old: Tensor[(8, past, 64), float32], %x: Tensor[(8, tokens, 64), float32]) {
+    %keys = concatenate((%old, %x), axis=1);
+    %scores = nn.softmax(nn.batch_matmul(%x, %keys, transpose_b=True));
+    %heads = nn.batch_matmul(%scores, %keys, transpose_b=False);
+    (%keys, qnn.round_blocks(reshape(transpose(%heads, axes=[1, 0, 2]), newshape=[0, 512]), block_size=32)) })");
+  int products = 0;
+  for (const loop::Launch& launch : model.program().launches) {
+    if (launch.name.find("batch_matmul") == std::string::npos) continue;
+    ++products;
+    EXPECT_GE(model.program().kernels[launch.kernel].tasks.with({{"tokens", 1}, {"past", 200}}).value(), 2);
+  }
+  EXPECT_GT(products, 0);
+}
+
 TEST(States, GroupedHeadsReadTheCacheWhereItLies) {
   Stateful model = appending(R"(
     %keys = concatenate((%old, tanh(%x)), axis=1);

@@ -133,13 +133,25 @@ class KernelFormer {
                        [](const Expr& e) { return isIntrinsic(e, Intrinsic::Word); });
   }
 
+  /// A decoder's step has one row, so threads can share its attention only by heads.
+  bool leavesThreadsIdle(const Grouping& kernel) const {
+    const Member& newest = kernel.members.back();
+    const Stage& stage = stages_[newest.position];
+    const auto isFixed = [](const Expr& axis) { return axis.size().min() > 1; };
+    if (graph_.target.threads == 1 || !anyOpen(stage.axes) || std::ranges::any_of(newest.shared, isFixed)) return false;
+    const std::vector<Reduction> sums = reductionsOf(graph_, stage);
+    const std::optional<Contraction> product = sums.empty() ? std::nullopt : asContraction(graph_, stage, sums[0]);
+    return product && graph_.readsCache(product->weights) &&
+           std::ranges::any_of(axesUsed(product->data, stage.axes), isFixed);
+  }
+
   /// `kernel` with the stage at `position` in front, if that is possible and not far slower.
   std::optional<Grouping> extend(const Grouping& kernel, size_t position) const {
     std::optional<Grouping> linked = link(kernel, position);
     if (!linked) return std::nullopt;
     std::optional<Grouping> best;
     for (std::optional<Grouping> each : {dropUnmatched(*linked), slideWindow(*linked)}) {
-      if (!each) continue;
+      if (!each || leavesThreadsIdle(*each)) continue;
       const std::vector<Blocking> blockings = costs_.blockings(*each);
       if (blockings.empty()) continue;
       each->blocking = blockings[0];

@@ -137,6 +137,17 @@ class PartFinder {
   te::ExprMap<int64_t> periods_;
 };
 
+double countOperations(const NarrowForm& form) {
+  te::ExprMap<Expr> decoded;
+  for (const NarrowPart& part : form.parts) {
+    const Expr element = te::Tensor("part", part.period > 1 ? part.value.dtype() : part.storage, {})({});
+    decoded.emplace(part.value, part.period > 1 ? element : part.decode(element, 0));
+  }
+  const Expr decode = te::substitute(form.operand, decoded);
+  // Loads have ports of their own.
+  return plan::cost(decode) - static_cast<double>(te::collect(decode, Op::Load).size());
+}
+
 }  // namespace
 
 Expr NarrowPart::encode(const Exprs& codes) const {
@@ -165,17 +176,6 @@ double NarrowForm::bytes() const {
   return total;
 }
 
-double NarrowForm::operations() const {
-  te::ExprMap<Expr> decoded;
-  for (const NarrowPart& part : parts) {
-    const Expr element = te::Tensor("part", part.period > 1 ? part.value.dtype() : part.storage, {})({});
-    decoded.emplace(part.value, part.period > 1 ? element : part.decode(element, 0));
-  }
-  const Expr decode = te::substitute(operand, decoded);
-  // Loads have ports of their own.
-  return plan::cost(decode) - static_cast<double>(te::collect(decode, Op::Load).size());
-}
-
 NarrowForm wholeForm(const Expr& operand, const Exprs& summed) {
   const Exprs axes = te::axesUsed(operand, summed);
   const Expr term = te::axis("term", te::sizes(axes).product());
@@ -191,8 +191,9 @@ std::optional<NarrowForm> findNarrowForm(const Machine& machine, const Expr& ope
   form.parts.clear();
   if (!PartFinder(machine, form, column).cover(form.operand) || form.parts.empty()) return std::nullopt;
   std::ranges::rotate(form.parts, std::ranges::max_element(form.parts, {}, &NarrowPart::bytes));
+  form.operations = countOperations(form);
   const bool pays = form.parts[0].period == 1 && form.bytes() <= kMostShare * byteSize(operand.dtype()) &&
-                    form.operations() <= kMostOperations;
+                    form.operations <= kMostOperations;
   return pays ? std::optional(std::move(form)) : std::nullopt;
 }
 

@@ -13,6 +13,10 @@
 /// stores 4 bits for each term, and `z` and `s` for each 32, and decodes them as  (float32(code) - float32(z)) * s.
 namespace irc::schedule {
 
+/// Of a tile that widens in registers, if the number of rows is open. It gets only the calls with few, and most of
+/// those have one.
+inline constexpr int kMostOpenWideningRows = 2;
+
 /// A subexpression whose values are stored.
 struct NarrowPart {
   te::Expr value;
@@ -41,10 +45,11 @@ struct NarrowForm {
   te::Expr position;
   /// The largest first.
   std::vector<NarrowPart> parts;
+  /// That decode one weight.
+  double operations = 0;
 
-  /// These two are for each weight.
+  /// For each weight.
   double bytes() const;
-  double operations() const;
 };
 
 /// Nothing unless `operand` is a cheap function of parts that take clearly fewer bytes than it does.

@@ -20,8 +20,6 @@ using te::Op;
 
 /// Weights that came wide are narrowed only for a product that may have this few rows, and so wait for memory.
 constexpr int64_t kMostWaitingRows = 16;
-/// A call with up to so many open rows widens in registers.
-constexpr int64_t kFewRows = 4;
 
 struct WideningOption {
   Widening widening;
@@ -30,23 +28,38 @@ struct WideningOption {
   std::string text() const { return wideningText(widening); }
 };
 
-/// For one vector of weights of `bytes` each, on one core.
-double wideningCycles(const Graph& graph, Widening widening, double rows, double bytes, double operations) {
+bool comeFromMemory(const Graph& graph) { return static_cast<double>(graph.constantBytes) > l3Room(graph.target); }
+
+/// For one vector of weights in that form, on one core.
+double wideningCycles(const Graph& graph, Widening widening, const NarrowForm& form, double rows, bool areOpen) {
   // The rows of a tile that has registers to spare for decoding.
   constexpr double kTileRows = 4;
-  // The store into scratch memory, and the loop around it.
-  constexpr double kStoreOperations = 2;
+  // The store into scratch memory, which is beyond L1.
+  constexpr double kStoreOperations = 4;
+  // How much longer one stream from memory takes than several.
+  constexpr double kOneStream = 1.2;
   const Machine& machine = graph.target;
   const auto modelBytes = static_cast<double>(graph.constantBytes);
   const double rate = modelBytes <= l2Room(machine) * machine.threads ? machine.l2BytesPerCycle
                                                                       : weightBytesPerCycle(machine, modelBytes);
+  const double bytes = widening == Widening::Ahead ? byteSize(form.operand.dtype()) : form.bytes();
   const double traffic = bytes * machine.lanes(DType::F32) / rate;
   const double products = rows / machine.fmaPorts;
-  if (widening == Widening::Ahead) return overlapped(products, traffic);
+  if (widening == Widening::Ahead) return overlapped(products, traffic * (comeFromMemory(graph) ? kOneStream : 1));
   if (widening == Widening::PerTask)
-    return (operations + kStoreOperations) / machine.vectorPorts + overlapped(products, traffic);
-  const double decoding = std::ceil(rows / kTileRows) * operations;
+    return (form.operations + kStoreOperations) / machine.vectorPorts + overlapped(products, traffic);
+  const double decoding = std::ceil(rows / (areOpen ? kMostOpenWideningRows : kTileRows)) * form.operations;
   return overlapped(products + decoding / machine.vectorPorts, traffic);
+}
+
+/// The most open rows that are best multiplied with weights that widen in registers.
+int64_t countFewRows(const Graph& graph, const NarrowForm& form) {
+  int64_t rows = 1;
+  const auto cycles = [&](Widening widening) {
+    return wideningCycles(graph, widening, form, static_cast<double>(rows + 1), true);
+  };
+  while (rows < kMostWaitingRows && cycles(Widening::InRegisters) <= cycles(Widening::PerTask)) ++rows;
+  return rows;
 }
 
 /// Four vectors keep the sums of one row busy, and whole tiles fit them. Other widths may store less twice.
@@ -138,26 +151,34 @@ std::optional<NarrowWeights::Plan> NarrowWeights::planFor(const Stage& stage, De
   // A window's weights are few beside its products, and its rows are better left to the loops that know about windows.
   const bool slides = points(axesUsed(data, joined(stage.axes, sum.axes))) > largestSource(data);
   if (slides && rowCount.max() > kMostWaitingRows) return std::nullopt;
-  const bool cameNarrow = findNarrowForm(machine, weights, column, sum.axes).has_value();
-  const std::optional<NarrowForm> form =
+  // The scales and zero points of blocks are narrow even if their words are not.
+  const bool hasBlocks = !sum.blockAxes.empty();
+  const bool cameNarrow = hasBlocks || findNarrowForm(machine, weights, column, sum.axes).has_value();
+  std::optional<NarrowForm> form =
       cameNarrow || mayWait ? findNarrowForm(machine, exposed(weights), column, sum.axes) : std::nullopt;
+  const bool isNarrow = form.has_value();
+  // Weights that cannot shrink still come faster in streams. For many rows that takes a copy, which only the words of
+  // dot products repay.
+  const bool streams = mayWait && comeFromMemory(graph_) && (rowCount.max() <= kMostWaitingRows || sum.step->terms > 1);
+  if (!isNarrow && (streams || hasBlocks)) form = wholeForm(weights, sum.axes);
   if (!form) return std::nullopt;
 
-  Plan plan{*product, rows, choosePanelWidth(column.extent(), lanes, form->parts[0].fields), std::nullopt};
+  Plan plan{*product, rows, choosePanelWidth(column.extent(), lanes, form->parts[0].fields), std::nullopt,
+            countFewRows(graph_, *form)};
   const bool fitsScratch =
       points(sum.axes) * static_cast<double>(plan.panelWidth) * sizeof(float) <= kMostScratchBytes / 2;
-  if (rowCount.min() > kFewRows || rowCount.max() <= kFewRows || !fitsScratch) {
+  if (rowCount.min() > plan.fewRows || rowCount.max() <= plan.fewRows || !fitsScratch) {
     std::vector<WideningOption> options;
     for (const Widening widening : {Widening::Ahead, Widening::InRegisters, Widening::PerTask}) {
       // Narrow weights may be all that fits the memory, so they never grow.
       if (widening == Widening::Ahead ? cameNarrow : widening == Widening::PerTask && !fitsScratch) continue;
-      const double bytes = widening == Widening::Ahead ? byteSize(weights.dtype()) : form->bytes();
-      options.push_back({widening, wideningCycles(graph_, widening, points(rows), bytes, form->operations())});
+      options.push_back({widening, wideningCycles(graph_, widening, *form, points(rows), anyOpen(rows))});
     }
     std::ranges::sort(options, {}, &WideningOption::cycles);
     plan.widening = decider.pick("weights", graph_, {&stage, 1}, std::move(options)).widening;
     if (plan.widening == Widening::Ahead) return std::nullopt;
   }
+  if (!isNarrow) return plan;
   graph_.remark(
       stage, "plan",
       fmt::format("the weights take {:.3g} bits each in memory, and are {}", 8 * form->bytes() / sum.step->terms,
@@ -229,7 +250,7 @@ std::vector<ChosenKernel> NarrowWeights::kernelsFor(const Kernel& kernel, const 
   std::vector<ChosenKernel> both{build(kernel, plan, Widening::InRegisters, chooseAlgorithm),
                                  build(kernel, plan, Widening::PerTask, chooseAlgorithm)};
   // An axis with no steps leaves a kernel without tasks.
-  const Extent areMany = minimum(floorDiv(sizes(plan.rows).product(), kFewRows + 1), 1);
+  const Extent areMany = minimum(floorDiv(sizes(plan.rows).product(), plan.fewRows + 1), 1);
   both[0].kernel.axes.insert(both[0].kernel.axes.begin(), te::axis("if_few_rows", 1 - areMany));
   both[1].kernel.axes.insert(both[1].kernel.axes.begin(), te::axis("if_many_rows", areMany));
   return both;

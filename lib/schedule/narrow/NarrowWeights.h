@@ -33,6 +33,8 @@ class NarrowWeights {
     int64_t panelWidth;
     /// Nothing if it depends on the call.
     std::optional<Widening> widening;
+    /// Then the most rows for which it is in registers.
+    int64_t fewRows;
   };
 
   std::optional<Plan> planFor(const Stage& stage, Decider& decider);

@@ -19,8 +19,8 @@ struct LoopChoice {
   std::string changes = {};
 
   Widening widening = Widening::Ahead;
-  /// Once narrow weights are stored: a load of each part, the largest first. A part's axes are the panel, the step of
-  /// the sum, and the elements of one step.
+  /// Once narrow weights are stored: a load of each part, the largest first. A part's axes are the stream, the panel,
+  /// the steps of the sum in that stream, and the elements of one step.
   te::Exprs narrowLoads = {};
 
   std::string text() const { return tiling.text() + changes; }

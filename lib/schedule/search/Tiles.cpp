@@ -298,7 +298,7 @@ class Chooser {
         tiling.packed.push_back(operand);
         tiling.cycles += *packing;
         if (decoded_ && each.isVector && &reduction == reductions_.data()) {
-          each.operations = decoded_->operations() * target_.fmaPorts / target_.vectorPorts;
+          each.operations = decoded_->operations * target_.fmaPorts / target_.vectorPorts;
           ++sum.spareRegisters;
         }
       }
@@ -326,12 +326,10 @@ class Chooser {
 
   /// Vectors along the one panel of weights that the stage has.
   void tryNarrow() {
-    // Such a kernel gets only the calls with few rows, and most of those have one.
-    constexpr int kMostOpenRows = 2;
     const Contraction product = *asContraction(graph_, stage_, reductions_[0]);
     if (setting_.widening == Widening::PerTask) return tryAcross(product.column, {});
     decoded_ = findNarrowForm(target_, product.weights, product.column, product.sum.axes);
-    tryAcross(product.column, {}, anyOpen(stage_.axes) ? kMostOpenRows : kMostRows);
+    tryAcross(product.column, {}, anyOpen(stage_.axes) ? kMostOpenWideningRows : kMostRows);
   }
 
   /// Vectors across results: each lane has a sum of its own.
@@ -355,7 +353,9 @@ class Chooser {
       const bool sharesBytes = decoded_ && decoded_->parts[0].fields > 1;
       const int step =
           most == 1 ? 1 : std::max(sums[0].step != nullptr ? sums[0].step->vectors : 1, sharesBytes ? 2 : 1);
-      for (int vectors = step; vectors <= most; vectors += step) {
+      // A single vector of a panel would read the rows more often than the weights.
+      const int least = setting_.widening != Widening::Ahead && most > 1 ? std::max(step, 2) : step;
+      for (int vectors = least; vectors <= most; vectors += step) {
         if (taps.axis.defined() && taps.count * rows.count * vectors > kMostUnrolledTerms) break;
         const double cycles =
             base.cycles + tiledCycles(target_, stage_, setting_, sums, {axis, vectors}, base.lanes, rows, perResult) *
