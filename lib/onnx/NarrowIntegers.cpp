@@ -63,7 +63,10 @@ Term castTo(const Term& x, ElementType type) {
   if (type.narrowBits == 0) return x.cast(type.dtype);
   const Term fromLowest = x.cast(DType::I32) - lowestOf(type);
   const Term field = call("bitwise_and", {fromLowest, fromLowest.scalar((1 << type.narrowBits) - 1)});
-  return (field + lowestOf(type)).cast(type.dtype);
+  const Term wrapped = field + lowestOf(type);
+  if (!isFloat(x.dtype())) return wrapped.cast(type.dtype);
+  // ONNX leaves a float outside the range undefined, and its reference gives 0.
+  return call("where", {call("equal", {field, fromLowest}), wrapped, wrapped.scalar(0)}).cast(type.dtype);
 }
 
 Term saturatedTo(const Term& x, ElementType type) {

@@ -17,7 +17,7 @@ ElementType quantizedTypeOf(Site& site);
 /// The `narrowBits` of a node's results. Throws `Error` if it has such an input and is not defined on one.
 int narrowBitsOfResults(Site& site);
 
-/// As `Cast` converts, which keeps the lowest bits.
+/// As `Cast` converts, which keeps the lowest bits of an integer.
 Term castTo(const Term& x, ElementType type);
 /// The bytes `x`, clamped to the range of `type`.
 Term saturatedTo(const Term& x, ElementType type);

@@ -56,6 +56,12 @@ TEST_F(LowBit, QuantizingSaturatesToFourBits) {
   expectResult(floats({4}, {-3, 2, 6, -8}));
 }
 
+TEST_F(LowBit, CastsWrapIntegersAndZeroFloatsOutsideTheRange) {
+  const std::string node = fmt::format("Cast<to = {}>(a)", kInt4);
+  EXPECT_EQ(difference(resultOf(node, {integers({3}, {-9, 7, 9})}), integers({3}, {7, 7, -7}, DType::I8)), "");
+  EXPECT_EQ(difference(resultOf(node, {floats({3}, {-9, -2.75, 9})}), integers({3}, {0, -2, 0}, DType::I8)), "");
+}
+
 TEST_F(LowBit, BadPackedTensorsAreRefused) {
   parseNode("DequantizeLinear(w, a)", {real(1)});
   addPacked("w", kInt4, {5}, {1, 2});

@@ -144,6 +144,9 @@ TEST(UsersQuantizers, AreRecognisedByTheirStructure) {
 
 TEST(UsersQuantizers, PassANanOnToJustItsWindows) {
   checkInIntegers(convolutionAfter("my.clamped(%x)", kUsersQuantizers, true));
+  Model eightBits = convolutionAfter("clip(round(%x * 200f), a_min=-128, a_max=127) / 200f", {}, true);
+  EXPECT_TRUE(eightBits.check(kAvx512).uses(Intrinsic::DotBytes));
+  EXPECT_TRUE(eightBits.check(kAvx2).uses(Intrinsic::PairBytes));
 }
 
 TEST(Thresholds, MayDifferBetweenChannels) {

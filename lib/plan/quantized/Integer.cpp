@@ -30,6 +30,18 @@ bool slidesThreeByThree(const Expr& load, const Reduction& sum) {
   return std::ranges::count_if(load.args(), slides) >= 2;
 }
 
+/// Eight bits leave no step free for NaN. Then this takes it out of `data`, and gives flags that are 1 where it was.
+std::optional<Stored> takeNanFlags(Stored& data) {
+  if (!data.topIsNan || data.isElement || data.range.max - data.range.min != UINT8_MAX + 1) return std::nullopt;
+  Stored flags = data;
+  flags.steps = te::cast(DType::I32, te::eq(data.steps, data.range.max));
+  flags.range = {0, 1};
+  data.steps = data.steps - flags.steps;
+  --data.range.max;
+  data.topIsNan = false;
+  return flags;
+}
+
 /// Converts the reductions of one stage.
 class Conversion {
  public:
@@ -209,10 +221,21 @@ class Conversion {
       data->range = {std::min(data->range.min, zeros.min), std::max(data->range.max, zeros.max)};
     }
     data->range = withZero(data->range);
+    const std::optional<Stored> nanFlags =
+        graph_.target.dotBytes || graph_.target.dotPairs ? takeNanFlags(*data) : std::nullopt;
     const bool hasByteData = data->range.max - data->range.min <= UINT8_MAX;
     centre(*weights, (graph_.target.dotBytes && hasByteData) || streamsWeights(graph_, stage_, contraction));
-    stage_.substitute({sum.whole}, {inIntegers(sum, *words, *data, *weights)});
+    Expr result = inIntegers(sum, *words, *data, *weights);
+    if (nanFlags)
+      result = withNans(result, {integers_.narrowCopy(*nanFlags, words->dimension, DType::U8, 0, stage_), 0}, 1, sum,
+                        *words);
+    stage_.substitute({sum.whole}, {result});
     return nullptr;
+  }
+
+  /// `result`, or NaN where one of its inputs has the highest step, `top`.
+  Expr withNans(const Expr& result, const Narrow& data, int64_t top, const Reduction& sum, const WordAxis& words) {
+    return te::select(overInputs(Op::Max, data, sum, words) < top, result, te::constant(result.dtype(), NAN));
   }
 
   /// With T the sum of the products of steps, and X and W the sums of each operand's,
@@ -239,8 +262,7 @@ class Conversion {
 
     Expr result = times(te::cast(dtype, total), times(data.scale, weights.scale));
     if (weights.offset.defined()) result = result + te::cast(dtype, inputSum) * times(data.scale, weights.offset);
-    if (!data.topIsNan) return result;
-    return te::select(overInputs(Op::Max, narrow, sum, words) < data.range.max, result, te::constant(dtype, NAN));
+    return data.topIsNan ? withNans(result, narrow, data.range.max, sum, words) : result;
   }
 
   Graph& graph_;

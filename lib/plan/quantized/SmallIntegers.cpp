@@ -132,6 +132,8 @@ std::optional<Scaled> SmallIntegers::splitProduct(const Expr& e, std::span<const
 }
 
 std::optional<Scaled> SmallIntegers::splitConstant(const Expr& load, std::span<const Expr> summed) {
+  // Within a run-time value it is a table or a gain, which every later contraction would search in vain.
+  if (depth_ > 0) return std::nullopt;
   const std::vector<bool> isChannel = channelsOf(load, summed);
   Exprs channel;
   for (size_t d = 0; d < isChannel.size(); ++d) channel.push_back(isChannel[d] ? load.arg(d) : Expr(0));
