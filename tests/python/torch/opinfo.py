@@ -3,6 +3,7 @@
     PYTHONPATH=build/python python tests/python/torch/opinfo.py [--dtypes float32,int64] [--symbolic] [NAME...]
 
 A composite operator is tried as `torch.export` keeps it, and so is each call that it makes, as AOTAutograd sees them.
+A 16-bit result is "closer" if it differs from PyTorch's, but agrees with what PyTorch finds in float32.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import sys
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -126,14 +127,28 @@ def _comparable(call: Call, results: list[torch.Tensor]) -> list[torch.Tensor]:
     """Without what PyTorch leaves unspecified, such as which of several equal elements is picked."""
     if call.target._opname.startswith(UNINITIALISED):
         return [torch.zeros_like(each) for each in results]
-    if call.target._opname in ("kthvalue", "median") and len(results) > 1 and call.args[0].dim() > 0:
-        dim = arguments_of(call.target, call.args, call.kwargs)["dim"]
-        indices = results[1] if results[1].dim() == call.args[0].dim() else results[1].unsqueeze(dim)
-        return [results[0], call.args[0].gather(dim, indices)]
-    if call.target._opname == "topk" and call.args[0].dim() > 0:
-        dim = call.args[2] if len(call.args) > 2 else -1
-        return [results[0].sort(dim).values, call.args[0].gather(dim, results[1]).sort(dim).values]
-    return results
+    name = call.target._opname
+    if name not in ("sort", "argsort", "topk", "kthvalue", "median") or results[-1].dtype != torch.int64:
+        return results
+    arguments = arguments_of(call.target, call.args, call.kwargs)
+    data, dim, indices = arguments["self"], arguments.get("dim"), results[-1]
+    if arguments.get("stable") or dim is None or data.dim() == 0 or (len(results) == 1 and name != "argsort"):
+        return results
+    picked = [*results[:-1], data.gather(dim, indices if indices.dim() == data.dim() else indices.unsqueeze(dim))]
+    if name in ("sort", "argsort"):
+        return [*picked, indices.sort(dim).values]
+    return picked if arguments.get("sorted", True) else [each.sort(dim).values for each in picked]
+
+
+def _rounded_once(call: Call) -> Call:
+    """The call with the result that PyTorch finds in float32. Some of its 16-bit kernels round every step."""
+
+    def widened(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+    args, kwargs = pytree.tree_map_only(torch.Tensor, widened, (call.args, call.kwargs))
+    result = pytree.tree_map(lambda wide, own: wide.to(own.dtype), call.target(*args, **kwargs), call.result)
+    return replace(call, result=result)
 
 
 @dataclass
@@ -164,6 +179,8 @@ class Tally:
     def add(self, call: Call, dtype: torch.dtype) -> None:
         self._seen.add(str(call))
         outcome, reason = self._try(call, dtype)
+        if outcome == "wrong" and dtype.is_floating_point and dtype.itemsize == 2:
+            outcome = "closer" if self._try(_rounded_once(call), dtype)[0] == "right" else outcome
         self.counts[str(call.target)][outcome] += 1
         if outcome == "wrong":
             self.wrong.append(f"{call}: {reason}")
@@ -233,7 +250,7 @@ def main() -> int:
         groups["defined" if tally.is_defined(name) else "decomposed" if taken else "not taken"].append(counts)
     for group, members in sorted(groups.items()):
         total = sum(members, Counter())
-        outcomes = ", ".join(f"{total[each]} {each}" for each in ("right", "refused", "wrong", "untraceable", "compiled"))
+        outcomes = ", ".join(f"{total[each]} {each}" for each in ("right", "refused", "wrong", "closer", "untraceable", "compiled"))
         print(f"{group}: {len(members)} operators, {outcomes}")
     return 1 if tally.wrong else 0
 
