@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from pathlib import Path
 
 import irc_compiler as irc
 import pytest
@@ -321,3 +322,13 @@ def test_a_custom_operator_binds_by_its_name():
         module = irc.load(exported(model, x))
     assert operators_of(module, "fold-constants") == ["ltq"]
     assert_same(irc.compile(module)(x), model(x))
+
+
+def test_the_manuals_snippets():
+    page = (Path(__file__).resolve().parents[3] / "docs" / "aten.md").read_text()
+    names = {}
+    for snippet in re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        exec(snippet, names)
+    assert_same(names["y"], names["net"](torch.ones(5, 4)))
+    x = torch.linspace(-2, 2, 5)
+    assert_same(irc.load(exported(torch.erfc, x)).interpret(x), x.erfc())

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -16,8 +16,8 @@ from .. import _core
 from .._core import Extent
 from .values import Refusal, cast
 
-Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
-Whole = int | Extent
+Symbolic: TypeAlias = torch.SymInt | torch.SymFloat | torch.SymBool
+Whole: TypeAlias = int | Extent
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Runtime:
     example: Any = None
 
 
-Number = bool | int | float | Extent | Ratio | Runtime
+Number: TypeAlias = bool | int | float | Extent | Ratio | Runtime
 
 _ON_EXTENTS: dict[str, Callable[..., Whole]] = {
     "add": operator.add,
