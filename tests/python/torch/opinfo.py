@@ -29,6 +29,7 @@ import irc_compiler as irc
 from irc_compiler import aten
 from irc_compiler._definitions import new_compiler
 from irc_compiler.aten.calls import arguments_of
+from irc_compiler.aten.complex import has_complex
 
 # Relative to the largest finite magnitude in a result, or to 1.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -90,14 +91,21 @@ def calls_of(info: Any, dtype: torch.dtype, most_samples: int | None = None) -> 
         yield recorder.calls
 
 
-def graph_of(call: Call, results: Sequence[int] | None, symbolic: bool) -> tuple[GraphModule, list[torch.Tensor]]:
-    """A graph of that one node, which gives these of its `results`, and the graph's inputs."""
+def graph_of(call: Call, results: Sequence[int] | None, symbolic: bool) -> tuple[GraphModule, torch.fx.Node, list[torch.Tensor]]:
+    """A graph of that one node, which gives these of its `results`; the node; and the graph's inputs."""
     mode, graph, inputs = FakeTensorMode(shape_env=ShapeEnv() if symbolic else None), Graph(), []
 
+    def converted(view: OpOverload, operand: torch.fx.Node) -> torch.fx.Node:
+        node = graph.call_function(view, (operand,))
+        node.meta["val"] = view(operand.meta["val"].resolve_conj().contiguous())
+        return node
+
     def placeholder(tensor: torch.Tensor) -> torch.fx.Node:
+        if tensor.is_complex() and tensor.layout == torch.strided:
+            return converted(torch.ops.aten.view_as_complex.default, placeholder(_real(tensor)))
         node = graph.placeholder(f"x{len(inputs)}")
         node.meta["val"] = mode.from_tensor(tensor, static_shapes=not symbolic)
-        inputs.append(tensor.contiguous() if tensor.layout == torch.strided else tensor)
+        inputs.append(tensor.resolve_neg().contiguous() if tensor.layout == torch.strided else tensor)
         return node
 
     args, kwargs = pytree.tree_map_only(torch.Tensor, placeholder, (tuple(call.args), call.kwargs))
@@ -108,8 +116,16 @@ def graph_of(call: Call, results: Sequence[int] | None, symbolic: bool) -> tuple
             node.meta["val"] = call.target(*fake_args, **fake_kwargs)
     else:
         node.meta["val"] = pytree.tree_map_only(torch.Tensor, mode.from_tensor, call.result)
-    graph.output([node] if results is None else [graph.call_function(operator.getitem, (node, i)) for i in results])
-    return GraphModule({}, graph), inputs
+    outputs = [node] if results is None else [graph.call_function(operator.getitem, (node, i)) for i in results]
+    for output, i in zip(outputs, results or (), strict=False):
+        output.meta["val"] = node.meta["val"][i]
+    to_real = torch.ops.aten.view_as_real.default
+    graph.output([converted(to_real, each) if each.meta["val"].is_complex() else each for each in outputs])
+    return GraphModule({}, graph), node, inputs
+
+
+def _real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj().resolve_neg().contiguous()) if tensor.is_complex() else tensor
 
 
 def difference(found: torch.Tensor, wanted: torch.Tensor) -> str | None:
@@ -167,7 +183,8 @@ class Tally:
         self._compiled: Counter[tuple[str, torch.dtype]] = Counter()
 
     def is_defined(self, name: str) -> bool:
-        return any(self._compiler.find(each) for each in (name, name.rpartition(".")[0]))
+        packet = name.rpartition(".")[0]
+        return any(self._compiler.find(each) for each in (name, packet, packet.replace("aten.", "complex.")))
 
     def run(self, info: Any, dtype: torch.dtype, most_samples: int | None = None) -> None:
         for calls in calls_of(info, dtype, most_samples):
@@ -178,6 +195,9 @@ class Tally:
 
     def add(self, call: Call, dtype: torch.dtype) -> None:
         self._seen.add(str(call))
+        if has_complex(call.args) and torch.Tag.nondeterministic_seeded not in call.target.tags:
+            # Within a dispatch mode, composite operators lose their lazy conjugations.
+            call = replace(call, result=call.target(*call.args, **call.kwargs))
         outcome, reason = self._try(call, dtype)
         if outcome == "wrong" and dtype.is_floating_point and dtype.itemsize == 2:
             outcome = "closer" if self._try(_rounded_once(call), dtype)[0] == "right" else outcome
@@ -194,15 +214,15 @@ class Tally:
             choices = [every, every[:1]]  # A definition may give only the first.
         for results in choices:
             try:
-                graph, inputs = graph_of(call, results, self.symbolic)
+                graph, node, inputs = graph_of(call, results, self.symbolic)
             except Exception:
                 return "untraceable", ""
-            reason = aten.refusal(graph.graph.find_nodes(op="call_function", target=call.target)[0], self._compiler)
+            reason = aten.refusal(node, self._compiler)
             if reason is None:
                 break
         else:
             return "refused", str(reason)
-        wanted = _comparable(call, [call.result] if results is None else [call.result[i] for i in results])
+        wanted = _comparable(call, list(map(_real, [call.result] if results is None else [call.result[i] for i in results])))
         try:
             module = aten.import_graph(graph, self._compiler)
             runs = [self._compiler.interpret(module, *inputs)]

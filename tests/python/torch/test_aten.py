@@ -100,6 +100,31 @@ def test_grouped_products(ends):
     torch.testing.assert_close(model(*inputs), torch._grouped_mm(*inputs))
 
 
+TURNS = torch.polar(torch.ones(6, 8), torch.arange(48.0).reshape(6, 8))
+
+
+def spectral_layer(x):
+    modes = torch.fft.rfft2(x)
+    kept = torch.zeros_like(modes)
+    kept[..., :8] = torch.einsum("bik,ik->bik", modes[..., :8], TURNS.conj())
+    return torch.fft.irfft2(kept, norm="ortho")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.view_as_real(torch.view_as_complex(x.reshape(2, 6, 8, 2)) * TURNS).flatten(2),
+        lambda x: torch.stft(x.flatten(1), 16, 4, window=torch.hann_window(16), return_complex=True).abs() ** 2,
+        lambda x: torch.fft.fftn(x, dim=(1, 2)).real,
+        lambda x: (torch.exp(1j * x) / (2 + x * 1j) - x).conj().imag,
+        spectral_layer,
+    ],
+)
+def test_complex_values_inside_a_model(function):
+    x = torch.randn(2, 6, 16)
+    assert_same(irc.compile(exported(function, x))(x), function(x))
+
+
 def test_one_compile_serves_all_sizes():
     def function(x):
         y = F.interpolate(F.max_pool2d(x, 2, ceil_mode=True), size=x.shape[2:], mode="bilinear")
@@ -262,7 +287,8 @@ def test_a_user_replaces_a_definition(tmp_path):
     [
         (lambda x: F.dropout(x, training=True), "random"),
         (lambda x: x + torch.rand(4), "random"),
-        (lambda x: torch.fft.rfft(x).real, "complex64"),
+        (lambda x: torch.fft.rfft(x), "cannot take or give a complex tensor"),
+        (lambda x: torch.fft.rfft(x, 4096).real, "up to 2048"),
     ],
 )
 def test_refusals_give_their_reason(function, reason):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 @pytest.mark.parametrize(
     ("dtype", "symbolic", "entries"),
-    [(torch.float32, False, 150), (torch.float32, True, 30), (torch.int64, False, 50), (torch.bfloat16, False, 30)],
+    [(torch.float32, False, 150), (torch.float32, True, 30), (torch.int64, False, 50), (torch.bfloat16, False, 30), (torch.complex64, False, 30)],
 )
 def test_no_sample_is_wrong(dtype, symbolic, entries):
     tally = Tally(symbolic=symbolic)
@@ -23,7 +23,8 @@ def test_no_sample_is_wrong(dtype, symbolic, entries):
         tally.run(info, dtype, most_samples=2)
     assert tally.wrong == []
     defined = sum((counts for name, counts in tally.counts.items() if tally.is_defined(name)), Counter())
-    assert defined["right"] > max(entries, 10 * defined["refused"])
+    assert defined["right"] > entries
+    assert dtype.is_complex or defined["right"] > 10 * defined["refused"]
 
 
 def test_the_core_set_is_covered():
@@ -34,7 +35,7 @@ def test_the_core_set_is_covered():
     missing = {op._opname for op in core if not tally.is_defined(str(op)) and op not in decomposition_table}
     read_by_the_walker = {"_local_scalar_dense", "sym_size"}
     about_memory = {"resize_", "sym_is_contiguous", "sym_storage_offset", "sym_stride"}
-    assert missing == read_by_the_walker | about_memory | {"rand", "randperm", "_fft_c2r", "_fft_r2c"}
+    assert missing == read_by_the_walker | about_memory | {"rand", "randperm"}
 
 
 @pytest.mark.parametrize(

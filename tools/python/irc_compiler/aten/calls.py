@@ -77,7 +77,7 @@ class Caller:
     def call_own(self, operator: _core.Operator, operands: Sequence[Any], attrs: Mapping[str, Any]) -> _core.Value:
         """A call of `torch.ops.irc`, whose schema has been made from its definition."""
         values = [self._value(each) for each in operands]
-        return self._builder.call(operator, values, {name: self._attribute(name, attrs[name]) for name in attrs})
+        return self._builder.call(operator, values, {name: self.attribute(name, attrs[name]) for name in attrs})
 
     def _value(self, operand: Tensor | Sequence[Any]) -> _core.Value:
         return operand.value if isinstance(operand, Tensor) else self._builder.tuple(list(map(self._value, operand)))
@@ -111,7 +111,7 @@ class Caller:
             elif name in offered:
                 attrs[name] = offered[name]
             elif value is not None or (not has_default and _is_declared(target, name)):
-                attrs[name] = self._attribute(name, value)
+                attrs[name] = self.attribute(name, value)
         for declared in target._schema.arguments:
             value = arguments.get(declared.name)
             if value is not None and declared.name not in _PLACEMENT and value != declared.default_value:
@@ -146,9 +146,9 @@ class Caller:
                 raise Refusal(f"its definition takes {len(inputs)} operands, but the call has {len(names)} tensors")
         return [(name, arguments.pop(name, None)) for name in names]
 
-    def _attribute(self, name: str, value: Any) -> Any:
+    def attribute(self, name: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [self._attribute(name, each) for each in value]
+            return [self.attribute(name, each) for each in value]
         if isinstance(value, torch.dtype):
             return dtype_name(value)
         if isinstance(value, Number):

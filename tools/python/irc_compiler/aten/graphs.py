@@ -12,10 +12,11 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from .. import _core
-from .._errors import Error
+from .._errors import Error, error
 from .calls import arguments_of, tensor_arguments
+from .complex import has_complex
 from .sizes import Number, Symbolic, plain, specialise
-from .values import Refusal, Tensor, Undefined
+from .values import COMPLEX_PORT, Refusal, Tensor, Undefined
 from .walker import Failure, Walker, example_of, live_nodes
 
 
@@ -93,6 +94,8 @@ def walk(walker: Walker, graph: GraphModule, constants: Mapping[str, Any]) -> li
 def module_of(walker: Walker, compiler: _core.Compiler, outputs: Sequence[Any]) -> _core.Module:
     """It gives those of `outputs` that are tensors or numbers."""
     kept = [each for each in outputs if isinstance(each, Tensor | Number)]
+    if has_complex(kept):
+        raise error(COMPLEX_PORT)
     values = [each.value if isinstance(each, Tensor) else walker.sizes.tensor(each) for each in kept]
     return compiler.module_of(walker.builder, walker.builder.tuple(values))
 

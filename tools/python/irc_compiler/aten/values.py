@@ -8,6 +8,7 @@ from .. import _core
 
 _DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
 _DTYPE_NAMES = {getattr(torch, name): name for name in _DTYPES.split()}
+COMPLEX_PORT = "a model cannot take or give a complex tensor; use torch.view_as_real"
 
 
 class Refusal(Exception):
@@ -21,6 +22,7 @@ class Undefined(Refusal):
 @dataclass(frozen=True)
 class Tensor:
     value: _core.Value
+    """Of a complex tensor, the tuple of its parts."""
     example: torch.Tensor
     """What PyTorch knows of it: as a rule a fake tensor."""
 
@@ -32,7 +34,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def check_tensor(example: torch.Tensor) -> None:
-    dtype_name(example.dtype)
+    dtype_name(example.dtype.to_real())
     if example.device.type != "cpu":
         raise Refusal(f"a tensor is on the device {example.device}, and irc runs on the CPU")
     if example.layout != torch.strided or example.is_nested:

@@ -18,10 +18,11 @@ from .. import _core
 from .._errors import Error
 from ..torch_ops import call_of
 from .calls import Caller, arguments_of, reason_of
+from .complex import ComplexCaller, has_complex, part_of
 from .decomposing import decomposed, is_traced, mutates
 from .locations import Locations
 from .sizes import Runtime, Sizes, Symbolic, Whole, plain, scalar_dtype
-from .values import Refusal, Tensor, Undefined, cast, check_tensor, dtype_name
+from .values import COMPLEX_PORT, Refusal, Tensor, Undefined, cast, check_tensor, dtype_name
 
 aten = torch.ops.aten
 
@@ -68,12 +69,15 @@ class Walker:
         self.failures: list[Failure] = []
         self.replaced = replaced or {}
         self._caller = Caller(compiler, self.builder, self.sizes, warns)
+        self._complex = ComplexCaller(compiler, self.builder, self.sizes, self._caller)
         self._constants: dict[tuple[Any, ...], Tensor] = {}
         self._decompositions: dict[str, GraphModule | None] = {}
         self._decomposing: list[OpOverload] = []
 
     def parameter(self, name: str, example: torch.Tensor) -> Tensor:
         check_tensor(example)
+        if example.is_complex():
+            raise Refusal(COMPLEX_PORT)
         shape = [self.sizes.of_input(size, f"{name}_{axis}") for axis, size in enumerate(example.shape)]
         return Tensor(self.builder.param(name, _core.Type(dtype_name(example.dtype), shape)), example)
 
@@ -85,6 +89,9 @@ class Walker:
     def constant(self, name: str, data: torch.Tensor) -> Tensor:
         check_tensor(data)
         with unset_fake_temporarily():
+            if data.is_complex():
+                parts = [self.builder.constant(each.detach().resolve_neg()) for each in (data.real, data.imag)]
+                return Tensor(self.builder.tuple(parts), data)
             # Tied weights stay one constant.
             key = (data.data_ptr(), data.dtype, data.shape, data.stride())
             if key not in self._constants:
@@ -97,6 +104,9 @@ class Walker:
         example = plain(example)
         if isinstance(example, list | tuple):
             return [self.stand_in(name, each) for each in example]
+        if isinstance(example, torch.Tensor) and example.is_complex():
+            check_tensor(example)
+            return Tensor(self.builder.tuple([self.parameter(name, part_of(example)).value] * 2), example)
         if isinstance(example, torch.Tensor):
             return self.parameter(name, example)
         if isinstance(example, torch.SymInt) and statically_known_true(example >= 0):
@@ -174,7 +184,7 @@ class Walker:
     def _number(self, target: Callable[..., Any], args: Sequence[Any], example: Symbolic) -> Any:
         name = target._opname if isinstance(target, OpOverload) else target.__name__
         if name in ("sym_size", "sym_numel"):
-            shape = self.builder.type(args[0].value).shape
+            shape = self.builder.type(args[0].value).leaves()[0].shape
             return shape[args[1]] if name == "sym_size" else self.sizes.apply("mul", [1, 1, *shape], example)
         if name in ("item", "_local_scalar_dense"):
             scalar = self.builder.call("reshape", [args[0].value], {"newshape": []})
@@ -217,6 +227,8 @@ class Walker:
                 check_tensor(each)
         arguments = arguments_of(target, args, kwargs)
         try:
+            if has_complex([example, *arguments.values()]):
+                return self._results(node, self._complex.call(target, arguments, example), example)
             if target is aten.as_strided.default:
                 self._lay_out(arguments, example_of(node.all_input_nodes[0]))
             return self._results(node, self._caller.call(target, arguments, example), example)
@@ -289,6 +301,9 @@ class Walker:
     def _conformed(self, value: _core.Value, example: torch.Tensor) -> Tensor:
         """`value` in PyTorch's dtype, and with one formula for each of PyTorch's sizes."""
         given = self.builder.type(value)
+        if example.is_complex():
+            parts = [self._conformed(self.builder.field(value, i), part_of(example)).value for i in (0, 1)]
+            return Tensor(self.builder.tuple(parts), example)
         known = [self.sizes.known(size) for size in example.shape]
         pairs = list(zip(given.shape if given.is_tensor else (), known, strict=False))
         if (
