@@ -16,7 +16,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import irc_compiler as irc
 import torch
+from irc_compiler import aten
+from irc_compiler._definitions import new_compiler
+from irc_compiler.aten.calls import arguments_of
+from irc_compiler.aten.complex import has_complex
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -24,12 +29,6 @@ from torch.fx import Graph, GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
-
-import irc_compiler as irc
-from irc_compiler import aten
-from irc_compiler._definitions import new_compiler
-from irc_compiler.aten.calls import arguments_of
-from irc_compiler.aten.complex import has_complex
 
 # Relative to the largest finite magnitude in a result, or to 1.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -91,7 +90,9 @@ def calls_of(info: Any, dtype: torch.dtype, most_samples: int | None = None) -> 
         yield recorder.calls
 
 
-def graph_of(call: Call, results: Sequence[int] | None, symbolic: bool) -> tuple[GraphModule, torch.fx.Node, list[torch.Tensor]]:
+def graph_of(
+    call: Call, results: Sequence[int] | None, symbolic: bool
+) -> tuple[GraphModule, torch.fx.Node, list[torch.Tensor]]:
     """A graph of that one node, which gives these of its `results`; the node; and the graph's inputs."""
     mode, graph, inputs = FakeTensorMode(shape_env=ShapeEnv() if symbolic else None), Graph(), []
 
@@ -222,7 +223,9 @@ class Tally:
                 break
         else:
             return "refused", str(reason)
-        wanted = _comparable(call, list(map(_real, [call.result] if results is None else [call.result[i] for i in results])))
+        wanted = _comparable(
+            call, list(map(_real, [call.result] if results is None else [call.result[i] for i in results]))
+        )
         try:
             module = aten.import_graph(graph, self._compiler)
             runs = [self._compiler.interpret(module, *inputs)]
@@ -270,7 +273,9 @@ def main() -> int:
         groups["defined" if tally.is_defined(name) else "decomposed" if taken else "not taken"].append(counts)
     for group, members in sorted(groups.items()):
         total = sum(members, Counter())
-        outcomes = ", ".join(f"{total[each]} {each}" for each in ("right", "refused", "wrong", "closer", "untraceable", "compiled"))
+        outcomes = ", ".join(
+            f"{total[each]} {each}" for each in ("right", "refused", "wrong", "closer", "untraceable", "compiled")
+        )
         print(f"{group}: {len(members)} operators, {outcomes}")
     return 1 if tally.wrong else 0
 

@@ -72,7 +72,9 @@ def test_layers_stay_whole():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: Function(lambda layer, x: layer(x), nn.LSTM(8, 5, 2, batch_first=True, bidirectional=True, proj_size=3)),
+        lambda: Function(
+            lambda layer, x: layer(x), nn.LSTM(8, 5, 2, batch_first=True, bidirectional=True, proj_size=3)
+        ),
         lambda: Function(lambda layer, x: layer(x), nn.GRU(8, 5, bias=False)),
         lambda: Function(lambda layer, x: layer(x, x, x), nn.MultiheadAttention(8, 2, batch_first=True)),
         lambda: Function(lambda layer, x: layer(x), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)),
@@ -95,7 +97,11 @@ def test_the_lstm_that_aot_autograd_sees():
 
 @pytest.mark.parametrize("ends", [[0, 1, 1, 3], [7, 7, 8, 13], [1, 40, 47, 60]])
 def test_grouped_products(ends):
-    inputs = torch.randn(ends[-1], 16).bfloat16(), torch.randn(4, 16, 8).bfloat16(), torch.tensor(ends, dtype=torch.int32)
+    inputs = (
+        torch.randn(ends[-1], 16).bfloat16(),
+        torch.randn(4, 16, 8).bfloat16(),
+        torch.tensor(ends, dtype=torch.int32),
+    )
     model = irc.compile(exported(torch._grouped_mm, *inputs))
     torch.testing.assert_close(model(*inputs), torch._grouped_mm(*inputs))
 
@@ -178,7 +184,9 @@ def test_sizes_that_would_take_another_path_are_refused(saved, tmp_path):
 
 def test_derived_axes_are_checked():
     half = Dim("half", max=50)
-    program = exported(lambda x, y: x.sum() + y.sum(), torch.ones(8), torch.ones(5), axes=[{0: 2 * half}, {0: half + 1}])
+    program = exported(
+        lambda x, y: x.sum() + y.sum(), torch.ones(8), torch.ones(5), axes=[{0: 2 * half}, {0: half + 1}]
+    )
     model = irc.compile(program)
     assert model(torch.ones(12), torch.ones(7)) == 19
     for lengths in [(13, 7), (12, 6)]:

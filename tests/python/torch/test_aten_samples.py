@@ -15,7 +15,13 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 @pytest.mark.parametrize(
     ("dtype", "symbolic", "entries"),
-    [(torch.float32, False, 150), (torch.float32, True, 30), (torch.int64, False, 50), (torch.bfloat16, False, 30), (torch.complex64, False, 30)],
+    [
+        (torch.float32, False, 150),
+        (torch.float32, True, 30),
+        (torch.int64, False, 50),
+        (torch.bfloat16, False, 30),
+        (torch.complex64, False, 30),
+    ],
 )
 def test_no_sample_is_wrong(dtype, symbolic, entries):
     tally = Tally(symbolic=symbolic)

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 
 __all__ = ["LIBRARY", "decompositions", "import_graph", "import_program", "refusal"]
 
-_MODULES = {"decompositions": "decomposing", "import_graph": "graphs", "refusal": "graphs", "import_program": "programs"}
+_MODULES = {
+    "decompositions": "decomposing",
+    "import_graph": "graphs",
+    "refusal": "graphs",
+    "import_program": "programs",
+}
 
 
 def __getattr__(name: str) -> Any:

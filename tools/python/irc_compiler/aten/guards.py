@@ -126,7 +126,9 @@ class _Reader:
             case ast.UnaryOp(ast.Not(), operand):
                 return _negated(self.violation(operand))
             case ast.BoolOp(joint, operands):
-                return self._whole(exactly("sym_max" if isinstance(joint, ast.And) else "sym_min", *map(self.violation, operands)))
+                return self._whole(
+                    exactly("sym_max" if isinstance(joint, ast.And) else "sym_min", *map(self.violation, operands))
+                )
             case ast.Compare(left, [relation], [right]):
                 return _compared(relation, self._whole(self._number(left)) - self._whole(self._number(right)))
         raise NoFormula

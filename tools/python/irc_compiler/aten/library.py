@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
-_FAMILIES = "common elementwise creation shapes indexing reductions products norms sequences pools upsampling gradients complex"
+_FAMILIES = (
+    "common elementwise creation shapes indexing reductions products norms sequences pools upsampling gradients complex"
+)
 
 LIBRARY: list[Path] = [Path(__file__).with_name(f"{family}.relay") for family in _FAMILIES.split()]

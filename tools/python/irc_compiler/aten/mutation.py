@@ -26,7 +26,10 @@ def functional_forms(module: GraphModule) -> dict[Node, OpOverload] | None:
             if not mutates(node):
                 continue
             earlier = [each for each in aliases[node] if places[each] < place]
-            is_seen = any(each.op != "call_function" or max(map(places.__getitem__, each.users), default=0) > place for each in earlier)
+            is_seen = any(
+                each.op != "call_function" or max(map(places.__getitem__, each.users), default=0) > place
+                for each in earlier
+            )
             form = _functional_form(node.target)
             if is_seen or form is None:
                 return None

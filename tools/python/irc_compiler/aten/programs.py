@@ -27,7 +27,7 @@ def import_program(program: ExportedProgram, compiler: _core.Compiler) -> _core.
         program, replaced = program.run_decompositions({}), {}
     signature = program.graph_signature
     for name in signature.user_inputs_to_mutate.values():
-        warn(f"the program changes its input '{name}' in place, which irc leaves as it is; return it to get its new value")
+        warn(f"the program changes its input '{name}', which irc leaves as it is; return it to get its new value")
     held = {**program.state_dict, **program.constants}
     changed = _changed_tensors(program, held)
     constants: dict[str, Any] = {}
@@ -42,7 +42,9 @@ def import_program(program: ExportedProgram, compiler: _core.Compiler) -> _core.
     how.state = feeds = {placeholders[name]: f"{placeholders[name]}_next" for name in changed}
     walker = Walker(compiler, _output_names(program, list(feeds.values())), program.range_constraints, replaced)
     outputs = list(zip(signature.output_specs, walk(walker, program.graph_module, constants), strict=True))
-    kept = [value for spec, value in outputs if spec.kind == OutputKind.USER_OUTPUT and isinstance(value, Tensor | Number)]
+    kept = [
+        value for spec, value in outputs if spec.kind == OutputKind.USER_OUTPUT and isinstance(value, Tensor | Number)
+    ]
     if not kept:
         raise error("the program gives no tensor")
     kept[0] = with_guards(kept[0], program, walker)
@@ -74,6 +76,10 @@ def _output_names(program: ExportedProgram, state: list[str]) -> list[str] | Non
         paths = []
     keys = [".".join(pytree.keystr((key,)).strip("[]'.") for key in path) for path, _ in paths]
     names = list(compress(keys, kept))
-    if len(keys) == len(specs) and len(set(names)) == len(names) and all(name and not name[0].isdigit() for name in names):
+    if (
+        len(keys) == len(specs)
+        and len(set(names)) == len(names)
+        and all(name and not name[0].isdigit() for name in names)
+    ):
         return names + state
     return [f"output{place}" for place in range(sum(kept))] + state if state else None

@@ -107,7 +107,7 @@ def plain(number: Any) -> Any:
 
 
 def specialise(size: torch.SymInt) -> bool:
-    """Fixes the symbols of `size` to their present values, unless the data or the user's `mark_dynamic` keeps one open."""
+    """Fixes the symbols of `size` to their present values, unless the data or `mark_dynamic` keeps one open."""
     shapes, symbols = size.node.shape_env, size.node.expr.free_symbols
     for tracked in shapes.tracked_fakes or ():
         for axis, constraint in enumerate(getattr(tracked.symbolic_context, "constraint_sizes", None) or ()):
@@ -259,7 +259,7 @@ class Sizes:
         if formula.is_Number:
             return int(formula) if formula.is_Integer else float(formula)
         name = _SYMPY_FUNCTIONS.get(type(formula).__name__)
-        operands = [number for each in formula.args if (number := self._evaluate(each)) is not None]
+        operands = [operand for each in formula.args if (operand := self._evaluate(each)) is not None]
         if name is None or len(operands) < len(formula.args):
             return None
         return exactly(name, *operands)

@@ -21,7 +21,7 @@ from .calls import Caller, arguments_of, reason_of
 from .complex import ComplexCaller, has_complex, part_of
 from .decomposing import decomposed, is_traced, mutates
 from .locations import Locations
-from .sizes import Runtime, Sizes, Symbolic, Whole, plain, scalar_dtype
+from .sizes import Runtime, Sizes, Symbolic, Whole, exactly, plain, scalar_dtype
 from .values import COMPLEX_PORT, Refusal, Tensor, Undefined, cast, check_tensor, dtype_name
 
 aten = torch.ops.aten
@@ -239,7 +239,9 @@ class Walker:
                 results = self._decompose(node, target, args, kwargs)
             except Refusal as inner:
                 if isinstance(refusal, Undefined) and not isinstance(inner, Undefined):
-                    raise Undefined(f"irc has no definition of it, and does not take its decomposition: {inner}") from None
+                    raise Undefined(
+                        f"irc has no definition of it, and does not take its decomposition: {inner}"
+                    ) from None
                 results = None
             if results is not None:
                 return pytree.tree_map(self._retyped, _listed(results), _listed(example))
@@ -280,7 +282,7 @@ class Walker:
             own = self.sizes.derived(base.storage_offset())
             if own is None:
                 raise Refusal("the offset of its operand is not known")
-            arguments["storage_offset"] = self.sizes.attribute(arguments["storage_offset"]) - own
+            arguments["storage_offset"] = exactly("sub", self.sizes.attribute(arguments["storage_offset"]), own)
 
     def _results(self, node: Node, value: _core.Value, example: Any) -> Any:
         """A definition may leave out later results, as long as nothing uses them."""
@@ -296,7 +298,10 @@ class Walker:
             used = set(range(len(example)))
         if used and max(used) >= len(fields):
             raise Refusal(f"its result {max(used)} is used, which its definition does not give")
-        return [self._conformed(fields[i], each) if i in used and each is not None else None for i, each in enumerate(example)]
+        return [
+            self._conformed(fields[i], each) if i in used and each is not None else None
+            for i, each in enumerate(example)
+        ]
 
     def _conformed(self, value: _core.Value, example: torch.Tensor) -> Tensor:
         """`value` in PyTorch's dtype, and with one formula for each of PyTorch's sizes."""
