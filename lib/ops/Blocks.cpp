@@ -30,7 +30,7 @@ Expr computeUnpack(const Call& c, const Exprs& i) {
   const int64_t bits = c.attr("bits").integer();
   const Expr byte = c.input(0)(replaced(i, i.size() - 1, te::floorDiv(i.back(), 8 / bits)));
   const Expr shift = te::cast(DType::U8, te::floorMod(i.back(), 8 / bits) * bits);
-  const Expr field = bits == 8 ? byte : te::binary(te::Op::And, byte >> shift, (1 << bits) - 1);
+  Expr field = bits == 8 ? byte : te::binary(te::Op::And, byte >> shift, (1 << bits) - 1);
   if (!c.attr("signed").flag()) return field;
   const int sign = 1 << (bits - 1);
   return te::cast(DType::I8, te::binary(te::Op::Xor, field, sign)) - sign;

@@ -66,6 +66,7 @@ Value lowBitWeights(GraphMaker& g, const Shape& shape, int64_t channelAxis, int6
 
 Value lowBitContraction(GraphMaker& g) {
   Value x = quantized(g, g.tensorOfRank(g.oneOf({2, 3, 4, 4}), DType::F32));
+  if (g.chance(20)) x = g.call("nn.relu", {x});
   if (g.type(x).rank() < 4) {
     const int64_t depth = g.type(x).dim(-1);
     return g.call("nn.dense", {x, lowBitWeights(g, {channels(g, g.size(g.type(x))), depth}, 0, depth)});

@@ -128,14 +128,19 @@ TEST(Qonnx, QuantizersFeedIntegerContractions) {
 
 const char* const kUsersQuantizers = R"(
   op my.clamped(%x: Tensor[S, T]) -> Tensor[S, T] { compute [i...] { minimum(maximum(round(%x[i...] * 9), -8), 7) / 9 } }
+  op my.picked(%x: Tensor[S, T]) -> Tensor[S, T] {
+    let %whole = round(%x * 9f);
+    let %capped = where(%whole > 7f, 7f, %whole);
+    where(%capped < -8f, -8f, %capped)
+  }
   op my.unclamped(%x: Tensor[S, T]) -> Tensor[S, T] { compute [i...] { round(%x[i...] * 9) / 9 } }
   op my.count(%x: Tensor[(N, C, H, W), T], %t: Tensor[(C, K), T]) -> Tensor[(N, C, H, W), T] {
     compute [n, c, h, w] { sum(k < K) { where(%x[n, c, h, w] > %t[c, k], 0.25, 0) } }
   })";
 
 TEST(UsersQuantizers, AreRecognisedByTheirStructure) {
-  for (const char* quantizer :
-       {"my.clamped(%x)", "my.count(%x, %t)", "clip(floor(%x * 5f), a_min=0, a_max=3) * 0.2f"}) {
+  for (const char* quantizer : {"my.clamped(%x)", "my.picked(%x)", "my.count(%x, %t)", "sign(%x)",
+                                "nn.relu(my.clamped(%x))", "clip(floor(%x * 5f), a_min=0, a_max=3) * 0.2f"}) {
     SCOPED_TRACE(quantizer);
     checkInIntegers(convolutionAfter(quantizer, kUsersQuantizers));
   }

@@ -1,6 +1,7 @@
 #include "FloatValues.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "te/Walk.h"
 
@@ -73,6 +74,11 @@ class Analysis {
   }
 
  private:
+  struct Test {
+    Expr condition;
+    bool holds;
+  };
+
   FloatValues find(const Expr& e) {
     // Compiled math functions may be off by a few units in the last place.
     constexpr double kAlmostOne = 1 + 1e-6;
@@ -99,7 +105,7 @@ class Analysis {
       case Op::Div: return ofArithmetic(e.op(), of(e.arg(0)), of(e.arg(1)));
       case Op::Min:
       case Op::Max: return ofClamp(e.op(), of(e.arg(0)), of(e.arg(1)));
-      case Op::Select: return eitherOf(ofSide(e, true), ofSide(e, false));
+      case Op::Select: return ofPicked(e, {});
       default: return {};
     }
   }
@@ -116,14 +122,27 @@ class Analysis {
     return values;
   }
 
-  /// A select clamps a value that its condition compares.
-  FloatValues ofSide(const Expr& select, bool holds) {
-    const Expr& test = select.arg(0);
-    const Expr& picked = select.arg(holds ? 1 : 2);
-    FloatValues values = of(picked);
-    for (size_t side = 0; (test.op() == Op::Lt || test.op() == Op::Le) && side < 2; ++side) {
-      const FloatValues other = of(test.arg(1 - side));
-      if (!test.arg(side).same(picked) || (!holds && other.mayBeNan)) continue;
+  /// Selects clamp a value that their conditions compare. `tests` are those on the way to `picked`.
+  FloatValues ofPicked(const Expr& picked, const std::vector<Test>& tests) {
+    constexpr size_t kMostTests = 2;
+    const auto ofSide = [&](bool holds) {
+      std::vector<Test> more = tests;
+      more.push_back({picked.arg(0), holds});
+      return ofPicked(picked.arg(holds ? 1 : 2), more);
+    };
+    const bool branches = picked.op() == Op::Select && tests.size() < kMostTests;
+    FloatValues values = branches ? eitherOf(ofSide(true), ofSide(false)) : of(picked);
+    for (const Test& test : tests) narrow(values, picked, test);
+    if (values.low == values.high) values.fractionBits = ofConstant(values.low).fractionBits;
+    return values;
+  }
+
+  void narrow(FloatValues& values, const Expr& e, const Test& test) {
+    const auto& [condition, holds] = test;
+    for (size_t side = 0; (condition.op() == Op::Lt || condition.op() == Op::Le) && side < 2; ++side) {
+      if (!condition.arg(side).same(e)) continue;
+      const FloatValues other = of(condition.arg(1 - side));
+      if (!holds && other.mayBeNan) continue;
       if (holds == (side == 0)) {
         values.high = std::min(values.high, other.high);
       } else {
@@ -131,7 +150,6 @@ class Analysis {
       }
       values.mayBeNan &= !holds;
     }
-    return values;
   }
 
   const std::function<te::Interval(const Expr&)>& boundsOf_;

@@ -58,6 +58,12 @@ Expr atElementOf(const Expr& load, const Store& store, const Expr& part) {
   return part.freeAxes().empty() || std::ranges::all_of(te::collect(moved, Op::Load), isInside) ? moved : Expr();
 }
 
+/// Whether a larger step is known to be a larger value.
+bool keepsOrder(const Scaled& value) {
+  const Expr scale = te::simplify(times(te::constant(DType::F32, 1), value.scale));
+  return scale.op() == Op::Const && scale.real() > 0;
+}
+
 /// Whether every window of a pool has a cell that is no padding.
 bool meetsItsTensor(const Expr& load, std::span<const Expr> taps) {
   return std::ranges::any_of(std::array{0, 1, 2}, [&](int halves) {
@@ -106,8 +112,8 @@ std::optional<Scaled> SmallIntegers::split(const Expr& e, std::span<const Expr> 
   if (e.op() == Op::Load && graph_[e.tensor()].role == Role::Constant) return splitConstant(e, summed);
   if (e.op() == Op::Load) return splitStored(e);
   if (e.op() == Op::Reduce) return splitPool(e);
-  std::optional<Scaled> product = splitProduct(e, summed);
-  return product ? product : splitRounded(e);
+  std::optional<Scaled> found = e.op() == Op::Max ? splitRectified(e, summed) : splitProduct(e, summed);
+  return found ? found : splitRounded(e);
 }
 
 std::optional<Scaled> SmallIntegers::splitInteger(const Expr& e) {
@@ -129,6 +135,15 @@ std::optional<Scaled> SmallIntegers::splitProduct(const Expr& e, std::span<const
   rest->scale = times(rest->scale, factor);
   if (rest->offset.defined()) rest->offset = rest->offset * factor;
   return rest;
+}
+
+std::optional<Scaled> SmallIntegers::splitRectified(const Expr& e, std::span<const Expr> summed) {
+  if (e.arg(1).op() != Op::Const || e.arg(1).real() != 0) return std::nullopt;
+  std::optional<Scaled> value = split(e.arg(0), summed);
+  if (!value || value->zero.defined() || value->offset.defined() || !keepsOrder(*value)) return std::nullopt;
+  value->steps = te::apply(Op::Max, value->steps, te::integer(DType::I32, 0));
+  value->range = {std::max<int64_t>(value->range.min, 0), std::max<int64_t>(value->range.max, 0)};
+  return value;
 }
 
 std::optional<Scaled> SmallIntegers::splitConstant(const Expr& load, std::span<const Expr> summed) {
@@ -190,9 +205,7 @@ std::optional<Scaled> SmallIntegers::splitPool(const Expr& e) {
   if (isPadded && (read->fill.real() > te::lowest(DType::F32).real() || !meetsItsTensor(read->load, taps)))
     return std::nullopt;
   std::optional<Scaled> cell = split(isPadded ? read->load : e.arg(0), e.arg(0).freeAxes());
-  if (!cell || !cell->blockAxes(taps).empty()) return std::nullopt;
-  const Expr scale = te::simplify(times(te::constant(DType::F32, 1), cell->scale));
-  if (scale.op() != Op::Const || !(scale.real() > 0)) return std::nullopt;
+  if (!cell || !cell->blockAxes(taps).empty() || !keepsOrder(*cell)) return std::nullopt;
   // The steps of a stored value are a load, widened.
   Expr steps = read && cell->steps.op() == Op::Cast ? cell->steps.arg(0) : cell->steps;
   if (isPadded) steps = te::padded(steps.tensor(), steps.args(), te::lowest(steps.dtype()));

@@ -55,6 +55,7 @@ class SmallIntegers {
  private:
   std::optional<Scaled> splitInteger(const te::Expr& e);
   std::optional<Scaled> splitProduct(const te::Expr& e, std::span<const te::Expr> summed);
+  std::optional<Scaled> splitRectified(const te::Expr& e, std::span<const te::Expr> summed);
   std::optional<Scaled> splitConstant(const te::Expr& load, std::span<const te::Expr> summed);
   std::optional<Scaled> splitRounded(const te::Expr& e);
   std::optional<Scaled> splitStored(const te::Expr& load);
