@@ -25,6 +25,7 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
       {"split-groups", splitGroups},
       {"many-rows", expectManyRows},
       {"integer-sums", narrowContractions},
+      {"byte-pairs", multiplyBytePairs},
       {"bfloat-dots", bfloat16 ? useBfloatDots : [](Graph&) {}},
       {"merge-consumers", mergeConsumers},  // After the dots, whose narrow copies join their producers here.
       {"ranges", findRangesByRows},

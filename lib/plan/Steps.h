@@ -11,6 +11,8 @@ void searchThresholds(Graph& graph);
 /// Turns running sums and products, which as reductions take quadratic time, into sequential stages.
 void findScans(Graph& graph);
 
+/// Multiplies 8-bit weights in pairs of bytes, where so few pairs could saturate that those can be taken apart.
+void multiplyBytePairs(Graph& graph);
 /// Writes a sum whose constant factors are decoded from integers as one product of data and weights.
 void gatherWeights(Graph& graph);
 /// Stores a large float32 table that rows are taken from in 16 bits, if those hold all its values.

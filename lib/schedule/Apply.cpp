@@ -136,7 +136,7 @@ class Applier {
       } else if (widening_ == Widening::InRegisters && !narrowLoads_.empty()) {
         // Each step of a turn then has its own stream.
         unrollLastAxis(reduction, std::max<int64_t>(partShape(narrowLoads_[0])[0], 2), inner);
-      } else if (!stage_.isFallback() && std::ranges::none_of(reduction.operands, holdsLoop)) {
+      } else if (!runsSeldom(reduction) && std::ranges::none_of(reduction.operands, holdsLoop)) {
         unrollReduction(reduction, accumulators, inner);
       }
     }
@@ -144,6 +144,13 @@ class Applier {
       if (level.reduces && level.kind == loop::StageSchedule::Kind::Serial) reduced_.push_back({level.id});
     }
     reduced_.insert(reduced_.end(), inner.begin(), inner.end());
+  }
+
+  /// Unrolling it would then cost more to compile than it saves.
+  bool runsSeldom(const Reduction& reduction) const {
+    constexpr double kMinorShare = 1.0 / 16;
+    return stage_.isFallback() ||
+           (reduction.step != nullptr && points(reduction.axes) < kMinorShare * points(reductions_[0].axes));
   }
 
   /// Unrolls the terms of a step, and as many steps as its vectors take turns.
