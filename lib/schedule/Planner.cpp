@@ -5,6 +5,7 @@
 
 #include "Algorithms.h"
 #include "kernels/Kernels.h"
+#include "kernels/Versions.h"
 #include "narrow/NarrowWeights.h"
 #include "search/Packing.h"
 #include "stage/Printer.h"
@@ -43,8 +44,10 @@ std::vector<ChosenKernel> Planner::makeKernels() {
     chooseAlgorithm(kernel, 0);
     formed_.putBack(kernel);
     blockForPacking(graph_, kernel, decider_);
-    const KernelChoice choice = KernelChoice::of(kernel);
-    chosen.push_back({std::move(kernel), choice});
+    for (Kernel& version : withVersionForOneRow(graph_, std::move(kernel))) {
+      const KernelChoice choice = KernelChoice::of(version);
+      chosen.push_back({std::move(version), choice});
+    }
   }
   if (options_.dump) options_.dump(kKernelsStep, text(chosen));
   return chosen;

@@ -64,14 +64,16 @@ TEST(States, ThreadsShareTheHeadsOfOneRow) {
     %keys = concatenate((%old, %x), axis=1);
     %scores = nn.softmax(nn.batch_matmul(%x, %keys, transpose_b=True));
     %heads = nn.batch_matmul(%scores, %keys, transpose_b=False);
-    (%keys, qnn.round_blocks(reshape(transpose(%heads, axes=[1, 0, 2]), newshape=[0, 512]), block_size=32)) })");
-  int products = 0;
+    (%keys, max(transpose(%heads, axes=[1, 0, 2]), axis=[1, 2])) })");
+  model.start(random({8, 0, 64}));
+  for (const int64_t tokens : {1, 70, 0, 1, 2}) model.step({random({8, tokens, 64})});
+  std::vector<int64_t> tasks;
   for (const loop::Launch& launch : model.program().launches) {
     if (launch.name.find("batch_matmul") == std::string::npos) continue;
-    ++products;
-    EXPECT_GE(model.program().kernels[launch.kernel].tasks.with({{"tokens", 1}, {"past", 200}}).value(), 2);
+    tasks.push_back(model.program().kernels[launch.kernel].tasks.with({{"tokens", 1}, {"past", 200}}).value());
   }
-  EXPECT_GT(products, 0);
+  // The second version is for more rows.
+  EXPECT_EQ(tasks, (std::vector<int64_t>{8, 0}));
 }
 
 TEST(States, GroupedHeadsReadTheCacheWhereItLies) {

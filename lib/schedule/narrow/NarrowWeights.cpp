@@ -6,6 +6,7 @@
 #include "NarrowForm.h"
 #include "plan/quantized/IntegerContraction.h"
 #include "schedule/cost/Memory.h"
+#include "schedule/kernels/Versions.h"
 #include "schedule/search/Blocks.h"
 #include "stage/Accesses.h"
 #include "stage/Axes.h"
@@ -249,10 +250,9 @@ std::vector<ChosenKernel> NarrowWeights::kernelsFor(const Kernel& kernel, const 
   if (plan.widening) return {build(kernel, plan, *plan.widening, chooseAlgorithm)};
   std::vector<ChosenKernel> both{build(kernel, plan, Widening::InRegisters, chooseAlgorithm),
                                  build(kernel, plan, Widening::PerTask, chooseAlgorithm)};
-  // An axis with no steps leaves a kernel without tasks.
   const Extent areMany = minimum(floorDiv(sizes(plan.rows).product(), plan.fewRows + 1), 1);
-  both[0].kernel.axes.insert(both[0].kernel.axes.begin(), te::axis("if_few_rows", 1 - areMany));
-  both[1].kernel.axes.insert(both[1].kernel.axes.begin(), te::axis("if_many_rows", areMany));
+  runOnlyIf(both[0].kernel, "if_few_rows", 1 - areMany);
+  runOnlyIf(both[1].kernel, "if_many_rows", areMany);
   return both;
 }
 
