@@ -7,6 +7,7 @@ from pathlib import Path
 import irc_compiler as irc
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
 from irc_compiler import aten
 from irc_compiler._definitions import new_compiler
@@ -129,6 +130,39 @@ def spectral_layer(x):
 def test_complex_values_inside_a_model(function):
     x = torch.randn(2, 6, 16)
     assert_same(irc.compile(exported(function, x))(x), function(x))
+
+
+def test_a_fraction_is_searched_among_integers():
+    def function(edges):
+        return torch.searchsorted(edges, 2.5), torch.bucketize(-0.5, edges, right=True)
+
+    edges = torch.arange(4)
+    assert_same(irc.load(exported(function, edges)).interpret(edges), function(edges))
+
+
+SCALES, ZEROS = torch.tensor([0.02, 0.3, 0.007]), torch.tensor([3, -5, 0], dtype=torch.int32)
+
+
+def through_codes(x, kind, *arguments):
+    codes = getattr(torch.ops.quantized_decomposed, f"quantize_per_{kind}")(x, *arguments)
+    return codes, getattr(torch.ops.quantized_decomposed, f"dequantize_per_{kind}")(codes, *arguments)
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.fake_quantize_per_tensor_affine(x, 0.1, 7, 0, 15),
+        lambda x: torch.fake_quantize_per_tensor_affine(x, SCALES[:1], ZEROS[:1], -128, 127),
+        lambda x: torch.fake_quantize_per_channel_affine(x, SCALES, ZEROS, 0, -128, 127),
+        lambda x: through_codes(x, "tensor", 0.02, 9, 0, 255, torch.uint8),
+        lambda x: through_codes(x, "channel", SCALES, ZEROS, 0, -127, 127, torch.int8),
+    ],
+)
+def test_quantization_rounds_ties_as_pytorch_does(function, decomposed):
+    x = torch.arange(-300, 300).expand(3, -1) * 0.01
+    program = exported(function, x)
+    assert_same(irc.compile(program.run_decompositions() if decomposed else program)(x), function(x))
 
 
 def test_one_compile_serves_all_sizes():

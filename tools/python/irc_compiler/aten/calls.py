@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from .. import _core
 from .._errors import Error, warn
 from .sizes import Number, Ratio, Runtime, Sizes, Whole
-from .values import Refusal, Tensor, Undefined, cast, dtype_name
+from .values import Refusal, Tensor, Undefined, cast, dtype_name, first_line
 
 _PLACEMENT = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
 _SELECTORS = {"condition", "mask"}
@@ -22,7 +22,7 @@ _TENSOR_TYPES = {"Tensor", "Optional[Tensor]", "List[Tensor]", "List[Optional[Te
 
 def reason_of(failure: Error) -> str:
     """The message of a diagnostic, without its place and notes."""
-    return re.sub(r"^.*?error: ", "", str(failure).splitlines()[0])
+    return re.sub(r"^.*?error: ", "", first_line(failure))
 
 
 def arguments_of(target: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

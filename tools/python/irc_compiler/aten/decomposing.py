@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 from .. import _core
 from .library import LIBRARY
 from .sizes import Symbolic
-from .values import Refusal
+from .values import Refusal, first_line
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -81,4 +81,4 @@ def decomposed(target: OpOverload, leaves: Sequence[Any], tree: pytree.TreeSpec,
             graph = make_fx(call)(*inputs)
             return make_fx(torch.func.functionalize(graph))(*inputs) if any(map(mutates, graph.graph.nodes)) else graph
         except Exception as failure:
-            raise Refusal(f"PyTorch cannot decompose it: {str(failure).strip().partition(chr(10))[0]}") from failure
+            raise Refusal(f"PyTorch cannot decompose it: {first_line(failure)}") from failure

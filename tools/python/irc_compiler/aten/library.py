@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-_FAMILIES = (
-    "common elementwise creation shapes indexing reductions products norms sequences pools upsampling gradients complex"
-)
+# A file may call the definitions of those before it.
+_FAMILIES = """common elementwise creation shapes indexing reductions products norms sequences pools upsampling
+gradients complex quantization"""
 
 LIBRARY: list[Path] = [Path(__file__).with_name(f"{family}.relay") for family in _FAMILIES.split()]

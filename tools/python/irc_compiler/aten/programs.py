@@ -13,7 +13,7 @@ from .graphs import module_of, walk
 from .guards import with_guards
 from .mutation import functional_forms
 from .sizes import Number
-from .values import Tensor
+from .values import Tensor, first_line
 from .walker import Walker
 
 _CHANGES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -24,7 +24,7 @@ def import_program(program: ExportedProgram, compiler: _core.Compiler) -> _core.
     replaced = functional_forms(program.graph_module)
     if replaced is None:
         # Tracing again takes longer than all the rest.
-        program, replaced = program.run_decompositions({}), {}
+        program, replaced = _functional(program), {}
     signature = program.graph_signature
     for name in signature.user_inputs_to_mutate.values():
         warn(f"the program changes its input '{name}', which irc leaves as it is; return it to get its new value")
@@ -50,6 +50,16 @@ def import_program(program: ExportedProgram, compiler: _core.Compiler) -> _core.
     kept[0] = with_guards(kept[0], program, walker)
     kept += [value for spec, value in outputs if spec.kind in _CHANGES]
     return compiler.bind(module_of(walker, compiler, kept), how)
+
+
+def _functional(program: ExportedProgram) -> ExportedProgram:
+    try:
+        return program.run_decompositions({})
+    except Exception as failure:
+        raise error(
+            f"PyTorch cannot take the in-place operators out of this program: {first_line(failure)}",
+            "a tensor that it changes must be reached as a buffer or an input; try torch.export.export(strict=True)",
+        ) from failure
 
 
 def _changed_tensors(program: ExportedProgram, held: dict[str, Any]) -> list[str]:

@@ -27,6 +27,10 @@ class Tensor:
     """What PyTorch knows of it: as a rule a fake tensor."""
 
 
+def first_line(failure: Exception) -> str:
+    return str(failure).strip().partition("\n")[0]
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     if dtype not in _DTYPE_NAMES:
         raise Refusal(f"irc has no dtype {str(dtype).removeprefix('torch.')}")
