@@ -1,7 +1,6 @@
 #include "Apply.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 
 #include "Roles.h"
@@ -37,7 +36,7 @@ class Applier {
         threads_(choice.threads),
         tiling_(choice.tiling),
         widening_(choice.widening),
-        narrowLoads_(choice.narrowLoads),
+        narrowPanel_(choice.narrowPanel),
         splitsRows_(choice.splitAxis.defined()),
         reductions_(reductionsOf(graph, stage_)),
         roles_(rolesIn(stage_, reductions_, tiling_)) {}
@@ -65,7 +64,7 @@ class Applier {
       if (roles_.panel.defined() && operand.same(roles_.panel) && graph_.isKnown(packed)) prefetchPacked(packed);
     }
     // A tile that widens in registers reads its streams in order, which the hardware prefetches best alone.
-    if (widening_ == Widening::PerTask && !narrowLoads_.empty()) prefetchNarrowPanel(narrowLoads_[0]);
+    if (widening_ == Widening::PerTask && narrowPanel_.defined()) prefetchNarrowPanel();
     prefetchNextTask();
     prefetchResults();
     const Expr& result = stage_.stores[0].target;
@@ -133,9 +132,9 @@ class Applier {
         unrollSteps(reduction, inner);
       } else if (!reduction.blockAxes.empty()) {
         unrollLastAxis(reduction, kMostBlockSteps, inner);
-      } else if (widening_ == Widening::InRegisters && !narrowLoads_.empty()) {
+      } else if (widening_ == Widening::InRegisters && narrowPanel_.defined()) {
         // Each step of a turn then has its own stream.
-        unrollLastAxis(reduction, std::max<int64_t>(partShape(narrowLoads_[0])[0], 2), inner);
+        unrollLastAxis(reduction, std::max<int64_t>(narrowShape()[0], 2), inner);
       } else if (!runsSeldom(reduction) && std::ranges::none_of(reduction.operands, holdsLoop)) {
         unrollReduction(reduction, accumulators, inner);
       }
@@ -232,7 +231,7 @@ class Applier {
     const double rowBytes = roles_.rowBytes;
     // A step that takes several loads for each operand has none to spare for a panel that is not in L1. And
     // narrow weights are prefetched panel by panel.
-    const bool keepsPanel = axisStepsOf(reductions_[0]) > 1 || !narrowLoads_.empty();
+    const bool keepsPanel = axisStepsOf(reductions_[0]) > 1 || narrowPanel_.defined();
     // Panels that all fit L2 can pass over one tile of rows after another.
     constexpr double kFewestPassingRows = 96;
     rowsOutside_ = panelBytes * (splitsRows_ ? points(batch) : 1) <= l2Room(target_) &&
@@ -365,35 +364,29 @@ class Applier {
     }
   }
 
-  /// Of a stored part of narrow weights: its streams, panels, turns and slots.
-  std::array<int64_t, 4> partShape(const Expr& load) const {
-    const Shape shape = graph_.storage(load.tensor()).shape();
-    return {shape[0], shape[1], shape[2], shape[3]};
-  }
-
-  Expr atFirstTerm(const Expr& index) const {
-    const Exprs& axes = reductions_[0].axes;
-    return te::substitute(index, axes, Exprs(axes.size(), 0));
-  }
+  Shape narrowShape() const { return graph_.storage(narrowPanel_.tensor()).shape(); }
 
   void prefetchPacked(const Expr& load) {
     if (!tiling_.vector.defined()) return;
     const int64_t width = tiling_.count(tiling_.vector);
-    const auto terms = static_cast<int64_t>(points(reductions_[0].axes));
-    const Expr next = atFirstTerm(load.arg(0)) + terms * width;
+    const Exprs& axes = reductions_[0].axes;
+    const Expr next =
+        te::substitute(load.arg(0), axes, Exprs(axes.size(), 0)) + static_cast<int64_t>(points(axes)) * width;
     prefetchNextPanel(load.tensor(), width, [&](const Expr& offset) { return next + offset; });
   }
 
   /// Each column of tiles fetches its part of the next task's weights, one stream after another.
-  void prefetchNarrowPanel(const Expr& load) {
-    const std::array<int64_t, 4> shape = partShape(load);
+  void prefetchNarrowPanel() {
+    const Shape shape = narrowShape();
+    const int64_t panels = shape[1];
+    const int64_t steps = shape[0] * shape[2];
     const int64_t perStream = shape[2] * shape[3];
     const Expr& column = tiling_.vector;
     const int64_t width = ceilDiv(shape[3], ceilDiv(column.extent(), tiling_.count(column)));
-    const Expr next = atFirstTerm(te::substitute(load.arg(0), {{column, 0}})) + perStream;
-    prefetchNextPanel(load.tensor(), width, [&](const Expr& offset) {
-      const Expr inPanel = te::floorDiv(column, tiling_.count(column)) * (shape[0] * shape[2] * width) + offset;
-      return next + te::floorDiv(inPanel, perStream) * (shape[1] * perStream) + te::floorMod(inPanel, perStream);
+    prefetchNextPanel(narrowPanel_.tensor(), width, [&](const Expr& offset) {
+      const Expr inPanel = te::floorDiv(column, tiling_.count(column)) * (steps * width) + offset;
+      const Expr stream = te::floorDiv(inPanel, perStream);
+      return narrowPanel_.arg(0) + (stream * panels + 1) * perStream + te::floorMod(inPanel, perStream);
     });
   }
 
@@ -439,7 +432,7 @@ class Applier {
   int threads_;
   const Tiling& tiling_;
   Widening widening_;
-  const Exprs& narrowLoads_;
+  Expr narrowPanel_;
   bool splitsRows_;
   std::vector<Reduction> reductions_;
   Roles roles_;

@@ -8,6 +8,8 @@ namespace irc::plan {
 
 /// Weights that take less than this as float32 are widened while compiling.
 inline constexpr double kLeastWideBytes = 64 << 10;
+/// So are those of more axes, which are the filters of a convolution.
+inline constexpr int kMostMatrixRank = 3;
 
 /// The 16-bit float dtype that holds every element of a float32 tensor exactly, if there is one.
 std::optional<DType> exactHalfType(const Tensor& data);

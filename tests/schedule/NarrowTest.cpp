@@ -161,6 +161,37 @@ TEST(NarrowWeights, AUsersSumMayUnpackAndScaleWhereItLikes) {
   }
 }
 
+TEST(NarrowWeights, BothProductsOfAGateStayNarrow) {
+  for (const int64_t rows : {1, 40}) {
+    Model model({"my.gate(%x, %w, %s)",
+                 {{"x", random({rows, kTerms})}},
+                 {{"w", bytes({2, kColumns, kTerms})}, {"s", scales({kColumns, 8})}},
+                 R"(op my.gate(%x: Tensor[(M, K), float32], %w: Tensor[(2, N, K), uint8], %s: Tensor[(N, 8), float32])
+                        -> Tensor[(M, N), float32] {
+                      compute [m, n] {
+                        sum(k < K) { %x[m, k] * (cast(%w[0, n, k], dtype=float32) * %s[n, floor_divide(k, 32)]) } *
+                        sum(k < K) { %x[m, k] * (cast(%w[1, n, k], dtype=float32) * %s[n, floor_divide(k, 32)]) } } })"});
+    EXPECT_LE(bitsPerWeight(model.check(kAvx2), 2 * kWeights), 9) << rows;
+  }
+}
+
+TEST(NarrowWeights, LayersThatDifferInTheirScaleShareAKernel) {
+  Model model({R"(%first = nn.dense(%x, cast(%v, dtype="float32") * 0.003f);
+                  nn.dense(%first, cast(%w, dtype="float32") * 0.005f))",
+               {{"x", random({2, kTerms})}},
+               {{"v", random({kTerms, kTerms}, DType::I8)}, {"w", random({kTerms, kTerms}, DType::I8, 1)}}});
+  const Lowered lowered = model.check(kAvx2);
+  ASSERT_EQ(lowered.launches(), 2);
+  EXPECT_EQ(lowered.program.launches[0].kernel, lowered.program.launches[1].kernel);
+}
+
+TEST(NarrowWeights, TheFiltersOfAnImageAreWidenedAhead) {
+  Model model({"nn.conv2d(%x, %w)",
+               {{"x", random({1, kTerms, 7, 7}, DType::F16)}},
+               {{"w", random({kColumns, kTerms, 1, 1}, DType::F16)}}});
+  EXPECT_GE(bitsPerWeight(model.lower(kAvx2)), 32);
+}
+
 TEST(NarrowWeights, ColumnsNeedNotFillTheirPanelsAndMayBeHeads) {
   for (const int64_t columns : {9, 101, 250}) {
     Model model({R"(nn.dense(%x, cast(%w, dtype="float32") * %s))",

@@ -16,8 +16,8 @@ using te::Expr;
 
 /// Whether `body` makes a matrix of floats from narrower constants. It then stays a formula, however small it is.
 bool widensWeights(const Graph& graph, const te::Exprs& axes, const Expr& body) {
-  constexpr size_t kMostMatrixRank = 3;
-  if (body.dtype() != DType::F32 || axes.size() > kMostMatrixRank || anyOpen(axes) || body.hasReduce()) return false;
+  if (body.dtype() != DType::F32 || std::ssize(axes) > kMostMatrixRank || anyOpen(axes) || body.hasReduce())
+    return false;
   const auto isNarrow = [&](const Expr& load) { return isInteger(load.dtype()) || isHalf(load.dtype()); };
   return points(axes) * sizeof(float) >= kLeastWideBytes && graph.isKnown(body) &&
          std::ranges::any_of(te::collect(body, te::Op::Load), isNarrow);

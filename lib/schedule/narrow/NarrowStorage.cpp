@@ -31,30 +31,38 @@ class NarrowStorage {
         lanes_(choice.tiling.lanes) {}
 
   void run() {
-    const Reduction sum = reductionsOf(graph_, stage_)[0];
-    Exprs operands;
-    Exprs loads;
+    const std::vector<Reduction> sums = reductionsOf(graph_, stage_);
     int64_t block = 1;
-    for (const Expr& operand : joined(sum.operands, sum.blockOperands)) {
-      if (!graph_.isKnown(operand) || !operand.dependsOn(column_)) continue;
-      const NarrowForm form =
-          findNarrowForm(graph_.target, operand, column_, sum.axes).value_or(wholeForm(operand, sum.axes));
-      const bool isPerBlock = contains(sum.blockOperands, operand);
-      Expr value = store(form, isPerBlock);
-      if (choice_.widening == Widening::PerTask && !isPerBlock) {
-        value = widenIntoScratch(form, value);
-      } else if (!isPerBlock) {
-        block = blockOf(form);
+    for (const Reduction& sum : sums) {
+      for (const Expr& operand : joined(sum.operands, sum.blockOperands)) {
+        if (!isInPanel(operand, sum) || contains(operands_, operand)) continue;
+        const NarrowForm form =
+            findNarrowForm(graph_.target, operand, column_, sum.axes).value_or(wholeForm(operand, sum.axes));
+        const bool isPerBlock = contains(sum.blockOperands, operand);
+        const bool isMain = &sum == sums.data() && !isPerBlock;
+        Expr value = store(form, isMain);
+        if (choice_.widening == Widening::PerTask && (isMain || (!isPerBlock && form.operations > 0))) {
+          value = widenIntoScratch(form, value);
+        } else if (isMain) {
+          block = blockOf(form);
+        }
+        operands_.push_back(operand);
+        loads_.push_back(te::substitute(value, {{form.term, form.position}}));
       }
-      operands.push_back(operand);
-      loads.push_back(te::substitute(value, {{form.term, form.position}}));
     }
-    std::erase_if(choice_.tiling.packed, [&](const Expr& operand) { return contains(operands, operand); });
-    stage_.substitute(operands, loads);
-    if (sum.axes.size() == 1 && block > 1) divideTerms(sum.axes[0], block);
+    std::erase_if(choice_.tiling.packed, [&](const Expr& operand) { return contains(operands_, operand); });
+    stage_.substitute(operands_, loads_);
+    if (sums[0].axes.size() == 1 && block > 1) divideTerms(sums[0].axes[0], block);
   }
 
  private:
+  /// Whether `operand` is a constant for each column and term, and the same for all rows.
+  bool isInPanel(const Expr& operand, const Reduction& sum) const {
+    const Exprs own = joined({panel_, column_}, sum.axes);
+    return graph_.isKnown(operand) && operand.dependsOn(column_) && !anyOpen(sum.axes) &&
+           axesUsed(operand, own).size() == operand.freeAxes().size();
+  }
+
   /// The terms that share all parts but the first, if such blocks fill the sum; otherwise 1.
   static int64_t blockOf(const NarrowForm& form) {
     int64_t block = form.term.extent();
@@ -66,14 +74,14 @@ class NarrowStorage {
   void divideTerms(const Expr& term, int64_t block) {
     const Exprs axes{te::axis("block", term.extent() / block), te::axis(term.name(), block)};
     replaceAxes(stage_, {term}, axes, {axes[0] * block + axes[1]});
-    choice_.narrowLoads = te::substituteAndSimplify(choice_.narrowLoads, {term}, {axes[0] * block + axes[1]});
   }
 
   /// Gives the operand, decoded from its stored parts.
-  Expr store(const NarrowForm& form, bool isPerBlock) {
+  Expr store(const NarrowForm& form, bool isMain) {
     te::ExprMap<Expr> decoded;
     for (const NarrowPart& part : form.parts) {
-      const te::Tensor stored = storePart(form, part, !isPerBlock && &part == form.parts.data());
+      const bool isLargest = isMain && &part == form.parts.data();
+      const te::Tensor stored = storePart(form, part, isLargest);
       const Expr vector = te::floorDiv(column_, lanes_);
       const Expr step = te::floorDiv(form.term, part.period);
       const int64_t streams = stored.shape()[0];
@@ -81,7 +89,7 @@ class NarrowStorage {
                         te::floorDiv(vector, part.fields) * lanes_ + te::floorMod(column_, lanes_)};
       const Expr element = flatLoad(stored, place);
       decoded.emplace(part.value, part.decode(element, te::floorMod(vector, part.fields)));
-      choice_.narrowLoads.push_back(te::substituteAndSimplify({element}, {form.term}, {form.position})[0]);
+      if (isLargest) choice_.narrowPanel = te::substituteAndSimplify({element}, {form.term, column_}, {0, 0})[0];
     }
     return te::substitute(form.operand, decoded);
   }
@@ -137,6 +145,9 @@ class NarrowStorage {
   Expr panel_;
   Expr column_;
   int lanes_;
+  /// What has been stored, and what stands for each.
+  Exprs operands_;
+  Exprs loads_;
 };
 
 }  // namespace

@@ -149,9 +149,13 @@ std::optional<NarrowWeights::Plan> NarrowWeights::planFor(const Stage& stage, De
   std::erase_if(rows, [&](const Expr& axis) { return product->weights.dependsOn(axis); });
   const Extent rowCount = sizes(rows).product();
   const bool mayWait = rowCount.min() <= kMostWaitingRows;
-  // A window's weights are few beside its products, and its rows are better left to the loops that know about windows.
+  // A filter's weights are few beside its products, and its rows are better left to the loops that know about images.
+  const auto isFilter = [](const Expr& load) { return load.tensor().rank() > kMostMatrixRank; };
   const bool slides = points(axesUsed(data, joined(stage.axes, sum.axes))) > largestSource(data);
-  if (slides && rowCount.max() > kMostWaitingRows) return std::nullopt;
+  const bool convolves =
+      slides || (sum.blockAxes.empty() && std::ranges::any_of(te::collect(weights, Op::Load), isFilter) &&
+                 std::ranges::any_of(te::collect(data, Op::Load), isFilter));
+  if (convolves && rowCount.max() > kMostWaitingRows) return std::nullopt;
   // The scales and zero points of blocks are narrow even if their words are not.
   const bool hasBlocks = !sum.blockAxes.empty();
   const bool cameNarrow = hasBlocks || findNarrowForm(machine, weights, column, sum.axes).has_value();
@@ -209,6 +213,9 @@ Expr NarrowWeights::exposed(const Expr& operand) {
   constexpr int64_t kMostEntries = 256;
   return te::transform(operand, [&](const Expr& e) {
     if (e.op() == Op::Load) return exposedLoad(e);
+    // A scale that is a literal would keep layers of one shape from sharing their kernel.
+    if (e.op() == Op::Mul && e.dtype() == DType::F32 && e.arg(1).op() == Op::Const)
+      return e.arg(0) * graph_.addConstant("scale", Tensor::scalar(DType::F32, e.arg(1).real()))({});
     // A table of narrow values is widened itself, since a look-up in registers is fastest on whole lanes.
     if (e.op() != Op::Cast || byteSize(e.dtype()) != 4 || e.arg(0).op() != Op::Load) return e;
     const Expr& entry = e.arg(0);
@@ -234,8 +241,9 @@ ChosenKernel NarrowWeights::build(Kernel kernel, const Plan& plan, Widening wide
     divideRows(graph_.target, kernel, plan.product, plan.rows, panels,
                !plan.widening && widening == Widening::InRegisters);
   }
-  const Reduction sum = reductionsOf(graph_, stage)[0];
-  Exprs constants = joined(sum.operands, sum.blockOperands);
+  Exprs constants;
+  for (const Reduction& sum : reductionsOf(graph_, stage))
+    constants = joined(joined(constants, sum.operands), sum.blockOperands);
   std::erase_if(constants, [&](const Expr& operand) { return !graph_.isKnown(operand); });
   Exprs narrow;
   for (const Expr& operand : constants) narrow.push_back(exposed(operand));

@@ -19,9 +19,9 @@ struct LoopChoice {
   std::string changes = {};
 
   Widening widening = Widening::Ahead;
-  /// Once narrow weights are stored: a load of each part, the largest first. A part's axes are the stream, the panel,
-  /// the steps of the sum in that stream, and the elements of one step.
-  te::Exprs narrowLoads = {};
+  /// Once narrow weights are stored: the first element of a task's panel in their largest part. That part's axes are
+  /// the stream, the panel, the steps of the sum in that stream, and the elements of one step.
+  te::Expr narrowPanel = {};
 
   std::string text() const { return tiling.text() + changes; }
 };
