@@ -17,9 +17,9 @@ _LINEAR = frozenset(
     unflatten squeeze unsqueeze expand expand_as permute transpose t slice narrow select cat stack repeat flip roll
     diagonal unfold constant_pad_nd index index_select gather slice_scatter select_scatter where masked_fill add sub neg
     sum mean cumsum zeros zeros_like new_zeros empty empty_like new_empty full full_like new_full scalar_tensor fill
-    tril triu split split_with_sizes chunk""".split()
+    tril triu split split_with_sizes chunk prims.convert_element_type prims.broadcast_in_dim""".split()
 )
-_DATA = frozenset({"self", "other", "src", "tensors", "value", "fill_value", "s"})
+_DATA = frozenset({"self", "other", "src", "tensors", "value", "fill_value", "s", "a"})
 
 
 def has_complex(value: Any) -> bool:
@@ -43,7 +43,7 @@ class ComplexCaller:
 
     def call(self, target: OpOverload, arguments: dict[str, Any], example: Any) -> _core.Value:
         """Like `Caller.call`, where an argument or the result is complex."""
-        name = target._opname if target.namespace == "aten" else str(target)
+        name = target._opname if target.namespace == "aten" else str(target.overloadpacket)
         if operator := self._compiler.find(f"complex.{name}"):
             return self._defined(operator, arguments, example)
         others = [arguments[each] for each in arguments if each not in _DATA]

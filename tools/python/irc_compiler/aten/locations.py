@@ -17,9 +17,10 @@ class Locations:
         self._sources: dict[str, _core.Source] = {}
 
     def of(self, node: torch.fx.Node) -> _core.Location:
-        """The innermost frame outside PyTorch and irc. Without one, the path of the node's module, and its name."""
+        """The innermost frame outside PyTorch, the code that it generates, and irc. Without one, the path of the
+        node's module, and its name."""
         for file, line in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
-            if not file.startswith(_LIBRARIES):
+            if not file.startswith((*_LIBRARIES, "<eval_with_key>")):
                 if file not in self._sources:
                     self._sources[file] = _core.Source(file, "".join(linecache.getlines(file)))
                 return self._sources[file].line(int(line))
