@@ -8,7 +8,7 @@ set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
 packages=(
-  ccache clang-19 cmake graphviz lld-19 llvm-19-dev llvm-19-tools ninja-build pkgconf
+  ccache clang-19 cmake graphviz lld-19 llvm-19-dev llvm-19-tools ninja-build patchelf pkgconf
   python3 python3-dev python3-numpy python3-pip python3-pytest
   libcli11-dev libdlpack-dev libfmt-dev libgmock-dev libgtest-dev libonnx-dev libonnx-testdata
   libprotobuf-dev libxxhash-dev libzip-dev libzstd-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev

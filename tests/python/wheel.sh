@@ -25,7 +25,11 @@ cd "$scratch"
 /usr/bin/python3 -m venv bare
 bare/bin/pip install --quiet irc_compiler-*.whl
 bare/bin/irc run "$root/examples/ltq.relay" --random
-bare/bin/python -c 'import irc_compiler as irc; assert irc.ops["add"](1, 2) == 3'
+bare/bin/python - <<'EOF'
+import irc_compiler as irc, ssl
+assert irc.ops["add"](1, 2) == 3
+assert any("/usr/lib/" in line and "libcrypto" in line for line in open("/proc/self/maps")), "ssl got our libcrypto"
+EOF
 
 "$tools/bin/pip" install --quiet --no-deps --target package irc_compiler-*.whl
 PYTHONPATH=$scratch/package "$tools/bin/python" -m pytest --quiet "$root/tests/python"
