@@ -168,16 +168,36 @@ def test_changing_sizes_compile_once(compiles):
 @torch.no_grad()
 def test_what_irc_lacks_runs_in_pytorch_with_one_warning(compiles):
     def function(x):
-        spectrum = torch.fft.rfft(x.sin()).abs()
-        return torch.linalg.svdvals(spectrum[:, : x.shape[0]].exp()).cos() + x.sum()
+        waves = torch.special.bessel_j0(x.sin())
+        return torch.linalg.svdvals(waves[:, : x.shape[0]].exp()).cos() + x.sum()
 
     fast = compiled(function, dynamic=True)
     with pytest.warns(irc.Note) as caught:
         for x in (X, torch.randn(4, 10)):
             torch.testing.assert_close(fast(x), function(x), rtol=1e-4, atol=1e-4)
     (note,) = [str(each.message) for each in caught if each.category is irc.Note]
-    assert "fft" in note and "svd" in note and "sin" not in note
+    assert "bessel" in note and "svd" in note and "sin" not in note
     assert len(compiles) == 3
+
+
+@torch.no_grad()
+def test_complex_tensors_cross_the_border_in_any_layout(compiles):
+    def function(x, turns):
+        return torch.view_as_complex(x.reshape(3, 4, 2)) * turns, turns * turns
+
+    turns = torch.randn(4, 3, dtype=torch.complex64).T
+    torch.testing.assert_close(compiled(function)(X, turns), function(X, turns), check_stride=True)
+    assert len(compiles) == 1
+
+
+@torch.no_grad()
+def test_a_result_with_gaps_is_left_to_pytorch_only_where_it_leaves_irc():
+    def scattered(x):
+        return torch.slice_scatter(x[:, ::2], x[:1, :4].exp(), 0, 0, 1)
+
+    torch.testing.assert_close(compiled(lambda x: scattered(x) + 1)(X), scattered(X) + 1)
+    with warnings.catch_warnings(action="ignore", category=irc.Note):
+        torch.testing.assert_close(compiled(scattered)(X), scattered(X), check_stride=True)
 
 
 @torch.no_grad()
