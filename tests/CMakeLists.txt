@@ -6,7 +6,7 @@ if(IRC_FUZZ)
 endif()
 
 # One test program per layer, from the sources in the folder of that name.
-foreach(layer support te ir ops interp text onnx pattern passes plan loop schedule runtime codegen driver inspect)
+foreach(layer support te ir ops interp text onnx pattern passes grad plan loop schedule runtime codegen driver inspect)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
   if(sources)
     add_executable(${layer}_test ${sources})
@@ -22,6 +22,8 @@ foreach(layer support te ir ops interp text onnx pattern passes plan loop schedu
     add_test(NAME ${layer} COMMAND ${launcher} $<TARGET_FILE:${layer}_test>)
   endif()
 endforeach()
+
+target_sources(grad_test PRIVATE ops/Calls.cpp ops/Harness.cpp)
 
 # The importer's tests write their models in ONNX's text syntax, and run ONNX's own test data.
 find_package(Protobuf REQUIRED)

@@ -8,6 +8,7 @@
 #include "irc/driver/OpenMp.h"
 #include "irc/driver/OperatorFunction.h"
 #include "irc/driver/Plugin.h"
+#include "irc/grad/Gradient.h"
 #include "irc/inspect/Verify.h"
 #include "irc/inspect/View.h"
 #include "irc/ir/Builder.h"

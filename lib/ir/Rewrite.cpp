@@ -5,6 +5,7 @@
 #include "Recheck.h"
 #include "irc/ir/Builder.h"
 #include "support/Limits.h"
+#include "te/Surrogate.h"
 
 namespace irc {
 namespace {
@@ -21,6 +22,7 @@ Value keep(Builder& builder, Node&& node) {
 
 bool isPrimitive(const Node& node) {
   if (node.kind == NodeKind::Loop) return std::ranges::all_of(node.callee->nodes(), isPrimitive);
+  if (te::KeepSurrogates::isActive() && node.is("surrogate")) return true;
   return !node.callee && !(node.op && node.op->expand);
 }
 

@@ -2,6 +2,7 @@
 
 #include "Families.h"
 #include "Support.h"
+#include "Surrogates.h"
 
 namespace irc::ops {
 namespace {
@@ -162,7 +163,7 @@ Value expandRoundBlocks(Builder& b, const Call& c) {
   };
   // A block of zeros gives NaN here, which the cast takes to 0.
   const Term steps = times(x, 127 / largest).call("round", {{"rounding", "TOEVEN"}}).cast(DType::I8);
-  return times(steps, largest / 127);
+  return surrogate(times(steps, largest / 127), [&] { return x; });
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "Builtins.h"
 
 #include "Families.h"
+#include "Surrogates.h"
 
 namespace irc {
 
@@ -29,6 +30,7 @@ Registry builtinOps() {
   ops::defineBlocks(registry);
   ops::defineLtq(registry);
   ops::defineQonnx(registry);
+  ops::defineSurrogate(registry);
   return registry;
 }
 

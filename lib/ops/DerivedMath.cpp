@@ -2,6 +2,7 @@
 
 #include "Elementwise.h"
 #include "Families.h"
+#include "Surrogates.h"
 
 namespace irc::ops {
 namespace {
@@ -17,7 +18,8 @@ Expr odd(const Expr& x, const Expr& positive) { return te::select(x < 0, -positi
 Expr logOnePlus(const Expr& x) {
   const Expr sum = 1 + x;
   const Expr logarithm = te::apply(Op::Log, sum);
-  return te::select(te::eq(sum, 1), x, te::select(sum < 2, logarithm * (x / (sum - 1)), logarithm));
+  const Expr exact = te::select(te::eq(sum, 1), x, te::select(sum < 2, logarithm * (x / (sum - 1)), logarithm));
+  return te::surrogate(exact, [&] { return logarithm; });
 }
 
 /// `exp(x) - 1`, which for `x` up to 0 is one `tanh` and has no cancellation.
@@ -29,7 +31,8 @@ Expr expMinusOneBelowZero(const Expr& x) {
 Expr expMinusOne(const Expr& x) {
   // Half of the smallest subnormal is 0.
   const Expr small = te::select(te::eq(1 + x, 1), x, expMinusOneBelowZero(x));
-  return te::select(x > 0.5, te::apply(Op::Exp, x) - 1, small);
+  const Expr power = te::apply(Op::Exp, x);
+  return te::surrogate(te::select(x > 0.5, power - 1, small), [&] { return power; });
 }
 
 Expr arcTangent(const Expr& x) {
@@ -106,10 +109,10 @@ void defineActivations(Registry& ops) {
                  {{"alpha", Kind::Real, 1.0}});
   defineFunction(
       ops, "nn.hard_sigmoid", "`alpha * x + beta`, clipped to the range from 0 to 1.",
-      [](const Expr& x, const Call& c) { return te::clamp(c.attr("alpha").real() * x + c.attr("beta").real(), 0, 1); },
+      [](const Expr& x, const Call& c) { return clamped(c.attr("alpha").real() * x + c.attr("beta").real(), 0, 1); },
       {{"alpha", Kind::Real, 0.2}, {"beta", Kind::Real, 0.5}});
   defineFunction(ops, "nn.hard_swish", "`x * clip(x/6 + 1/2, 0, 1)`.",
-                 [](const Expr& x) { return x * te::clamp(x * (1.0 / 6) + 0.5, 0, 1); });
+                 [](const Expr& x) { return x * clamped(x * (1.0 / 6) + 0.5, 0, 1); });
   defineFunction(ops, "nn.softplus", "`log(1 + exp(x))`, without overflow.", softplus);
   defineFunction(ops, "nn.softsign", "`x / (1 + abs(x))`.", [](const Expr& x) { return x / (1 + magnitude(x)); });
   defineFunction(ops, "nn.mish", "`x * tanh(nn.softplus(x))`.",

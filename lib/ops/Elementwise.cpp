@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "Families.h"
+#include "Surrogates.h"
 
 namespace irc::ops {
 namespace {
@@ -23,7 +24,8 @@ Expr binaryLogarithm(const Expr& value, const Call&) {
   const Expr scaled = te::apply(Op::Log, x) * std::numbers::log2e;
   // Powers of two have to give whole numbers, or floor(log2(x)) would be off by one.
   const Expr powerOfTwo = te::eq(bits << (x.dtype() == DType::F32 ? 9 : 12), 0);
-  return te::cast(value.dtype(), te::select(powerOfTwo, te::apply(Op::RoundEven, scaled), scaled));
+  const Expr exact = te::select(powerOfTwo, te::apply(Op::RoundEven, scaled), scaled);
+  return te::cast(value.dtype(), te::surrogate(exact, [&] { return scaled; }));
 }
 
 Expr isInfinite(const Expr& x) {
@@ -50,7 +52,8 @@ void defineMath(Registry& ops) {
   define(ops, unary("negative", "`-x`.", kNumbers, just(Op::Neg)));
   define(ops, unary("abs", "Absolute value.", kNumbers, just(Op::Abs)));
   define(ops, unary("sign", "-1, 0 or 1; NaN stays NaN.", kNumbers, [](const Expr& x, const Call&) {
-           return te::select(x > 0, te::like(x, 1), isUnsigned(x.dtype()) ? x : te::select(x < 0, te::like(x, -1), x));
+           const Expr notPositive = isUnsigned(x.dtype()) ? x : te::select(x < 0, te::like(x, -1), x);
+           return te::surrogate(te::select(x > 0, te::like(x, 1), notPositive), [&] { return te::like(x, 0); });
          }));
   define(ops, unary("logical_not", "Logical negation.", kBools, just(Op::Not)));
   define(ops, unary("bitwise_not", "Inverts each bit.", kBits, just(Op::Not)));
@@ -209,6 +212,10 @@ OpDef perChannel(const char* name, const char* summary, const char* vector, Expr
   };
 }
 
+Expr rectified(const Expr& x, const Call&) {
+  return te::surrogate(te::maximum(x, 0), [&] { return te::select(x <= 0, te::like(x, 0), x); });
+}
+
 Expr leaky(const Expr& x, const Expr& slope) { return te::select(x > 0, x, slope * x); }
 
 Value expandGelu(Builder& b, const Call& c) {
@@ -223,16 +230,14 @@ Value expandGelu(Builder& b, const Call& c) {
 }
 
 void defineActivations(Registry& ops) {
-  define(ops,
-         unary("nn.relu", "`maximum(x, 0)`.", kNumbers, [](const Expr& x, const Call&) { return te::maximum(x, 0); }));
+  define(ops, unary("nn.relu", "`maximum(x, 0)`.", kNumbers, rectified));
   define(ops, unary("nn.leaky_relu", "`x > 0 ? x : alpha * x`.", kFloats,
                     [](const Expr& x, const Call& c) { return leaky(x, te::like(x, c.attr("alpha").real())); },
                     {{"alpha", Kind::Real, 0.25}}));
-  define(ops, unary("clip", "`maximum(minimum(x, a_max), a_min)`, with the bounds cast to the dtype of `x`.", kNumbers,
-                    [](const Expr& x, const Call& c) {
-                      return te::clamp(x, c.attr("a_min").real(), c.attr("a_max").real());
-                    },
-                    {{"a_min", Kind::Real}, {"a_max", Kind::Real}}));
+  define(ops,
+         unary("clip", "`maximum(minimum(x, a_max), a_min)`, with the bounds cast to the dtype of `x`.", kNumbers,
+               [](const Expr& x, const Call& c) { return clamped(x, c.attr("a_min").real(), c.attr("a_max").real()); },
+               {{"a_min", Kind::Real}, {"a_max", Kind::Real}}));
   define(ops,
          perChannel("nn.prelu", "`x > 0 ? x : slope * x`, with a slope for each index of `axis`.", "slope", leaky));
   define(ops, perChannel("nn.bias_add", "Adds a vector along `axis`.", "bias",

@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "Families.h"
-#include "Support.h"
+#include "Surrogates.h"
 
 namespace irc::ops {
 namespace {
@@ -68,6 +68,19 @@ Term rising(const Term& thresholds, int64_t count) {
   return counted.with("where", {thresholds, infinity}).call("min", {{"axis", Shape{1}}});
 }
 
+/// N2UQ's stand-in for the count of thresholds rises by 1 over each interval. This is how far it has risen within the
+/// interval of `x`, which has the same gradient.
+Term riseOnRamp(const Term& x, const Term& start, const Term& widths) {
+  Builder& b = x.builder();
+  const auto joinedUp = [&](Values parts) { return Term(b, b.tuple(std::move(parts))).call("concatenate"); };
+  const Term edges = joinedUp({start, widths}).call("cumsum", {{"axis", 0}});
+  // Interval 0 lies below all edges, and the last one above them. There the ramp is flat.
+  const Term interval = x.with("ltq", {edges, x.scalar(1)}).cast(DType::I32);
+  const Term flat = x.scalar(0).reshape({1});
+  const auto inInterval = [&](Values table) { return joinedUp(std::move(table)).with("take", {interval}); };
+  return inInterval({flat, 1 / widths, flat}) * (x - inInterval({flat, edges}));
+}
+
 /// The order of the float32 operations is part of the definition: it decides the side of a value on a threshold.
 Value expandLearned(Builder& b, const Call& c) {
   const auto single = [&](size_t operand) { return Term(b, c[operand]).cast(DType::F32); };
@@ -75,13 +88,20 @@ Value expandLearned(Builder& b, const Call& c) {
   const Term a = single(1);
   const bool fixedEps = c.attrs().find("eps") != nullptr;
   const Term eps = fixedEps ? a.scalar(c.attr("eps").real()) : single(5).reshape({});
-  const Term halves = a.with("greater", {eps}).with("where", {a, eps}) / 2;
-  const Term earlier = Term(b, b.tuple({single(2).reshape({1}), halves.slice(0, 0, count - 1)})).call("concatenate");
+  const Term widths = a.with("greater", {eps}).with("where", {a, eps});
+  const Term halves = widths / 2;
+  const Term start = single(2).reshape({1});
+  const Term earlier = Term(b, b.tuple({start, halves.slice(0, 0, count - 1)})).call("concatenate");
   const Term sums = (earlier + halves).call("cumsum", {{"axis", 0}});
   const Term thresholds = fixedEps ? sums : rising(sums, count);
   const Term step = single(4).reshape({}) * (2.0 / static_cast<double>(count));
   const Term x = single(0);
-  return (x * single(3).reshape({})).with("ltq", {thresholds, step}).cast(c.result().dtype());
+  const Term scaled = x * single(3).reshape({});
+  const auto smooth = [&] {
+    const Term steps = scaled.with("ltq", {thresholds, step.scalar(1)});
+    return step * surrogate(steps, [&] { return riseOnRamp(scaled, start, widths); });
+  };
+  return surrogate(scaled.with("ltq", {thresholds, step}), smooth).cast(c.result().dtype());
 }
 
 }  // namespace
@@ -90,7 +110,8 @@ void defineLtq(Registry& ops) {
   define(ops, {.name = "ltq",
                .summary = "The learnable-threshold quantizer of N2UQ, with `n = 2^num_bits - 1` intervals of width "
                           "`w[i] = a[i] > eps ? a[i] : eps` from `start` on and a threshold in the middle of each. The "
-                          "result is `scale2 * (2/n)` times the number of thresholds below `data * scale1`.",
+                          "result is `scale2 * (2/n)` times the number of thresholds below `data * scale1`. Its "
+                          "gradient is that of a ramp which rises by one step over each interval.",
                .inputs = {"data", "a", "start", "scale1", "scale2"},
                .attrs = {{"num_bits", Kind::Int}, {"eps", Kind::Real, 0.001}},
                .infer = inferLearned,

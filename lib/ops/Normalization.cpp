@@ -1,5 +1,5 @@
 #include "Families.h"
-#include "Support.h"
+#include "Surrogates.h"
 
 namespace irc::ops {
 namespace {
@@ -24,9 +24,9 @@ OpDef softmax(const char* name, const char* summary, bool logarithm) {
           .expand = [=](Builder& b, const Call& c) -> Value {
             const Attrs axis = keeping(c.attr("axis"));
             const Term x = widened(b, c, 0);
-            const Term shifted = x - x.call("max", axis);
+            const Term shifted = x - surrogate(x.call("max", axis), [&] { return x.scalar(0); });
             // Spelling out that no exponent is positive gets a shorter exp.
-            const Term powers = shifted.call("abs").call("negative").call("exp");
+            const Term powers = surrogate(shifted.call("abs").call("negative"), [&] { return shifted; }).call("exp");
             if (!logarithm) return (powers * (1 / powers.call("sum", axis))).cast(c.result().dtype());
             // The maxima's ones are summed apart, or they would swallow the small terms of a confident row.
             const Term ones = powers.call("floor");

@@ -2,6 +2,7 @@
 
 #include "Families.h"
 #include "Layout.h"
+#include "Surrogates.h"
 #include "Window.h"
 
 namespace irc::ops {
@@ -17,7 +18,7 @@ DType pooledDType(const Call& c, Pool pool) {
 
 /// The maximum of `element` over `cells`, or its sum over `count`.
 Expr pooled(Pool pool, const Exprs& cells, const Expr& element, const Expr& count) {
-  if (pool == Pool::Max) return te::reduce(te::Op::Max, cells, element);
+  if (pool == Pool::Max) return pickedExtreme(te::Op::Max, cells, element, Tie::First);
   return te::cast(element.dtype(), average(te::sum(cells, widened(element)), count));
 }
 

@@ -4,6 +4,7 @@
 
 #include "Families.h"
 #include "Quantization.h"
+#include "Surrogates.h"
 
 namespace irc::ops {
 namespace {
@@ -25,9 +26,13 @@ Type inferRounding(const Call& c) {
   return inferBroadcast(c);
 }
 
-Term roundedToEven(const Term& x) { return x.call("round", {{"rounding", "TOEVEN"}}); }
+Term straightThrough(const Term& value, const Term& x) {
+  return surrogate(value, [&] { return x; });
+}
 
-Term rounded(const Call& c, const Term& x) {
+Term roundedToEven(const Term& x) { return straightThrough(x.call("round", {{"rounding", "TOEVEN"}}), x); }
+
+Term wholeNumber(const Call& c, const Term& x) {
   const std::string& mode = c.attr("rounding_mode").text();
   if (mode == "ROUND") return roundedToEven(x);
   if (mode == "CEIL") return x.call("ceil");
@@ -38,6 +43,8 @@ Term rounded(const Call& c, const Term& x) {
   return (x < 0).with("where", {whole.call("negative"), whole});
 }
 
+Term rounded(const Call& c, const Term& x) { return straightThrough(wholeNumber(c, x), x); }
+
 /// `x` rounded and clamped to `bit_width`. Up to 16 bits it passes through integers, which a contraction can then read.
 Term level(const Call& c, const Term& x) {
   const int bits = static_cast<int>(c.attr("bit_width").integer());
@@ -45,20 +52,24 @@ Term level(const Call& c, const Term& x) {
   const double unused = c.attr("narrow").flag() ? 1 : 0;
   const double low = isSigned ? unused - std::ldexp(1, bits - 1) : 0;
   const double high = isSigned ? std::ldexp(1, bits - 1) - 1 : std::ldexp(1, bits) - 1 - unused;
+  const auto smooth = [&] {
+    const Term whole = rounded(c, x);
+    return (whole < low).with("logical_or", {whole > high}).with("where", {x.scalar(0), whole});
+  };
   if (bits > 16) {
     const Term whole = rounded(c, x);
-    return (whole < high).with("where", {whole.with("maximum", {x.scalar(low)}), x.scalar(high)});
+    return surrogate((whole < high).with("where", {whole.with("maximum", {x.scalar(low)}), x.scalar(high)}), smooth);
   }
   const DType dtype = bits > 8 ? (isSigned ? DType::I16 : DType::U16) : (isSigned ? DType::I8 : DType::U8);
   const Term source = c.attr("rounding_mode") == "ROUND" ? x : rounded(c, x);
   const Term saturated = source.with("qnn.quantize", {x.scalar(1), x.builder().scalar(DType::I32, 0)},
                                      {{"out_dtype", dtype}, {"rounding", "TOEVEN"}});
-  return saturated.call("clip", {{"a_min", low}, {"a_max", high}}).cast(DType::I32).cast(DType::F32);
+  return surrogate(saturated.call("clip", {{"a_min", low}, {"a_max", high}}).cast(DType::I32).cast(DType::F32), smooth);
 }
 
 Term signOf(const Term& x) {
   const Term isPositive = x.with("greater_equal", {x.scalar(0)}).cast(DType::I32);
-  return (isPositive * 2 - 1).cast(DType::F32);
+  return straightThrough((isPositive * 2 - 1).cast(DType::F32), x);
 }
 
 /// `data / scale + zero_point`.
@@ -85,7 +96,8 @@ constexpr int kExponentBias = 127;
 /// Two to a whole `exponent`. It is built from its bits, since `power` may be inexact.
 Term powerOfTwo(const Term& exponent) {
   const Term field = (exponent + kExponentBias).call("clip", {{"a_min", 0}, {"a_max", 255}}).cast(DType::I32);
-  return field.with("left_shift", {field.scalar(kMantissaBits)}).call("reinterpret", {{"dtype", DType::F32}});
+  const Term bits = field.with("left_shift", {field.scalar(kMantissaBits)});
+  return surrogate(bits.call("reinterpret", {{"dtype", DType::F32}}), [&] { return exponent.scalar(0); });
 }
 
 Value expandTruncToScale(Builder& b, const Call& c) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "Families.h"
-#include "Support.h"
+#include "Surrogates.h"
 
 namespace irc::ops {
 namespace {
@@ -145,8 +145,10 @@ OpDef scan(const char* name, const char* noun, Op combiner) {
             const Expr x = c.input(0)(flat ? te::unflatten(k, c.type(0).extents()) : replaced(i, axis, k));
             const Expr reached = c.attr("exclusive").flag() ? k < i[axis] : k <= i[axis];
             const Expr term = widened(te::cast(dtype, x));
-            return te::cast(dtype,
-                            te::reduce(combiner, {k}, te::select(reached, term, te::identity(combiner, term.dtype()))));
+            const Expr counted = te::select(reached, term, te::identity(combiner, term.dtype()));
+            const bool picks = combiner == Op::Min || combiner == Op::Max;
+            return te::cast(
+                dtype, picks ? pickedExtreme(combiner, {k}, counted, Tie::Last) : te::reduce(combiner, {k}, counted));
           }};
 }
 

@@ -8,6 +8,7 @@
 #include "Spellings.h"
 #include "StaticFunctions.h"
 #include "ir/Branches.h"
+#include "te/Surrogate.h"
 
 namespace irc::text {
 namespace {
@@ -211,7 +212,8 @@ Term callAdapting(Builder& builder, std::span<const OpRef> overloads, std::span<
   const auto attempt = [&](const std::vector<DType>& dtypes) {
     Values values;
     for (size_t i = 0; i < operands.size(); ++i) values.push_back(valueAs(builder, operands[i], dtypes[i]));
-    const Value result = builder.call(overloads, std::move(values), attrs);
+    Value result = builder.call(overloads, std::move(values), attrs);
+    if (!te::KeepSurrogates::isActive() && builder[result].is("surrogate")) result = builder[result].operands[0];
     const Type& type = builder[result].type;
     const bool flexible = alone && attrs.empty() && overloads.front()->builtin && type.isTensor() &&
                           type.dtype() != DType::Bool && std::any_of(operands.begin(), operands.end(), isLoose);

@@ -8,6 +8,7 @@
 #include "Conditions.h"
 #include "Literals.h"
 #include "te/Simplify.h"
+#include "te/Surrogate.h"
 #include "te/Walk.h"
 
 namespace irc::text {
@@ -65,6 +66,14 @@ ScalarFormula formulaOf(const Function& fn, const std::string& name, const Sourc
     } else if (node.kind == NodeKind::If && node.type.isTensor()) {
       const te::Expr otherwise = te::substitute(inputs[2].body, inputs[2].axes, inputs[1].axes);
       own.push_back({{}, inputs[1].axes, te::select(inputs[0].body, inputs[1].body, otherwise)});
+    } else if (node.is("surrogate")) {
+      const te::Exprs& axes = inputs[0].axes;
+      const auto smooth = [&] {
+        te::Exprs at(axes.end() - std::ssize(inputs[1].axes), axes.end());
+        for (size_t d = 0; d < at.size(); ++d) at[d] = inputs[1].axes[d].size() == 1 ? te::Expr(0) : at[d];
+        return te::substitute(inputs[1].body, inputs[1].axes, at);
+      };
+      own.push_back({{}, axes, te::surrogate(inputs[0].body, smooth)});
     } else if (node.op && node.op->compute) {
       te::Compute compute = computeOf(node, fn.nodes());
       compute.body = te::transform(compute.body, [&](const te::Expr& e) {
@@ -120,7 +129,8 @@ te::Expr Scalar::as(DType dtype) const {
 
 Scalar callOnScalars(const OpScope& scope, std::span<const OpRef> overloads, std::span<const Scalar> operands,
                      const Attrs& attrs, DType real, const SourceLoc& loc) {
-  std::string key = fmt::format("{} {}", static_cast<const void*>(overloads.front().get()), real);
+  std::string key =
+      fmt::format("{} {} {}", static_cast<const void*>(overloads.front().get()), real, te::KeepSurrogates::isActive());
   te::Exprs arguments;
   for (const Scalar& operand : operands) {
     key += operand.known ? ";" + operand.known->str() : fmt::format(";{} {}", operand.expr.dtype(), operand.flexible);

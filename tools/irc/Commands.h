@@ -31,6 +31,7 @@ struct Settings {
   bool timePasses = false;
 
   std::vector<std::string> passes;
+  std::vector<std::string> wrt;
   std::string stage;
   bool types = false;
   bool summarise = false;
@@ -63,6 +64,7 @@ struct Settings {
 // Each command returns its exit status, or throws `Error`.
 int check(const Settings& settings);
 int opt(const Settings& settings);
+int grad(const Settings& settings);
 int emit(const Settings& settings);
 int build(const Settings& settings);
 int run(const Settings& settings);

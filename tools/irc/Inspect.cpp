@@ -1,4 +1,4 @@
-// The commands that print: check, opt, emit, explain, view and ops.
+// The commands that print: check, opt, grad, emit, explain, view and ops.
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -11,6 +11,7 @@
 #include "codegen/Target.h"
 #include "driver/Timed.h"
 #include "inspect/Text.h"
+#include "irc/grad/Gradient.h"
 #include "irc/inspect/View.h"
 #include "irc/text/Printer.h"
 #include "ops/Reference.h"
@@ -120,6 +121,23 @@ int opt(const Settings& settings) {
   } else {
     outputModule(settings, compiler.runPasses(workbench.load(workbench.readInputs()), settings.passes));
   }
+  return kSuccess;
+}
+
+int grad(const Settings& settings) {
+  const Workbench workbench(settings);
+  const Compiler& compiler = workbench.compiler();
+  Module module = workbench.load(workbench.readInputs());
+  // Rewrites are part of what a model means.
+  const std::string rewrite[] = {"rewrite"};
+  if (!module.rules.empty()) module = compiler.runPasses(std::move(module), rewrite);
+  std::vector<Note> notes;
+  try {
+    outputModule(settings, gradient(module, settings.wrt, {settings.compiler.entry, &notes}));
+  } catch (const OpenExtent& open) {
+    throw NeedsFixedExtent(open);
+  }
+  std::ranges::for_each(notes, printNote);
   return kSuccess;
 }
 

@@ -226,6 +226,14 @@ int dispatch(int argc, char** argv) {
       ->delimiter(',');
   addPrinting(optCommand, s);
 
+  CLI::App& gradCommand = add("grad", grad, "Prints a model's backward pass, as a model");
+  addShared(gradCommand, s);
+  addRepeated(gradCommand, "--wrt", "X,W", "The inputs whose gradients it gives",
+              [&s](const std::string& name) { s.wrt.push_back(name.substr(name.starts_with('%') ? 1 : 0)); })
+      ->delimiter(',')
+      ->required();
+  addPrinting(gradCommand, s);
+
   CLI::App& runCommand = add("run", run, "Compiles a model and runs it");
   addShared(runCommand, s);
   addRunning(runCommand, s);

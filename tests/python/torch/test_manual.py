@@ -41,3 +41,11 @@ def test_the_python_page(tmp_path, monkeypatch, capsys):
     assert "negative(" in capsys.readouterr().out
     assert {"model.html", "model.so", "model.h"} <= {path.name for path in tmp_path.iterdir()}
     torch.testing.assert_close(names["y"], net(x))
+
+
+def test_the_gradients_page_learns_a_step():
+    (example,) = snippets("docs/gradients.md")
+    names = {}
+    exec(example, names)
+    # Of 16 even levels for a normal distribution, the best are about a third apart.
+    assert 0.3 < names["step"].item() < 0.4

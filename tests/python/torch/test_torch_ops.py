@@ -64,12 +64,6 @@ def test_the_registration_passes_pytorchs_own_checks():
     torch.library.opcheck(torch.ops.irc.my_rms_norm.default, (torch.randn(3, 8), torch.rand(8), 0.5))
 
 
-def test_a_missing_gradient_is_an_error_and_never_a_zero():
-    result = Block()(torch.randn(3, 8))
-    with pytest.raises(irc.Error, match="my.rms_norm has no gradient"):
-        result.sum().backward()
-
-
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_keeps_one_node_with_symbolic_shapes(strict):
     shapes = [{0: torch.export.Dim("batch")}]

@@ -20,6 +20,7 @@ void bindGraphs(nb::module_& core);
 void bindCompiler(nb::module_& core);
 void bindModels(nb::module_& core);
 void bindOperators(nb::module_& core);
+void bindGradients(nb::module_& core);
 void bindMemory(nb::module_& core);
 void bindUnlocking(nb::module_& core);
 

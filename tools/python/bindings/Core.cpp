@@ -40,5 +40,6 @@ NB_MODULE(_core, core) {
   bindCompiler(core);
   bindModels(core);
   bindOperators(core);
+  bindGradients(core);
   bindMemory(core);
 }

@@ -201,6 +201,7 @@ def read_text(path: str) -> str: ...
 def write_text(path: str, text: str) -> None:
     """Replaces the file in one step, or leaves it as it was."""
 
+def gradient_operator(forward: Operator) -> Operator: ...
 def bound_name(compiler: Compiler, domain: str, type: str) -> str | None:
     """The operator that another framework's `domain::type` calls."""
 

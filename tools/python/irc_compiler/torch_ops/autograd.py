@@ -1,36 +1,83 @@
-"""An operator's part in autograd. Its forward pass runs; asking for its gradient is an error, and never a zero."""
+"""An operator's part in autograd. Its backward pass is another operator, which irc derives from its definition."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from .._errors import error
+from .._errors import Error
+from .._operator import Operator
+
+PLAIN_TENSORS = frozenset([torch.Tensor, torch.nn.Parameter])
 
 
 @torch.library.custom_op("irc::_missing_gradient", mutates_args=())
 def missing_gradient(
-    name: str, incoming: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype
+    reason: str, incoming: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
     """An operator, so that tracing a backward pass that nobody runs does not fail."""
-    raise error(f"{name} has no gradient", "call it under torch.no_grad(), or detach its operands")
+    raise Error(reason)
 
 
 @missing_gradient.register_fake
-def _(name: str, incoming: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def _(reason: str, incoming: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return incoming[0].new_empty(shape, dtype=dtype)
 
 
-class WithoutGradient(torch.autograd.Function):
+class Backward:
+    """The operator `NAME.grad`."""
+
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        self._positions = operator.core.overloads[0].attrs[-1][0]
+
+    def __call__(self, call: "Call", tensors: Sequence[Any], incoming: list[Any], wanted: list[int]) -> Sequence[Any]:
+        rest = iter(tensors)
+        operands = [next(rest) if size is None else [next(rest) for _ in range(size)] for size in call.tuple_sizes]
+        attrs = {**call.attrs, self._positions: wanted}
+        are_plain = PLAIN_TENSORS.issuperset(map(type, (*tensors, *incoming)))
+        if are_plain and not torch.is_grad_enabled() and not torch._C._len_torch_dispatch_stack():
+            gradients: Sequence[Any] = self.operator.core.call([*operands, incoming], attrs)
+            return gradients
+        try:
+            gradients = self.operator(*operands, incoming, **attrs)
+        except Error as failure:
+            gradients = [missing_gradient(str(failure), incoming, tensors[i].shape, tensors[i].dtype) for i in wanted]
+        return gradients
+
+
+class Call(NamedTuple):
+    run: Callable[[], Any]
+    backward: Backward
+    #: For each operand; None for a tensor.
+    tuple_sizes: list[int | None]
+    attrs: dict[str, Any]
+
+
+class Differentiated(torch.autograd.Function):
+    """Saves just the operands. The backward pass computes again what else it needs."""
+
     @staticmethod
-    def forward(context: Any, name: str, run: Callable[[], Any], *tensors: torch.Tensor) -> Any:
-        context.operator = name
-        context.operands = [(tensor.shape, tensor.dtype) for tensor in tensors]
-        result = run()
-        return tuple(result) if isinstance(result, list) else result
+    def forward(context: Any, call: Call, *tensors: torch.Tensor) -> Any:
+        result = call.run()
+        results = tuple(result) if isinstance(result, list | tuple) else (result,)
+        # `run` holds the operands, which autograd must be able to release.
+        context.call = call._replace(run=tuple)
+        context.are_floats = [each.is_floating_point() for each in results]
+        context.save_for_backward(*tensors)
+        return results if isinstance(result, list | tuple) else result
 
     @staticmethod
     def backward(context: Any, *incoming: torch.Tensor) -> Any:
-        wanted = zip(context.operands, context.needs_input_grad[2:], strict=True)
-        gradients = [missing_gradient(context.operator, incoming, *like) if needed else None for like, needed in wanted]
-        return None, None, *gradients
+        tensors = context.saved_tensors
+        of_floats = [each for each, is_float in zip(incoming, context.are_floats, strict=True) if is_float]
+        wanted = [i for i, is_needed in enumerate(context.needs_input_grad[1:]) if is_needed]
+        gradients = dict(zip(wanted, context.call.backward(context.call, tensors, of_floats, wanted), strict=True))
+        return None, *map(gradients.get, range(len(tensors)))
+
+
+def differentiated(run: Callable[[], Any], backward: Backward, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """What `run` gives, with `backward` recorded for it."""
+    sizes = [len(each) if isinstance(each, list | tuple) else None for each in operands]
+    tensors = [tensor for each in operands for tensor in (each if isinstance(each, list | tuple) else [each])]
+    return Differentiated.apply(Call(run, backward, sizes, attrs), *tensors)

@@ -1,27 +1,25 @@
 """Registers an operator with torch.library, and calls it there."""
 
+import functools
 import json
 import keyword
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from .. import _core
 from .._arrays import dense, plain_attribute
-from .._operator import NUMBERS
+from .._operator import NUMBERS, Operator
 from . import onnx
+from .autograd import PLAIN_TENSORS, Backward, differentiated
 from .shapes import Sizes, fake_results, result_type
-
-if TYPE_CHECKING:
-    from .._operator import Operator
 
 LIBRARY = torch.library.Library("irc", "FRAGMENT")
 # An attribute of kind `any` travels as JSON.
 SCHEMA_TYPES = {"bool": "bool", "int": "SymInt", "float": "float", "[int]": "SymInt[]", "[float]": "float[]"}
-PLAIN_TENSORS = frozenset([torch.Tensor, torch.nn.Parameter])
 PLAIN_VALUES = (bool, int, float, str, type(None), torch.SymInt, torch.SymFloat)
 
 _overloads: dict[object, "Overload"] = {}
@@ -34,9 +32,15 @@ class Overload:
     """
 
     def __init__(
-        self, op: _core.Operator, name: str, definitions: Sequence[_core.Definition], gives_tuple: bool
+        self,
+        op: _core.Operator,
+        name: str,
+        definitions: Sequence[_core.Definition],
+        gives_tuple: bool,
+        backward: Callable[[], Backward],
     ) -> None:
         self.op = op
+        self._backward = backward
         self.gives_tuple = gives_tuple
         self.operand_count = len(definitions[0].inputs)
         self.kinds: dict[str, str] = {}
@@ -87,10 +91,7 @@ class Overload:
     def _differentiate(self, keys: torch.DispatchKeySet, *args: Any) -> Any:
         is_wanted = (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)) or forward_ad._current_level >= 0
         if is_wanted and not _is_exporting_onnx():
-            from .autograd import WithoutGradient
-
-            tensors = torch.utils._pytree.tree_leaves(args[: self.operand_count])
-            return WithoutGradient.apply(self.op.name, lambda: self._below_autograd(keys, args), *tensors)
+            return differentiated(lambda: self._below_autograd(keys, args), self._backward(), *self.decode(args))
         return self._below_autograd(keys, args)
 
     def _below_autograd(self, keys: torch.DispatchKeySet, args: Sequence[Any]) -> Any:
@@ -110,17 +111,18 @@ class Overload:
 class TorchOperator:
     """All the overloads of one irc operator."""
 
-    def __init__(self, operator: "Operator") -> None:
+    def __init__(self, operator: Operator) -> None:
         self._operator = operator
         alike: dict[tuple[bool, ...], list[_core.Definition]] = {}
         for definition in operator.core.overloads:
             alike.setdefault(tuple(name.endswith("...") for name in definition.inputs), []).append(definition)
         self._overloads = {}
+        backward = functools.cache(lambda: Backward(Operator(_core.gradient_operator(operator.core))))
         for number, (form, definitions) in enumerate(alike.items()):
             for gives_tuple in (False, True):
                 suffix = "tuple" * gives_tuple + (f"form{number}" if number else "")
                 name = f"{operator.key}.{suffix}" if suffix else operator.key
-                self._overloads[form, gives_tuple] = Overload(operator.core, name, definitions, gives_tuple)
+                self._overloads[form, gives_tuple] = Overload(operator.core, name, definitions, gives_tuple, backward)
         # With one definition, the attributes alone decide the overload.
         self._remembers = len(operator.core.overloads) == 1
         self._last: tuple[Any, ...] = (None, None, None, None)

@@ -1,0 +1,213 @@
+#include "ComputeGradient.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "ChainRule.h"
+#include "Transpose.h"
+#include "te/Simplify.h"
+#include "te/Surrogate.h"
+#include "te/Walk.h"
+
+namespace irc::grad {
+namespace {
+
+using te::Expr;
+using te::Exprs;
+using te::Op;
+
+Extents extentsOf(const Exprs& axes) {
+  Extents extents;
+  for (const Expr& axis : axes) extents.push_back(axis.size());
+  return extents;
+}
+
+bool isEmpty(const Exprs& axes) { return extentsOf(axes).product() == 0; }
+
+/// The subexpressions that are evaluated whichever side the selects take.
+void addUnconditional(const Expr& e, te::ExprSet& found) {
+  if (!found.insert(e).second) return;
+  for (const Expr& arg : std::span(e.args()).first(e.op() == Op::Select ? 1 : e.args().size()))
+    addUnconditional(arg, found);
+}
+
+/// A tensor that the node reads or computes.
+struct Stage {
+  te::Tensor tensor;
+  /// Undefined for an input. Otherwise one reduction, or a formula without any.
+  Expr body;
+  Exprs axes;
+  bool varies = false;
+  /// A reduction that only one side of a select needs.
+  bool isConditional = false;
+  /// Made when something first reads it.
+  std::optional<Value> value = {};
+  std::optional<Value> gradient = {};
+};
+
+/// Makes each reduction a tensor of its own, so that neither its value nor its gradient is computed once for each use.
+/// Then takes the gradient back through those stages.
+class Differentiator {
+ public:
+  Differentiator(Builder& builder, DerivedOps& ops, const ComputeNode& node)
+      : builder_(builder), ops_(ops), node_(node), requirements_(builder[node.value].requirements) {}
+
+  Gradients run(Value incoming) {
+    const te::Compute compute = computeOf(builder_[node_.value], builder_.nodes());
+    for (size_t i = 0; i < compute.inputs.size(); ++i)
+      add({.tensor = compute.inputs[i], .varies = node_.varies[i], .value = node_.inputs[i]});
+    stageResult(compute).gradient = incoming;
+    for (size_t i = order_.size(); i-- > compute.inputs.size();) {
+      if (order_[i]->gradient) differentiate(*order_[i]);
+    }
+    Gradients gradients;
+    for (const te::Tensor& input : compute.inputs) gradients.push_back(stageOf(input).gradient);
+    return gradients;
+  }
+
+ private:
+  Stage& stageOf(const te::Tensor& tensor) { return stages_.at(tensor.id()); }
+  TensorTest varies() {
+    return [this](const te::Tensor& tensor) { return stageOf(tensor).varies; };
+  }
+
+  Stage& add(Stage stage) {
+    const uint64_t id = stage.tensor.id();
+    return *order_.emplace_back(&(stages_[id] = std::move(stage)));
+  }
+
+  Stage& define(const char* name, const Exprs& axes, const Expr& body) {
+    return add({{name, body.dtype(), extentsOf(axes)}, body, axes, reads(body, varies())});
+  }
+
+  /// A read of a new stage that holds `reduction`.
+  Expr stored(const Expr& reduction) {
+    const Exprs axes(reduction.freeAxes().begin(), reduction.freeAxes().end());
+    return define("reduced", axes, reduction).tensor(axes);
+  }
+
+  Stage& stageResult(const te::Compute& compute) {
+    te::ExprSet unconditional;
+    addUnconditional(compute.body, unconditional);
+    const Expr computed = te::isSurrogate(compute.body) ? compute.body.arg(0) : compute.body;
+    te::ExprMap<Expr> loads;
+    for (const Expr& reduction : te::collect(compute.body, Op::Reduce)) {
+      const Expr flat = te::substitute(reduction, loads);
+      const bool isResult = reduction.same(computed);
+      const Expr load = isResult ? define("result", compute.axes, flat).tensor(compute.axes) : stored(flat);
+      Stage& stage = stageOf(load.tensor());
+      stage.isConditional = !unconditional.contains(reduction);
+      if (isResult) stage.value = node_.value;
+      loads[reduction] = load;
+    }
+    if (compute.body.op() == Op::Reduce) return *order_.back();
+    Stage& result = define("result", compute.axes, te::substitute(compute.body, loads));
+    result.value = node_.value;
+    return result;
+  }
+
+  /// The adjoint of one term of the reduction that `stage` is.
+  Adjoint throughReduction(const Stage& stage, Adjoint adjoint) {
+    const Expr& term = stage.body.arg(0);
+    const Exprs axes(stage.body.args().begin() + 1, stage.body.args().end());
+    const auto count = [&](const Expr& holds) { return stored(te::sum(axes, te::cast(term.dtype(), holds))); };
+    if (stage.body.combiner() == Op::Mul) {
+      // The product of the other terms, which a division by a zero would not give.
+      const Expr isZero = te::eq(term, 0);
+      const Expr factor = te::select(isZero, te::like(term, 1), term);
+      adjoint.guards.push_back(te::eq(count(isZero), te::cast(term.dtype(), isZero)));
+      adjoint.value = adjoint.value * (stored(te::reduce(Op::Mul, axes, factor)) / factor);
+    } else if (stage.body.combiner() != Op::Add) {
+      const Expr isExtreme = te::eq(term, stage.tensor(stage.axes)) || te::ne(term, term);
+      adjoint.guards.push_back(isExtreme);
+      adjoint.value = adjoint.value / count(isExtreme);
+    }
+    return adjoint;
+  }
+
+  void differentiate(const Stage& stage) {
+    const te::Tensor incoming("grad", stage.tensor.dtype(), stage.tensor.extents());
+    add({.tensor = incoming, .value = stage.gradient});
+    Adjoint seed{{}, widened(incoming(stage.axes))};
+    // Where its side is not taken, its terms may be anything, and zero times NaN is not zero.
+    if (stage.isConditional) seed.guards.push_back(te::ne(seed.value, 0));
+    Exprs axes = stage.axes;
+    const bool reduces = stage.body.op() == Op::Reduce;
+    if (reduces) {
+      axes.insert(axes.end(), stage.body.args().begin() + 1, stage.body.args().end());
+      seed = throughReduction(stage, seed);
+    }
+    if (isEmpty(axes)) return;
+    std::vector<ReadAdjoint> found = adjointsOfReads(reduces ? stage.body.arg(0) : stage.body, seed, varies());
+    // The derivative of exp or tanh is made of its result, which need not be computed again.
+    if (!reduces && stage.body.depth() > 2 && stage.body.op() != Op::Load) {
+      for (ReadAdjoint& read : found)
+        read.adjoint.value = te::substitute(read.adjoint.value, {{stage.body, stage.tensor(stage.axes)}});
+    }
+    std::map<uint64_t, std::vector<ReadAdjoint>> byTensor;
+    for (const ReadAdjoint& read : found) byTensor[read.load.tensor().id()].push_back(read);
+    for (const auto& [id, ofTensor] : byTensor) addGradient(stages_.at(id), ofTensor, axes);
+  }
+
+  /// Each sum becomes an operator of its own, which may then be a contraction. The other terms share one.
+  void addGradient(Stage& target, std::span<const ReadAdjoint> found, const Exprs& axes) {
+    const Exprs element = te::axes("j", target.tensor.extents());
+    if (isEmpty(element)) return;
+    const auto addPart = [&](const Expr& part) {
+      accumulate(builder_, target.gradient, emit(element, te::cast(target.tensor.dtype(), part)));
+    };
+    Expr pointwise;
+    for (const ReadAdjoint& read : found) {
+      const Transposed part = transposeRead(read, axes, element);
+      for (const auto& [table, data] : part.tables) add({.tensor = table, .value = builder_.constant(data)});
+      if (part.value.hasReduce()) {
+        addPart(part.value);
+      } else {
+        pointwise = pointwise.defined() ? pointwise + part.value : part.value;
+      }
+    }
+    if (pointwise.defined()) addPart(pointwise);
+  }
+
+  Value valueOf(const te::Tensor& tensor) {
+    Stage& stage = stageOf(tensor);
+    if (!stage.value) stage.value = emit(stage.axes, stage.body);
+    return *stage.value;
+  }
+
+  Value emit(const Exprs& axes, const Expr& formula) {
+    te::Compute compute{{}, axes, te::simplify(te::withoutSurrogates(formula))};
+    Values operands;
+    for (const Expr& load : te::collect(compute.body, Op::Load)) {
+      if (std::ranges::count(compute.inputs, load.tensor()) > 0) continue;
+      compute.inputs.push_back(load.tensor());
+      operands.push_back(valueOf(load.tensor()));
+    }
+    const bool isCopy = operands.size() == 1 && requirements_.empty() &&
+                        compute.inputs[0].extents() == extentsOf(axes) &&
+                        compute.body.same(te::simplify(compute.inputs[0](axes)));
+    return isCopy ? operands[0] : ops_.call(builder_, node_.origin, compute, operands, requirements_);
+  }
+
+  Builder& builder_;
+  DerivedOps& ops_;
+  const ComputeNode& node_;
+  const std::vector<Requirement> requirements_;
+  /// By the tensors' ids.
+  std::map<uint64_t, Stage> stages_;
+  /// Each after those that it reads.
+  std::vector<Stage*> order_;
+};
+
+}  // namespace
+
+Gradients computeGradient(Builder& builder, DerivedOps& ops, const ComputeNode& node, Value incoming) {
+  return Differentiator(builder, ops, node).run(incoming);
+}
+
+void accumulate(Builder& builder, std::optional<Value>& total, Value part) {
+  total = total ? builder.call("add", {*total, part}) : part;
+}
+
+}  // namespace irc::grad

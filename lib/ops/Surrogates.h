@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "Support.h"
+#include "te/Surrogate.h"
+
+/// How a built-in operator states a gradient other than that of its formula. See te/Surrogate.h.
+namespace irc::ops {
+
+/// `value`, with the gradient of what `smooth` gives, which must broadcast to it.
+Term surrogate(const Term& value, const std::function<Term()>& smooth);
+
+/// `te::clamp`, through which the gradient passes only strictly between the bounds.
+Expr clamped(const Expr& x, double low, double high);
+
+enum class Tie : uint8_t { First, Last };
+/// The least or greatest `element` over `axes`. Of equal ones, just one gets the gradient; `te::reduce` shares it out.
+Expr pickedExtreme(te::Op extreme, const Exprs& axes, const Expr& element, Tie tie);
+
+void defineSurrogate(Registry& ops);
+
+}  // namespace irc::ops
