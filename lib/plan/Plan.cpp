@@ -37,6 +37,7 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
       {"stage-outputs", stageScatteredOutputs},
       {"layouts", chooseLayouts},
       {"split-reductions", splitLongReductions},
+      {"join-runs", joinRuns},
       {"skip-padding", skipPadding},
   };
 }

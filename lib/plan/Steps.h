@@ -66,4 +66,7 @@ void skipPadding(Graph& graph);
 /// Computes long reductions with few results in parts, which threads can share and caches can hold.
 void splitLongReductions(Graph& graph);
 
+/// Makes one axis of short runs that lie side by side, where all that keeps them apart is a small value for each run.
+void joinRuns(Graph& graph);
+
 }  // namespace irc::plan

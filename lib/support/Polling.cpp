@@ -14,7 +14,10 @@ thread_local Clock::time_point lastCheck;
 }  // namespace
 
 Polling::Polling(const std::function<void()>& check) : outer_(currentCheck) {
-  if (check) currentCheck = &check;
+  if (!check) return;
+  check();  // At once, so that no step begins after a stop was asked for.
+  lastCheck = Clock::now();
+  currentCheck = &check;
 }
 
 Polling::~Polling() { currentCheck = outer_; }

@@ -54,16 +54,17 @@ TEST(Compiler, LetsATextReplaceTheDefinitionsThatItTookOver) {
   EXPECT_EQ(scaled(first), 2);
 }
 
-TEST(Compiler, StopsWhereverAPollThrowsAndWorksAfterwards) {
+TEST(Compiler, StopsAtAnyStepWhereAPollThrowsAndWorksAfterwards) {
   struct Stop {};
   Compiler compiler;
-  int left = 0;
+  int stepsLeft = 0;
+  compiler.observer().start = [&](const std::string&) { --stepsLeft; };
   compiler.observer().poll = [&] {
-    if (left-- == 0) throw Stop();
+    if (stepsLeft <= 0) throw Stop();
   };
   int stops = 0;
   for (bool isDone = false; !isDone;) {
-    left = stops;
+    stepsLeft = stops;
     try {
       const Executable model = compiler.compileText(kModel);
       EXPECT_EQ(difference(model.run({{"x", floats({-1, 2, -3, 4})}}).at(0), floats({1, 0, 3, 0})), "");

@@ -136,5 +136,18 @@ TEST(Threads, ShareLargeKernelsOnly) {
   EXPECT_GE(tasks(100'003, 3), 6);
 }
 
+TEST(Runs, AGroupNormBetweenConvolutionsWorksOnWholePixels) {
+  for (const int64_t channels : {32, 40}) {
+    Model model({R"(%0 = nn.group_norm(nn.conv2d(%x, %w, padding=[1, 1]), %gain, %gain, num_groups=8);
+                    nn.conv2d(nn.relu(%0), %w, padding=[1, 1]))",
+                 {{"x", random({2, channels, 67, 9})}},
+                 {{"w", random({channels, channels, 3, 3})}, {"gain", random({channels})}}});
+    for (const char* cpu : kWideCpus) {
+      const auto readsSpread = [](const loop::Instr& instr) { return instr.name.starts_with("spread"); };
+      EXPECT_TRUE(model.check(cpu).any(readsSpread)) << cpu;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace irc::testing

@@ -22,19 +22,22 @@ double shareOf(const Member& member, const Shape& block) {
   return static_cast<double>(elementCount(block)) / points(member.shared);
 }
 
-/// The axes along which the stage walks the model's inputs and outputs, and how many elements each of those has.
-std::vector<std::pair<Expr, double>> findRuns(const Graph& graph, const Stage& stage) {
-  std::vector<std::pair<Expr, double>> runs;
+/// How the stage walks the model's inputs and outputs, and what it reduces of temporaries that L2 cannot hold.
+std::vector<Walk> findWalks(const Graph& graph, const Stage& stage, bool isContraction) {
+  std::vector<Walk> walks;
   for (const Expr& access : te::collect(stage.expressions(), te::Op::Load)) {
     const Role role = graph[access.tensor()].role;
-    if (role != Role::Input && role != Role::Output) continue;
     const Exprs axes = axesUsed(access, stage.axes);
+    const bool isGiven = role == Role::Input || role == Role::Output;
+    const bool isReduced = role == Role::Temporary && !isContraction && axes.size() < access.freeAxes().size();
+    if (!isGiven && !(isReduced && byteCount(access.tensor()) > graph.target.l2Bytes)) continue;
+    const double elements = isGiven ? points(axes) : static_cast<double>(typicalCount(access.tensor()));
     const te::Linear offset = offsetOf(access);
     for (const Expr& axis : axes) {
-      if (offset.stride(axis) == 1) runs.emplace_back(axis, points(axes));
+      if (offset.stride(axis) == 1) walks.push_back({access.tensor(), axis, elements});
     }
   }
-  return runs;
+  return walks;
 }
 
 }  // namespace
@@ -64,7 +67,7 @@ Shape Grouping::blockOf(const Member& member, Shape block) const {
 GroupingCosts::GroupingCosts(const Graph& graph, const std::vector<Stage>& stages) : graph_(graph) {
   for (const Stage& stage : stages) {
     Estimate& each = estimates_.emplace_back(estimate(stage));
-    if (each.cycles > 0) each.runs = findRuns(graph, stage);
+    if (each.cycles > 0) each.walks = findWalks(graph, stage, !each.operands.empty());
   }
 }
 
@@ -125,7 +128,8 @@ double GroupingCosts::blockCycles(const Grouping& kernel, const Shape& block) co
   }
   double cycles = scratchCycles(machine, touched);
   Reloads reloads;
-  for (const Member& member : kernel.members) cycles += memberCycles(member, kernel.blockOf(member, block), reloads);
+  for (const Member& member : kernel.members)
+    cycles += memberCycles(kernel, member, kernel.blockOf(member, block), reloads);
   if (scratch + reloads.packedBytes > kMostScratchBytes) return INFINITY;
   if (reloads.bytes <= l2Room(machine)) return cycles;
   // Weights stream from L3 mostly behind the arithmetic, but not from memory.
@@ -134,7 +138,8 @@ double GroupingCosts::blockCycles(const Grouping& kernel, const Shape& block) co
                       (reloads.bytes <= l3Room(machine) ? kExposedShare : 1);
 }
 
-double GroupingCosts::memberCycles(const Member& member, const Shape& block, Reloads& reloads) const {
+double GroupingCosts::memberCycles(const Grouping& kernel, const Member& member, const Shape& block,
+                                   Reloads& reloads) const {
   constexpr int64_t kFullWidth = 32;
   constexpr double kFullRows = 8;
   // In rows' worth of arithmetic. A run-time operand may have to be packed again for each block.
@@ -146,8 +151,11 @@ double GroupingCosts::memberCycles(const Member& member, const Shape& block, Rel
   for (size_t slot = 0; slot < block.size(); ++slot) {
     const Expr& axis = member.shared[slot];
     if (block[slot] == typicalSteps(axis)) continue;
-    for (const auto& [along, elements] : estimate.runs)
-      cutRuns += along.same(axis) ? elements / static_cast<double>(block[slot]) : 0;
+    for (const Walk& walk : estimate.walks) {
+      const auto isIt = [&](const Link& link) { return link.isPrivate && link.tensor.id() == walk.tensor.id(); };
+      if (walk.along.same(axis) && std::ranges::none_of(kernel.links, isIt))
+        cutRuns += walk.elements / static_cast<double>(block[slot]);
+    }
     if (!contains(estimate.contiguous, axis)) continue;
     slowdown *= static_cast<double>(ceilDiv(block[slot], kFullWidth) * kFullWidth) / static_cast<double>(block[slot]);
   }

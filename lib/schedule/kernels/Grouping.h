@@ -61,6 +61,13 @@ struct Grouping {
   Shape blockOf(const Member& member, Shape block) const;
 };
 
+/// A stage's way through a tensor that is not in the cache: the contiguous axis, and the number of elements.
+struct Walk {
+  te::Tensor tensor;
+  te::Expr along;
+  double elements;
+};
+
 class GroupingCosts {
  public:
   GroupingCosts(const Graph& graph, const std::vector<Stage>& stages);
@@ -83,8 +90,7 @@ class GroupingCosts {
     te::Exprs operands;
     te::Exprs contiguous;
     te::Exprs axes;
-    /// For each input and output of the model that it walks: the contiguous axis, and the number of elements.
-    std::vector<std::pair<te::Expr, double>> runs = {};
+    std::vector<Walk> walks = {};
   };
 
   Estimate estimate(const Stage& stage) const;
@@ -94,7 +100,7 @@ class GroupingCosts {
     double bytes = 0;
     double packedBytes = 0;
   };
-  double memberCycles(const Member& member, const Shape& block, Reloads& reloads) const;
+  double memberCycles(const Grouping& kernel, const Member& member, const Shape& block, Reloads& reloads) const;
 
   const Graph& graph_;
   std::vector<Estimate> estimates_;
