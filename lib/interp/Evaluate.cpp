@@ -7,6 +7,8 @@
 #include "Lanes.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/support/Compare.h"
+#include "te/AxisLists.h"
+#include "te/Guarded.h"
 #include "te/Summation.h"
 #include "te/Walk.h"
 
@@ -43,6 +45,11 @@ struct Step {
 bool addsInOrder(const Expr& sum) {
   return sum.reducedAxes().size() == 1 && sum.arg(0).op() == Op::Select && sum.arg(1).op() == Op::Axis &&
          sum.arg(1).extent() <= te::kSumBlock;
+}
+
+/// Added in order in float32, a long sum would be less accurate than the vector code that it is meant to check.
+DType totalDType(const Expr& e) {
+  return e.dtype() == DType::F32 && e.combiner() == Op::Add && !addsInOrder(e) ? DType::F64 : e.dtype();
 }
 
 /// Evaluates a compute over rows of consecutive output elements. Reductions are loops around whole rows, and a step
@@ -167,9 +174,7 @@ class Evaluator {
       loop->loops = {loop};
       built_.emplace(axis, loop);
     }
-    // Added in order in float32, a long sum would be less accurate than the vector code that it is meant to check.
-    const bool wide = e.dtype() == DType::F32 && e.combiner() == Op::Add && !addsInOrder(e);
-    const DType dtype = wide ? DType::F64 : e.dtype();
+    const DType dtype = totalDType(e);
     std::vector<Step*> args{cast(dtype, build(body)), build(te::identity(e.combiner(), dtype))};
     args.insert(args.end(), axes.begin(), axes.end());
     return cast(e.dtype(), add({.op = Op::Reduce, .dtype = dtype, .args = std::move(args), .combiner = e.combiner()}));
@@ -237,6 +242,55 @@ class Evaluator {
   Step* root_ = nullptr;
 };
 
+/// The reduction `whole` over `axes`, in one pass over its `updates`.
+Tensor scatter(const Expr& whole, const te::Updates& updates, const te::Compute& over, std::span<const Tensor> inputs,
+               int threads) {
+  te::Exprs axes = te::joined(updates.steps, over.axes);
+  std::erase_if(axes, [&](const Expr& axis) { return te::contains(updates.targets, axis); });
+  const auto atEachUpdate = [&](const Expr& value, const Expr& otherwise) {
+    return evaluate({over.inputs, axes, te::select(updates.guard, value, otherwise)}, inputs, threads);
+  };
+  const DType dtype = totalDType(whole);
+  const Expr initial = te::cast(dtype, updates.initial);
+  const Tensor terms = atEachUpdate(te::cast(dtype, updates.term), initial);
+  const Tensor places =
+      atEachUpdate(te::substitute(te::flatten(over.axes, te::sizes(over.axes)), updates.targets, updates.places), -1);
+  Tensor totals = evaluate({{}, over.axes, initial}, {}, threads);
+  const Lane noOffset{};
+  for (int64_t i = 0; i < places.size(); ++i) {
+    const int64_t place = places.integer(i);
+    if (place < 0) continue;
+    Lane total{};
+    Lane term{};
+    interp::load(totals, place, &noOffset, &total, 1);
+    interp::load(terms, i, &noOffset, &term, 1);
+    interp::apply(whole.combiner(), dtype, &total, &term, &total, 1);
+    interp::store(&total, 1, totals, place);
+  }
+  return totals;
+}
+
+/// Evaluates a compute that holds a long scatter, which as it is written takes quadratic time. Undefined for any other.
+Tensor evaluateWithScatter(const te::Compute& compute, std::span<const Tensor> inputs, int threads) {
+  constexpr double kMostSearched = 64;
+  const te::Exprs reductions = te::collect(compute.body, Op::Reduce);
+  for (auto whole = reductions.rbegin(); whole != reductions.rend(); ++whole) {
+    const te::Exprs axes = te::axesUsed(*whole, compute.axes);
+    const std::optional<te::Updates> updates = te::asScatter(*whole, axes);
+    if (!updates || te::points(updates->steps) <= kMostSearched || te::points(updates->targets) <= kMostSearched)
+      continue;
+    std::vector<Tensor> data(inputs.begin(), inputs.end());
+    data.push_back(scatter(*whole, *updates, {compute.inputs, axes, {}}, inputs, threads));
+    te::Compute remaining = compute;
+    const te::Tensor& totals = remaining.inputs.emplace_back("totals", data.back().dtype(), te::sizes(axes));
+    Expr value = te::cast(whole->dtype(), totals(axes));
+    if (updates->rest.defined()) value = updates->combine(value, updates->rest);
+    remaining.body = te::substitute(compute.body, {{*whole, value}});
+    return evaluate(remaining, data, threads);
+  }
+  return {};
+}
+
 }  // namespace
 
 Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs, int threads) {
@@ -246,6 +300,9 @@ Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs, int 
   if (!std::equal(compute.inputs.begin(), compute.inputs.end(), inputs.begin(), inputs.end(), fits)) {
     throw std::logic_error("evaluate: the tensors do not have the types of the compute's inputs");
   }
+  if (Tensor result = compute.body.hasReduce() ? evaluateWithScatter(compute, inputs, threads) : Tensor();
+      result.defined())
+    return result;
   Shape shape;
   for (const Expr& axis : compute.axes) shape.push_back(axis.extent());
   Tensor result(compute.body.dtype(), std::move(shape));

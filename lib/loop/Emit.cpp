@@ -7,6 +7,7 @@
 
 #include "StageEmitter.h"
 #include "stage/Accesses.h"
+#include "te/Guarded.h"
 
 namespace irc::loop {
 namespace {
@@ -115,10 +116,15 @@ class KernelEmitter {
         });
       }
     };
-    ir_.loop(inner.axis.name(), ir_.constant(0), values_.emit(inner.axis.size()), [&](Id step) {
-      values_.bind(inner.axis, step);
-      if (!inner.condition.defined()) return emitStep();
-      ir_.branch(values_.emit(inner.condition), emitStep);
+    // What the condition says of the first and last step becomes the loop's bounds.
+    const te::StepRange range =
+        te::rangeOf(inner.condition.defined() ? inner.condition : te::integer(DType::Bool, 1), inner.axis);
+    ir_.guard(values_.emit(te::simplify(range.begin < range.end)), [&] {
+      const Id first = values_.emit(range.begin);
+      ir_.loop(inner.axis.name(), first, values_.emit(range.end), [&](Id step) {
+        values_.bind(inner.axis, step);
+        ir_.branch(values_.emit(range.rest), emitStep);
+      });
     });
     rewritten_.clear();
   }

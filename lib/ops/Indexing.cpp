@@ -10,9 +10,6 @@ namespace {
 
 using te::Op;
 
-/// On axes up to this length, looking through all of a scatter's updates in vectors is faster than sorting them.
-constexpr int64_t kMaxSearchedUpdates = 2048;
-
 Expr indexInput(const Call& c, const Exprs& index) { return te::cast(DType::I64, c.input(1)(index)); }
 
 /// The result's type, after checking that of the `choices` there is one for every index to be clamped to.
@@ -114,20 +111,12 @@ Type inferScatter(const Call& c) {
   return requireDType(c, 0, copies ? kAnyDType : kNumbers);
 }
 
-/// What combines the updates of a scatter, as an expression and as an operator.
-struct Combiner {
-  Op op;
-  const char* name;
-};
-
-Combiner combinerOf(const std::string& reduction) {
-  if (reduction == "mul") return {Op::Mul, "multiply"};
-  if (reduction == "min") return {Op::Min, "minimum"};
-  if (reduction == "max") return {Op::Max, "maximum"};
-  return {Op::Add, "add"};
+Op combinerOf(const std::string& reduction) {
+  return reduction == "mul" ? Op::Mul : reduction == "min" ? Op::Min : reduction == "max" ? Op::Max : Op::Add;
 }
 
 /// Each element looks for the updates that are aimed at it, so the result does not depend on any order of writes.
+/// The planner and the interpreter both turn this form into one pass over the updates.
 Expr computeScatter(const Call& c, const Exprs& i) {
   const int axis = axisOf(c);
   const Type& indices = c.type(1);
@@ -154,69 +143,10 @@ Expr computeScatter(const Call& c, const Exprs& i) {
     const Expr last = te::reduce(Op::Max, {k}, te::select(hit, k, -1));
     return te::select(last >= 0, c.input(2)(replaced(source, axis, te::maximum(last, 0))), original);
   }
-  const Op op = combinerOf(mode).op;
+  const Op op = combinerOf(mode);
   const Expr updates = te::reduce(op, {k}, te::select(hit, c.input(2)(source), te::identity(op, original.dtype())));
   const Expr combined = te::apply(op, original, updates);
   return mode == "mean" ? average(combined, te::sum({k}, te::cast(DType::I64, hit)) + 1) : combined;
-}
-
-/// Combines each of `values` with all before it that have the same of the sorted `targets`.
-Term runningTotals(Term values, const Term& targets, int axis, const char* combiner) {
-  for (int64_t step = 1; step < mostSorted(values.extent(axis)); step *= 2) {
-    const auto earlier = [&](const Term& x) {
-      const Attr::List widths = replaced(Attr::List(x.rank(), Ints{0, 0}), axis, Ints{step, -step});
-      return x.with("nn.pad", {x.builder().scalar(DType::I32, -1)}, {{"pad_width", widths}});
-    };
-    const Term sameTarget = targets.with("equal", {earlier(targets)});
-    values = sameTarget.with("where", {earlier(values).with(combiner, {values}), values});
-  }
-  return values;
-}
-
-/// Many updates are sorted by their targets first, so that each element finds its own by bisection.
-Value expandScatter(Builder& b, const Call& c) {
-  const Term data(b, c[0]);
-  const int axis = axisOf(c);
-  const Extent extent = data.extent(axis), count = c.type(1).extent(axis);
-  const bool isShort = std::min(extent.max(), count.max()) <= kMaxSearchedUpdates ||
-                       std::max(extent.typical(), count.typical()) <= kMaxSearchedUpdates;
-  if (isShort || std::max(extent.min(), count.min()) > kMaxSorted || c.type(1).count() == 0) {
-    return b.call("scatter_by_search", c.operands(), c.attrs());
-  }
-  Attr::List widths;
-  for (int d = 0; d < data.rank(); ++d) {
-    widths.emplace_back(Extents{0, d == axis ? 0 : data.extent(d) - c.type(1).extent(d)});
-  }
-  // The rows that the indices leave out get updates that are aimed at nothing.
-  const auto allRows = [&](const Term& x) {
-    return x.with("nn.pad", {b.scalar(DType::I32, -1)}, {{"pad_width", widths}});
-  };
-  const Term written = Term(b, c[1]).cast(DType::I64);
-  const Term limit = tensorOfExtents(b, DType::I64, {}, {extent});
-  const Term fromFront = (written < 0).with("where", {written + limit, written});
-  const Term unsorted =
-      allRows(fromFront.with("minimum", {limit}).with("maximum", {limit.scalar(-1)}).cast(DType::I32));
-  const Attrs along{{"axis", axis}};
-  const Term order = unsorted.call("argsort", along);
-  const Term targets = unsorted.with("gather", {order}, along);
-  const Term updates = allRows({b, c[2]}).with("gather", {order}, along);
-
-  const Term places = ownPositions(b, data.extents(), axis);
-  const Term begin = targets.with("searchsorted", {places}, along);
-  const Term end = targets.with("searchsorted", {places}, {{"axis", axis}, {"right", true}});
-  const auto lastOf = [&](const Term& values) { return values.with("gather", {end - 1}, along); };
-  const std::string& mode = c.attr("reduction").text();
-  if (mode == "update") return (begin < end).with("where", {lastOf(updates), data});
-
-  const DType dtype = data.dtype(), working = workingDType(dtype);
-  const char* combiner = combinerOf(mode).name;
-  const Term totals = runningTotals(updates.cast(working), targets, axis, combiner);
-  Term combined = data.cast(working).with(combiner, {lastOf(totals)});
-  if (mode == "mean") {
-    const DType wide = isFloat(dtype) || dtype == DType::U64 ? working : DType::I64;
-    combined = combined.cast(wide) / (end - begin + 1).cast(wide);
-  }
-  return (begin < end).with("where", {combined.cast(dtype), data});
 }
 
 Type inferCheckIndices(const Call& c) {
@@ -335,9 +265,9 @@ void defineIndexing(Registry& ops) {
           .inputs = {"data", "indices", "updates"},
           .attrs = scatterAttrs,
           .infer = inferScatter,
-          .expand = expandScatter});
+          .compute = computeScatter});
   define(ops, {.name = "scatter_by_search",
-               .summary = "`scatter_elements` on a short axis: each element looks through all the updates along it.",
+               .summary = "Another name for `scatter_elements`.",
                .inputs = {"data", "indices", "updates"},
                .attrs = scatterAttrs,
                .infer = inferScatter,

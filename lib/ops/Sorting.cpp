@@ -132,6 +132,11 @@ Term steps(Builder& b, const Extent& end, int64_t step = 1) {
   return {b, b.call("arange", {number(0), number(end), number(step)}, {{"stop", end.isOpen() ? Attr(end) : Attr()}})};
 }
 
+/// An int32 tensor of `shape` that holds each element's own position along `axis`.
+Term ownPositions(Builder& b, const Extents& shape, int axis) {
+  return steps(b, shape[axis]).along(axis, static_cast<int>(shape.size())).call("broadcast_to", {{"shape", shape}});
+}
+
 /// The positions of the first `count` elements in sorted order, from comparing all pairs.
 Term positionsByRank(const Term& data, int axis, const Extent& count, bool ascending = true) {
   Builder& b = data.builder();
@@ -139,7 +144,7 @@ Term positionsByRank(const Term& data, int axis, const Extent& count, bool ascen
   const Term positions = ownPositions(b, data.extents(), axis);
   // Updates that are aimed past the first `count` places are dropped.
   const Term places(b, b.call("zeros", {}, {{"shape", replaced(data.extents(), axis, count)}, {"dtype", DType::I32}}));
-  return places.with("scatter_by_search", {ranks, positions}, {{"axis", axis}, {"reduction", "add"}});
+  return places.with("scatter_elements", {ranks, positions}, {{"axis", axis}, {"reduction", "add"}});
 }
 
 /// Integers that rise in the order in which `data` is to be sorted. All NaNs get one key, and so do the two zeros.
@@ -261,10 +266,6 @@ Value expandTopK(Builder& b, const Call& c) {
 }
 
 }  // namespace
-
-Term ownPositions(Builder& b, const Extents& shape, int axis) {
-  return steps(b, shape[axis]).along(axis, static_cast<int>(shape.size())).call("broadcast_to", {{"shape", shape}});
-}
 
 void defineSorting(Registry& ops) {
   const AttrDef axis{"axis", Kind::Int, -1};

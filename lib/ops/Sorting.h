@@ -12,7 +12,4 @@ inline constexpr int64_t kMaxSorted = int64_t{1} << 30;
 /// The most elements for which a sort along an axis of `extent` is laid out.
 inline int64_t mostSorted(const Extent& extent) { return std::min(extent.max(), kMaxSorted); }
 
-/// An int32 tensor of `shape` that holds each element's own position along `axis`.
-Term ownPositions(Builder& b, const Extents& shape, int axis);
-
 }  // namespace irc::ops

@@ -30,12 +30,10 @@ void choose(Site site, Algorithm::Phase phase, Decider& decider) {
 
 }  // namespace
 
-FormedKernels chooseAlgorithms(Graph& graph, Estimator& estimator, Decider& decider) {
-  FormedKernels formed;
+void chooseAlgorithms(Graph& graph, Estimator& estimator, Decider& decider, FormedKernels& formed) {
   graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
     choose({graph, stage, before, estimator, nullptr, &formed}, Algorithm::Phase::BeforeLayouts, decider);
   });
-  return formed;
 }
 
 void chooseAlgorithms(Graph& graph, Kernel& kernel, Estimator& estimator, Decider& decider, int64_t panelWidth) {

@@ -67,9 +67,10 @@ class Applier {
     if (widening_ == Widening::PerTask && narrowPanel_.defined()) prefetchNarrowPanel();
     prefetchNextTask();
     prefetchResults();
+    prefetchLaterStep();
     const Expr& result = stage_.stores[0].target;
-    const bool walksInOrder =
-        reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1 && !stage_.isRigid();
+    const bool walksInOrder = reductions_.empty() && tiling_.unrolled.empty() && stage_.axes.size() == 1 &&
+                              !stage_.isRigid() && !schedule_.kernel().innerLoop;
     // Larger results would only push each other out of the last-level cache.
     if (walksInOrder && static_cast<double>(byteCount(result.tensor())) > l3Room(target_) && !graph_.isKnown(stage_))
       schedule_.stream();
@@ -361,6 +362,29 @@ class Applier {
     for (int i = 0; i < count; ++i) {
       for (int64_t at = 0; at < tiling_.count(tiling_.vector); at += Machine::kCacheLineBytes / size)
         schedule_.prefetch(result.tensor()({result.arg(0) + (i * pitch + kAheadBytes / size + at)}));
+    }
+  }
+
+  /// The hardware cannot foresee the rows that data picks for each step of a scatter or a ragged loop.
+  void prefetchLaterStep() {
+    constexpr int64_t kStepsAhead = 12;
+    constexpr int64_t kLongestRowBytes = 2048;
+    const std::optional<Kernel::InnerLoop>& inner = schedule_.kernel().innerLoop;
+    if (!inner || !reductions_.empty() || stage_.axes.size() != 1 || !tiling_.vector.defined()) return;
+    const Exprs loads = stage_.loads();
+    const auto isPicked = [&](const Expr& load) {
+      return load.dependsOn(inner->axis) && std::ranges::any_of(load.args(), &Expr::hasLoad);
+    };
+    if (std::ranges::none_of(loads, isPicked)) return;
+    for (const Expr& load : loads) {
+      const int64_t size = byteSize(load.dtype());
+      if (!load.dependsOn(inner->axis) || strideAlong(load, tiling_.vector) != 1) continue;
+      if (byteCount(load.tensor()) <= target_.l2Bytes || typicalSteps(tiling_.vector) * size > kLongestRowBytes)
+        continue;
+      const Expr later =
+          te::substitute(load, {{inner->axis, te::minimum(inner->axis + kStepsAhead, inner->axis.size() - 1)}});
+      for (int64_t at = 0; at < tiling_.count(tiling_.vector); at += Machine::kCacheLineBytes / size)
+        schedule_.prefetch(te::substitute(later, {{tiling_.vector, tiling_.vector + at}}));
     }
   }
 

@@ -1,9 +1,11 @@
 #include "Planner.h"
 
 #include <algorithm>
+#include <string_view>
 #include <utility>
 
 #include "Algorithms.h"
+#include "algorithms/Scatter.h"
 #include "kernels/Kernels.h"
 #include "kernels/Versions.h"
 #include "narrow/NarrowWeights.h"
@@ -18,8 +20,13 @@ Planner::Planner(Graph& graph, const LowerOptions& options, Decider& decider)
 }
 
 std::vector<Step> Planner::steps() {
-  return planningSteps(options_.bfloat16 && options_.target.dotBfloats,
-                       [this](Graph& graph) { formed_ = chooseAlgorithms(graph, estimator_, decider_); });
+  std::vector<Step> steps = planningSteps(options_.bfloat16 && options_.target.dotBfloats, [this](Graph& graph) {
+    chooseAlgorithms(graph, estimator_, decider_, formed_);
+  });
+  // Inlining shows which indices a row shares, and the steps after it would take the guards apart.
+  const auto inlining = std::ranges::find(steps, std::string_view("inline"), &Step::name);
+  steps.insert(inlining + 1, {"scatters", [this](Graph& graph) { planScatters(graph, formed_); }});
+  return steps;
 }
 
 void Planner::run(const Step& step) {

@@ -63,6 +63,8 @@ te::Exprs Stage::loads() const {
   te::Exprs roots = values();
   for (const Store& store : stores) {
     if (store.guard.defined()) roots.push_back(store.guard);
+    if (store.target.defined())
+      std::ranges::copy_if(store.target.args(), std::back_inserter(roots), &te::Expr::hasLoad);
   }
   return te::collect(roots, te::Op::Load);
 }

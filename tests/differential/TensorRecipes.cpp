@@ -228,24 +228,29 @@ Value gather(GraphMaker& g) {
 }
 
 /// Now and then with one axis so long that the operator takes another algorithm.
-Value sortable(GraphMaker& g, int64_t longAxis) {
-  if (g.chance(92)) return g.numberTensor(1);
-  return g.input(g.data({g.oneOf({DType::F32, DType::I32}), {longAxis + g.between(1, 300)}}), {0});
+Value sortable(GraphMaker& g, int64_t longAxis, int percent) {
+  if (!g.chance(percent)) return g.numberTensor(1);
+  Shape shape{longAxis + g.between(1, 300)};
+  if (g.chance(50)) shape.insert(shape.begin() + g.below(2), g.between(1, 20));
+  return g.input(g.data({g.oneOf({DType::F32, DType::I32}), shape}), {0});
 }
 
 Value scatter(GraphMaker& g) {
-  const Value x = sortable(g, 2048);
+  const Value x = sortable(g, 16, 50);
   const int64_t axis = g.below(g.type(x).rank());
   Extents extents = g.type(x).extents();
   const auto extent = static_cast<double>(g.largest(extents[axis]));
   if (g.chance(50)) extents[axis] = g.smallExtent();
+  Extents shared(extents.size(), 1);
+  shared[axis] = extents[axis];
+  const Value indices = g.weights(DType::I32, g.chance(50) ? extents : shared, -extent - 1, extent);
   return g.call("scatter_elements",
-                {x, g.weights(DType::I32, extents, -extent - 1, extent), g.operand({dtypeOf(g, x), extents})},
+                {x, g.call("broadcast_to", {indices}, {{"shape", extents}}), g.operand({dtypeOf(g, x), extents})},
                 {{"axis", axis}, {"reduction", g.oneOf({"update", "update", "add", "min", "max"})}});
 }
 
 Value sorting(GraphMaker& g) {
-  const Value x = sortable(g, 256);
+  const Value x = sortable(g, 256, 8);
   Attrs attrs = {{"axis", g.axisOf(x)}, {"is_ascend", g.chance(50)}};
   if (g.chance(40)) return g.call("topk", {x}, attrs.set("k", g.smallExtent()));
   if (g.chance(75)) return g.call(g.oneOf({"sort", "argsort"}), {x}, attrs);

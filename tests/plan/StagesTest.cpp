@@ -279,10 +279,11 @@ TEST(LongReductions, AreSharedBetweenThreadsWithTheSameResult) {
 }
 
 TEST(Inlining, ConstantsThatEachReadTheLastTwiceDoNotDoubleTheCode) {
-  // A long scatter combines its updates in a dozen steps, each of which adds a value to a shifted copy of it.
-  Model model({R"(scatter_elements(%x, %at, %updates, reduction="add"))",
-               {{"x", random({2066}, DType::I32)}},
-               {{"at", random({2066}, DType::I32, 1)}, {"updates", random({2066}, DType::I32, 2)}}});
+  // Each of a dozen steps adds a value to a shifted copy of it.
+  std::string body = "%v0 = %c;\n";
+  for (int i = 0; i < 12; ++i)
+    body += fmt::format("%v{} = %v{} + nn.pad(%v{}, 0, pad_width=[[{}, {}]]);\n", i + 1, i, i, 1 << i, -(1 << i));
+  Model model({body + "%x + %v12", {{"x", random({400'000}, DType::I32)}}, {{"c", random({400'000}, DType::I32, 1)}}});
   const Lowered lowered = model.lower(kAvx2);
   for (const loop::Kernel& kernel : lowered.program.kernels) ASSERT_LT(kernel.instrs.size(), 3000);
   model.check(kAvx2);

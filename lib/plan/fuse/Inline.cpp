@@ -7,6 +7,7 @@
 #include "plan/Steps.h"
 #include "stage/Accesses.h"
 #include "stage/Work.h"
+#include "te/Guarded.h"
 #include "te/OpenBounds.h"
 #include "te/Walk.h"
 
@@ -63,6 +64,14 @@ bool reshapes(const Expr& load) {
   return std::ranges::any_of(load.args(), [](const Expr& index) {
     const te::Linear sum = te::Linear::of(index);
     return sum.terms.size() > 1 || (sum.terms.size() == 1 && sum.terms[0].atom.op() != Op::Axis);
+  });
+}
+
+/// Whether a scatter in `producer` would no longer be one in the axes of the stage that reads it at `load`.
+bool hidesScatter(const Stage& producer, const Expr& load, const Exprs& axes) {
+  return std::ranges::any_of(te::collect(producer.values(), Op::Reduce), [&](const Expr& each) {
+    return te::asScatter(each, producer.axes) &&
+           !te::asScatter(te::simplify(te::substitute(each, producer.axes, load.args())), axes);
   });
 }
 
@@ -183,6 +192,7 @@ class Inliner {
         if ((value.hasReduce() || seamed) && (use.inReduction || !isInside(use.load))) return false;
         // The phases could no longer be told apart by one axis.
         if (value.hasReduce() && reshapes(use.load) && skipsTermsByPhase(graph_, producer)) return false;
+        if (value.hasReduce() && hidesScatter(producer, use.load, reader->axes)) return false;
         // Work in a reduction's inner loop is repeated for every result that shares the operand.
         if (use.inReduction && use.count > size && !padding && !known && !view) return false;
         evaluations += use.count;
