@@ -26,6 +26,7 @@ std::vector<Step> planningSteps(bool bfloat16, std::function<void(Graph&)> choos
       {"many-rows", expectManyRows},
       {"integer-sums", narrowContractions},
       {"byte-pairs", multiplyBytePairs},
+      {"widen-operands", widenOperands},
       {"bfloat-dots", bfloat16 ? useBfloatDots : [](Graph&) {}},
       {"merge-consumers", mergeConsumers},  // After the dots, whose narrow copies join their producers here.
       {"ranges", findRangesByRows},

@@ -42,6 +42,9 @@ void narrowContractions(Graph& graph);
 /// Finds the minimum and maximum of a whole tensor row by row, in one pass that can share its producer's kernel.
 void findRangesByRows(Graph& graph);
 
+/// Stores the 16-bit floats that a contraction multiplies by many weights as float32, so that each is widened once.
+void widenOperands(Graph& graph);
+
 /// Puts float32 contractions on bfloat16 dot products.
 void useBfloatDots(Graph& graph);
 

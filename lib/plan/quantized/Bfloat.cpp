@@ -7,7 +7,7 @@ namespace irc::plan {
 using te::Expr;
 
 void useBfloatDots(Graph& graph) {
-  NarrowCopies copies(graph);
+  ConvertedCopies copies(graph);
   const auto narrow = [](const Expr& value) { return te::cast(DType::BF16, value); };
   graph.forEachStage([&](Stage& stage, std::vector<Stage>& earlier) {
     if (stage.own || graph.isKnown(stage)) return;

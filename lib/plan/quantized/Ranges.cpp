@@ -58,7 +58,7 @@ class RangeFinder {
              te::simplify(te::substitute(load, reduction.axes, axes)).same(other.load);
     };
     if (found == stages_.end() || !walksAlike(found->second)) {
-      const Stage* writer = NarrowCopies::writerOf(source, earlier);
+      const Stage* writer = ConvertedCopies::writerOf(source, earlier);
       Exprs own;
       for (const Expr& axis : reduction.axes) own.push_back(te::axis(axis.name(), axis.size()));
       const auto firstAlong = own.begin() + std::ssize(rows);

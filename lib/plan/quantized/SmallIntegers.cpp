@@ -90,7 +90,7 @@ Exprs Scaled::blockAxes(std::span<const Expr> axes) const {
 std::optional<Store> SmallIntegers::definitionOf(const te::Tensor& tensor) const {
   const Role role = graph_[tensor].role;
   if (depth_ >= kMostDefinitions || role == Role::Input || graph_.isKnown(tensor)) return std::nullopt;
-  const Stage* writer = NarrowCopies::writerOf(tensor, earlier_);
+  const Stage* writer = ConvertedCopies::writerOf(tensor, earlier_);
   return writer != nullptr ? std::optional(writer->stores[0]) : std::nullopt;
 }
 

@@ -65,7 +65,7 @@ class SmallIntegers {
 
   Graph& graph_;
   std::vector<Stage>& earlier_;
-  NarrowCopies copies_;
+  ConvertedCopies copies_;
   std::unordered_map<uint64_t, te::Interval> ranges_;
   int depth_ = 0;
 };

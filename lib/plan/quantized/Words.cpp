@@ -70,15 +70,16 @@ Expr dotProducts(Dot dot, Exprs axes, const Expr& wordAxis, const Expr& data, co
   return dot.intrinsic == Intrinsic::PairBytes ? sumInRuns(axes, body, dot.run) : te::sum(axes, body);
 }
 
-Stage* NarrowCopies::writerOf(const te::Tensor& tensor, std::vector<Stage>& earlier) {
+Stage* ConvertedCopies::writerOf(const te::Tensor& tensor, std::vector<Stage>& earlier) {
   const auto writes = [&](const Stage& stage) { return !stage.stores.empty() && stage.stores[0].tensor() == tensor; };
   const auto stage = std::find_if(earlier.rbegin(), earlier.rend(), writes);
   const bool isWhole = stage != earlier.rend() && !stage->sequential.defined() && hasAsManyPoints(stage->axes, tensor);
   return isWhole ? &*stage : nullptr;
 }
 
-te::Tensor NarrowCopies::get(const te::Tensor& source, int dimension, const std::function<Expr(const Expr&)>& convert,
-                             const Stage& user, std::vector<Stage>& earlier) {
+te::Tensor ConvertedCopies::get(const te::Tensor& source, int dimension,
+                                const std::function<Expr(const Expr&)>& convert, const Stage& user,
+                                std::vector<Stage>& earlier) {
   Stage* writer = writerOf(source, earlier);
   const Exprs& axes = axes_.try_emplace(source.id(), te::axes("i", source.extents())).first->second;
   const Expr value = te::simplify(convert(writer != nullptr ? writer->stores[0].value : source(axes)));

@@ -28,15 +28,15 @@ struct Dot {
   bool widensWeights = false;
 };
 
-/// The sum of `data * weights` over `axes`. `data` reads a tensor from `NarrowCopies`, and `weightBits` is an int32
+/// The sum of `data * weights` over `axes`. `data` reads a tensor from `ConvertedCopies`, and `weightBits` is an int32
 /// whose low bits are one weight.
 te::Expr dotProducts(Dot dot, te::Exprs axes, const te::Expr& wordAxis, const te::Expr& data,
                      const te::Expr& weightBits);
 
-/// Stores narrow forms of tensors beside them. A form that nothing reads any more is removed later.
-class NarrowCopies {
+/// Stores converted forms of tensors beside them. A form that nothing reads any more is removed later.
+class ConvertedCopies {
  public:
-  explicit NarrowCopies(Graph& graph) : graph_(graph) {}
+  explicit ConvertedCopies(Graph& graph) : graph_(graph) {}
 
   /// The stage whose first store defines all of `tensor`, or null.
   static Stage* writerOf(const te::Tensor& tensor, std::vector<Stage>& earlier);
