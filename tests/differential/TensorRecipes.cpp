@@ -236,7 +236,7 @@ Value sortable(GraphMaker& g, int64_t longAxis, int percent) {
 }
 
 Value scatter(GraphMaker& g) {
-  const Value x = sortable(g, 16, 50);
+  const Value x = sortable(g, 32, 50);
   const int64_t axis = g.below(g.type(x).rank());
   Extents extents = g.type(x).extents();
   const auto extent = static_cast<double>(g.largest(extents[axis]));

@@ -39,7 +39,7 @@ Recipe segmentSum(const Tensor& x, const Tensor& ids, int64_t segments) {
 
 TEST(Scatter, SegmentSumsAreThoseOfAPlainLoopOnAnyNumberOfThreads) {
   // One task, threads that share the columns, and terms in parts.
-  for (const Shape& sizes : {Shape{300, 50, 5}, Shape{3000, 700, 48}, Shape{40'001, 20, 3}}) {
+  for (const Shape& sizes : {Shape{300, 50, 5}, Shape{3000, 700, 48}, Shape{40'001, 40, 3}}) {
     const int64_t segments = sizes[1], width = sizes[2];
     const Tensor x = random({sizes[0], width});
     const Tensor ids = indices({sizes[0]}, -2, segments + 2, DType::I32);

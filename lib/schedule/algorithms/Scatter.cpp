@@ -20,7 +20,7 @@ using te::Updates;
 /// Up to so many steps, looking through all of them in vectors is as fast, and fuses with the stages around it.
 constexpr int64_t kMostSearchedSteps = 8;
 /// The same for the places that an update can have, if it is one element and if it is a row of vectors.
-constexpr int64_t kMostSearchedPlaces = 16;
+constexpr int64_t kMostSearchedPlaces = 32;
 constexpr int64_t kMostSearchedRows = 3;
 constexpr double kShortestRow = 8;
 /// The same for a reduction of a length that data gives.
