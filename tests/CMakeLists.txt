@@ -24,6 +24,8 @@ foreach(layer support te ir ops interp text onnx pattern passes grad plan loop s
 endforeach()
 
 target_sources(grad_test PRIVATE ops/Calls.cpp ops/Harness.cpp)
+set_source_files_properties(grad/RecurrenceTest.cpp plan/RecurrenceTest.cpp PROPERTIES
+  COMPILE_DEFINITIONS IRC_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
 
 # The importer's tests write their models in ONNX's text syntax, and run ONNX's own test data.
 find_package(Protobuf REQUIRED)
@@ -33,22 +35,22 @@ target_compile_definitions(onnx_test PRIVATE IRC_ONNX_TEST_DATA="${IRC_ONNX_TEST
 target_link_libraries(onnx_test PRIVATE onnx)
 
 # Text in, text out: the files under cases/. `LIT_FILTER=name ctest -R cases` runs some of them.
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_package(Python REQUIRED COMPONENTS Interpreter)
 find_program(IRC_FILECHECK FileCheck HINTS /usr/lib/llvm-19/bin REQUIRED)
 cmake_path(GET IRC_FILECHECK PARENT_PATH llvm_tools)
 find_file(IRC_LIT NAMES lit.py lit HINTS ${llvm_tools}/../build/utils/lit ${llvm_tools} REQUIRED)
-add_test(NAME cases COMMAND Python3::Interpreter ${IRC_LIT} --succinct --verbose --no-progress-bar
+add_test(NAME cases COMMAND Python::Interpreter ${IRC_LIT} --succinct --verbose --no-progress-bar
   --param build=${PROJECT_BINARY_DIR} --param llvm_tools=${llvm_tools} --param onnx_data=${IRC_ONNX_TEST_DATA}
   --param cc=${CMAKE_C_COMPILER} --param clang=${IRC_CLANG} ${CMAKE_CURRENT_SOURCE_DIR}/cases)
 
 # Those under python/torch need PyTorch, so .ci/run has them.
 if(TARGET irc_python AND NOT IRC_FUZZ)
-  add_test(NAME python COMMAND Python3::Interpreter -B -m pytest --quiet python --ignore python/torch
+  add_test(NAME python COMMAND Python::Interpreter -B -m pytest --quiet python --ignore python/torch
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endif()
 
-add_test(NAME layers COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/layers.py)
+add_test(NAME layers COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/layers.py)
 
 add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}
   -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS})
@@ -56,7 +58,7 @@ add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${CMA
 # This caps the address space, of which AddressSanitizer needs terabytes.
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize=address")
   add_test(NAME limits
-    COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/limits/measure.py refusals $<TARGET_FILE:irc_cli>)
+    COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/limits/measure.py refusals $<TARGET_FILE:irc_cli>)
 endif()
 
 add_subdirectory(differential)

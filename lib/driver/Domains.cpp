@@ -59,13 +59,15 @@ class OperatorDemands {
  private:
   void demand(const Expr& e, const RealRange& range) { narrow(onParts_[e], range); }
 
+  /// A recurrence also reads its own result.
+  bool readsOperand(const Expr& e) const { return e.op() == Op::Load && operands_.contains(e.tensor().id()); }
   Value operandOf(const Expr& load) const { return operands_.at(load.tensor().id()); }
 
   /// The least and the greatest value of `e`, if it is a number or reads a constant.
   std::optional<RealRange> constantRange(const Expr& e) const {
     if (e.op() == Op::Const) return RealRange{e.real(), e.real()};
     if (e.op() == Op::Cast && isFloat(e.dtype())) return constantRange(e.arg(0));
-    if (e.op() != Op::Load) return std::nullopt;
+    if (!readsOperand(e)) return std::nullopt;
     const Tensor& data = fn_[operandOf(e)].constant;
     if (!data.defined()) return std::nullopt;
     RealRange range{HUGE_VAL, -HUGE_VAL};
@@ -82,13 +84,15 @@ class OperatorDemands {
 
   /// An operand that is given twice is two tensors in the expression.
   bool isSameElement(const Expr& a, const Expr& b) const {
-    if (a.op() != Op::Load || b.op() != Op::Load) return a.same(b);
+    if (!readsOperand(a) || !readsOperand(b)) return a.same(b);
     return operandOf(a) == operandOf(b) && std::ranges::equal(a.args(), b.args(), te::ExprSame());
   }
 
   void passOn(const Expr& e, const RealRange& range) {
     switch (e.op()) {
-      case Op::Load: narrow(onNodes_[operandOf(e).id], range); break;
+      case Op::Load:
+        if (readsOperand(e)) narrow(onNodes_[operandOf(e).id], range);
+        break;
       case Op::Cast: demand(e.arg(0), range); break;
       case Op::Neg: demand(e.arg(0), dividedBy(range, -1)); break;
       case Op::Select:

@@ -56,7 +56,8 @@ std::vector<int64_t> boundsIn(const Function& fn, int64_t onResult) {
       for (const Value operand : node.operands)
         owners.insert(owners.end(), (*flat)[operand].type.leaves().size(), operand);
       const auto tightenInput = [&](const te::Tensor& input, int64_t bound) {
-        tighten(owners[std::ranges::find(compute.inputs, input) - compute.inputs.begin()], bound);
+        const auto found = std::ranges::find(compute.inputs, input);
+        if (found != compute.inputs.end()) tighten(owners[found - compute.inputs.begin()], bound);
       };
       if (bounds[id] != kUnbounded) boundSources(compute.body, bounds[id], tightenInput);
       for (const IndexCheck& check : checksOf(node, nodes, compute.inputs)) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "BackwardRecurrence.h"
 #include "ChainRule.h"
 #include "Transpose.h"
 #include "te/Simplify.h"
@@ -57,7 +58,10 @@ class Differentiator {
     const te::Compute compute = computeOf(builder_[node_.value], builder_.nodes());
     for (size_t i = 0; i < compute.inputs.size(); ++i)
       add({.tensor = compute.inputs[i], .varies = node_.varies[i], .value = node_.inputs[i]});
-    stageResult(compute).gradient = incoming;
+    const te::Tensor self = te::ownResult(compute);
+    if (self) add({.tensor = self, .value = node_.value});
+    Stage& result = stageResult(compute);
+    result.gradient = self ? throughSteps(self, compute, result, incoming) : incoming;
     for (size_t i = order_.size(); i-- > compute.inputs.size();) {
       if (order_[i]->gradient) differentiate(*order_[i]);
     }
@@ -126,28 +130,77 @@ class Differentiator {
     return adjoint;
   }
 
-  void differentiate(const Stage& stage) {
-    const te::Tensor incoming("grad", stage.tensor.dtype(), stage.tensor.extents());
-    add({.tensor = incoming, .value = stage.gradient});
-    Adjoint seed{{}, widened(incoming(stage.axes))};
+  te::Tensor asTensor(const char* name, Value value) {
+    const Type type = builder_.type(value);
+    return add({.tensor = {name, type.dtype(), type.extents()}, .value = value}).tensor;
+  }
+
+  /// The axes of `stage` and of its reduction.
+  static Exprs allAxes(const Stage& stage) {
+    Exprs axes = stage.axes;
+    if (stage.body.op() == Op::Reduce) axes.insert(axes.end(), stage.body.args().begin() + 1, stage.body.args().end());
+    return axes;
+  }
+
+  /// Those of the reads of the `wanted` tensors, given the gradient of the element at the stage's axes.
+  std::vector<ReadAdjoint> adjointsIn(const Stage& stage, const Expr& incoming, const TensorTest& wanted) {
+    Adjoint seed{{}, widened(incoming)};
     // Where its side is not taken, its terms may be anything, and zero times NaN is not zero.
     if (stage.isConditional) seed.guards.push_back(te::ne(seed.value, 0));
-    Exprs axes = stage.axes;
     const bool reduces = stage.body.op() == Op::Reduce;
-    if (reduces) {
-      axes.insert(axes.end(), stage.body.args().begin() + 1, stage.body.args().end());
-      seed = throughReduction(stage, seed);
-    }
-    if (isEmpty(axes)) return;
-    std::vector<ReadAdjoint> found = adjointsOfReads(reduces ? stage.body.arg(0) : stage.body, seed, varies());
+    if (reduces) seed = throughReduction(stage, seed);
+    if (isEmpty(allAxes(stage))) return {};
+    std::vector<ReadAdjoint> found = adjointsOfReads(reduces ? stage.body.arg(0) : stage.body, seed, wanted);
     // The derivative of exp or tanh is made of its result, which need not be computed again.
     if (!reduces && stage.body.depth() > 2 && stage.body.op() != Op::Load) {
       for (ReadAdjoint& read : found)
         read.adjoint.value = te::substitute(read.adjoint.value, {{stage.body, stage.tensor(stage.axes)}});
     }
+    return found;
+  }
+
+  void differentiate(const Stage& stage) {
     std::map<uint64_t, std::vector<ReadAdjoint>> byTensor;
-    for (const ReadAdjoint& read : found) byTensor[read.load.tensor().id()].push_back(read);
-    for (const auto& [id, ofTensor] : byTensor) addGradient(stages_.at(id), ofTensor, axes);
+    for (const ReadAdjoint& read : adjointsIn(stage, asTensor("grad", *stage.gradient)(stage.axes), varies()))
+      byTensor[read.load.tensor().id()].push_back(read);
+    for (const auto& [id, ofTensor] : byTensor) addGradient(stages_.at(id), ofTensor, allAxes(stage));
+  }
+
+  Expr transposed(const ReadAdjoint& read, const Exprs& axes, const Exprs& element) {
+    const Transposed part = transposeRead(read, axes, element);
+    for (const auto& [table, data] : part.tables) add({.tensor = table, .value = builder_.constant(data)});
+    return part.value;
+  }
+
+  /// The whole gradient of a recurrence: `incoming`, and what each element gets from the later ones that read it. The
+  /// gradients of the stages on that way are formulas, since each step needs them from the step after it.
+  Value throughSteps(const te::Tensor& self, const te::Compute& compute, const Stage& result, Value incoming) {
+    std::map<uint64_t, te::Compute> formulas{{self.id(), {{}, te::axes("j", self.extents()), {}}}};
+    const auto isOnTheWay = [&](const te::Tensor& tensor) { return formulas.contains(tensor.id()); };
+    std::vector<const Stage*> way;
+    for (const Stage* stage : order_) {
+      if (!stage->body.defined() || !reads(stage->body, isOnTheWay)) continue;
+      formulas[stage->tensor.id()].axes = te::axes("j", stage->tensor.extents());
+      way.push_back(stage);
+    }
+    te::Compute& own = formulas[self.id()];
+    own.body = widened(asTensor("grad", incoming)(own.axes));
+    const te::Tensor total("total", own.body.dtype(), self.extents());
+    te::Compute& seed = formulas[result.tensor.id()];
+    seed.body = total(seed.axes);
+    for (auto stage = way.rbegin(); stage != way.rend(); ++stage) {
+      const te::Compute& gradient = formulas[(*stage)->tensor.id()];
+      if (!gradient.body.defined()) continue;
+      const Expr element = te::substitute(gradient.body, gradient.axes, (*stage)->axes);
+      for (const ReadAdjoint& read : adjointsIn(**stage, element, isOnTheWay)) {
+        te::Compute& target = formulas[read.load.tensor().id()];
+        const Expr part = transposed(read, allAxes(**stage), target.axes);
+        target.body = target.body.defined() ? target.body + part : part;
+      }
+    }
+    const BackwardRecurrence backward(self, compute);
+    const Value reversed = emit(own.axes, backward.turnedRound(total, own.axes, own.body));
+    return emit(own.axes, asTensor("reversed", reversed)(backward.reversed(own.axes)));
   }
 
   /// Each sum becomes an operator of its own, which may then be a contraction. The other terms share one.
@@ -159,12 +212,11 @@ class Differentiator {
     };
     Expr pointwise;
     for (const ReadAdjoint& read : found) {
-      const Transposed part = transposeRead(read, axes, element);
-      for (const auto& [table, data] : part.tables) add({.tensor = table, .value = builder_.constant(data)});
-      if (part.value.hasReduce()) {
-        addPart(part.value);
+      const Expr part = transposed(read, axes, element);
+      if (part.hasReduce()) {
+        addPart(part);
       } else {
-        pointwise = pointwise.defined() ? pointwise + part.value : part.value;
+        pointwise = pointwise.defined() ? pointwise + part : part;
       }
     }
     if (pointwise.defined()) addPart(pointwise);
@@ -180,7 +232,8 @@ class Differentiator {
     te::Compute compute{{}, axes, te::simplify(te::withoutSurrogates(formula))};
     Values operands;
     for (const Expr& load : te::collect(compute.body, Op::Load)) {
-      if (std::ranges::count(compute.inputs, load.tensor()) > 0) continue;
+      // What is no stage is the result of a recurrence.
+      if (std::ranges::count(compute.inputs, load.tensor()) > 0 || !stages_.contains(load.tensor().id())) continue;
       compute.inputs.push_back(load.tensor());
       operands.push_back(valueOf(load.tensor()));
     }

@@ -8,6 +8,7 @@
 
 #include "te/Bounds.h"
 #include "te/Print.h"
+#include "te/Recurrence.h"
 #include "te/Simplify.h"
 #include "te/Surrogate.h"
 #include "te/Walk.h"
@@ -61,13 +62,15 @@ class Speller {
   std::string definition(const te::Compute& compute, const std::vector<Condition>& conditions) {
     std::vector<std::string> params;
     std::set<std::string> taken;
-    for (const te::Tensor& input : compute.inputs) {
-      const std::string stem = text::isPlainWord(input.name()) ? input.name() : "x";
-      std::string name = stem;
+    const auto declare = [&](const te::Tensor& tensor) {
+      const std::string stem = text::isPlainWord(tensor.name()) ? tensor.name() : "x";
+      std::string& name = tensorNames_[tensor.id()] = stem;
       for (int copy = 2; !taken.insert(name).second; ++copy) name = stem + std::to_string(copy);
-      params.push_back(fmt::format("%{}: {}", name, typeOf(input.dtype(), input.extents())));
-      tensorNames_[input.id()] = name;
-    }
+      return fmt::format("%{}: {}", name, typeOf(tensor.dtype(), tensor.extents()));
+    };
+    std::ranges::transform(compute.inputs, std::back_inserter(params), declare);
+    const te::Tensor self = te::ownResult(compute);
+    const std::string binding = self ? fmt::format("let {} = ", declare(self)) : "";
     Extents shape;
     std::vector<std::string> indices;
     for (const Expr& axis : compute.axes) {
@@ -86,8 +89,9 @@ class Speller {
     const te::Printed printed = te::print(
         {body}, "    ", {.tensorName = [&](const te::Tensor& tensor) { return tensorNames_.at(tensor.id()); }});
     for (const Attrs::Entry& attr : attrs) params.push_back(attr.first + ": int");
-    return fmt::format("({}) -> {} {{\n{}  compute [{}] {{\n{}    {}\n  }}\n}}", fmt::join(params, ", "), result,
-                       requirements, fmt::join(indices, ", "), printed.lets, printed.roots[0]);
+    return fmt::format("({}) -> {} {{\n{}  {}compute [{}] {{\n{}    {}\n  }}{}\n}}", fmt::join(params, ", "), result,
+                       requirements, binding, fmt::join(indices, ", "), printed.lets, printed.roots[0],
+                       self ? ";\n  %" + tensorNames_.at(self.id()) : "");
   }
 
  private:

@@ -12,6 +12,7 @@
 #include "irc/ir/Op.h"
 #include "irc/support/Compare.h"
 #include "irc/support/Random.h"
+#include "te/Recurrence.h"
 #include "te/Walk.h"
 
 namespace irc::inspect {
@@ -185,12 +186,14 @@ class NoisyRun {
   /// A sum becomes one more operand. `remember` says that every run gets these operands.
   Tensor evaluateInexactly(const Node& node, te::Compute compute, Tensors operands, bool remember) {
     const Expr body = compute.body;
+    const te::Tensor self = te::ownResult(compute);
     compute.body = te::transform(body, [&](const Expr& e) {
-      if (approximates(e) && !e.same(body)) {
+      if (approximates(e) && (self || !e.same(body))) {
         remember = false;
         return e * (1 + precisionOf(e.dtype()).relative * rolls({}).real(0));
       }
       if (!reorders(e)) return e;
+      if (self && !te::readsOf(e, self).empty()) return reorderedInPlace(e);
       const te::Exprs axes = e.same(body) ? compute.axes : te::Exprs(e.freeAxes().begin(), e.freeAxes().end());
       const te::Compute sum{compute.inputs, axes, e};
       const Tensor exact = interpreter_.evaluatePart(node, e.same(body) ? "" : "first sum", sum, operands, remember);
@@ -199,6 +202,19 @@ class NoisyRun {
       return compute.inputs.emplace_back("sum", exact.dtype(), exact.shape())(axes);
     });
     return interpreter_.evaluatePart(node, "", compute, operands, false);
+  }
+
+  double termError(DType dtype) const {
+    // The oracle allows four times this.
+    return latitude_.bfloat16 ? 0x1p-8 : dtype == DType::F64 ? 1e-13 : 5e-6;
+  }
+
+  /// A sum over a recurrence's earlier results cannot be computed ahead, and passes its error on to later steps.
+  Expr reorderedInPlace(const Expr& sum) {
+    const te::Exprs axes(sum.reducedAxes().begin(), sum.reducedAxes().end());
+    const Expr size = te::reduce(sum.combiner(), axes, sizeOf(sum.arg(0)));
+    const Expr error = te::cast(sum.dtype(), size * (termError(sum.dtype()) * rolls({}).real(0)));
+    return te::select(te::apply(Op::Abs, error) <= te::highest(sum.dtype()), sum + error, sum);
   }
 
   /// The error of a sum goes by the size of its terms, however much of them cancels. A sum of whole numbers is
@@ -217,9 +233,7 @@ class NoisyRun {
       const double highest = te::highest(exact.dtype()).real();
       return mapped(exact, [&](int64_t i, double value) { return finiteSize(i) > highest ? unlike(value) : value; });
     }
-    // The oracle allows four times this.
-    const double termError = latitude_.bfloat16 ? 0x1p-8 : exact.dtype() == DType::F64 ? 1e-13 : 5e-6;
-    Tensor noisy = disturbed(exact, [&](int64_t i) { return termError * finiteSize(i); });
+    Tensor noisy = disturbed(exact, [&](int64_t i) { return termError(exact.dtype()) * finiteSize(i); });
     if (latitude_.anyRounding || latitude_.bfloat16 || combiner != Op::Add ||
         !std::all_of(operands.begin(), operands.end(), isWhole)) {
       return noisy;

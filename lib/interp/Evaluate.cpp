@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <deque>
 #include <future>
 #include <stdexcept>
@@ -9,6 +10,7 @@
 #include "irc/support/Compare.h"
 #include "te/AxisLists.h"
 #include "te/Guarded.h"
+#include "te/Recurrence.h"
 #include "te/Summation.h"
 #include "te/Walk.h"
 
@@ -77,7 +79,8 @@ class Evaluator {
           position[d] = 0;
         }
       }
-      for (Step& step : steps_) step.stale |= step.varying;
+      // A recurrence has stored more since the last call.
+      for (Step& step : steps_) step.stale |= step.varying || done == begin;
       interp::store(value(*root_), count_, result, done);
     }
   }
@@ -291,6 +294,21 @@ Tensor evaluateWithScatter(const te::Compute& compute, std::span<const Tensor> i
   return {};
 }
 
+/// Takes together the runs of elements that need not wait for each other.
+Tensor evaluateRecurrence(te::Compute compute, const te::Tensor& self, std::span<const Tensor> inputs) {
+  const te::Recurrence recurrence(self, compute.axes, compute.body);
+  const size_t first = recurrence.serial.empty() ? 0 : recurrence.serial.back() + 1;
+  const int64_t run = elementCount(te::extents(std::span(compute.axes).subspan(first)));
+  std::vector<Tensor> data(inputs.begin(), inputs.end());
+  const Tensor result = data.emplace_back(self.dtype(), self.shape());
+  compute.inputs.push_back(self);
+  if (result.size() == 0) return result;
+  std::memset(result.data(), 0, result.bytes());
+  Evaluator evaluator(compute, data, run);
+  for (int64_t begin = 0; begin < result.size(); begin += run) evaluator.fill(result, begin, begin + run);
+  return result;
+}
+
 }  // namespace
 
 Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs, int threads) {
@@ -300,6 +318,7 @@ Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs, int 
   if (!std::equal(compute.inputs.begin(), compute.inputs.end(), inputs.begin(), inputs.end(), fits)) {
     throw std::logic_error("evaluate: the tensors do not have the types of the compute's inputs");
   }
+  if (const te::Tensor self = te::ownResult(compute)) return evaluateRecurrence(compute, self, inputs);
   if (Tensor result = compute.body.hasReduce() ? evaluateWithScatter(compute, inputs, threads) : Tensor();
       result.defined())
     return result;

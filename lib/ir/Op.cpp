@@ -5,6 +5,7 @@
 
 #include "Signature.h"
 #include "te/Bounds.h"
+#include "te/Recurrence.h"
 
 namespace irc {
 namespace {
@@ -158,6 +159,10 @@ te::Compute computeOf(const Node& node, const std::vector<Node>& graph) {
       if (std::none_of(compute.axes.begin(), compute.axes.end(), [&](const te::Expr& a) { return a.same(axis); })) {
         throw call.error("the index '{}' is neither one of the result's nor reduced over", axis.name());
       }
+    }
+    if (const te::Tensor self = te::ownResult(compute)) {
+      if (op.schedule) throw call.error("a recurrence cannot have a schedule of its own");
+      te::Recurrence(self, compute.axes, compute.body).requireOrder(compute.axes);
     }
     compute.body = te::checkReads(compute.body, conditionsOf(node));
   } catch (const Error& failure) {

@@ -6,6 +6,7 @@
 #include "ExactArithmetic.h"
 #include "irc/ir/Builder.h"
 #include "support/Allowance.h"
+#include "te/Recurrence.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
 
@@ -61,7 +62,7 @@ Expr settled(const Expr& given) {
 
 std::optional<Elements> instantiate(const te::Compute& compute, const Elements& inputs) {
   const Expr body = withoutReductions(compute.body);
-  if (body.hasReduce()) return std::nullopt;
+  if (body.hasReduce() || te::ownResult(compute)) return std::nullopt;
   bool isResolved = true;
   const auto resolve = [&](const Expr& e) {
     if (e.op() != te::Op::Load) return e;

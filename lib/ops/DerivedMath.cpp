@@ -35,15 +35,48 @@ Expr expMinusOne(const Expr& x) {
   return te::surrogate(te::select(x > 0.5, power - 1, small), [&] { return power; });
 }
 
-Expr arcTangent(const Expr& x) {
-  const Expr size = magnitude(x);
-  const Expr reduced = te::select(size > 1, 1 / size, size);
+/// The angle from 0 to pi/2 whose tangent is `rise / run`. Neither is negative, and they are not both 0 or infinite.
+Expr acuteAngle(const Expr& rise, const Expr& run) {
+  const Expr isSteep = rise > run;
+  const Expr reduced = te::select(isSteep, run, rise) / te::select(isSteep, rise, run);
   // Halving the angle leaves a tangent below 0.42, so that each term of the series gains over 2.5 bits.
   const Expr t = reduced / (1 + root(1 + reduced * reduced));
-  Expr series = te::like(x, 0);
-  for (int k = x.dtype() == DType::F64 ? 20 : 8; k >= 0; --k) series = 1.0 / (2 * k + 1) - t * t * series;
+  Expr series = te::like(rise, 0);
+  for (int k = rise.dtype() == DType::F64 ? 20 : 8; k >= 0; --k) series = 1.0 / (2 * k + 1) - t * t * series;
   const Expr angle = 2 * t * series;
-  return odd(x, te::select(size > 1, std::numbers::pi / 2 - angle, angle));
+  return te::select(isSteep, std::numbers::pi / 2 - angle, angle);
+}
+
+Expr arcTangent(const Expr& x) { return odd(x, acuteAngle(magnitude(x), te::like(x, 1))); }
+
+Expr angleOf(const Expr& y, const Expr& x) {
+  const auto hasSign = [](const Expr& e) {
+    return te::reinterpret(e.dtype() == DType::F64 ? DType::I64 : DType::I32, e) < 0;
+  };
+  // Two zeros and two infinities have no quotient.
+  const Expr diagonal = te::select(te::eq(y, 0), te::like(y, 0), te::like(y, std::numbers::pi / 4));
+  const Expr acute = te::select(te::eq(magnitude(y), magnitude(x)), diagonal, acuteAngle(magnitude(y), magnitude(x)));
+  const Expr angle = te::select(hasSign(x), std::numbers::pi - acute, acute);
+  return te::surrogate(te::select(hasSign(y), -angle, angle), [&] {
+    // These differ from the angle by constants, and have no kink on the axes.
+    const Expr flat = te::select(te::eq(x, 0), te::like(x, 0), arcTangent(y / x));
+    return te::select(magnitude(y) > magnitude(x), -arcTangent(x / y), flat);
+  });
+}
+
+/// Adds neighbouring counts of 1, 2, 4 bits and so on, each in the bits that it takes.
+Expr countBits(const Expr& value) {
+  const int bits = 8 * byteSize(value.dtype());
+  const DType dtype = bits == 8 ? DType::U8 : bits == 16 ? DType::U16 : bits == 32 ? DType::U32 : DType::U64;
+  const auto inEachByte = [&](const Expr& e, int64_t mask) {
+    return te::apply(Op::And, e, te::integer(dtype, mask * 0x0101010101010101));
+  };
+  Expr counts = te::cast(dtype, value);
+  counts = counts - inEachByte(counts >> 1, 0x55);
+  counts = inEachByte(counts, 0x33) + inEachByte(counts >> 2, 0x33);
+  counts = inEachByte(counts + (counts >> 4), 0x0f);
+  for (int shift = 8; shift < bits; shift *= 2) counts = counts + (counts >> shift);
+  return te::cast(value.dtype(), te::apply(Op::And, counts, te::integer(dtype, 2 * bits - 1)));
 }
 
 /// By halves, because `exp` overflows before the result does.
@@ -83,7 +116,24 @@ void defineFunction(Registry& ops, const char* name, const char* summary, Expr (
   defineFunction(ops, name, summary, [formula](const Expr& x, const Call&) { return formula(x); });
 }
 
+void defineBinary(Registry& ops, const char* name, const char* summary, DTypes dtypes,
+                  Expr (*formula)(const Expr&, const Expr&)) {
+  define(ops, {.name = name,
+               .summary = fmt::format("{} The operands broadcast.", summary),
+               .inputs = {"lhs", "rhs"},
+               .infer =
+                   [=](const Call& c) {
+                     const Type& rhs = requireSameDType(c, 1, 0);
+                     const Type& lhs = requireDType(c, 0, dtypes);
+                     return Type(lhs.dtype(), broadcastShapes(c, lhs.extents(), rhs.extents()));
+                   },
+               .compute = [=](const Call& c,
+                              const Exprs& i) { return formula(broadcastInput(c, 0, i), broadcastInput(c, 1, i)); }});
+}
+
 void defineTrigonometry(Registry& ops) {
+  defineBinary(ops, "atan2", "The angle from -pi to pi of the point whose y is `lhs` and whose x is `rhs`.", kFloats,
+               [](const Expr& y, const Expr& x) { return te::cast(y.dtype(), angleOf(widened(y), widened(x))); });
   defineFunction(ops, "tan", "Tangent.", [](const Expr& x) { return te::apply(Op::Sin, x) / te::apply(Op::Cos, x); });
   defineFunction(ops, "atan", "Inverse tangent.", arcTangent);
   defineFunction(ops, "asin", "Inverse sine.",
@@ -113,6 +163,7 @@ void defineActivations(Registry& ops) {
       {{"alpha", Kind::Real, 0.2}, {"beta", Kind::Real, 0.5}});
   defineFunction(ops, "nn.hard_swish", "`x * clip(x/6 + 1/2, 0, 1)`.",
                  [](const Expr& x) { return x * clamped(x * (1.0 / 6) + 0.5, 0, 1); });
+  defineFunction(ops, "nn.silu", "`x * sigmoid(x)`.", [](const Expr& x) { return x * te::apply(Op::Sigmoid, x); });
   defineFunction(ops, "nn.softplus", "`log(1 + exp(x))`, without overflow.", softplus);
   defineFunction(ops, "nn.softsign", "`x / (1 + abs(x))`.", [](const Expr& x) { return x / (1 + magnitude(x)); });
   defineFunction(ops, "nn.mish", "`x * tanh(nn.softplus(x))`.",
@@ -126,19 +177,10 @@ void defineDerivedMath(Registry& ops) {
   defineFunction(ops, "expm1", "`exp(x) - 1`, accurate for small `x` too.", expMinusOne);
   defineTrigonometry(ops);
   defineActivations(ops);
-  define(ops,
-         {.name = "integer_power",
-          .summary =
-              "`lhs` to the power of `rhs`, for integers. It wraps, and a fraction truncates. The operands broadcast.",
-          .inputs = {"lhs", "rhs"},
-          .infer =
-              [](const Call& c) {
-                const Type& exponent = requireSameDType(c, 1, 0);
-                const Type& base = requireDType(c, 0, kIntegers);
-                return Type(base.dtype(), broadcastShapes(c, base.extents(), exponent.extents()));
-              },
-          .compute = [](const Call& c,
-                        const Exprs& i) { return integerPower(broadcastInput(c, 0, i), broadcastInput(c, 1, i)); }});
+  defineBinary(ops, "integer_power", "`lhs` to the power of `rhs`, for integers. It wraps, and a fraction truncates.",
+               kIntegers, integerPower);
+  define(ops, unary("popcount", "The number of bits that are set.", kIntegers,
+                    [](const Expr& x, const Call&) { return countBits(x); }));
 }
 
 }  // namespace irc::ops

@@ -2,6 +2,7 @@
 
 #include "Families.h"
 #include "Surrogates.h"
+#include "te/ArgExtreme.h"
 
 namespace irc::ops {
 namespace {
@@ -106,13 +107,8 @@ Type inferArgExtreme(const Call& c) {
 OpDef argExtreme(const char* name, const char* summary, Op extreme) {
   OpDef def = reduction(name, summary, kAnyDType, [=](const Call& c, const Exprs& i) {
     const Domain domain(c, i);
-    const Expr x = c.input(0)(domain.index);
-    Expr found = te::eq(x, combining(extreme)(c, i));
-    if (isFloat(x.dtype())) found = found || te::ne(x, x);
-    const bool last = c.attr("select_last_index").flag();
-    const Expr position = te::cast(c.result().dtype(), te::flatten(domain.axes, domain.extents));
-    const Expr otherwise = te::like(position, last ? 0 : domain.count() - 1);
-    return te::reduce(last ? Op::Max : Op::Min, domain.axes, te::select(found, position, otherwise));
+    return te::searchExtreme(extreme, domain.axes, c.input(0)(domain.index), c.result().dtype(),
+                             c.attr("select_last_index").flag());
   });
   def.summary += " A NaN beats every number, and the first of equals wins unless `select_last_index`.";
   def.attrs.insert(def.attrs.begin() + 2, {"select_last_index", Kind::Bool, false});

@@ -5,6 +5,7 @@
 #include "Structure.h"
 #include "te/AxisLists.h"
 #include "te/OperationCost.h"
+#include "te/Recurrence.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
 
@@ -200,6 +201,12 @@ Structure structureOfCompute(const Node& node, const std::vector<Node>& graph) {
   const te::Compute compute = computeOf(node, graph);
   ComputeReader reader(compute);
   Structure structure = reader.read();
+  if (te::ownResult(compute)) {
+    // No reader can compute just the elements that it needs, so none may take a copy of it.
+    constexpr double kNeverRepeated = 1000;
+    structure.kind = structure.kind < OpClass::Reduction ? OpClass::Injective : OpClass::Anchor;
+    structure.cost += kNeverRepeated;
+  }
   auto input = compute.inputs.begin();
   for (const Value operand : node.operands) {
     Access access;

@@ -9,6 +9,7 @@
 #include "control/Sides.h"
 #include "ir/SetExtents.h"
 #include "irc/ir/Builder.h"
+#include "te/Recurrence.h"
 #include "te/Walk.h"
 
 namespace irc::plan {
@@ -232,9 +233,10 @@ class StageBuilder {
     Tensors operands = operandsOf(node);
     std::unordered_map<uint64_t, te::Tensor> actual;
     for (size_t i = 0; i < operands.size(); ++i) actual.emplace(compute.inputs[i].id(), operands[i]);
+    const te::Tensor self = te::ownResult(compute);
     const auto onOperands = [&](const Expr& root) {
       return te::transform(root, [&](const Expr& e) {
-        return e.op() == te::Op::Load ? plan_.read(actual.at(e.tensor().id()), e.args()) : e;
+        return e.op() == te::Op::Load && e.tensor() != self ? plan_.read(actual.at(e.tensor().id()), e.args()) : e;
       });
     };
     for (const IndexCheck& check : checksOf(node, nodes_.nodes(), compute.inputs)) {
@@ -244,9 +246,11 @@ class StageBuilder {
       plan_.check(onOperands(check.largestOffset()), range);
     }
     const Expr body = onOperands(compute.body);
+    const std::string name = identifier(hasTellingName(node) ? node.name : node.op->name);
+    if (self && !isEmpty(self.extents())) return defineRecurrence(name, self, compute.axes, body);
     Graph& graph = plan_.graph();
     const size_t before = graph.stages.size();
-    te::Tensor result = plan_.define(identifier(hasTellingName(node) ? node.name : node.op->name), compute.axes, body);
+    te::Tensor result = plan_.define(name, compute.axes, body);
     if (node.op->schedule && graph.stages.size() > before) {
       for (te::Tensor& input : operands) {
         input = plan_.local(input);
@@ -258,6 +262,22 @@ class StageBuilder {
       }
       graph.stages.back().own = std::make_shared<const OwnSchedule>(std::move(own));
     }
+    return result;
+  }
+
+  te::Tensor defineRecurrence(const std::string& name, const te::Tensor& self, const te::Exprs& axes,
+                              const Expr& body) {
+    const te::Recurrence recurrence(self, axes, body);
+    const bool isOrdered = !recurrence.serial.empty();
+    te::Tensor result = plan_.addPinned(name, typeOf(self));
+    plan_.graph()[result].pinned = false;
+    const Expr value = te::transform(body, [&](const Expr& e) {
+      if (e.op() != te::Op::Load || e.tensor() != self) return e;
+      return isOrdered ? result(e.args()) : te::integer(e.dtype(), 0);
+    });
+    std::vector<Stage>& stages = plan_.graph().stages;
+    addStage(stages, plan_.context, axes, {{result(axes), value}});
+    if (isOrdered) stages.back().sequential = axes[recurrence.serial.back()];
     return result;
   }
 

@@ -8,11 +8,15 @@ namespace {
 
 using te::Expr;
 
-/// A reduction over the terms up to the position along `axis`, with or without the term there.
+/// A reduction over the terms up to the position along `axis`, with or without the term there. One over the terms from
+/// that position on runs backwards: `axis` then counts from the end in `term`.
 struct Scan {
   Expr axis;
   Expr term;
   bool inclusive;
+  bool backwards;
+
+  Expr position(const Expr& step) const { return backwards ? axis.size() - 1 - step : step; }
 };
 
 std::optional<Scan> asScan(const Expr& e, const Stage& stage) {
@@ -21,23 +25,26 @@ std::optional<Scan> asScan(const Expr& e, const Stage& stage) {
   const Expr& body = e.arg(0);
   std::optional<te::Linear> slack = slackOf(body.arg(0));
   if (!slack || !body.arg(2).same(te::identity(e.combiner(), e.dtype()))) return std::nullopt;
-  slack->add(te::Linear::of(k));
-  if (slack->terms.size() != 1 || slack->terms[0].coefficient != 1 || slack->constant > 0 || slack->constant < -1) {
+  const bool backwards = slack->stride(k) == 1;
+  const int64_t sign = backwards ? -1 : 1;
+  slack->add(te::Linear::of(k), sign);
+  if (slack->terms.size() != 1 || slack->terms[0].coefficient != sign || slack->constant > 0 || slack->constant < -1) {
     return std::nullopt;
   }
   const Expr axis = slack->terms[0].atom;
   const bool closed = axesUsed(e, stage.axes).size() == e.freeAxes().size();
   if (!closed || !contains(stage.axes, axis) || axis.size() != k.size() || body.arg(1).dependsOn(axis))
     return std::nullopt;
-  const bool inclusive = slack->constant == 0;
-  return Scan{axis, te::substitute(body.arg(1), {{k, inclusive ? axis : axis - 1}}), inclusive};
+  Scan scan{axis, {}, slack->constant == 0, backwards};
+  scan.term = te::substitute(body.arg(1), {{k, scan.position(scan.inclusive ? axis : axis - 1)}});
+  return scan;
 }
 
 }  // namespace
 
 void findScans(Graph& graph) {
   graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
-    if (stage.own || !stage.stores[0].value.hasReduce()) return;
+    if (stage.isRigid() || !stage.stores[0].value.hasReduce()) return;
     for (const Expr& whole : te::collect(stage.stores[0].value, te::Op::Reduce)) {
       const std::optional<Scan> scan = asScan(whole, stage);
       if (!scan) continue;
@@ -58,7 +65,8 @@ void findScans(Graph& graph) {
       const Expr value = scan->inclusive ? te::apply(whole.combiner(), afterFirst(previous), term)
                                          : afterFirst(te::apply(whole.combiner(), previous, term));
       before.push_back({axes, {{running, te::simplify(value)}}, stage.origins, stage.group, scan->axis});
-      stage.substitute({whole}, {te::cast(whole.dtype(), running)});
+      stage.substitute({whole},
+                       {te::cast(whole.dtype(), te::substitute(running, {{scan->axis, scan->position(scan->axis)}}))});
     }
   });
 }

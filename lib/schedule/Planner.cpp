@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "Algorithms.h"
+#include "algorithms/Recurrences.h"
 #include "algorithms/Scatter.h"
 #include "kernels/Kernels.h"
 #include "kernels/Versions.h"
@@ -25,7 +26,8 @@ std::vector<Step> Planner::steps() {
   });
   // Inlining shows which indices a row shares, and the steps after it would take the guards apart.
   const auto inlining = std::ranges::find(steps, std::string_view("inline"), &Step::name);
-  steps.insert(inlining + 1, {"scatters", [this](Graph& graph) { planScatters(graph, formed_); }});
+  steps.insert(inlining + 1, {{"recurrences", [this](Graph& graph) { planRecurrences(graph, formed_); }},
+                              {"scatters", [this](Graph& graph) { planScatters(graph, formed_); }}});
   return steps;
 }
 

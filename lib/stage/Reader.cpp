@@ -218,7 +218,10 @@ class Reader {
     in_.expect("{");
     exprs_.readLets();
     if (accept("only_if", [&] { loop.condition = exprs_.read(DType::Bool); })) in_.expect(";");
+    laterWrites_.emplace();
     while (kernel.stages.size() == loop.begin || !in_.accept("}")) kernel.stages.push_back(readStage());
+    for (const auto& [tensor, reader] : *laterWrites_) requireDefined(tensor, reader);
+    laterWrites_.reset();
     loop.end = kernel.stages.size();
     kernel.innerLoop = loop;
   }
@@ -283,14 +286,22 @@ class Reader {
     }
   }
 
+  void requireDefined(const te::Tensor& tensor, const SourceLoc& reader) const {
+    if (!defined_.contains(graph_.storage(tensor).id()))
+      throw error(reader, "this stage reads %{}, which no earlier stage writes", tensor.name());
+  }
+
   /// What every planning step takes for granted.
   void checkDataFlow(const Stage& stage, const SourceLoc& loc) {
     const std::vector<te::Tensor> writes = stage.writes();
     for (const te::Tensor& tensor : stage.reads()) {
       const auto isSame = [&](const te::Tensor& written) { return graph_.storage(written) == graph_.storage(tensor); };
       const bool isCarried = stage.sequential.defined() && std::ranges::any_of(writes, isSame);
-      if (!isCarried && !defined_.contains(graph_.storage(tensor).id()))
-        throw error(loc, "this stage reads %{}, which no earlier stage writes", tensor.name());
+      if (laterWrites_) {
+        laterWrites_->emplace_back(tensor, loc);
+      } else if (!isCarried) {
+        requireDefined(tensor, loc);
+      }
       if (graph_.isKnown(stage) && !graph_.isKnown(tensor))
         throw error(loc, "this stage runs only once, so it cannot read %{}", tensor.name());
     }
@@ -308,6 +319,8 @@ class Reader {
   Graph graph_;
   /// The tensors that have a value at this point of the text.
   std::unordered_set<uint64_t> defined_;
+  /// Within an inner loop: the reads so far, which may be of what a later stage wrote in the step before.
+  std::optional<std::vector<std::pair<te::Tensor, SourceLoc>>> laterWrites_;
 };
 
 }  // namespace

@@ -8,9 +8,12 @@
 #include "Spellings.h"
 #include "StaticFunctions.h"
 #include "support/Limits.h"
+#include "te/ArgExtreme.h"
+#include "te/AxisLists.h"
 #include "te/Bounds.h"
 #include "te/Intervals.h"
 #include "te/OpenBounds.h"
+#include "te/Recurrence.h"
 #include "te/Walk.h"
 
 namespace irc::text {
@@ -39,8 +42,10 @@ class ComputeReader {
     if (dtype == DType::F64) real_ = DType::F64;
     const Syntax& body = op_.body[0];
     bindIndices(index, !dtype);
+    if (op_.self != nullptr && dtype) tensors_[op_.self] = {std::string(op_.self->name), *dtype, te::sizes(index)};
     const Scalar result = evaluate(body);
     te::Expr element = located(body, [&] { return as(result, dtype.value_or(result.dtype(real_))); });
+    if (op_.self != nullptr) checkOrder(element, index);
     checkReads(element);
     return element;
   }
@@ -82,6 +87,16 @@ class ComputeReader {
                       statics_.demand(Condition::atMost(value, range.max), op_.range, message);
     if (!fits) throw error({}, "{}", message);
     return te::cast(dtype, value);
+  }
+
+  void checkOrder(const te::Expr& element, te::Exprs axes) const {
+    te::Recurrence recurrence(tensors_.at(op_.self), axes, element);
+    if (!recurrence.forwardRead.defined()) return;
+    const auto read =
+        std::ranges::find_if(reads_, [&](const Read& each) { return each.first.same(recurrence.forwardRead); });
+    recurrence.forwardRead = te::substitute(recurrence.forwardRead, namedAxes_);
+    for (te::Expr& axis : axes) axis = te::substitute(axis, namedAxes_);
+    located(read != reads_.end() ? *read->second : op_.body, [&] { recurrence.requireOrder(axes); });
   }
 
   /// Finds which read is out of range: the first that makes the check fail when the later ones are left out.
@@ -393,12 +408,16 @@ class ComputeReader {
           .hint("floor_divide(a, b) and floor_mod(a, b) round down");
     }
     static constexpr std::pair<std::string_view, te::Op> kOps[] = {
-        {"+", te::Op::Add}, {"-", te::Op::Sub}, {"*", te::Op::Mul}, {"/", te::Op::Div}, {"==", te::Op::Eq},
-        {"!=", te::Op::Ne}, {"<", te::Op::Lt},  {"<=", te::Op::Le}, {">", te::Op::Lt},  {">=", te::Op::Le}};
+        {"+", te::Op::Add}, {"-", te::Op::Sub}, {"*", te::Op::Mul},        {"/", te::Op::Div},
+        {"==", te::Op::Eq}, {"!=", te::Op::Ne}, {"<", te::Op::Lt},         {"<=", te::Op::Le},
+        {">", te::Op::Lt},  {">=", te::Op::Le}, {"<<", te::Op::ShiftLeft}, {">>", te::Op::ShiftRight},
+        {"&", te::Op::And}, {"|", te::Op::Or},  {"^", te::Op::Xor}};
     const te::Op op =
         std::find_if(std::begin(kOps), std::end(kOps), [&](auto& e) { return e.first == symbol; })->second;
-    return {.expr = symbol[0] == '>' ? te::apply(op, b, a) : te::apply(op, a, b),
-            .flexible = flexible && op < te::Op::Eq};
+    if (symbol == "^" && isFloat(a.dtype()))
+      throw error({}, "^ takes integers, not {}", a.dtype()).hint(std::string(kPowerHint));
+    return {.expr = symbol == ">" || symbol == ">=" ? te::apply(op, b, a) : te::apply(op, a, b),
+            .flexible = flexible && op < te::Op::Eq && a.dtype() != DType::Bool};
   }
 
   /// `where(c, a, b)` or an `if`. With a known condition the other side is not even evaluated.
@@ -461,6 +480,10 @@ class ComputeReader {
     forget(outer);
 
     using te::Op;
+    if (syntax.text.starts_with("arg")) {
+      const Op extreme = syntax.text == "argmax" ? Op::Max : Op::Min;
+      return {te::argExtreme(extreme, axes, term.as(term.dtype(real_)), guards)};
+    }
     const Op combiner = syntax.text == "sum"    ? Op::Add
                         : syntax.text == "prod" ? Op::Mul
                         : syntax.text == "max"  ? Op::Max

@@ -11,11 +11,15 @@
 namespace irc::text {
 namespace {
 
+constexpr std::string_view kReductions[] = {"sum", "prod", "max", "min", "argmax", "argmin"};
+
 /// 0 for a token that is no infix operator.
-int precedenceOf(const Token& token) {
+int precedenceOf(const Token& token, bool inPattern) {
   static constexpr std::pair<std::string_view, int> kOperators[] = {
-      {"|", 1}, {"||", 1}, {"&&", 2}, {"==", 3}, {"!=", 3}, {"<", 4}, {"<=", 4},
-      {">", 4}, {">=", 4}, {"+", 5},  {"-", 5},  {"*", 6},  {"/", 6}};
+      {"||", 1}, {"&&", 2}, {"==", 3}, {"!=", 3}, {"<", 4}, {"<=", 4}, {">", 4},  {">=", 4}, {"|", 5},
+      {"^", 6},  {"&", 7},  {"<<", 8}, {">>", 8}, {"+", 9}, {"-", 9},  {"*", 10}, {"/", 10}};
+  // There it stands between alternatives.
+  if (inPattern && token.text == "|") return 1;
   if (token.kind != TokenKind::Symbol || token.text[0] == ',' || token.text[0] == ')') return 0;
   for (const auto& [symbol, precedence] : kOperators) {
     if (token.text == symbol) return precedence;
@@ -55,15 +59,11 @@ std::vector<Syntax> itemsOf(Items... items) {
 Syntax Parser::parseExpr(int minPrecedence) {
   const size_t start = in_.peek().offset;
   Syntax first = parsePrefixed();
-  if (precedenceOf(in_.peek()) < minPrecedence) return first;
+  if (precedenceOf(in_.peek(), inPattern_) < minPrecedence) return first;
   std::vector<Syntax> items = itemsOf(std::move(first));
-  for (int precedence = 0; (precedence = precedenceOf(in_.peek())) >= minPrecedence;) {
+  for (int precedence = 0; (precedence = precedenceOf(in_.peek(), inPattern_)) >= minPrecedence;) {
     const Nested nested(*this);
     const Token symbol = in_.take();
-    if (symbol.text == "|" && !inPattern_) {
-      throw error(in_.loc(symbol), "'|' stands only between a pattern's alternatives")
-          .hint("write || or bitwise_or(a, b)");
-    }
     Syntax& step = items.emplace_back(make(Form::Step, symbol.offset));
     step.text = symbol.text;
     step.items.push_back(parseExpr(precedence + 1));
@@ -291,11 +291,12 @@ Syntax Parser::parseOpCall(std::string_view name, Range range) {
   call.text = name;
   parseArguments(call);
   call.typeComment = in_.peek().typeComment;
-  if (inOp_ && in_.at("{") && (name == "sum" || name == "prod" || name == "max" || name == "min")) {
+  if (inOp_ && in_.at("{") && std::ranges::count(kReductions, name) > 0) {
     call.form = Form::Reduce;
     call.items.insert(call.items.begin(), parseBraced());
   } else if (inOp_ && in_.at("{") && !call.items.empty() && call[0].form == Form::Infix && call[0][1].text == "<") {
-    throw error(in_.loc(range), "{} is not a reduction", name).hint("the reductions are sum, prod, max and min");
+    throw error(in_.loc(range), "{} is not a reduction", name)
+        .hint("the reductions are sum, prod, max, min, argmax and argmin");
   }
   call.range = in_.since(range.offset);
   return call;

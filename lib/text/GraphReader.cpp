@@ -13,6 +13,8 @@ namespace {
 constexpr int kMaxDescent = 600;
 thread_local int descent = 0;
 
+bool isFloatTensor(const Type& type) { return type.isTensor() && isFloat(type.dtype()); }
+
 }  // namespace
 
 Descent::Descent(const SyntaxTree& tree, const Syntax& where) {
@@ -54,6 +56,10 @@ Term GraphReader::evaluate(const Syntax& syntax) {
       Term result = evaluate(syntax[0]);
       for (const Syntax& step : std::span(syntax.items).subspan(1)) {
         if ((step.text == "&&" || step.text == "||") && result.known == Attr(step.text == "||")) continue;
+        if (step.text == "^" && !result.known && result.deferred == nullptr &&
+            isFloatTensor(builder_[result.value].type))
+          throw error(tree_.loc(step), "^ takes integers, not {}", builder_[result.value].type.dtype())
+              .hint(std::string(kPowerHint));
         result = call(step, {result, evaluate(step[0])});
       }
       return result;

@@ -138,7 +138,7 @@ size_t Lexer::endOfNumber(size_t offset) const {
 size_t Lexer::endOfSymbol(size_t offset) const {
   const char first = text_[offset];
   if (isOneOf(first, "(),;[]{}")) return offset + 1;
-  for (const std::string_view symbol : {"...", "->", "=>", "==", "!=", "<=", ">=", "&&", "||", "#["}) {
+  for (const std::string_view symbol : {"...", "->", "=>", "==", "!=", "<=", ">=", "&&", "||", "<<", ">>", "#["}) {
     if (first == symbol[0] && startsWith(offset, symbol)) return offset + symbol.size();
   }
   if (first < ' ' || first > '~') {
@@ -172,8 +172,7 @@ Error Lexer::expected(std::string_view what) const {
     return std::move(failure).hint("this is not UTF-8; save the file as UTF-8");
   if (at("%")) return std::move(failure).hint("a remainder is written floor_mod(a, b)");
   if (at("?")) return std::move(failure).hint("a choice is written where(c, a, b)");
-  if (at("^") || text_.substr(0, token_.range().end()).ends_with("**"))
-    return std::move(failure).hint("a power is written power(a, b)");
+  if (text_.substr(0, token_.range().end()).ends_with("**")) return std::move(failure).hint(std::string(kPowerHint));
   if (at("in")) return std::move(failure).hint("an index and its extent are written k < K");
   if (at("'")) return std::move(failure).hint("a string is written in double quotes");
   return failure;

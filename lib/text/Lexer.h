@@ -11,6 +11,8 @@
 
 namespace irc::text {
 
+constexpr std::string_view kPowerHint = "a power is written power(a, b)";
+
 /// A range of bytes in the text that is being read.
 struct Range {
   size_t offset = 0;

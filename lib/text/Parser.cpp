@@ -368,8 +368,10 @@ bool Parser::parseStatement(std::vector<Syntax>& statements) {
   Binding* binding = parseDeclaredName();
   if (in_.accept(":")) binding->type = parseType();
   in_.expect("=");
-  // A function's own name is visible inside it, so that recursion is reported as such.
-  const bool recursive = isLet && in_.at("fn") && named_[binding->name].empty();
+  // A function's own name is visible inside it, so that recursion is reported as such. That of a compute makes a
+  // recurrence.
+  const bool isNew = (binding->numbered ? numbered_ : named_)[binding->name].empty();
+  const bool recursive = isNew && (inOp_ ? in_.at("compute") : isLet && in_.at("fn"));
   if (recursive) declare(binding);
   binding->value = parseExpr();
   if (!recursive) declare(binding);

@@ -7,6 +7,7 @@
 
 #include "Conditions.h"
 #include "Literals.h"
+#include "te/Recurrence.h"
 #include "te/Simplify.h"
 #include "te/Surrogate.h"
 #include "te/Walk.h"
@@ -76,6 +77,9 @@ ScalarFormula formulaOf(const Function& fn, const std::string& name, const Sourc
       own.push_back({{}, axes, te::surrogate(inputs[0].body, smooth)});
     } else if (node.op && node.op->compute) {
       te::Compute compute = computeOf(node, fn.nodes());
+      if (te::ownResult(compute))
+        throw error(loc, "{} holds a recurrence, so a compute cannot call it", name)
+            .hint("call it on whole tensors, in a graph body");
       compute.body = te::transform(compute.body, [&](const te::Expr& e) {
         for (size_t i = 0; e.op() == te::Op::Load && i < inputs.size(); ++i) {
           if (e.tensor() == compute.inputs[i]) return te::substitute(inputs[i].body, inputs[i].axes, e.args());

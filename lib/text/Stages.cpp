@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -17,6 +18,15 @@ Syntax leaf(Form form, Range range, std::string_view text = {}) {
   return syntax;
 }
 
+/// Whether the value of `binding` is a `compute` that reads it.
+bool readsItself(const Binding& binding) {
+  bool found = false;
+  if (binding.value.form != Form::Compute) return false;
+  forEachNode(binding.value,
+              [&](const Syntax& node) { found |= node.form == Form::Local && node.binding == &binding; });
+  return found;
+}
+
 class StageExtractor {
  public:
   using IsFree = std::function<bool(const std::string&, const std::string&)>;
@@ -27,20 +37,45 @@ class StageExtractor {
   }
 
   std::vector<Stage> extract() && {
-    if (op_.body.form != Form::Compute || resultOf(op_.body[0]).form == Form::Tuple) {
+    if (isOneRecurrence()) {
+      op_.self = op_.body[0].binding;
+      op_.body = op_.self->value;
+    } else if (op_.body.form != Form::Compute || resultOf(op_.body[0]).form == Form::Tuple) {
       visit(op_.body, isAuto(op_.resultType) ? nullptr : &op_.resultType);
     }
     return std::move(stages_);
   }
 
  private:
+  /// Whether the body is `let %h: RESULT = compute ...; %h`, which is how such a stage is printed.
+  bool isOneRecurrence() const {
+    const Syntax& body = op_.body;
+    if (body.form != Form::Block || body.items.size() != 2 || body[0].form != Form::Bind) return false;
+    const Binding& bound = *body[0].binding;
+    const auto isTensor = [](const Binding* operand) { return !operand->takesTuple() && !operand->isOptional; };
+    return body[1].form == Form::Local && body[1].binding == &bound && bound.type.form == Form::TensorType &&
+           tree_.text(bound.type) == tree_.text(op_.resultType) && readsItself(bound) && !op_.isInline &&
+           !op_.raisable && std::ranges::all_of(op_.operands, isTensor);
+  }
+
+  void visitBinding(Binding& binding) {
+    if (!readsItself(binding)) return visit(binding.value, binding.type ? &binding.type : nullptr);
+    if (binding.type.form != Form::TensorType) {
+      throw error(tree_.loc(binding.range), "{}: %{} reads itself, so it needs the type of one tensor", op_.name,
+                  binding.name)
+          .hint(fmt::format("write let %{}: Tensor[(L, D), T] = compute ...; several states share it along an axis",
+                            binding.name));
+    }
+    binding.value = callOf(binding.value, &binding.type, &binding);
+  }
+
   /// `type` is the type that the signature or a declaration gives this value; it may be null.
   void visit(Syntax& node, const Syntax* type) {
     const size_t outer = statics_.size();
     switch (node.form) {
       case Form::Compute: node = resultOf(node[0]).form == Form::Tuple ? split(node, type) : callOf(node, type); return;
       case Form::Define: statics_.push(node.text); return;
-      case Form::Bind: visit(node.binding->value, node.binding->type ? &node.binding->type : nullptr); return;
+      case Form::Bind: return visitBinding(*node.binding);
       default: break;
     }
     for (size_t i = 0; i < node.items.size(); ++i) {
@@ -73,18 +108,19 @@ class StageExtractor {
     return calls;
   }
 
-  Syntax callOf(const Syntax& compute, const Syntax* type) {
+  Syntax callOf(const Syntax& compute, const Syntax* type, const Binding* self = nullptr) {
     OpSyntax& stage = tree_.ops.emplace_back();
     stage.range = {compute.range.offset, std::string_view("compute").size()};
     stage.doc = tree_.strings.emplace_back(fmt::format("/// A stage of {}.", dottedNameText(op_.name)));
     stage.isStage = true;
     stage.body = compute;
+    stage.self = self;
     stage.resultType = type != nullptr ? *type : leaf(Form::Name, stage.range, kAutoType);
 
     // What the `compute` takes from around it becomes the stage's operands and attributes.
     Syntax call = leaf(Form::OpCall, stage.range);
     std::vector<Syntax> attrs;
-    std::set<const Binding*> seen;
+    std::set<const Binding*> seen{self};
     std::set<std::string_view> seenNames;
     const auto capture = [&](const Syntax& node) {
       if (node.form == Form::Bind) seen.insert(node.binding);
@@ -125,10 +161,13 @@ class StageExtractor {
     for (const Syntax& line : body.form == Form::Block ? std::span(body.items) : std::span(&body, 1)) {
       lines.push_back(tree_.text(line));
     }
-    std::string text = fmt::format("{}\nop {}({}) -> {} {{\n  compute [{}] {{\n    {}\n  }}\n}}", stage.doc,
-                                   dottedNameText(stage.name), fmt::join(params, ", "),
-                                   isAuto(stage.resultType) ? kAutoType : tree_.text(stage.resultType),
-                                   fmt::join(indices, ", "), fmt::join(lines, ";\n    "));
+    const std::string_view type = isAuto(stage.resultType) ? kAutoType : tree_.text(stage.resultType);
+    std::string compute =
+        fmt::format("compute [{}] {{\n    {}\n  }}", fmt::join(indices, ", "), fmt::join(lines, ";\n    "));
+    if (stage.self != nullptr)
+      compute = fmt::format("let {0}: {1} = {2};\n  {0}", tree_.text(stage.self->range), type, compute);
+    std::string text = fmt::format("{}\nop {}({}) -> {} {{\n  {}\n}}", stage.doc, dottedNameText(stage.name),
+                                   fmt::join(params, ", "), type, compute);
     std::erase(text, '\r');
     return text;
   }

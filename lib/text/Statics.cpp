@@ -62,9 +62,10 @@ std::optional<Attr> foldUnary(std::string_view name, const Attr& a) {
 
 std::string_view operatorOf(std::string_view symbol, size_t arity) {
   static constexpr std::pair<std::string_view, std::string_view> kOperators[] = {
-      {"+", "add"},          {"-", "subtract"},    {"*", "multiply"},       {"/", "divide"}, {"<", "less"},
-      {">", "greater"},      {"<=", "less_equal"}, {">=", "greater_equal"}, {"==", "equal"}, {"!=", "not_equal"},
-      {"&&", "logical_and"}, {"||", "logical_or"}, {"!", "logical_not"}};
+      {"+", "add"},          {"-", "subtract"},    {"*", "multiply"},       {"/", "divide"},      {"<", "less"},
+      {">", "greater"},      {"<=", "less_equal"}, {">=", "greater_equal"}, {"==", "equal"},      {"!=", "not_equal"},
+      {"&&", "logical_and"}, {"||", "logical_or"}, {"!", "logical_not"},    {"<<", "left_shift"}, {">>", "right_shift"},
+      {"&", "bitwise_and"},  {"|", "bitwise_or"},  {"^", "bitwise_xor"}};
   if (symbol == "-" && arity == 1) return "negative";
   for (const auto& [written, name] : kOperators) {
     if (symbol == written) return name;
@@ -110,6 +111,10 @@ std::optional<Attr> Statics::foldIntegers(std::string_view name, int64_t a, int6
     overflows = __builtin_mul_overflow(a, b, &result);
   } else if (name == "left_shift" && b >= 0) {
     overflows = b > 62 || __builtin_mul_overflow(a, int64_t{1} << b, &result);
+  } else if (name == "right_shift" && b >= 0) {
+    result = a >> std::min<int64_t>(b, 63);
+  } else if (name == "bitwise_and" || name == "bitwise_or" || name == "bitwise_xor") {
+    result = name == "bitwise_and" ? a & b : name == "bitwise_or" ? a | b : a ^ b;
   } else if (name == "/" || name == "floor_divide" || name == "floor_mod") {
     if (b == 0) throw misfit(where, fmt::format("{} divides {} by 0", tree_->text(where), a));
     if (b == -1) return name == "floor_mod" ? Attr(0) : foldIntegers("subtract", 0, a, where);
@@ -136,6 +141,7 @@ std::optional<Attr> Statics::foldExtents(std::string_view name, const Extent& a,
   if (name == "minimum") return minimum(a, b);
   if (name == "maximum") return maximum(a, b);
   if (name == "left_shift" && !b.isOpen() && b >= 0 && b <= 62) return a * (int64_t{1} << b.value());
+  if (name == "right_shift" && !b.isOpen() && b >= 0 && b <= 62) return floorDiv(a, int64_t{1} << b.value());
   if (name != "/" && name != "floor_divide" && name != "floor_mod") return std::nullopt;
   if (b == 0) throw misfit(where, fmt::format("{} divides {} by 0", tree_->text(where), a));
   if (b.isOpen() && call_ != nullptr) {

@@ -134,6 +134,8 @@ struct OpSyntax {
   Syntax resultType;
   std::vector<Syntax> requirements;
   Syntax body;
+  /// Of a recurrence: the name under which its `compute` reads its own result.
+  const Binding* self = nullptr;
 };
 
 /// A `pattern` or a `rewrite`. Each side reads like an operator's definition, with the same parameters.

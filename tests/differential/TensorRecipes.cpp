@@ -29,6 +29,27 @@ op test.rms_norm(%x: Tensor[(B..., K), T], %gain: Tensor[(K), T], epsilon: float
   %0 = mean(%x * %x, axis=[-1], keepdims=True);
   %x * rsqrt(%0 + epsilon) * %gain
 }
+op test.carry(%x: Tensor[(B..., L, K), T], lag: int) -> Tensor[(B..., L, K), T] {
+  let %h: Tensor[(B..., L, K), T] = compute [b..., t, k] { %x[b..., t, k] - where(t >= lag, %h[b..., t - lag, k] / 2, 0) };
+  %h
+}
+op test.feed_back(%x: Tensor[(B..., K), T]) -> Tensor[(B..., K), T] {
+  let %y: Tensor[(B..., K), T] = compute [b..., k] { %x[b..., k] + sum(r < 2) { where(k > r, %y[b..., k - 1 - r], 0) } / 4 };
+  %y
+}
+op test.wavefront(%x: Tensor[(B..., L, K), T]) -> Tensor[(B..., L, K), T] {
+  let %h: Tensor[(B..., L, K), T] = compute [b..., t, k] {
+    %x[b..., t, k] + minimum(where(t > 0, %h[b..., t - 1, K - 1 - k], 1), where(k > 0, %h[b..., t, k - 1], 0)) / 2
+  };
+  %h
+}
+op test.follow_peak(%x: Tensor[(B..., L, K), T]) -> Tensor[(B..., L, K), T] {
+  let %h: Tensor[(B..., L, K), T] = compute [b..., t, k] {
+    %x[b..., t, k] + where(t > 0, max(j < K) { %h[b..., t - 1, j] } / 2, 0)
+  };
+  %h
+}
+op test.peak_place(%x: Tensor[(B..., K), T]) -> Tensor[B, int64] { compute [b...] { argmax(k < K) { %x[b..., k] } } }
 )";
 
 DType dtypeOf(GraphMaker& g, Value value) { return g.type(value).dtype(); }
@@ -54,7 +75,7 @@ Value unary(GraphMaker& g) {
     return g.call(g.oneOf({"negative", "abs", "sign", "nn.relu", "nn.relu", "copy"}), {x});
   }
   if (g.chance(25)) {
-    return g.call(g.oneOf({"nn.gelu", "nn.elu", "nn.mish", "nn.softplus", "nn.softsign", "nn.hard_swish",
+    return g.call(g.oneOf({"nn.gelu", "nn.silu", "nn.elu", "nn.mish", "nn.softplus", "nn.softsign", "nn.hard_swish",
                            "nn.hard_sigmoid", "expm1", "log1p", "tan", "atan", "asin", "sinh", "acosh"}),
                   {x});
   }
@@ -280,15 +301,23 @@ Value create(GraphMaker& g) {
   }
 }
 
+Value recurrence(GraphMaker& g) {
+  const Value x = g.chance(70) ? g.floatTensor(2) : g.numberTensor(2);
+  const Value h = g.chance(40) ? g.call("test.carry", {x}, {{"lag", g.between(1, 3)}})
+                               : g.call(g.oneOf({"test.feed_back", "test.wavefront", "test.follow_peak"}), {x});
+  return g.chance(40) ? g.call(g.oneOf({"sum", "max"}), {h}, {{"axis", Shape{g.axisOf(h)}}}) : h;
+}
+
 Value userOperator(GraphMaker& g) {
   const Value x = g.chance(70) ? g.floatTensor(1) : g.numberTensor(1);
   const Type type = g.type(x);
-  switch (g.below(6)) {
+  switch (g.below(7)) {
     case 0: return g.call("test.mix", {x, g.operand(type)});
     case 1: return g.call("test.smooth", {x});
     case 2: return g.call("test.below_peak", {x});
     case 3: return g.call("test.rms_norm", {x, g.operand({type.dtype(), {type.extent(-1)}})});
     case 4: return g.call("test.lagged", {x});
+    case 5: return g.call("test.peak_place", {x});
     default: {
       const Value rows = g.tensorOfRank(2, type.dtype());
       const int64_t columns = g.extent();
@@ -322,25 +351,13 @@ RegistryRef testRegistry() {
 
 std::vector<Recipe> tensorRecipes() {
   return {
-      {"unary", 10, unary},
-      {"binary", 14, binary},
-      {"choice", 3, choice},
-      {"cast", 3, cast},
-      {"reduction", 7, reduction},
-      {"cumsum", 1, cumulativeSum},
-      {"reshape", 5, reshape},
-      {"transpose", 5, transpose},
-      {"slice", 3, slice},
-      {"join", 3, join},
-      {"split", 2, split},
-      {"enlarge", 2, enlarge},
-      {"pad", 2, pad},
-      {"gather", 2, gather},
-      {"create", 2, create},
-      {"scatter", 1, scatter},
-      {"sorting", 2, sorting},
-      {"user", 4, userOperator},
-      {"structure", 2, structure},
+      {"unary", 10, unary},      {"binary", 14, binary},      {"choice", 3, choice},
+      {"cast", 3, cast},         {"reduction", 7, reduction}, {"cumsum", 1, cumulativeSum},
+      {"reshape", 5, reshape},   {"transpose", 5, transpose}, {"slice", 3, slice},
+      {"join", 3, join},         {"split", 2, split},         {"enlarge", 2, enlarge},
+      {"pad", 2, pad},           {"gather", 2, gather},       {"create", 2, create},
+      {"scatter", 1, scatter},   {"sorting", 2, sorting},     {"recurrence", 3, recurrence},
+      {"user", 4, userOperator}, {"structure", 2, structure},
   };
 }
 

@@ -53,6 +53,28 @@ TEST(DerivedMath, AgreesWithTheCLibraryAtEveryScale) {
   }
 }
 
+TEST(DerivedMath, Atan2AgreesWithTheCLibraryInEveryQuadrant) {
+  std::vector<double> points{std::nan("")};
+  for (const double size : {0.0, 1e-30, 0.3, 1.0, 1.5, 3e38, HUGE_VAL}) points.insert(points.end(), {size, -size});
+  const int64_t count = std::ssize(points);
+  for (const DType dtype : {DType::F32, DType::F64}) {
+    const Tensor x = Tensor::fromReals(dtype, {count}, points);
+    std::vector<double> want;
+    for (int64_t i = 0; i < count * count; ++i) want.push_back(std::atan2(x.real(i / count), x.real(i % count)));
+    EXPECT_EQ(difference(resultOf("atan2", {x.reshaped({count, 1}), x}), Tensor::fromReals(dtype, {count, count}, want),
+                         {.relative = dtype == DType::F32 ? 1e-6 : 2e-15, .absolute = 1e-44}),
+              "");
+  }
+}
+
+TEST(DerivedMath, PopcountCountsTheBitsOfEachWidth) {
+  for (const DType dtype : {DType::I8, DType::U16, DType::I32, DType::I64}) {
+    const Tensor got = resultOf("popcount", {Tensor::fromIntegers(dtype, {4}, Shape{0, 0x5a, -1, -128})});
+    const int64_t bits = int64_t{8} * byteSize(dtype);
+    EXPECT_EQ(difference(got, Tensor::fromIntegers(dtype, {4}, Shape{0, 4, bits, bits - 7})), "");
+  }
+}
+
 TEST(DerivedMath, IntegerPowersAreExact) {
   const Tensor got =
       resultOf("integer_power", {integers({6}, {3, -3, 0, 2, -1, 2}), integers({6}, {39, 3, 0, -1, -3, 64})});

@@ -15,6 +15,8 @@ using te::Op;
 
 /// A constant table up to this size is cheap whatever it is made from.
 constexpr double kSmallTable = 1 << 14;
+/// A sum of so many terms outweighs storing its result.
+constexpr double kLongSum = 16;
 
 class Hoister {
  public:
@@ -54,7 +56,13 @@ class Hoister {
       return done_[e] = load;
     }
     Exprs inner = loops;
-    if (e.op() == Op::Reduce) inner.insert(inner.end(), e.reducedAxes().begin(), e.reducedAxes().end());
+    if (e.op() == Op::Reduce) {
+      inner.insert(inner.end(), e.reducedAxes().begin(), e.reducedAxes().end());
+      // Within a reduction of wider values, as an argmax is, a sum would fill only half of each vector.
+      for (const Expr& sum : e.dtype() == DType::I64 ? te::collect(e.arg(0), Op::Reduce) : Exprs()) {
+        if (byteSize(sum.dtype()) < 8 && points(sum.reducedAxes()) >= kLongSum) apart_.insert(sum);
+      }
+    }
     Exprs args;
     for (const Expr& arg : e.args()) args.push_back(hoist(arg, inner));
     return done_[e] = e.with(std::move(args));
@@ -64,7 +72,7 @@ class Hoister {
     if (e.op() == Op::Load && cost(e) <= 1) return false;
     if (!e.hasLoad() && !isFloat(e.dtype())) return false;
     if (!graph_.isKnown(stage_) && graph_.isKnown(e) && size <= std::max(largestSource(e), kSmallTable)) return true;
-    if (e.op() == Op::Reduce && size < evaluations) return true;
+    if (e.op() == Op::Reduce && (size < evaluations || apart_.contains(e))) return true;
     return evaluations >= 4 * size && evaluations >= 1024 && cost(e) >= 16;
   }
 
@@ -72,6 +80,7 @@ class Hoister {
   Stage& stage_;
   std::vector<Stage>& before_;
   te::ExprMap<Expr> done_;
+  te::ExprSet apart_;
 };
 
 }  // namespace

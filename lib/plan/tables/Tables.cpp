@@ -180,7 +180,7 @@ class ByteFunctions {
 void searchThresholds(Graph& graph) {
   graph.forEachStage([&](Stage& stage, std::vector<Stage>& before) {
     Expr& value = stage.stores[0].value;
-    if (stage.own || !value.hasReduce()) return;
+    if (stage.isRigid() || !value.hasReduce()) return;
     value = te::simplify(te::transform(value, [&](const Expr& e) {
       const std::optional<Count> count = asCount(e);
       // Sorting on each call pays only where there are more values than thresholds.

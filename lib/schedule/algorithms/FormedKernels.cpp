@@ -16,10 +16,12 @@ plan::Stage FormedKernels::setAside(plan::Graph& graph, plan::Kernel kernel) {
   plan::Stage standIn;
   for (const plan::Stage& stage : kernel.stages) {
     standIn.addOrigins(stage.origins);
+    for (const te::Tensor& tensor : stage.writes()) share(tensor, external->outputs);
+  }
+  for (const plan::Stage& stage : kernel.stages) {
     for (const te::Tensor& tensor : stage.reads()) {
       if (std::ranges::count(external->outputs, tensor) == 0) share(tensor, external->inputs);
     }
-    for (const te::Tensor& tensor : stage.writes()) share(tensor, external->outputs);
   }
   if (kernel.innerLoop && kernel.innerLoop->condition.defined()) {
     for (const te::Expr& load : te::collect(kernel.innerLoop->condition, te::Op::Load))
