@@ -166,6 +166,10 @@ Machine describeTarget(std::string_view cpu, int threads, std::string_view tripl
   if (threads < 0 || threads > runtime::kMaxThreads) {
     throw error({}, "cannot use {} threads: the number must be from 1 to {}", threads, runtime::kMaxThreads);
   }
+  if (cpu == "all" || cpu.find(',') != std::string_view::npos) {
+    throw error({}, "only a built library can be for several CPUs, as '{}' asks", cpu)
+        .hint("name one CPU, or none for this machine's");
+  }
   const llvm::Triple parsed = parseTriple(triple);
   Machine target;
   target.triple = parsed.str();

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "DiskCache.h"
@@ -13,8 +14,10 @@
 #include "SharedWeights.h"
 #include "Timed.h"
 #include "codegen/Target.h"
+#include "codegen/library/Fleet.h"
 #include "codegen/library/Library.h"
 #include "irc/driver/Compiler.h"
+#include "stage/DeferredConstants.h"
 #include "support/Files.h"
 
 namespace irc {
@@ -171,7 +174,7 @@ void Compiler::build(Module module, const std::string& path, const BuildOptions&
                                         .weightsFile = how.separateWeights ? weightsFile.filename().string() : "",
                                         .defaultThreads = options_.threads,
                                         .soname = file.extension() == ".so" ? file.filename().string() : ""};
-  const schedule::LowerOptions options = lowerOptions();
+  const std::vector<Machine> targets = codegen::describeFleet(options_.cpu, options_.threads, options_.triple);
   const ExtentValues declared = namedExtents(Signature::of(*entry(module)).inputs);
   FunctionRef fn = optimisedEntry(settleExtents(std::move(module)));
   const Signature signature = Signature::of(*fn);
@@ -180,11 +183,19 @@ void Compiler::build(Module module, const std::string& path, const BuildOptions&
     report({{fn->loc(), fmt::format("'{0}' has no range, so the library takes {1}..{2}; choose with --shape {0}=1..512",
                                     name, extent.min(), extent.max())}});
   }
-  loop::Program program = lowerEntry(*fn, options);
+  std::optional<plan::DeferredConstants> sharedConstants;
+  if (targets.size() > 1) sharedConstants.emplace();
+  Compiler forAnyCpu = *this;
+  forAnyCpu.options_.cpu.clear();
+  schedule::LowerOptions options = forAnyCpu.lowerOptions();
+  std::vector<codegen::LibraryVariant> variants;
+  for (const Machine& target : targets) {
+    options.target = target;
+    variants.push_back({target, lowerEntry(*fn, options)});
+  }
   fn.reset();
-  const codegen::LibraryFiles files = timed(observer_, "codegen", [&] {
-    return codegen::buildLibrary(std::move(program), signature, options.target, library);
-  });
+  const codegen::LibraryFiles files =
+      timed(observer_, "codegen", [&] { return codegen::buildLibrary(std::move(variants), signature, library); });
   std::vector<OutputFile> outputs = {{path, files.code}, {headerFile, files.header}};
   if (how.separateWeights) outputs.push_back({weightsFile, files.weights});
   writeFiles(outputs);

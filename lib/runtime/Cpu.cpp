@@ -2,6 +2,7 @@
 
 #include "Affinity.h"
 #include "System.h"
+#include "Variant.h"
 
 namespace irc::runtime {
 namespace {
@@ -70,6 +71,18 @@ uint64_t hostFeatures() {
     __atomic_store_n(&known, features, __ATOMIC_RELAXED);
   }
   return features & ~kAsked;
+}
+
+int64_t hostAmdFamily() {
+#if defined(__x86_64__)
+  constexpr uint32_t kAmdVendor = 0x68747541;  // "Auth" of "AuthenticAMD".
+  if (cpuId(0).b != kAmdVendor) return 0;
+  const uint32_t version = cpuId(1).a;
+  const uint32_t base = version >> 8 & 0xf;
+  return base == 0xf ? base + (version >> 20 & 0xff) : base;
+#else
+  return 0;
+#endif
 }
 
 int usableCpus() {

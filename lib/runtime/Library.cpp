@@ -3,10 +3,23 @@
 #include "Call.h"
 #include "Cpu.h"
 #include "Pages.h"
+#include "System.h"
 #include "WeightsFile.h"
 
 namespace irc::runtime {
 namespace {
+
+const Variant& variantOf(const Library* library) {
+  const Variant* variant = __atomic_load_n(&library->state->variant, __ATOMIC_RELAXED);
+  if (variant) return *variant;
+  variant = &bestVariant(library->variants, hostFeatures(), hostAmdFamily());
+  __atomic_store_n(&library->state->variant, variant, __ATOMIC_RELAXED);
+  return *variant;
+}
+
+const Model& modelOf(const Library* library) { return variantOf(library).model; }
+
+bool packsWeights(const Library* library) { return variantOf(library).packing.buffers.size > 0; }
 
 int threadsOrDefault(const Library* library, int threads) {
   if (threads <= 0) threads = library->defaultThreads > 0 ? static_cast<int>(library->defaultThreads) : usableCpus();
@@ -17,16 +30,62 @@ int callThreads(const Library* library, int threads) {
   return threads > 0 ? threadsOrDefault(library, threads) : irc_library_threads(library);
 }
 
+/// Makes threads that call first at the same time wait for one copy of the weights, where each would make its own.
+/// A forked child takes over its parent's lock, whose thread it does not have.
+class LoadingLock {
+ public:
+  explicit LoadingLock(LibraryState& state) : state_(state) {
+    constexpr sys::Time kPause{0, 200'000};
+    const int self = sys::processId();
+    while (__atomic_exchange_n(&state.loader, self, __ATOMIC_ACQUIRE) == self) sys::sleepFor(&kPause, nullptr);
+  }
+  LoadingLock(const LoadingLock&) = delete;
+  LoadingLock& operator=(const LoadingLock&) = delete;
+  ~LoadingLock() { __atomic_store_n(&state_.loader, 0, __ATOMIC_RELEASE); }
+
+ private:
+  LibraryState& state_;
+};
+
+const void* loadedWeights(const Library* library) {
+  return __atomic_load_n(&library->state->loadedWeights, __ATOMIC_ACQUIRE);
+}
+
+Status loadWeights(const Library* library, const char* path, int threads) {
+  if (loadedWeights(library) || (!library->weightsFile && !packsWeights(library))) return Success;
+  const Variant& variant = variantOf(library);
+  if (packsWeights(library) && !variant.runsWith(hostFeatures())) return UnsupportedCpu;
+  const LoadingLock lock(*library->state);
+  if (loadedWeights(library)) return Success;
+
+  void* weights = nullptr;
+  if (library->weightsFile) {
+    weights = allocatePages(library->weightBytes);
+    if (!weights) return OutOfMemory;
+    if (!readWeights(*library, path, weights)) {
+      releasePages(weights, library->weightBytes);
+      return BadWeights;
+    }
+  }
+  if (packsWeights(library)) {
+    void* packed = packWeights(variant.packing, weights ? static_cast<char*>(weights) : library->weights, threads);
+    if (weights) releasePages(weights, library->weightBytes);
+    weights = packed;
+  }
+  __atomic_store_n(&library->state->loadedWeights, weights, __ATOMIC_RELEASE);
+  return weights ? Success : OutOfMemory;
+}
+
 /// Fills in the weights of `call`.
 Status prepare(const Library* library, Call& call) {
-  if (library->requiredFeatures & ~hostFeatures()) return UnsupportedCpu;
-  if (const int status = irc_library_load_weights(library, nullptr)) return static_cast<Status>(status);
-  const void* loaded = __atomic_load_n(&library->state->loadedWeights, __ATOMIC_ACQUIRE);
+  if (!variantOf(library).runsWith(hostFeatures())) return UnsupportedCpu;
+  if (const Status status = loadWeights(library, nullptr, call.threads)) return status;
+  const void* loaded = loadedWeights(library);
   call.weights = loaded ? loaded : library->weights;
   return Success;
 }
 
-bool isState(const Library* library, int index) { return index >= 0 && index < library->model.states.size; }
+bool isState(const Library* library, int index) { return index >= 0 && index < modelOf(library).states.size; }
 
 void writeOutputShapes(const Model& model, const Workspace& workspace, bool withLate, int64_t* const* shapes) {
   for (int64_t i = 0; shapes && i < model.outputCount; ++i) {
@@ -45,23 +104,23 @@ Status runInWorkspace(const Model& model, const Call& call, Workspace& workspace
 /// Measures `call` in a cached workspace, and hands that to `use`.
 template <typename Use>
 Status withMeasures(const Library* library, const Call& call, const Use& use) {
-  const WorkspaceLease lease(library->model, library->state->workspaces, irc_library_threads(library));
+  const WorkspaceLease lease(modelOf(library), library->state->workspaces, irc_library_threads(library));
   if (!lease.get()) return OutOfMemory;
-  const Status status = measure(library->model, call, *lease.get());
+  const Status status = measure(modelOf(library), call, *lease.get());
   if (status == Success) use(*lease.get());
   return status;
 }
 
 Status askOutputShapes(const Library* library, const Call& call, int64_t* const* shapes) {
   return withMeasures(library, call,
-                      [&](const Workspace& measured) { writeOutputShapes(library->model, measured, false, shapes); });
+                      [&](const Workspace& measured) { writeOutputShapes(modelOf(library), measured, false, shapes); });
 }
 
 Status runCached(const Library* library, Call& call, int64_t* const* outputShapes) {
   call.threads = irc_library_threads(library);
   if (const Status status = prepare(library, call)) return status;
-  const WorkspaceLease lease(library->model, library->state->workspaces, call.threads);
-  return lease.get() ? runInWorkspace(library->model, call, *lease.get(), outputShapes) : OutOfMemory;
+  const WorkspaceLease lease(modelOf(library), library->state->workspaces, call.threads);
+  return lease.get() ? runInWorkspace(modelOf(library), call, *lease.get(), outputShapes) : OutOfMemory;
 }
 
 }  // namespace
@@ -76,7 +135,7 @@ int irc_library_run_in(const Library* library, const void* const* inputs, void* 
 }
 
 uint64_t irc_library_workspace_bytes(const Library* library, int threads) {
-  return workspaceBytes(library->model, callThreads(library, threads));
+  return workspaceBytes(modelOf(library), callThreads(library, threads));
 }
 
 int irc_library_output_shapes(const Library* library, const int64_t* const* inputShapes, int64_t* const* outputShapes) {
@@ -95,19 +154,19 @@ int irc_library_shaped_run_in(const Library* library, const void* const* inputs,
   Call call{inputs, outputs, inputShapes, capacities};
   call.threads = callThreads(library, threads);
   if (const Status status = prepare(library, call)) return status;
-  Workspace* own = workspaceIn(library->model, call.threads, workspace, bytes < INT64_MAX ? bytes : INT64_MAX);
-  return own ? runInWorkspace(library->model, call, *own, outputShapes) : SmallWorkspace;
+  Workspace* own = workspaceIn(modelOf(library), call.threads, workspace, bytes < INT64_MAX ? bytes : INT64_MAX);
+  return own ? runInWorkspace(modelOf(library), call, *own, outputShapes) : SmallWorkspace;
 }
 
 int irc_library_shaped_workspace_bytes(const Library* library, const int64_t* const* inputShapes, int threads,
                                        uint64_t* bytes) {
   if (!bytes) return NullTensor;
   return withMeasures(library, {.inputShapes = inputShapes}, [&](const Workspace& measured) {
-    *bytes = workspaceBytes(library->model, callThreads(library, threads), &measured);
+    *bytes = workspaceBytes(modelOf(library), callThreads(library, threads), &measured);
   });
 }
 
-Session* irc_library_session_create(const Library* library) { return createSession(library->model); }
+Session* irc_library_session_create(const Library* library) { return createSession(modelOf(library)); }
 void irc_library_session_free(const Library*, Session* session) { releaseSession(session); }
 
 void irc_library_session_reset(const Library*, Session* session) {
@@ -130,20 +189,25 @@ int irc_library_session_run(const Library* library, Session* session, const void
 int irc_library_session_get(const Library* library, const Session* session, int state, void* data, uint64_t capacity,
                             int64_t* shape) {
   if (!session || !isState(library, state)) return NoSuchState;
-  const int64_t bytes = describeState(library->model, *session, state, shape);
+  const int64_t bytes = describeState(modelOf(library), *session, state, shape);
   if (!data) return Success;
   if (static_cast<uint64_t>(bytes) > capacity) return SmallOutput;
-  readState(library->model, *session, state, data);
+  readState(modelOf(library), *session, state, data);
   return Success;
 }
 
 int irc_library_session_set(const Library* library, Session* session, int state, const void* data,
                             const int64_t* shape) {
-  return session && isState(library, state) ? writeState(library->model, *session, state, data, shape) : NoSuchState;
+  return session && isState(library, state) ? writeState(modelOf(library), *session, state, data, shape) : NoSuchState;
 }
 
 const TensorInfo* irc_library_state(const Library* library, int index) {
-  return isState(library, index) ? &library->tensors[library->model.stateInput(index)] : nullptr;
+  return isState(library, index) ? &library->tensors[modelOf(library).stateInput(index)] : nullptr;
+}
+
+const char* irc_library_cpu(const Library* library) {
+  const Variant& variant = variantOf(library);
+  return variant.runsWith(hostFeatures()) ? variant.cpu : nullptr;
 }
 
 int irc_library_threads(const Library* library) {
@@ -160,32 +224,22 @@ void irc_library_set_threads(const Library* library, int threads) {
 }
 
 int irc_library_load_weights(const Library* library, const char* path) {
-  if (!library->weightsFile || __atomic_load_n(&library->state->loadedWeights, __ATOMIC_ACQUIRE)) return Success;
-  void* weights = allocatePages(library->weightBytes);
-  if (!weights) return OutOfMemory;
-  const bool complete = readWeights(*library, path, weights);
-  // Of several threads that load at once, the first to finish wins.
-  void* none = nullptr;
-  if (!complete || !__atomic_compare_exchange_n(&library->state->loadedWeights, &none, weights, false, __ATOMIC_RELEASE,
-                                                __ATOMIC_RELAXED)) {
-    releasePages(weights, library->weightBytes);
-  }
-  return complete ? Success : BadWeights;
+  return loadWeights(library, path, irc_library_threads(library));
 }
 
 void irc_library_release(const Library* library) {
-  releaseWorkspaces(library->model, library->state->workspaces);
+  releaseWorkspaces(modelOf(library), library->state->workspaces);
   if (void* weights = __atomic_exchange_n(&library->state->loadedWeights, nullptr, __ATOMIC_ACQUIRE)) {
-    releasePages(weights, library->weightBytes);
+    releasePages(weights, packsWeights(library) ? variantOf(library).packing.packedBytes : library->weightBytes);
   }
 }
 
 const TensorInfo* irc_library_input(const Library* library, int index) {
-  return index >= 0 && index < library->model.inputCount ? &library->tensors[index] : nullptr;
+  return index >= 0 && index < modelOf(library).inputCount ? &library->tensors[index] : nullptr;
 }
 
 const TensorInfo* irc_library_output(const Library* library, int index) {
-  const Model& model = library->model;
+  const Model& model = modelOf(library);
   return index >= 0 && index < model.outputCount ? &library->tensors[model.output(index)] : nullptr;
 }
 

@@ -4,6 +4,7 @@
 
 #include "Model.h"
 #include "Session.h"
+#include "Variant.h"
 #include "Workspace.h"
 
 /// What the functions of a built library's C header do. Each of those passes the library's `Library` on to the function
@@ -32,16 +33,19 @@ uint64_t weightsChecksum(const void* weights, int64_t bytes);
 /// What changes while a library is loaded. It starts as zeros.
 struct LibraryState {
   WorkspaceCache workspaces;
+  /// Once it is chosen.
+  const Variant* variant;
+  /// Read from their file, or packed, or both.
   void* loadedWeights;
+  /// The id of the process in which a thread is loading them, or 0.
+  int loader;
   int threads;
 };
 
 struct Library {
-  Model model;
-  /// In the order of the model's, up to the last of the caller's outputs.
+  Table<Variant> variants;
+  /// In the order of a model's, up to the last of the caller's outputs.
   const TensorInfo* tensors;
-  /// Bits of `kCpuFeatures`.
-  uint64_t requiredFeatures;
   /// 0 for one per usable CPU.
   int64_t defaultThreads;
   /// One of these two is null. The file's name has no folder.
@@ -81,6 +85,7 @@ int irc_library_session_set(const Library* library, Session* session, int state,
                             const int64_t* shape);
 const TensorInfo* irc_library_state(const Library* library, int index);
 
+const char* irc_library_cpu(const Library* library);
 int irc_library_threads(const Library* library);
 void irc_library_set_threads(const Library* library, int threads);
 int irc_library_load_weights(const Library* library, const char* path);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "Accesses.h"
+#include "DeferredConstants.h"
 #include "IntrinsicCalls.h"
 #include "Work.h"
 #include "irc/interp/Interpreter.h"
@@ -18,6 +19,11 @@ namespace {
 
 /// Up to here the interpreter is quicker than compiling a kernel.
 constexpr double kInterpretedWork = 300'000;
+/// Up to here a constant takes no more room than the code of a kernel that computes it.
+constexpr double kSmallConstantBytes = 2048;
+
+/// How many `DeferredConstants` live.
+thread_local int deferrals = 0;
 
 std::vector<te::Tensor> distinctTensors(const te::Exprs& accesses) {
   std::vector<te::Tensor> tensors;
@@ -31,6 +37,9 @@ std::vector<te::Tensor> distinctTensors(const te::Exprs& accesses) {
 bool isClosed(const te::Expr& e, const te::Exprs& axes) { return axesUsed(e, axes).size() == e.freeAxes().size(); }
 
 }  // namespace
+
+DeferredConstants::DeferredConstants() { ++deferrals; }
+DeferredConstants::~DeferredConstants() { --deferrals; }
 
 Shape typicalShape(std::span<const te::Expr> axes) {
   Shape shape(axes.size());
@@ -225,6 +234,7 @@ te::Expr Graph::storeAnew(const std::string& name, Stage stage, std::vector<Stag
   const bool isConstant = !anyOpen(axes) && isKnown(compute.body);
   if (isConstant && data.size() == compute.inputs.size() && isClosed(compute.body, axes) &&
       points(axes) * (1 + cost(compute.body)) <= kInterpretedWork &&
+      (deferrals == 0 || points(axes) * byteSize(compute.body.dtype()) <= kSmallConstantBytes) &&
       std::all_of(loads.begin(), loads.end(), isInside)) {
     return addConstant(unique, evaluate(compute, data))(axes);
   }

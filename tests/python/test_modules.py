@@ -51,8 +51,9 @@ def test_each_stage_is_text():
         module.emit("binary")
 
 
-def test_a_built_library_runs(tmp_path):
-    irc.parse(TEXT).build(tmp_path / "tiny.so")
+@pytest.mark.parametrize("cpu", [None, "all", ["host", "all"]])
+def test_a_built_library_runs(tmp_path, cpu):
+    irc.parse(TEXT).build(tmp_path / "tiny.so", cpu=cpu)
     y = np.empty_like(X)
     inputs, outputs = (ctypes.c_void_p * 1)(X.ctypes.data), (ctypes.c_void_p * 1)(y.ctypes.data)
     assert ctypes.CDLL(str(tmp_path / "tiny.so")).tiny_run(inputs, outputs) == 0

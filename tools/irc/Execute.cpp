@@ -10,6 +10,8 @@
 
 #include "Outputs.h"
 #include "Workbench.h"
+#include "codegen/Isa.h"
+#include "codegen/Target.h"
 #include "irc/inspect/Profile.h"
 #include "irc/inspect/Verify.h"
 #include "irc/support/TensorFile.h"
@@ -203,11 +205,21 @@ int benchModule(const Settings& settings, const Workbench& workbench, const Inpu
   return destination.deliver(outputs);
 }
 
+/// A library is for the CPU that built it unless the user says otherwise, which is easy to miss until it is deployed.
+Note cpuNote(const Settings& settings) {
+  const Machine target = codegen::describeTarget({}, settings.compiler.threads, settings.compiler.triple);
+  const std::string features = codegen::featureList(codegen::Isa(target).features(), "", " ");
+  return {SourceLoc::named(settings.output),
+          fmt::format("built for the CPU {}, and {}; with --cpu all, it picks the best code for any CPU", target.cpu,
+                      features.empty() ? "needs only the architecture's baseline" : "needs one with " + features)};
+}
+
 }  // namespace
 
 int build(const Settings& settings) {
   const Workbench workbench(settings);
   workbench.compiler().build(workbench.load(workbench.readInputs()), settings.output, settings.build);
+  if (settings.compiler.cpu.empty()) printNote(cpuNote(settings));
   return kSuccess;
 }
 

@@ -22,7 +22,7 @@ struct ModelSource;
 struct Options {
   /// The function to compile. By default `main`, else the only function that nothing calls.
   std::string entry;
-  /// An LLVM CPU name; by default this machine's.
+  /// An LLVM CPU name; by default this machine's. For `build`, also "all", or several names with commas.
   std::string cpu;
   /// By default one per CPU that this process may use.
   int threads = 0;

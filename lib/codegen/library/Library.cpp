@@ -10,14 +10,15 @@
 #include <stdexcept>
 #include <utility>
 
+#include "Fleet.h"
 #include "LibraryParts.h"
+#include "StoredWeights.h"
 #include "codegen/Isa.h"
-#include "codegen/Target.h"
-#include "codegen/jit/Jit.h"
-#include "codegen/jit/Weights.h"
+#include "codegen/llvm/KernelEmitter.h"
 #include "codegen/llvm/MachineModule.h"
 #include "program/Layout.h"
 #include "runtime/Library.h"
+#include "support/Polling.h"
 
 namespace irc::codegen {
 namespace {
@@ -27,28 +28,6 @@ using Constants = std::vector<llvm::Constant*>;
 constexpr llvm::StringLiteral kEntryPrefix = "irc_library";
 /// Code reaches its data with 32-bit offsets.
 constexpr size_t kMostEmbeddedBytes = size_t{3} << 29;
-
-/// Every weight in one block.
-struct WeightBlock {
-  std::string bytes;
-  std::vector<int64_t> offsets;
-  uint64_t checksum = 0;
-};
-
-WeightBlock prepareWeightBlock(loop::Program& program, const program::Layout& layout, const Machine& target) {
-  // Any kernel is right on any CPU, so weights are packed for the target by code for this machine.
-  const Machine host = describeTarget();
-  std::vector<std::string> setup = compileObjects(program, hostRuns(target) ? target : host, false).setup;
-  WeightBlock block;
-  for (const Tensor& weight :
-       prepareWeights(WeightRecipe::takeFrom(program, std::move(setup), layout.weights), host.threads)) {
-    block.offsets.push_back(std::ssize(block.bytes));
-    block.bytes.append(static_cast<const char*>(weight.data()), weight.bytes());
-    block.bytes.resize(program::alignedSize(std::ssize(block.bytes)));
-  }
-  block.checksum = runtime::weightsChecksum(block.bytes.data(), std::ssize(block.bytes));
-  return block;
-}
 
 void refuseExternalCode(const loop::Program& program) {
   for (const loop::Launch& launch : program.launches) {
@@ -62,37 +41,93 @@ void refuseExternalCode(const loop::Program& program) {
 /// Writes the tables of `runtime::Library`, field by field, and the functions of the C header.
 class LibraryWriter {
  public:
-  LibraryWriter(MachineModule& machine, const Machine& target, const LibraryOptions& options)
-      : machine_(machine), module_(machine.module()), target_(target), options_(options), b_(module_.getContext()) {}
+  LibraryWriter(llvm::Module& module, std::span<const LibraryVariant> variants, const LibraryOptions& options)
+      : module_(module), variants_(variants), options_(options), b_(module_.getContext()) {}
 
-  void write(const loop::Program& program, const program::Layout& layout, const LibraryInterface& interface,
-             const WeightBlock& weights) {
+  void write(std::span<const program::Layout> layouts, const LibraryInterface& interface,
+             const StoredWeights& weights) {
     linkRuntime();
+    Constants variants;
+    for (size_t i = 0; i < variants_.size(); ++i) {
+      kernels_.clear();
+      addModel(variants_[i], layouts[i], weights.variants[i], interface, variants);
+      addPacking(variants_[i], weights.variants[i], variants);
+      const Machine& target = variants_[i].target;
+      variants.insert(variants.end(), {text(target.cpu), word(Isa(target).features()), word(amdFamilyOf(target))});
+    }
     const bool embeds = options_.weightsFile.empty();
-    llvm::Constant* null = llvm::ConstantPointerNull::get(b_.getPtrTy());
-    Constants fields = {launches(program, layout), word(layout.launches.size())};
-    const auto addTables = [&](const auto&... tables) {
-      (fields.insert(fields.end(), {rows(tables), word(tables.size())}), ...);
-    };
-    addTables(arguments(layout, weights), layout.checks, layout.formulas, layout.guards, layout.updates, layout.regions,
-              layout.tensors, layout.extents, layout.states);
-    fields.insert(fields.end(), {word(interface.passed.inputs.size()), word(interface.passed.outputs.size()),
-                                 tensors(interface), word(Isa(target_).features()), word(options_.defaultThreads),
-                                 embeds ? bytes(weights.bytes) : null, embeds ? null : text(options_.weightsFile),
-                                 word(weights.bytes.size()), word(weights.checksum), state()});
-    if (fields.size() * 8 != sizeof(runtime::Library)) throw std::logic_error("runtime::Library has other fields");
+    const Constants fields = {table(variants),
+                              word(variants_.size()),
+                              tensors(interface),
+                              word(options_.defaultThreads),
+                              embeds ? bytes(weights.bytes) : null(),
+                              embeds ? null() : text(options_.weightsFile),
+                              word(weights.bytes.size()),
+                              word(weights.checksum),
+                              state()};
+    if (fields.size() * 8 != sizeof(runtime::Library) ||
+        variants.size() * 8 != variants_.size() * sizeof(runtime::Variant)) {
+      throw std::logic_error("runtime::Library has other fields");
+    }
     exportEntries(table(fields), interface);
     dropUnusedFunctions();
   }
 
  private:
+  template <typename... Tables>
+  void addTables(Constants& fields, const Tables&... tables) {
+    (fields.insert(fields.end(), {rows(tables), word(tables.size())}), ...);
+  }
+
+  void addModel(const LibraryVariant& variant, const program::Layout& layout, const VariantWeights& weights,
+                const LibraryInterface& interface, Constants& fields) {
+    Constants launches;
+    for (size_t i = 0; i < layout.launches.size(); ++i) {
+      const runtime::Launch& launch = layout.launches[i];
+      launches.insert(launches.end(), {kernel(variant, variant.program.launches[i].kernel), word(launch.action),
+                                       word(launch.operand), word(launch.firstArgument)});
+    }
+    fields.insert(fields.end(), {table(launches), word(layout.launches.size())});
+    addTables(fields, arguments(layout, weights), layout.checks, layout.formulas, layout.guards, layout.updates,
+              layout.regions, layout.tensors, layout.extents, layout.states);
+    fields.insert(fields.end(), {word(interface.passed.inputs.size()), word(interface.passed.outputs.size())});
+  }
+
+  void addPacking(const LibraryVariant& variant, const VariantWeights& weights, Constants& fields) {
+    Constants launches;
+    for (size_t i = 0; i < weights.launches.size(); ++i) {
+      const runtime::Packing::Launch& launch = weights.launches[i];
+      launches.insert(launches.end(),
+                      {kernel(variant, variant.program.setup[i].kernel), word(launch.tasks), word(launch.scratchBytes),
+                       word(launch.firstArgument), word(launch.argumentCount)});
+    }
+    addTables(fields, weights.buffers);
+    fields.insert(fields.end(), {table(launches), word(weights.launches.size())});
+    addTables(fields, weights.arguments);
+    fields.push_back(word(weights.packedBytes));
+  }
+
+  llvm::Constant* kernel(const LibraryVariant& variant, int number) {
+    if (number < 0) return null();
+    llvm::Function*& function = kernels_[number];
+    if (function) return function;
+    pollForStop();
+    std::string symbol = program::kernelSymbol(variant.program, number);
+    if (variants_.size() > 1) symbol += "." + variant.target.cpu;
+    function = emitKernel(module_, variant.program.kernels[number], symbol, variant.target);
+    function->setLinkage(llvm::GlobalValue::InternalLinkage);
+    return function;
+  }
+
   void linkRuntime() {
-    const std::string_view bitcode = Isa(target_).isArm() ? kRuntimeBitcode_aarch64 : kRuntimeBitcode_x86_64;
+    const bool isArm = Isa(variants_.front().target).isArm();
+    const std::string_view bitcode = isArm ? kRuntimeBitcode_aarch64 : kRuntimeBitcode_x86_64;
     auto runtime = llvm::cantFail(llvm::parseBitcodeFile({bitcode, "runtime"}, module_.getContext()));
     runtime->setTargetTriple(module_.getTargetTriple());
     if (llvm::Linker::linkModules(module_, std::move(runtime))) throw std::logic_error("cannot link the runtime");
   }
 
+  llvm::Constant* null() { return llvm::ConstantPointerNull::get(b_.getPtrTy()); }
   llvm::Constant* word(uint64_t value) { return b_.getInt64(value); }
 
   llvm::GlobalVariable* global(llvm::Constant* value, int64_t alignment) {
@@ -128,26 +163,10 @@ class LibraryWriter {
     return variable;
   }
 
-  llvm::Constant* launches(const loop::Program& program, const program::Layout& layout) {
-    std::map<int, llvm::Constant*> kernels = {{-1, llvm::ConstantPointerNull::get(b_.getPtrTy())}};
-    Constants fields;
-    for (size_t i = 0; i < layout.launches.size(); ++i) {
-      llvm::Constant*& kernel = kernels[program.launches[i].kernel];
-      if (!kernel) {
-        llvm::Function* function = machine_.addKernel(program, program.launches[i].kernel);
-        function->setLinkage(llvm::GlobalValue::InternalLinkage);
-        kernel = function;
-      }
-      const runtime::Launch& launch = layout.launches[i];
-      fields.insert(fields.end(), {kernel, word(launch.action), word(launch.operand), word(launch.firstArgument)});
-    }
-    return table(fields);
-  }
-
-  static std::vector<runtime::Argument> arguments(const program::Layout& layout, const WeightBlock& weights) {
+  static std::vector<runtime::Argument> arguments(const program::Layout& layout, const VariantWeights& weights) {
     std::vector<runtime::Argument> placed = layout.arguments;
     for (runtime::Argument& argument : placed) {
-      if (argument.block == runtime::WeightsBlock) argument.position = weights.offsets[argument.position];
+      if (argument.block == runtime::WeightsBlock) argument.position = weights.positions[argument.position];
     }
     return placed;
   }
@@ -205,34 +224,39 @@ class LibraryWriter {
     }
   }
 
-  MachineModule& machine_;
   llvm::Module& module_;
-  const Machine& target_;
+  std::span<const LibraryVariant> variants_;
   const LibraryOptions& options_;
+  /// Of the variant that is being written.
+  std::map<int, llvm::Function*> kernels_;
   llvm::IRBuilder<> b_;
 };
 
 }  // namespace
 
-LibraryFiles buildLibrary(loop::Program program, const Signature& signature, const Machine& target,
+LibraryFiles buildLibrary(std::vector<LibraryVariant> variants, const Signature& signature,
                           const LibraryOptions& options) {
+  const Machine& target = variants.front().target;
   if (!Isa(target).isX86() && !Isa(target).isArm()) {
     throw error({}, "cannot build a library for {}", target.triple)
         .hint("the targets are x86_64-linux-gnu and aarch64-linux-gnu");
   }
-  refuseExternalCode(program);
-  const program::Layout layout = program::layOut(program, signature);
-  const LibraryInterface interface(signature, layout);
-  WeightBlock weights = prepareWeightBlock(program, layout, target);
+  std::vector<program::Layout> layouts;
+  for (const LibraryVariant& variant : variants) {
+    refuseExternalCode(variant.program);
+    layouts.push_back(program::layOut(variant.program, signature));
+  }
+  const LibraryInterface interface(signature, layouts.front());
+  StoredWeights weights = storeWeights(variants, layouts);
   if (options.weightsFile.empty() && weights.bytes.size() > kMostEmbeddedBytes) {
     throw error({}, "the weights take {} bytes, and a library can hold {}", weights.bytes.size(), kMostEmbeddedBytes)
         .hint("keep them in a file of their own, with --separate-weights");
   }
 
-  LibraryFiles files{.header = libraryHeader(interface, target, options)};
+  LibraryFiles files{.header = libraryHeader(interface, variants, options)};
   {
     MachineModule machine(target);
-    LibraryWriter(machine, target, options).write(program, layout, interface, weights);
+    LibraryWriter(machine.module(), variants, options).write(layouts, interface, weights);
     files.code = machine.object();
   }
   if (!options.soname.empty()) files.code = linkSharedLibrary(files.code, options.soname, target);

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "irc/ir/Signature.h"
 #include "irc/loop/Program.h"
@@ -31,9 +32,15 @@ struct LibraryFiles {
   std::string weights;
 };
 
-/// Compiles `program`, with the runtime, to code that needs only libc, libm and pthreads. `target` may be any CPU: the
-/// setup launches run here and now.
-LibraryFiles buildLibrary(loop::Program program, const Signature& signature, const Machine& target,
+/// A model as it is lowered for one CPU.
+struct LibraryVariant {
+  Machine target;
+  loop::Program program;
+};
+
+/// Compiles the variants, with the runtime, to code that needs only libc, libm and pthreads, and that runs the best of
+/// them for the CPU that it finds. Their targets may be any CPUs of one architecture.
+LibraryFiles buildLibrary(std::vector<LibraryVariant> variants, const Signature& signature,
                           const LibraryOptions& options);
 
 }  // namespace irc::codegen

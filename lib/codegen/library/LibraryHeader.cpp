@@ -13,8 +13,7 @@
 namespace irc::codegen {
 namespace {
 
-constexpr std::string_view kHeader = R"({start} for {triple}, CPU {cpu}.
- * Instructions needed: {features}.
+constexpr std::string_view kHeader = R"({start} for {triple}, {cpus}
  *
  * Tensors are dense and row-major, at any alignment. A bool is one byte.
 {tensors} */
@@ -54,6 +53,9 @@ extern "C" {{
 #endif
 
 {runs}const char* {name}_status_text(int status);
+
+/* The name of the CPU whose code runs on this machine, or NULL if the machine lacks instructions that all need. */
+const char* {name}_cpu(void);
 
 /* NULL past the last one. */
 const irc_tensor_info* {name}_input(int index);
@@ -185,6 +187,28 @@ std::string rangeLines(const LibraryInterface& interface, const std::string& pre
   return lines;
 }
 
+std::string cpuLines(std::span<const LibraryVariant> variants) {
+  const auto needs = [](const Machine& target) {
+    const std::string features = featureList(Isa(target).features(), "", " ");
+    return features.empty() ? "the architecture's baseline" : features;
+  };
+  const Machine& first = variants.front().target;
+  if (variants.size() == 1) return fmt::format("CPU {}.\n * Instructions needed: {}.", first.cpu, needs(first));
+  std::string lines = "with code for these CPUs, and the instructions that each needs:";
+  for (const LibraryVariant& each : variants)
+    lines += fmt::format("\n *   {}: {}", each.target.cpu, needs(each.target));
+  return lines;
+}
+
+std::string loadingComment(const LibraryOptions& options, bool packs) {
+  if (options.weightsFile.empty()) {
+    return packs ? "Packs the weights for this CPU, once, and ignores `path`. Without this call, the first run does."
+                 : "Does nothing: the weights are inside the code.";
+  }
+  return fmt::format("Reads the weights{}, once. Without this call, the first run reads {} from the code's folder.",
+                     packs ? " and packs them" : "", commentText(options.weightsFile));
+}
+
 bool anyOpen(const std::vector<TensorSpec>& specs) {
   return std::ranges::any_of(specs, [](const TensorSpec& spec) { return spec.type.isOpen(); });
 }
@@ -204,7 +228,8 @@ bool LibraryInterface::declares(std::string_view function) const {
   return true;
 }
 
-std::string libraryHeader(const LibraryInterface& interface, const Machine& target, const LibraryOptions& options) {
+std::string libraryHeader(const LibraryInterface& interface, std::span<const LibraryVariant> variants,
+                          const LibraryOptions& options) {
   fmt::dynamic_format_arg_store<fmt::format_context> fields;
   const auto set = [&](const char* name, const auto& value) {
     fields.push_back(fmt::arg(name, fmt::to_string(value)));
@@ -225,13 +250,11 @@ std::string libraryHeader(const LibraryInterface& interface, const Machine& targ
                                      {"noSuchState", runtime::NoSuchState}}) {
     set(name, +status);
   }
-  const std::string features = featureList(Isa(target).features(), "", " ");
   const Signature& passed = interface.passed;
   set("start", kHeaderStart);
   set("name", options.prefix);
-  set("triple", target.triple);
-  set("cpu", target.cpu);
-  set("features", features.empty() ? "the architecture's baseline" : features);
+  set("triple", variants.front().target.triple);
+  set("cpus", cpuLines(variants));
   set("tensors", tensorLines("inputs", passed.inputs) + tensorLines("outputs", passed.outputs) +
                      tensorLines("states", interface.states));
   set("inputs", passed.inputs.size());
@@ -239,11 +262,7 @@ std::string libraryHeader(const LibraryInterface& interface, const Machine& targ
   set("states", interface.states.size());
   set("ranges", rangeLines(interface, options.prefix));
   set("threads", options.defaultThreads > 0 ? std::to_string(options.defaultThreads) : "one per usable CPU");
-  set("weights",
-      options.weightsFile.empty()
-          ? "Does nothing: the weights are inside the code."
-          : fmt::format("Reads the weights, once. Without this call, the first run reads {} from the code's folder.",
-                        commentText(options.weightsFile)));
+  set("weights", loadingComment(options, variants.size() > 1));
 
   const bool takesShapes = interface.hasShapedCalls || interface.hasSessions;
   set("run", interface.hasFixedCalls ? "run" : interface.hasSessions ? "session_run" : "shaped_run");

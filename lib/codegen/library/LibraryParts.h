@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -25,7 +26,8 @@ struct LibraryInterface : program::SignatureParts {
   bool hasShapedCalls;
 };
 
-std::string libraryHeader(const LibraryInterface& interface, const Machine& target, const LibraryOptions& options);
+std::string libraryHeader(const LibraryInterface& interface, std::span<const LibraryVariant> variants,
+                          const LibraryOptions& options);
 
 /// Turns an object file into a shared library that names libc, libm and libpthread as its dependencies.
 std::string linkSharedLibrary(std::string_view object, const std::string& soname, const Machine& target);

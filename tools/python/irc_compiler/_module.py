@@ -76,7 +76,7 @@ class Module:
     def build(
         self, path: Path, name: str = "", separate_weights: bool = False, **options: Unpack[TargetOptions]
     ) -> None:
-        """Writes a native library, NAME.so or NAME.o, with the C header NAME.h."""
+        """Writes a native library, NAME.so or NAME.o, with the C header NAME.h. `cpu` may be "all" or a list."""
         self._compiler(options).build(self.core, os.fspath(path), name, separate_weights)
 
     def view(self, path: Path, **options: Unpack[TargetOptions]) -> None:

@@ -16,7 +16,7 @@ MOST_THREADS = 256
 
 class TargetOptions(TypedDict, total=False):
     threads: int | None
-    cpu: str | None
+    cpu: str | Sequence[str] | None
     target: str | None
     precision: Literal["f32", "bf16"]
     cache_dir: Path | None
@@ -53,7 +53,8 @@ def target_options(given: TargetOptions) -> _core.Options:
         raise error(f"precision must be 'f32' or 'bf16', not {precision!r}")
     options.threads = int(threads or 0)
     options.bfloat16 = precision == "bf16"
-    options.cpu = given.get("cpu") or ""
+    cpu = given.get("cpu") or ""
+    options.cpu = cpu if isinstance(cpu, str) else ",".join(cpu)
     options.target = given.get("target") or ""
     options.entry = given.get("entry") or ""
     options.cache_dir = os.fspath(given.get("cache_dir") or "")
