@@ -7,6 +7,7 @@
 #include <set>
 
 #include "CallTensors.h"
+#include "NumberedParams.h"
 #include "Ranges.h"
 #include "irc/ir/Builder.h"
 #include "irc/support/TensorFile.h"
@@ -89,6 +90,20 @@ ParamFiles::ParamFiles(const LoadOptions& options, FileSnapshot& files) {
     stored_[name] = {value, "<params>"};
     unsupported_.erase(name);
   }
+  for (const auto& entry : options.inputs) inputs_.insert(entry.first);
+  for (const auto& entry : options.shapes) inputs_.insert(entry.first);
+}
+
+std::vector<Tensor> ParamFiles::numberedTensors() const {
+  std::vector<Tensor> tensors;
+  while (unsupported_.empty() && tensors.size() < stored_.size()) {
+    const auto found = stored_.find(fmt::format("p{}", tensors.size()));
+    if (found == stored_.end()) return {};
+    const auto& [value, file] = found->second;
+    if (!file.ends_with(".params") || file != stored_.begin()->second.file) return {};
+    tensors.push_back(value);
+  }
+  return tensors;
 }
 
 void ParamFiles::offerTo(NamedTensors& values) const {
@@ -127,6 +142,18 @@ Module ParamFiles::bind(const Module& module, const FunctionRef& entry, std::vec
       if (stored.file.ends_with(".params") && Type::of(stored.value) == param.type) take(param, found->second);
     }
     if (!values.contains(param.name)) unbound.push_back(param.name);
+  }
+
+  if (const std::vector<Tensor> numbered = used.empty() ? numberedTensors() : std::vector<Tensor>();
+      !numbered.empty()) {
+    const std::string& file = stored_.begin()->second.file;
+    std::vector<std::string> pairs;
+    for (const Value param : matchNumberedParams(*entry, numbered, inputs_, file)) {
+      const std::string name = fmt::format("p{}", pairs.size());
+      take((*entry)[param], name);
+      pairs.push_back(fmt::format("{} to %{}", name, (*entry)[param].name));
+    }
+    notes.push_back({SourceLoc::named(file), "bound by their order and types: " + listOfNames(pairs)});
   }
 
   std::map<std::string, std::vector<std::string>> unusedByFile;

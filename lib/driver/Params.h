@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -35,7 +36,13 @@ class ParamFiles {
     Tensor value;
     std::string file;
   };
+
+  /// The tensors in order, if they are those of one `.params` file and are called `p0`, `p1`...; else none.
+  std::vector<Tensor> numberedTensors() const;
+
   std::map<std::string, Stored> stored_;
+  /// The parameters that have been given a value or a shape, and so are no weights.
+  std::set<std::string> inputs_;
   /// An error only where a parameter has the name.
   std::map<std::string, Diagnostic> unsupported_;
 };
