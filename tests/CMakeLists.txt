@@ -11,7 +11,15 @@ foreach(layer support te ir ops interp text onnx pattern passes grad plan loop s
   if(sources)
     add_executable(${layer}_test ${sources})
     target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-    target_link_libraries(${layer}_test PRIVATE irc_internal GTest::gmock GTest::gtest_main)
+    target_link_libraries(${layer}_test PRIVATE GTest::gmock GTest::gtest_main)
+    if(layer STREQUAL runtime AND CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+      # The runtime needs nothing else of irc, so the `threads` preset builds a dozen files, not the library.
+      file(GLOB runtime_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/runtime/*.cpp)
+      target_sources(runtime_test PRIVATE ${runtime_sources})
+      target_include_directories(runtime_test PRIVATE ${PROJECT_SOURCE_DIR}/lib)
+    else()
+      target_link_libraries(${layer}_test PRIVATE irc_internal)
+    endif()
     # The work is done in the library; optimising the tests themselves would only triple their compile time.
     target_compile_options(${layer}_test PRIVATE -O0)
     if(CMAKE_BUILD_TYPE STREQUAL Debug AND layer STREQUAL support)

@@ -2,12 +2,14 @@
 # check.sh CMAKE BUILD_FOLDER [CMAKE_OPTION...]: installs irc, moves it, and builds and runs a program against it.
 set -euo pipefail
 cmake=$1
-examples=$(dirname "$(readlink -f "$0")")/../../examples
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 "$cmake" --install "$2" --prefix "$work/first" >/dev/null
 mv "$work/first" "$work/prefix"
+manual=$work/prefix/share/doc/irc
+examples=$manual/examples
+grep -ohP '\]\(\.\./\K(examples|include)/[^)#]*' "$manual"/docs/*.md | (cd "$manual" && xargs ls -dL >/dev/null)
 "$work/prefix/bin/irc" check "$examples/ltq.relay"
 if grep -rE '#include.*(llvm|google|onnx_pb)' "$work/prefix/include"; then exit 1; fi
 

@@ -11,7 +11,13 @@ add_executable(irc::cli ALIAS irc_cli)
 
 install(TARGETS irc irc_cli EXPORT irc INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/irc TYPE INCLUDE)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC OPTIONAL)
+# The manual lies as it does in the sources, so that its links to the examples and the headers hold.
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md TYPE DOC OPTIONAL)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC OPTIONAL
+  PATTERN __pycache__ EXCLUDE)
+file(RELATIVE_PATH doc_to_headers ${CMAKE_INSTALL_FULL_DOCDIR}/include ${CMAKE_INSTALL_FULL_INCLUDEDIR}/irc)
+file(CREATE_LINK ${doc_to_headers} ${PROJECT_BINARY_DIR}/headers-link SYMBOLIC)
+install(FILES ${PROJECT_BINARY_DIR}/headers-link DESTINATION ${CMAKE_INSTALL_DOCDIR}/include RENAME irc)
 install(EXPORT irc NAMESPACE irc:: FILE ircTargets.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/ircConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/ircConfig.cmake ${PROJECT_BINARY_DIR}/ircConfigVersion.cmake
