@@ -1,48 +1,18 @@
 #include "Drawing.h"
 
 #include <fmt/format.h>
-#include <llvm/Support/Program.h>
 
 #include <algorithm>
-#include <cmath>
-#include <set>
+#include <climits>
+#include <map>
 #include <utility>
 
 #include "Graphs.h"
-#include "Text.h"
 #include "ir/Loop.h"
 #include "irc/support/Compare.h"
-#include "support/Files.h"
-#include "support/Terminal.h"
-#include "support/UnnamedFile.h"
 
 namespace irc::inspect {
 namespace {
-
-/// Graphviz takes minutes for more.
-constexpr size_t kMostLaidOut = 5000;
-constexpr unsigned kLayoutSeconds = 120;
-constexpr size_t kLongestLabel = 44;
-
-/// Any bytes as text in one of DOT's HTML labels, which are XML with backslash escapes on top.
-std::string escaped(std::string_view raw) {
-  std::string result;
-  for (const char c : printable(shortened(raw, kLongestLabel))) {
-    switch (c) {
-      case '&': result += "&amp;"; break;
-      case '<': result += "&lt;"; break;
-      case '>': result += "&gt;"; break;
-      case '"': result += "&quot;"; break;
-      case '\\': result += "\\\\"; break;
-      case '\n':
-      case '\t': result += ' '; break;
-      default: result += c;
-    }
-    // XML has no U+FFFE and U+FFFF.
-    if (result.ends_with("\xef\xbf\xbe") || result.ends_with("\xef\xbf\xbf")) result.back() = '\xbd';
-  }
-  return result.empty() ? " " : result;
-}
 
 std::string shapeOf(const Type& type) {
   std::vector<std::string> extents;
@@ -60,15 +30,19 @@ std::string constantText(const Node& node) {
   return "(" + shapeOf(node.type) + ")";
 }
 
-/// From nearly white, for no time, to red for the longest.
-std::string heatColour(double heat) {
-  const auto between = [&](double cold, double hot) { return std::lround(cold + (hot - cold) * heat); };
-  return fmt::format("#{:02x}{:02x}{:02x}", between(255, 244), between(250, 125), between(235, 85));
+std::vector<std::string> namesOf(const Function& fn) {
+  std::vector<std::string> names;
+  if (!fn.name().empty()) names.push_back("@" + fn.name());
+  for (const char* key : {"Composite", "Codegen", "Compiler"}) {
+    const Attr* value = fn.attrs().find(key);
+    if (value && value->is<std::string>()) names.push_back(value->text());
+  }
+  return names;
 }
 
 class Drawer {
  public:
-  Drawer(const Compilation& compilation, const Profile& profile) : compilation_(compilation), profile_(profile) {}
+  explicit Drawer(const Compilation& compilation) : compilation_(compilation) {}
 
   Drawing run() {
     const Function& fn = compilation_.finalGraph();
@@ -78,32 +52,16 @@ class Drawer {
     for (const Value param : fn.params()) {
       Sources& sources = inputs.emplace_back();
       for (const Type& type : fn[param].type.leaves()) {
-        sources.push_back({addShape({.title = "%" + (spec++)->name, .type = type, .loc = fn[param].loc}, "", {})});
+        sources.push_back({addShape({.title = "%" + (spec++)->name, .type = type, .loc = fn[param].loc}, {})});
       }
     }
-    std::set<int> launches;
-    const Sources results = drawBody(fn, std::move(inputs), launches);
+    const Sources results = drawBody(fn, std::move(inputs));
     for (size_t i = 0; i < results.size(); ++i) {
       const auto& [name, type] = signature.outputs[i];
-      addShape({.title = name, .type = type, .loc = fn[fn.result()].loc}, "", {results[i]});
+      addShape({.title = name, .type = type, .loc = fn[fn.result()].loc}, {results[i]});
     }
-
-    double longest = 0;
-    for (const Box& box : boxes_) longest = std::max(longest, box.share);
-    std::string& dot = drawing_.dot;
-    dot =
-        "digraph model {\n"
-        "graph [fontname=\"Helvetica\", fontsize=10, labeljust=l, ranksep=0.22, nodesep=0.25, newrank=true];\n"
-        "node [fontname=\"Helvetica\", fontsize=12, shape=box, style=\"rounded,filled\", fillcolor=white, "
-        "color=\"#566273\", margin=\"0.12,0.04\", width=2, height=0.3];\n"
-        "edge [color=\"#566273\", arrowsize=0.6];\n";
-    size_t written = 0;
-    for (const Box& box : boxes_) {
-      dot += body_.substr(written, box.position - written);
-      dot += boxStyle(box, longest);
-      written = box.position;
-    }
-    dot += body_.substr(written) + edges_ + "}\n";
+    drawing_.parts = std::move(parts_);
+    tellCopiesApart();
     return std::move(drawing_);
   }
 
@@ -115,75 +73,80 @@ class Drawer {
   };
   using Sources = std::vector<Source>;
 
-  struct Box {
-    /// Where its attributes go in `body_`.
-    size_t position;
-    const Function* fn;
-    std::set<int> launches;
-    double share = 0;
-    bool repeats = false;
-  };
+  int shapeCount() const { return static_cast<int>(drawing_.shapes.size()); }
 
-  int addShape(Drawing::Shape shape, const std::string& constants, const Sources& operands) {
-    const int id = static_cast<int>(drawing_.shapes.size());
-    const auto small = [](const std::string& text) {
-      return fmt::format(R"(<tr><td><font point-size="9" color="#4b5563">{}</font></td></tr>)", escaped(text));
-    };
-    const std::string label =
-        fmt::format(R"(<table border="0" cellspacing="0" cellpadding="0"><tr><td>{}</td></tr>{}{}</table>)",
-                    escaped(shape.title), small(typeText(shape.type)), constants.empty() ? "" : small(constants));
-    body_ +=
-        fmt::format("n{0} [id=n{0}, label=<{1}>{2}];\n", id, label, shape.isOperator ? "" : ", fillcolor=\"#dbeafe\"");
+  /// A view is copied into each group that reads it, and its place has the launches of all. Each copy keeps its
+  /// group's.
+  void tellCopiesApart() {
+    std::map<PlaceKey, int> copies;
+    for (const Drawing::Shape& shape : drawing_.shapes) ++copies[keyOf(shape.loc)];
+    for (const Drawing::Box& box : drawing_.boxes) {
+      const auto copiesOf = [&](const Drawing::Part& part) {
+        return part.box < 0 ? copies[keyOf(drawing_.shapes[part.first].loc)] : INT_MAX;
+      };
+      const auto rarest = std::ranges::min_element(box.parts, {}, copiesOf);
+      std::set<int> own;
+      for (const Drawing::Part& part : box.parts) {
+        if (copiesOf(part) == copiesOf(*rarest)) own.merge(drawing_.launchesOf(part.first, part.end));
+      }
+      for (const Drawing::Part& part : box.parts) {
+        if (part.box >= 0 || copiesOf(part) == copiesOf(*rarest)) continue;
+        std::vector<int>& launches = drawing_.shapes[part.first].launches;
+        std::erase_if(launches, [&](int launch) { return !own.contains(launch); });
+        if (launches.empty()) launches.assign(own.begin(), own.end());
+      }
+    }
+  }
+
+  int addShape(Drawing::Shape shape, const Sources& operands) {
+    const int id = shapeCount();
     std::set<int> joined;
     for (const Source& operand : operands) {
-      if (operand.shape >= 0 && joined.insert(operand.shape).second)
-        edges_ += fmt::format("n{} -> n{};\n", operand.shape, id);
+      if (operand.shape >= 0 && joined.insert(operand.shape).second) shape.operands.push_back(operand.shape);
     }
     drawing_.shapes.push_back(std::move(shape));
+    parts_.push_back({id, id + 1});
     return id;
   }
 
-  Sources drawOperator(const Function& fn, const Node& node, const Sources& operands, std::set<int>& launches) {
-    if (const Place* place = compilation_.placeAt(node.loc))
-      launches.insert(place->launches.begin(), place->launches.end());
-    std::string constants;
+  Sources drawOperator(const Function& fn, const Node& node, const Sources& operands) {
+    Drawing::Shape shape{operatorName(node), node.type, callText(fn, node), node.name, node.loc, true};
+    if (const Place* place = compilation_.placeAt(node.loc)) shape.launches = place->launches;
     for (const Source& operand : operands) {
-      if (operand.constant) constants += (constants.empty() ? "with " : ", ") + constantText(*operand.constant);
+      if (operand.constant)
+        shape.constants += (shape.constants.empty() ? "with " : ", ") + constantText(*operand.constant);
     }
-    const int id =
-        addShape({operatorName(node), node.type, callText(fn, node), node.name, node.loc, true}, constants, operands);
-    return Sources(node.type.leaves().size(), {id});
+    return Sources(node.type.leaves().size(), {addShape(std::move(shape), operands)});
   }
 
   /// Recurses on the depth of calls, which is limited.
-  Sources drawCall(const Function& callee, std::vector<Sources> arguments, std::set<int>& launches) {
-    const size_t number = boxes_.size();
-    body_ += fmt::format("subgraph cluster{0} {{\nid=box{0}; ", number);
-    boxes_.push_back({body_.size(), &callee});
-    std::set<int> inside;
-    Sources results = drawBody(callee, std::move(arguments), inside);
-    body_ += "}\n";
-    launches.insert(inside.begin(), inside.end());
-    for (const int launch : inside) boxes_[number].share += profile_.empty() ? 0 : profile_[launch].share;
-    boxes_[number].launches = std::move(inside);
+  Sources drawCall(const Function& callee, std::vector<Sources> arguments) {
+    const int box = static_cast<int>(drawing_.boxes.size());
+    const int first = shapeCount();
+    drawing_.boxes.push_back({namesOf(callee), {}});
+    std::vector<Drawing::Part> around = std::exchange(parts_, {});
+    Sources results = drawBody(callee, std::move(arguments));
+    drawing_.boxes[box].parts = std::exchange(parts_, std::move(around));
+    parts_.push_back({first, shapeCount(), box});
     return results;
   }
 
   /// The body is a box between the loop's operands and the loop itself.
-  Sources drawLoop(const Function& fn, const Node& node, const Sources& operands, std::set<int>& launches) {
+  Sources drawLoop(const Function& fn, const Node& node, const Sources& operands) {
     const bool hasCount = LoopParts(node).count.has_value();
     const Node& step = (*node.callee)[node.callee->params()[0]];
-    std::vector<Sources> arguments{{{addShape({.title = "step", .type = step.type, .loc = node.loc}, "", {})}}};
+    std::vector<Sources> arguments{{{addShape({.title = "step", .type = step.type, .loc = node.loc}, {})}}};
     for (const Source& operand : std::span(operands).subspan(hasCount ? 1 : 0)) arguments.push_back({operand});
-    const size_t box = boxes_.size();
-    Sources results = drawCall(*node.callee, std::move(arguments), launches);
-    boxes_[box].repeats = true;
+    const size_t box = drawing_.boxes.size();
+    Sources results = drawCall(*node.callee, std::move(arguments));
+    std::vector<std::string>& names = drawing_.boxes[box].names;
+    names.insert(names.begin(), "each step");
     if (hasCount) results.push_back(operands[0]);
-    return drawOperator(fn, node, results, launches);
+    return drawOperator(fn, node, results);
   }
 
-  /// `values` starts as those of the parameters. `launches` gets those that do work for `fn`.
-  Sources drawBody(const Function& fn, std::vector<Sources> values, std::set<int>& launches) {
+  /// `values` starts as those of the parameters.
+  Sources drawBody(const Function& fn, std::vector<Sources> values) {
     for (const Node& node : std::span(fn.nodes()).subspan(values.size())) {
       Sources operands = operandsOf(node, values);
       switch (node.kind) {
@@ -192,52 +155,26 @@ class Drawer {
         case NodeKind::Call: {
           std::vector<Sources> arguments;
           for (const Value operand : node.operands) arguments.push_back(values[operand.id]);
-          values.push_back(drawCall(*node.callee, std::move(arguments), launches));
+          values.push_back(drawCall(*node.callee, std::move(arguments)));
           break;
         }
-        case NodeKind::Loop: values.push_back(drawLoop(fn, node, operands, launches)); break;
+        case NodeKind::Loop: values.push_back(drawLoop(fn, node, operands)); break;
         case NodeKind::Field: {
           auto first = operands.begin();
           for (int i = 0; i < node.field; ++i) first += std::ssize(fn[node.operands[0]].type.fields()[i].leaves());
           values.emplace_back(first, first + std::ssize(node.type.leaves()));
           break;
         }
-        default: values.push_back(drawOperator(fn, node, operands, launches));
+        default: values.push_back(drawOperator(fn, node, operands));
       }
     }
     return values[fn.result().id];
   }
 
-  std::string boxStyle(const Box& box, double longest) const {
-    const Attrs& attrs = box.fn->attrs();
-    std::vector<std::string> parts;
-    if (box.repeats) parts.emplace_back("each step");
-    if (!box.fn->name().empty()) parts.push_back(escaped("@" + box.fn->name()));
-    for (const char* key : {"Composite", "Codegen", "Compiler"}) {
-      const Attr* value = attrs.find(key);
-      if (value && value->is<std::string>()) parts.push_back(escaped(value->text()));
-    }
-    const bool isFused = parts.empty();
-    if (isFused && box.launches.size() > 3) {
-      parts.push_back(fmt::format("{} kernels", box.launches.size()));
-    } else if (isFused && !box.launches.empty()) {
-      parts.push_back(fmt::format("#{}", fmt::join(box.launches, " #")));
-    }
-    if (!profile_.empty()) parts.push_back(fmt::format("{:.1f}%", 100 * box.share));
-    if (parts.empty()) parts.emplace_back("fused");
-    return fmt::format("label=<{}>; style=\"rounded,filled\"; margin=7; color=\"{}\"; fillcolor=\"{}\";\n",
-                       fmt::join(parts, " · "), isFused ? "#b8c0cc" : "#7c3aed",
-                       longest > 0 ? heatColour(box.share / longest)
-                       : isFused   ? "#eef1f5"
-                                   : "#f1ebfe");
-  }
-
   const Compilation& compilation_;
-  const Profile& profile_;
   Drawing drawing_;
-  std::vector<Box> boxes_;
-  std::string body_;
-  std::string edges_;
+  /// Of the box that is being drawn.
+  std::vector<Drawing::Part> parts_;
 };
 
 }  // namespace
@@ -266,37 +203,22 @@ Drawing Drawing::of(const Compilation& compilation, const Profile& profile) {
   if (const size_t launches = compilation.program().launches.size(); !profile.empty() && profile.size() != launches) {
     throw error({}, "the profile has {} kernels, but the model has {}", profile.size(), launches);
   }
-  return Drawer(compilation, profile).run();
+  Drawing drawing = Drawer(compilation).run();
+  for (const KernelProfile& kernel : profile) drawing.shares.push_back(kernel.share);
+  return drawing;
 }
 
-std::string Drawing::svg() const {
-  if (shapes.size() > kMostLaidOut) {
-    throw error({}, "the graph has {} nodes, and the limit for laying one out is {}", shapes.size(), kMostLaidOut)
-        .hint("a .dot file has no limit");
-  }
-  const llvm::ErrorOr<std::string> program = llvm::sys::findProgramByName("dot");
-  if (!program) {
-    throw error({}, "laying out the graph needs Graphviz, but its program 'dot' is not on the PATH")
-        .hint("install the package graphviz, or write a .dot file");
-  }
-  const UnnamedFile input(dot);
-  const UnnamedFile output;
-  const UnnamedFile log;
-  std::string problem;
-  if (llvm::sys::ExecuteAndWait(*program, {"dot", "-Tsvg"}, std::nullopt, {input.path(), output.path(), log.path()},
-                                kLayoutSeconds, 0, &problem) != 0) {
-    throw error({}, "Graphviz could not lay out the graph: {}{}", problem, shortened(readFile(log.path()).bytes, 500))
-        .hint("a .dot file needs no layout");
-  }
-  return std::string(readFile(output.path()).bytes);
+std::set<int> Drawing::launchesOf(int first, int end) const {
+  std::set<int> launches;
+  for (int i = first; i < end; ++i) launches.insert(shapes[i].launches.begin(), shapes[i].launches.end());
+  return launches;
 }
 
-std::string viewDot(const Compilation& compilation, const Profile& profile) {
-  return Drawing::of(compilation, profile).dot;
-}
-
-std::string viewSvg(const Compilation& compilation, const Profile& profile) {
-  return Drawing::of(compilation, profile).svg();
+double Drawing::shareOf(int first, int end) const {
+  double share = 0;
+  if (shares.empty()) return share;
+  for (const int launch : launchesOf(first, end)) share += shares[launch];
+  return share;
 }
 
 }  // namespace irc::inspect

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,15 +20,40 @@ struct Drawing {
     std::string name;
     SourceLoc loc;
     bool isOperator = false;
+    /// Its constant operands, which have no shapes of their own.
+    std::string constants = {};
+    /// The shapes that it reads, each once.
+    std::vector<int> operands = {};
+    std::vector<int> launches = {};
   };
 
-  /// Number i has the id "n<i>" in `dot`.
+  /// A shape or a box, which holds the shapes from `first` up to `end - 1`.
+  struct Part {
+    int first;
+    int end;
+    /// -1 for a shape.
+    int box = -1;
+  };
+
+  struct Box {
+    /// None for a fused group.
+    std::vector<std::string> names;
+    /// Operands come before their users.
+    std::vector<Part> parts;
+  };
+
+  /// The inputs come first and the outputs last.
   std::vector<Shape> shapes;
-  std::string dot;
+  std::vector<Box> boxes;
+  /// What is in no box.
+  std::vector<Part> parts;
+  /// Each launch's share of the time; empty without a profile.
+  std::vector<double> shares;
 
   static Drawing of(const Compilation& compilation, const Profile& profile);
-  /// Runs Graphviz.
-  std::string svg() const;
+  /// Those of the shapes from `first` up to `end - 1`.
+  std::set<int> launchesOf(int first, int end) const;
+  double shareOf(int first, int end) const;
 };
 
 /// The operator of `node`, a node of `fn`, on its operands' types and with the attributes that are not at their

@@ -12,6 +12,40 @@
 namespace irc::inspect {
 namespace {
 
+/// Longer lines are broken. A sentence gets more room, so that a search finds most of them whole.
+constexpr size_t kScheduleColumns = 120;
+constexpr size_t kSentenceColumns = 160;
+
+/// `text` in lines of up to `columns`, of which the first already has `used`. It breaks at spaces outside brackets.
+std::string wrapped(std::string_view text, size_t used, size_t columns) {
+  constexpr std::string_view kBreak = "\n        ";
+  std::string lines;
+  int depth = 0;
+  for (size_t start = 0, end = 0; end <= text.size(); ++end) {
+    if (end < text.size()) depth += text[end] == '(' ? 1 : text[end] == ')' ? -1 : 0;
+    if (end < text.size() && (text[end] != ' ' || depth > 0)) continue;
+    const bool breaks = start > 0 && used + end - start > columns;
+    if (start > 0) lines += breaks ? kBreak : " ";
+    lines += text.substr(start, end - start);
+    used = (breaks ? kBreak.size() - 1 : used) + end - start + 1;
+    start = end + 1;
+  }
+  return lines;
+}
+
+/// Such as "0, 1, 5..9".
+std::string numberList(const std::vector<int>& numbers) {
+  constexpr size_t kShortestRange = 4;
+  std::vector<std::string> parts;
+  for (size_t first = 0, end = 0; first < numbers.size(); first = end) {
+    for (end = first + 1; end < numbers.size() && numbers[end] == numbers[end - 1] + 1;) ++end;
+    if (end - first < kShortestRange) end = first + 1;
+    parts.push_back(end == first + 1 ? fmt::to_string(numbers[first])
+                                     : fmt::format("{}..{}", numbers[first], numbers[end - 1]));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
 /// `FILE:LINE`, or the name of a place without text.
 std::string lineName(const SourceLoc& loc) {
   if (!loc) return "(no place in the source)";
@@ -94,15 +128,27 @@ class Explainer {
     text_ += fmt::format("{}{}\n", paint(printable(name) + ":", "1", colour_), rest);
   }
 
+  std::string label(const std::string& topic) const { return "    " + paint(printable(topic) + ":", "36", colour_); }
+
   std::string detail(const std::string& topic, const std::string& message) const {
-    return fmt::format("    {} {}\n", paint(printable(topic) + ":", "36", colour_), printable(message));
+    return fmt::format("{} {}\n", label(topic), wrapped(printable(message), topic.size() + 6, kSentenceColumns));
   }
 
-  std::string newSchedule(int launch) {
-    if (!shown_.insert(launch).second) return {};
-    return detail(
-        fmt::format("{} {} ({})", steers(launches_[launch]) ? "step" : "kernel", launch, launches_[launch].name),
-        scheduleText(launches_[launch]));
+  /// A schedule that does not fit beside its kernel's name has a line for each loop nest.
+  std::string newSchedule(int number) {
+    if (!shown_.insert(number).second) return {};
+    const loop::Launch& launch = launches_[number];
+    const std::string topic = fmt::format("{} {} ({})", steers(launch) ? "step" : "kernel", number, launch.name);
+    const std::string schedule = printable(scheduleText(launch));
+    if (topic.size() + 6 + schedule.size() <= kScheduleColumns) return detail(topic, schedule);
+    std::string lines = label(topic) + "\n";
+    for (std::string_view rest = schedule; !rest.empty();) {
+      const size_t tasks = rest.find(": ");
+      const size_t nest = std::min(rest.find("; "), rest.size());
+      lines += fmt::format("      {}\n", wrapped(rest.substr(0, tasks < nest ? tasks + 1 : nest), 6, kScheduleColumns));
+      rest.remove_prefix(std::min(std::min(tasks, nest) + 2, rest.size()));
+    }
+    return lines;
   }
 
   void explainExtents() {
@@ -122,8 +168,8 @@ class Explainer {
   void explain(const Place& place) {
     if (const std::string operators = printable(operatorsText(place)); !operators.empty()) {
       const std::vector<int>& launches = place.launches;
-      const std::string kernels =
-          fmt::format("kernel{} {}", launches.size() == 1 ? "" : "s", fmt::join(launches, ", "));
+      const std::string kernels = wrapped((launches.size() == 1 ? "kernel " : "kernels ") + numberList(launches),
+                                          operators.size() + 6, kScheduleColumns);
       text_ +=
           fmt::format("  {} -> {}\n", operators,
                       launches.empty() ? printable(whyNoKernel(compilation_, place)) : paint(kernels, "32", colour_));

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "Drawing.h"
+#include "Folding.h"
 #include "Graphs.h"
+#include "Graphviz.h"
 #include "Text.h"
 #include "codegen/Emit.h"
 #include "codegen/jit/Jit.h"
@@ -20,6 +22,9 @@ namespace irc::inspect {
 namespace {
 
 using Json = nlohmann::json;
+
+/// A graph of so few nodes is easier to follow in one picture.
+constexpr size_t kMostUnfolded = 150;
 
 /// The sources that nodes point into. A model without text gets a listing, with a line for each of its nodes.
 class Listings {
@@ -72,7 +77,7 @@ Json nodeData(const Drawing::Shape& shape, const Compilation& compilation, Listi
                {"kernels", Json::array()}, {"remarks", Json::array()}};
   const Place* place = shape.isOperator ? compilation.placeAt(shape.loc) : nullptr;
   if (!place) return node;
-  node["kernels"] = place->launches;
+  node["kernels"] = shape.launches;
   node["noKernel"] = whyNoKernel(compilation, *place);
   for (const Remark& remark : place->remarks) {
     node["remarks"].push_back({{"topic", remark.topic}, {"message", remark.message}});
@@ -153,14 +158,19 @@ std::string scriptSafe(const Json& data) {
 
 std::string viewHtml(const Compilation& compilation, const std::string& title, const Profile& profile) {
   const Drawing drawing = Drawing::of(compilation, profile);
-  const std::string svg = drawing.svg();
+  const Folding folding = drawing.shapes.size() > kMostUnfolded ? Folding::of(drawing, false) : Folding::none(drawing);
   Listings listings(*compilation.history().steps.front().entry);
   Json nodes = Json::array();
   for (const Drawing::Shape& shape : drawing.shapes) nodes.push_back(nodeData(shape, compilation, listings));
+  Json folds = Json::array();
+  for (const Folding::Fold& fold : folding.folds)
+    folds.push_back({{"first", fold.firstSheet}, {"blocks", fold.blocks}});
   const Json data = {{"title", title},
                      {"cpu", compilation.target().cpu},
                      {"threads", compilation.target().threads},
-                     {"svg", svg.substr(std::min(svg.find("<svg"), svg.size()))},
+                     {"sheets", layOutSheets(drawing, folding)},
+                     {"sheetOf", folding.sheetOf},
+                     {"folds", std::move(folds)},
                      {"nodes", std::move(nodes)},
                      {"files", listings.files()},
                      {"kernels", kernelData(compilation.program(), profile)},

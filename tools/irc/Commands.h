@@ -29,6 +29,8 @@ struct Settings {
   std::string dumpDir;
   bool diff = false;
   bool timePasses = false;
+  /// Whether slow steps are named even where the standard error is no terminal.
+  bool logsProgress = false;
 
   std::vector<std::string> passes;
   std::vector<std::string> wrt;

@@ -280,6 +280,7 @@ int dispatch(int argc, char** argv) {
 
   CLI::App& viewCommand = add("view", view, "Draws the graph, or writes a page with every stage");
   addShared(viewCommand, s);
+  viewCommand.callback([&s] { s.logsProgress = true; });
   const auto checkFormat = [](const std::string& path) {
     const bool known = path.ends_with(".html") || path.ends_with(".svg") || path.ends_with(".dot");
     return known ? "" : "expected a name that ends in .html, .svg or .dot, not " + path;
@@ -294,6 +295,9 @@ int dispatch(int argc, char** argv) {
   buildCommand.add_option("-o,--output", s.output, "NAME.so or NAME.o; NAME.h goes beside it")
       ->required()
       ->type_name("FILE");
+  buildCommand.get_option("--cpu")
+      ->description("The CPUs to run on: LLVM's names, or all (default: this machine's)")
+      ->type_name("A,B");
   buildCommand.add_option("--name", s.build.name, "What the C names start with (default: NAME)")->type_name("PREFIX");
   buildCommand.add_flag("--separate-weights", s.build.separateWeights, "Puts the weights into NAME.weights");
 

@@ -75,10 +75,11 @@ bool fixExtents(const std::vector<std::string>& names, const std::optional<Exten
 
 }  // namespace
 
-/// Names the running step on the terminal's last line, once a compile has taken long enough for someone to wonder.
+/// Names the running step once a compile has taken long enough for someone to wonder: on a terminal's last line, or in
+/// a log with a line for each step.
 class ProgressLine {
  public:
-  ProgressLine() {
+  explicit ProgressLine(bool isLog) : isLog_(isLog) {
     // The thread inherits this for good, or it would take the signals that the main thread delays.
     const InterruptDelay delay;
     thread_ = std::thread([this] { tick(); });
@@ -100,15 +101,18 @@ class ProgressLine {
   void tick() {
     using namespace std::chrono_literals;
     const auto start = std::chrono::steady_clock::now();
-    for (auto pause = 700ms; stopped_.wait_for(pause) == std::future_status::timeout; pause = 100ms) {
+    for (auto pause = isLog_ ? 2000ms : 700ms; stopped_.wait_for(pause) == std::future_status::timeout; pause = 100ms) {
       const std::lock_guard lock(mutex_);
       if (step_.empty()) continue;
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-      printError(fmt::format("\rirc: {} ({:.1f} s)\033[K", step_, elapsed.count()));
-      visible_ = true;
+      const std::string line = fmt::format("irc: {} ({:.1f} s)", step_, elapsed.count());
+      printError(isLog_ ? line + "\n" : "\r" + line + "\033[K");
+      visible_ = !isLog_;
+      if (isLog_) step_.clear();
     }
   }
 
+  const bool isLog_;
   std::mutex mutex_;
   std::string step_;
   bool visible_ = false;
@@ -133,8 +137,8 @@ Workbench::Workbench(const Settings& settings) : settings_(settings), compiler_(
   refuseToReplaceNamedInputs(settings);
   Observer& observer = compiler_.observer();
   observer.note = printNote;
-  if (isTerminal(stderr) && !printsDumps(settings)) {
-    progress_ = std::make_unique<ProgressLine>();
+  if ((isTerminal(stderr) || settings.logsProgress) && !printsDumps(settings)) {
+    progress_ = std::make_unique<ProgressLine>(!isTerminal(stderr));
     observer.start = [this](const std::string& step) { progress_->show(step); };
   }
   observer.time = [this](const std::string& step, double milliseconds) {

@@ -107,13 +107,77 @@ function showSource(position) {
 
 // The graph
 
-const svg = new DOMParser().parseFromString(data.svg, "image/svg+xml").documentElement;
+// Sheet 0 is the whole graph, with one node for each fold: a run of like blocks. Each block has a sheet of its own.
 const canvas = $("canvas");
-canvas.append(svg);
-for (const title of svg.querySelectorAll("title")) title.remove();
-const shapes = data.nodes.map((_, i) => $(`n${i}`));
-const natural = svg.viewBox.baseVal;
+const foldOf = (sheet) => data.folds.find(({ first, blocks }) => sheet >= first && sheet < first + blocks);
+let shownSheet;
+let svg;
+let natural;
 let scale = 1;
+let selected;
+let matches = [];
+
+/** The elements of this sheet's nodes, each with its number. */
+const shownShapes = () => [...svg.querySelectorAll(".node:not(.fold)")].map((shape) => [shape, +shape.id.slice(1)]);
+
+function markShapes() {
+  for (const [shape, i] of shownShapes()) {
+    shape.classList.toggle("chosen", i === selected);
+    shape.classList.toggle("match", matches[i] === true);
+  }
+  const matching = new Set([...new Set(data.sheetOf.filter((_, i) => matches[i]))].map(foldOf));
+  data.folds.forEach((fold, i) => $(`fold${i}`)?.classList.toggle("match", matching.has(fold)));
+}
+
+function showSheet(sheet) {
+  if (sheet === shownSheet) return;
+  const fold = foldOf(sheet);
+  const staysInFold = fold && fold === foldOf(shownSheet);
+  const { scrollLeft, scrollTop } = canvas;
+  shownSheet = sheet;
+  svg = new DOMParser().parseFromString(data.sheets[sheet], "image/svg+xml").documentElement;
+  for (const title of svg.querySelectorAll("title")) title.remove();
+  canvas.replaceChildren(svg);
+  natural = svg.viewBox.baseVal;
+  listenToSheet();
+  markShapes();
+
+  $("blocks").hidden = !fold;
+  if (fold) {
+    $("block").textContent = `Block ${sheet - fold.first + 1} of ${fold.blocks}`;
+    $("previous").disabled = sheet === fold.first;
+    $("next").disabled = sheet === fold.first + fold.blocks - 1;
+  }
+  // Text that is small enough to fit a wide graph cannot be read.
+  zoom(staysInFold ? scale : Math.min(1.25, Math.max(data.folds.length > 0 ? 0.8 : 1.1, scaleForWidth())));
+  if (staysInFold) canvas.scrollTo(scrollLeft, scrollTop);
+}
+
+const centre = (id) => $(id)?.scrollIntoView({ block: "center", inline: "center" });
+
+function showFold(fold) {
+  showSheet(0);
+  centre(`fold${data.folds.indexOf(fold)}`);
+}
+
+function listenToSheet() {
+  for (const [shape, i] of shownShapes()) shape.onclick = () => (data.sheetOf[i] === shownSheet ? select : reveal)(i);
+  for (const shape of svg.querySelectorAll(".fold")) {
+    const { first } = data.folds[shape.id.slice("fold".length)];
+    shape.onclick = () => reveal(data.nodes.findIndex((node, i) => node.call && data.sheetOf[i] === first));
+  }
+  for (const box of svg.querySelectorAll(".cluster")) {
+    // Graphviz does not put a box's nodes inside its element.
+    box.onclick = () => {
+      const outer = box.getBoundingClientRect();
+      const inside = shownShapes().filter(([shape]) => {
+        const { left, right, top, bottom } = shape.getBoundingClientRect();
+        return left >= outer.left && right <= outer.right && top >= outer.top && bottom <= outer.bottom;
+      });
+      if (inside.length > 0) select(Math.min(...inside.map(([, i]) => i)));
+    };
+  }
+}
 
 function zoom(wanted) {
   const middleX = (canvas.scrollLeft + canvas.clientWidth / 2) / canvas.scrollWidth;
@@ -139,7 +203,8 @@ const slowestOf = (numbers) =>
 function select(index, number = slowestOf(data.nodes[index].kernels)) {
   const node = data.nodes[index];
   const kernel = data.kernels[number];
-  choose(shapes, (_, i) => i === index);
+  selected = index;
+  markShapes();
 
   const rows = [];
   if (node) {
@@ -166,25 +231,17 @@ function select(index, number = slowestOf(data.nodes[index].kernels)) {
 
 function reveal(index, ...kernel) {
   showTab("graph");
+  showSheet(data.sheetOf[index] ?? shownSheet);
   select(index, ...kernel);
-  shapes[index]?.scrollIntoView({ block: "center", inline: "center" });
+  centre(`n${index}`);
 }
 
 const revealKernel = (number) => reveal(data.nodes.findIndex((node) => node.kernels.includes(number)), number);
 
 function setUpGraph() {
-  shapes.forEach((shape, i) => (shape.onclick = () => select(i)));
-  for (const box of svg.querySelectorAll(".cluster")) {
-    // Graphviz does not put a box's nodes inside its element.
-    box.onclick = () => {
-      const outer = box.getBoundingClientRect();
-      const first = shapes.findIndex((shape) => {
-        const { left, right, top, bottom } = shape.getBoundingClientRect();
-        return left >= outer.left && right <= outer.right && top >= outer.top && bottom <= outer.bottom;
-      });
-      if (first >= 0) select(first);
-    };
-  }
+  $("overview").onclick = () => showFold(foldOf(shownSheet));
+  $("previous").onclick = () => showSheet(shownSheet - 1);
+  $("next").onclick = () => showSheet(shownSheet + 1);
   $("smaller").onclick = () => zoom(scale / 1.3);
   $("larger").onclick = () => zoom(scale * 1.3);
   $("fit").onclick = () => zoom(Math.min(scaleForWidth(), (canvas.clientHeight - 24) / natural.height));
@@ -197,8 +254,8 @@ function setUpGraph() {
     if (event.buttons === 1) canvas.scrollBy(-event.movementX, -event.movementY);
   };
   $("legend").hidden = !profiled;
-  // Text that is small enough to fit a wide graph cannot be read.
-  zoom(Math.min(1.25, Math.max(1.1, scaleForWidth())));
+  $("picture").classList.toggle("wide", data.folds.length > 0);
+  showSheet(0);
 }
 
 function setUpSearch() {
@@ -214,8 +271,8 @@ function setUpSearch() {
   };
   $("search").oninput = () => {
     const words = $("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = texts.map((text) => words.length > 0 && words.every((word) => text.includes(word)));
-    shapes.forEach((shape, i) => shape.classList.toggle("match", matches[i]));
+    matches = texts.map((text) => words.length > 0 && words.every((word) => text.includes(word)));
+    markShapes();
     found = [...matches.keys()].filter((i) => matches[i]);
     current = 0;
     visit(0);
@@ -317,4 +374,5 @@ if (data.kernels.length > 0) {
 } else if (data.nodes.length > 0) {
   reveal(Math.max(0, data.nodes.findIndex((node) => node.call)));
 }
+if (data.folds.length > 0) showFold(data.folds[0]);
 if (["#kernels", "#passes"].includes(location.hash)) showTab(location.hash.slice(1));

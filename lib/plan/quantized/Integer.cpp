@@ -192,12 +192,14 @@ class Conversion {
     return graph_.materialise(name, axesUsed(value, stage_.axes), value, stage_, earlier_);
   }
 
-  /// Gives the reason why it cannot, or null.
+  /// Gives the reason why it cannot, or null. A contraction of nothing but floats needs none.
   const char* convert(const Contraction& contraction) {
     const Reduction& sum = contraction.sum;
     const DType dtype = sum.whole.dtype();
     const std::optional<PaddedLoad> read = asZeroPadded(contraction.data);
     std::optional<Stored> data = read ? integers_.splitLoad(read->load) : std::nullopt;
+    const auto isQuantized = [](const Expr& load) { return isInteger(load.dtype()); };
+    if (!data && std::ranges::none_of(te::collect(sum.body, Op::Load), isQuantized)) return nullptr;
     if (!data) return "its input is not known to be a small integer times one scale";
     const std::optional<WordAxis> words = findWordAxis(sum, read->load);
     if (!words) return "no axis of its sum walks neighbouring inputs";
