@@ -8,6 +8,7 @@
 #include "algorithms/Recurrences.h"
 #include "algorithms/Scatter.h"
 #include "kernels/Kernels.h"
+#include "kernels/Sweeps.h"
 #include "kernels/Versions.h"
 #include "narrow/NarrowWeights.h"
 #include "search/Packing.h"
@@ -28,6 +29,9 @@ std::vector<Step> Planner::steps() {
   const auto inlining = std::ranges::find(steps, std::string_view("inline"), &Step::name);
   steps.insert(inlining + 1, {{"recurrences", [this](Graph& graph) { planRecurrences(graph, formed_); }},
                               {"scatters", [this](Graph& graph) { planScatters(graph, formed_); }}});
+  // Blocks follow the layouts, and a reduction that a sweep takes needs no other parts.
+  const auto layouts = std::ranges::find(steps, std::string_view("layouts"), &Step::name);
+  steps.insert(layouts + 1, {"sweeps", [this](Graph& graph) { formSweeps(graph, formed_); }});
   return steps;
 }
 

@@ -14,7 +14,7 @@ Module gradientOfAll(const Module& module);
 
 /// Whether that gradient gives the slope that central differences do, along a random direction in each float input.
 /// The module computes in float64. `extents` has the values of its named extents; `compiles` also tries generated code.
-testing::AssertionResult agreesWithDifferences(const Module& module, uint64_t seed = 0,
-                                               const ExtentValues& extents = {}, bool compiles = false);
+::testing::AssertionResult agreesWithDifferences(const Module& module, uint64_t seed = 0,
+                                                 const ExtentValues& extents = {}, bool compiles = false);
 
 }  // namespace irc::test

@@ -15,18 +15,12 @@ using te::Exprs;
 
 class KernelBuilder {
  public:
-  KernelBuilder(Graph& graph, const Grouping& grouping)
-      : graph_(graph), grouping_(grouping), block_(sizes(grouping.members[0].shared)) {
-    const Exprs& shared = grouping.members[0].shared;
-    const Shape most = grouping.blocking.blockOf(typicalShape(shared));
-    starts_.assign(shared.size(), 0);
-    for (size_t slot = 0; slot < shared.size() && grouping.members.size() > 1; ++slot) {
-      // An open axis is cut even where a typical one would be whole, which bounds the scratch memory.
-      if (slot > grouping.blocking.axis && !shared[slot].isOpen()) continue;
-      const AxisBlocks blocks = AxisBlocks::ofSize(shared[slot].size(), most[slot]);
+  KernelBuilder(Graph& graph, const Grouping& grouping, const std::vector<Cut>& cuts)
+      : graph_(graph), grouping_(grouping), block_(sizes(grouping.members[0].shared)), starts_(block_.size(), 0) {
+    for (const auto& [slot, blocks, number] : cuts) {
       block_[slot] = blocks.size;
-      kernel_.axes.push_back(te::axis(shared[slot].name() + "_block", blocks.count));
-      starts_[slot] = blocks.start(kernel_.axes.back());
+      kernel_.axes.push_back(number);
+      starts_[slot] = blocks.start(number);
     }
     for (const Link& link : grouping.links) {
       if (link.isPrivate) addScratch(link);
@@ -131,8 +125,21 @@ void addFills(const te::Tensor& tensor, const Border& border, std::vector<Stage>
   }
 }
 
-Kernel buildKernel(Graph& graph, const Grouping& grouping, const std::vector<Stage>& stages) {
-  return KernelBuilder(graph, grouping).build(stages);
+std::vector<Cut> cutsOf(const Exprs& shared, const Blocking& blocking) {
+  std::vector<Cut> cuts;
+  const Shape most = blocking.blockOf(typicalShape(shared));
+  for (size_t slot = 0; slot < shared.size(); ++slot) {
+    // An open axis is cut even where a typical one would be whole, which bounds the scratch memory.
+    if (slot > blocking.axis && !shared[slot].isOpen()) continue;
+    const AxisBlocks blocks = AxisBlocks::ofSize(shared[slot].size(), most[slot]);
+    cuts.push_back({slot, blocks, te::axis(shared[slot].name() + "_block", blocks.count)});
+  }
+  return cuts;
+}
+
+Kernel buildKernel(Graph& graph, const Grouping& grouping, const std::vector<Stage>& stages,
+                   const std::vector<Cut>& cuts) {
+  return KernelBuilder(graph, grouping, cuts).build(stages);
 }
 
 }  // namespace irc::schedule

@@ -5,6 +5,7 @@
 
 #include "schedule/Decider.h"
 #include "schedule/search/Blocks.h"
+#include "stage/Axes.h"
 
 /// Stages that may share a kernel, and what that kernel would cost.
 namespace irc::schedule {
@@ -106,8 +107,17 @@ class GroupingCosts {
   std::vector<Estimate> estimates_;
 };
 
+/// A shared axis in blocks, and the axis of the kernel that counts those.
+struct Cut {
+  size_t slot;
+  plan::AxisBlocks blocks;
+  te::Expr number;
+};
+std::vector<Cut> cutsOf(const te::Exprs& shared, const Blocking& blocking);
+
 /// Cuts the members into blocks, and moves the private links into scratch memory.
-Kernel buildKernel(Graph& graph, const Grouping& grouping, const std::vector<Stage>& stages);
+Kernel buildKernel(Graph& graph, const Grouping& grouping, const std::vector<Stage>& stages,
+                   const std::vector<Cut>& cuts);
 
 /// Appends the stages that write the border of `tensor`.
 void addFills(const te::Tensor& tensor, const Border& border, std::vector<Stage>& into);

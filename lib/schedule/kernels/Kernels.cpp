@@ -42,13 +42,15 @@ class KernelFormer {
     for (size_t last = stages_.size(); last-- > 0;) {
       if (taken_[last]) continue;
       Grouping grouping = grow(last);
+      std::vector<Cut> cuts;
       if (grouping.members.size() > 1) {
         std::vector<Stage> members;
         for (const Member& member : grouping.members) members.insert(members.begin(), stages_[member.position]);
         grouping.blocking = decider.pick("blocks", graph_, members, costs_.blockings(grouping));
+        cuts = cutsOf(grouping.members[0].shared, grouping.blocking);
       }
       for (const Member& member : grouping.members) taken_[member.position] = true;
-      kernels.push_back(buildKernel(graph_, grouping, stages_));
+      kernels.push_back(buildKernel(graph_, grouping, stages_, cuts));
     }
     std::reverse(kernels.begin(), kernels.end());
     for (Kernel& kernel : kernels) {

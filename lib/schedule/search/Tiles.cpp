@@ -291,7 +291,10 @@ class Chooser {
       for (const Expr& load : te::collect(operand, Op::Load)) {
         each.loads += std::max(accessCost(target_, load, axis, lanes), 1.0);
         each.operations -= isIntrinsic(operand, Intrinsic::Word) ? 2 : 1;
+        // Putting each lane in its place takes a port from the arithmetic.
+        if (std::abs(strideAlong(load, axis).value_or(0)) > loop::kWidestStride) each.operations += lanes;
       }
+      if (axesUsed(operand, reduction.axes).empty()) each = {operand, 0, 0, each.isVector};  // It is loaded ahead.
       if (const std::optional<double> packing =
               packingCycles(operand, axis, reduction.axes.back(), each.loads, lanes)) {
         each = {operand, 1, 0, each.isVector};
