@@ -93,19 +93,23 @@ class Flattener {
 };
 
 /// Goes through a flat function from its result to its parameters. Its `Value`s are that function's, but for gradients.
-class Sweep {
+class ReverseWalk {
  public:
-  Sweep(Builder& builder, DerivedOps& ops, const Function& fn, Values arguments, const Flags& wanted)
+  ReverseWalk(Builder& builder, DerivedOps& ops, const Function& fn, Values arguments, const Flags& wanted)
       : builder_(builder),
         ops_(ops),
         fn_(fn),
         structures_(fn.registry()),
         branches_(fn.nodes(), fn.result()),
-        forward_(std::move(arguments)) {
+        forward_(std::move(arguments)),
+        isRead_(fn.nodes().size()) {
     track(fn.nodes(), wanted, varies_);
     for (const Flags& leaves : varies_) gradients_.emplace_back(leaves.size());
     for (Node node : std::span(fn.nodes()).subspan(forward_.size())) {
-      for (Value& operand : node.operands) operand = forward_[operand.id];
+      for (Value& operand : node.operands) {
+        if (node.kind == NodeKind::Op) isRead_[operand.id] = true;
+        operand = forward_[operand.id];
+      }
       if (node.kind != NodeKind::Constant) node.name.clear();
       forward_.push_back(builder_.append(std::move(node)));
     }
@@ -176,7 +180,7 @@ class Sweep {
 
   void visitOp(Value value, Value incoming) {
     const Node& node = fn_[value];
-    ComputeNode compute{forward_[value.id], node.name};
+    ComputeNode compute{.value = forward_[value.id], .origin = node.name, .isRead = isRead_[value.id]};
     if (node.is("surrogate")) {
       // Its gradient is that of the broadcast of the second operand.
       const Value smooth = node.operands[1];
@@ -237,6 +241,7 @@ class Sweep {
   const Branches branches_;
   // These have an entry for each node.
   Values forward_;
+  std::vector<bool> isRead_;
   std::vector<Flags> varies_;
   std::vector<Gradients> gradients_;
 };
@@ -262,7 +267,7 @@ Gradients addBackwardPass(Builder& builder, DerivedOps& ops, const Function& fn,
                           const Values& incoming, const std::vector<bool>& wanted) {
   const te::KeepSurrogates keep;
   const FunctionRef flat = Flattener(fn, wanted).take();
-  return Sweep(builder, ops, *flat, arguments, wanted).run(incoming);
+  return ReverseWalk(builder, ops, *flat, arguments, wanted).run(incoming);
 }
 
 }  // namespace irc::grad

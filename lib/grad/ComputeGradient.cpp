@@ -102,12 +102,14 @@ class Differentiator {
       const Expr load = isResult ? define("result", compute.axes, flat).tensor(compute.axes) : stored(flat);
       Stage& stage = stageOf(load.tensor());
       stage.isConditional = !unconditional.contains(reduction);
-      if (isResult) stage.value = node_.value;
+      // The terms that equal an extreme are found only if both come from the same sums, whose rounding is not fixed.
+      const bool comparesSums = reduction.combiner() != Op::Add && reduction.arg(0).hasReduce();
+      if (isResult && !comparesSums && (node_.isRead || loads.empty())) stage.value = node_.value;
       loads[reduction] = load;
     }
     if (compute.body.op() == Op::Reduce) return *order_.back();
     Stage& result = define("result", compute.axes, te::substitute(compute.body, loads));
-    result.value = node_.value;
+    if (node_.isRead || loads.empty()) result.value = node_.value;
     return result;
   }
 

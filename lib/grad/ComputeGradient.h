@@ -19,6 +19,8 @@ struct ComputeNode {
   /// The operands' tensors, depth first, and whether each depends on an input whose gradient is wanted.
   Values inputs;
   std::vector<bool> varies;
+  /// Whether later nodes read the value, so that the backward pass probably has it anyway.
+  bool isRead = false;
 };
 
 /// Adds the nodes that take `incoming`, the gradient of `node`, to those of its inputs.

@@ -70,15 +70,18 @@ Term rising(const Term& thresholds, int64_t count) {
 
 /// N2UQ's stand-in for the count of thresholds rises by 1 over each interval. This is how far it has risen within the
 /// interval of `x`, which has the same gradient.
-Term riseOnRamp(const Term& x, const Term& start, const Term& widths) {
+Term riseOnRamp(const Term& x, const Term& steps, const Term& start, const Term& widths, int64_t count) {
   Builder& b = x.builder();
   const auto joinedUp = [&](Values parts) { return Term(b, b.tuple(std::move(parts))).call("concatenate"); };
   const Term edges = joinedUp({start, widths}).call("cumsum", {{"axis", 0}});
-  // Interval 0 lies below all edges, and the last one above them. There the ramp is flat.
-  const Term interval = x.with("ltq", {edges, x.scalar(1)}).cast(DType::I32);
+  // One edge lies between each two thresholds, so their count leaves just that one in doubt.
+  const Term passed = steps.cast(DType::I32);
+  const Term edgesBelow = passed + x.with("greater", {edges.with("take", {passed})}).cast(DType::I32);
+  // Below and above all edges the ramp is flat. Both are interval 0, since `count + 1` is a power of two.
+  const Term interval = edgesBelow.with("bitwise_and", {passed.scalar(static_cast<double>(count))});
   const Term flat = x.scalar(0).reshape({1});
-  const auto inInterval = [&](Values table) { return joinedUp(std::move(table)).with("take", {interval}); };
-  return inInterval({flat, 1 / widths, flat}) * (x - inInterval({flat, edges}));
+  const auto inInterval = [&](const Term& table) { return joinedUp({flat, table}).with("take", {interval}); };
+  return inInterval(1 / widths) * (x - inInterval(edges.slice(0, 0, count)));
 }
 
 /// The order of the float32 operations is part of the definition: it decides the side of a value on a threshold.
@@ -99,7 +102,7 @@ Value expandLearned(Builder& b, const Call& c) {
   const Term scaled = x * single(3).reshape({});
   const auto smooth = [&] {
     const Term steps = scaled.with("ltq", {thresholds, step.scalar(1)});
-    return step * surrogate(steps, [&] { return riseOnRamp(scaled, start, widths); });
+    return step * surrogate(steps, [&] { return riseOnRamp(scaled, steps, start, widths, count); });
   };
   return surrogate(scaled.with("ltq", {thresholds, step}), smooth).cast(c.result().dtype());
 }

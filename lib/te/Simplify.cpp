@@ -194,6 +194,10 @@ Expr simplifyCast(const Expr& e) {
     const bool convertsExactly = !isFloat(e.dtype()) || from.bounds().within(-(1 << 24), 1 << 24);
     return convertsExactly ? integer(e.dtype(), from.integer()) : e;
   }
+  // A small count comes back from float32 as it was, and keeps its bounds.
+  if (from.op() == Op::Cast && from.dtype() == DType::F32 && from.arg(0).dtype() == e.dtype() &&
+      e.dtype() == DType::I32 && from.arg(0).bounds().within(-(1 << 24), 1 << 24))
+    return from.arg(0);
   if (from.op() != Op::Cast || !isInteger(from.dtype()) || isFloat(from.arg(0).dtype())) return e;
   const Interval before = from.arg(0).bounds();
   const bool keepsValue =
