@@ -72,6 +72,10 @@ def test_it_trains_under_torch_compile(backend, dynamic):
         assert_same_gradients(compiled, lambda *xs: torch_rms_norm(*xs).sin(), operands((rows, 8), (8,)))
 
 
+def test_its_node_has_its_name():
+    assert our_rms_norm(*operands((2, 8), (8,))).grad_fn.name() == "ad.rms_normBackward"
+
+
 def test_many_shapes_share_open_code():
     for rows in range(2, 14):
         assert_same_gradients(our_rms_norm, torch_rms_norm, operands((rows, rows + 1), (rows + 1,)))

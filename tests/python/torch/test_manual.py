@@ -1,6 +1,7 @@
 """The Python snippets of the README and the manual run, and give right answers."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,8 @@ DECODER = """g (float[n, 4] x, float[past, 4] past0) => (float[1, 1] logits, flo
 }"""
 
 
-def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+def snippets(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def test_the_readmes_example():
@@ -49,3 +50,19 @@ def test_the_gradients_page_learns_a_step():
     exec(example, names)
     # Of 16 even levels for a normal distribution, the best are about a third apart.
     assert 0.3 < names["step"].item() < 0.4
+
+
+def test_the_training_tutorial_ends_in_an_integer_network(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page, names = "docs/training.md", {}
+    for snippet in snippets(page):
+        exec(snippet, names)
+    assert names["y"].tolist() == [0, 0.5, 7.5]
+    torch.testing.assert_close(names["x"].grad, torch.tensor([0.84, 1.5, 0]), rtol=0, atol=0.005)
+    assert names["accuracy"] > 0.95
+    assert capsys.readouterr().out.count(*snippets(page, "text")) == 2
+
+    Path("classify.c").write_text(*snippets(page, "c"))
+    np.savetxt("points.txt", names["points"])
+    printed = subprocess.check_output(["bash", "-ec", *snippets(page, "sh")], text=True)
+    assert list(map(int, printed.split())) == names["net"](names["points"]).argmax(1).tolist()

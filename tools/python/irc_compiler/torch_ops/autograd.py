@@ -29,6 +29,8 @@ class Backward:
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
+        #: Autograd names a node after its class, in graphs, profiles and errors.
+        self.function: Any = type(operator.name.removesuffix(".grad"), (Differentiated,), {})
         self._positions = operator.core.overloads[0].attrs[-1][0]
 
     def __call__(self, call: "Call", tensors: Sequence[Any], incoming: list[Any], wanted: list[int]) -> Sequence[Any]:
@@ -80,4 +82,4 @@ def differentiated(run: Callable[[], Any], backward: Backward, operands: Sequenc
     """What `run` gives, with `backward` recorded for it."""
     sizes = [len(each) if isinstance(each, list | tuple) else None for each in operands]
     tensors = [tensor for each in operands for tensor in (each if isinstance(each, list | tuple) else [each])]
-    return Differentiated.apply(Call(run, backward, sizes, attrs), *tensors)
+    return backward.function.apply(Call(run, backward, sizes, attrs), *tensors)
