@@ -96,6 +96,8 @@ class Differentiator {
     addUnconditional(compute.body, unconditional);
     const Expr computed = te::isSurrogate(compute.body) ? compute.body.arg(0) : compute.body;
     te::ExprMap<Expr> loads;
+    // Unless it is computed anyway, the result is cheaper to make of the stored reductions.
+    const bool isAtHand = node_.isRead || te::ownResult(compute);
     for (const Expr& reduction : te::collect(compute.body, Op::Reduce)) {
       const Expr flat = te::substitute(reduction, loads);
       const bool isResult = reduction.same(computed);
@@ -104,12 +106,12 @@ class Differentiator {
       stage.isConditional = !unconditional.contains(reduction);
       // The terms that equal an extreme are found only if both come from the same sums, whose rounding is not fixed.
       const bool comparesSums = reduction.combiner() != Op::Add && reduction.arg(0).hasReduce();
-      if (isResult && !comparesSums && (node_.isRead || loads.empty())) stage.value = node_.value;
+      if (isResult && !comparesSums && (isAtHand || loads.empty())) stage.value = node_.value;
       loads[reduction] = load;
     }
     if (compute.body.op() == Op::Reduce) return *order_.back();
     Stage& result = define("result", compute.axes, te::substitute(compute.body, loads));
-    if (node_.isRead || loads.empty()) result.value = node_.value;
+    if (isAtHand || loads.empty()) result.value = node_.value;
     return result;
   }
 
