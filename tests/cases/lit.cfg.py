@@ -49,6 +49,9 @@ config.available_features.update(path.stem for path in (build / "lib").glob("*.s
 if platform.machine() == "x86_64" and shutil.which("qemu-aarch64") and Path("/usr/aarch64-linux-gnu/include").exists():
     config.available_features.add("qemu")
 
+if " avx2 " in Path("/proc/cpuinfo").read_text():
+    config.available_features.add("avx2")
+
 config.available_features.update(program for program in ("chromium", "dot", "script") if shutil.which(program))
 
 for python in (sys.executable, "/usr/bin/python3"):

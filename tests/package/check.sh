@@ -14,7 +14,11 @@ grep -ohP '\]\(\.\./\K(examples|include)/[^)#]*' "$manual"/docs/*.md | (cd "$man
 if grep -rE '#include.*(llvm|google|onnx_pb)' "$work/prefix/include"; then exit 1; fi
 
 cp -r "$examples/package" "$work/source"
+snippets=$(dirname "$0")/../cases/snippets.sh
+bash "$snippets" docs/embedding.md cmake >>"$work/source/CMakeLists.txt"
+printf '#include <irc/driver/Plugin.h>\nIRC_PLUGIN(compiler) {}\n' >"$work/source/MyPlugin.cpp"
 "$cmake" -S "$work/source" -B "$work/build" -DCMAKE_PREFIX_PATH="$work/prefix" "${@:3}"
 "$cmake" --build "$work/build"
 "$work/build/try_models" "$examples"/{ltq,qnn_rsqrt,multihead_q}.relay | tee "$work/results"
 [[ $(grep -c ': Tensor' "$work/results") == 3 ]]
+"$work/prefix/bin/irc" check "$examples/ltq.relay" --plugin "$work/build/libmy_plugin.so"

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,13 @@ def test_the_readmes_example():
     exec(example, names)
     h = names["linear"](names["x"])
     torch.testing.assert_close(names["y"], h + torch.sin(2 * h) ** 2 / 2)
+
+
+def test_the_readmes_custom_onnx_operator(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    export, run = re.findall(r"^\$ (?:python|irc) (.*)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    subprocess.run([sys.executable, *export.split()], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-m", "irc_compiler", *run.split()], cwd=tmp_path, check=True)
 
 
 def test_the_python_page(tmp_path, monkeypatch, capsys):
