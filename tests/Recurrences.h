@@ -10,7 +10,7 @@ namespace irc {
 inline std::string recurrentOperators() {
   std::ostringstream example;
   example << std::ifstream(IRC_EXAMPLES "/recurrences.relay").rdbuf();
-  return example.str().substr(0, example.str().find("def @main")) + R"(
+  return example.str() + R"(
 op my.gated(%a: Tensor[(B, L, D), T], %x: Tensor[(B, L, D), T]) -> Tensor[(B, L, D), T] {
   let %h: Tensor[(B, L, D), T] = compute [b, t, d] { where(t > 0, %a[b, t, d] * %h[b, t - 1, d], 0) + %x[b, t, d] };
   %h

@@ -36,6 +36,10 @@ Interval distance(const Expr& position, const Expr& index, const Facts& facts) {
   return {std::max(plain.min, byParts.min), std::min(plain.max, byParts.max)};
 }
 
+bool isEmpty(std::span<const Expr> axes) {
+  return std::ranges::any_of(axes, [](const Expr& axis) { return axis.op() == Op::Axis && axis.size() == 0; });
+}
+
 /// Visits each read under the conditions of the selects around it.
 class OrderProof {
  public:
@@ -46,7 +50,7 @@ class OrderProof {
       if ((e.op() == Op::Load && e.tensor() == self) || std::ranges::any_of(e.args(), leads)) leadingToReads_.insert(e);
     });
     ExprSet seen;
-    walk(body, {}, seen);
+    if (!isEmpty(axes)) walk(body, {}, seen);
   }
 
   /// How many of the first dimensions it took to show that all reads are earlier.
@@ -58,6 +62,7 @@ class OrderProof {
 
   void walk(const Expr& e, const Facts& facts, ExprSet& seen) {
     if (!leadingToReads_.contains(e) || !seen.insert(e).second) return;
+    if (e.op() == Op::Reduce && isEmpty(e.reducedAxes())) return;
     if (e.op() == Op::Load && e.tensor() == self_) prove(e, facts);
     const bool branches = e.op() == Op::Select && cases_ < kMostCases;
     for (const Expr& arg : std::span(e.args()).first(branches ? 1 : e.args().size())) walk(arg, facts, seen);

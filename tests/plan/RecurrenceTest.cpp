@@ -81,7 +81,8 @@ TEST(Recurrence, EveryFormAgreesWithTheInterpreterOnAnyNumberOfThreads) {
         call("my.gated(%a, %b)", {{1, 300, 530}, {1, 300, 530}}), call("my.gated(%a, %b)", {{4, 1, 9}, {4, 1, 9}}),
         call("my.gated(%a, %b)", {{4, 0, 9}, {4, 0, 9}}), call("my.rnn(%a, %b, %c)", {{11, 5, 24}, {24, 24}, {24, 24}}),
         call("my.viterbi(%a, %b)", {{30, 17}, {17, 17}}), call("my.solve(%a, %b)", {{37, 37}, {37, 20}}),
-        call("my.areas(%a)", {{13, 21, 3}}), call("my.areas(%a)", {{13, 21, 16}}), tree}) {
+        call("my.solve(%a, %b)", {{1, 1}, {1, 3}}), call("my.areas(%a)", {{13, 21, 3}}),
+        call("my.areas(%a)", {{13, 21, 16}}), tree}) {
     SCOPED_TRACE(recipe.body);
     Model model(recipe);
     for (model.threads = 1; model.threads <= 3; model.threads += 2) model.check(kAvx2);
