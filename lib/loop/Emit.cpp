@@ -28,16 +28,18 @@ class KernelEmitter {
     for (const StageSchedule& schedule : stages) findStarts(schedule.stage());
     const bool ownTasks = taskAxes.empty() && stages.size() == 1;
     const Extents shape = ownTasks ? StageEmitter(ir_, values_, stages[0]).taskShape() : plan::sizes(taskAxes);
-    result_.kernel.tasks = shape.product();
+    const Extent tasks = shape.product();
+    // The tasks that write a tensor also fill its border, which even an empty tensor has.
+    result_.kernel.tasks = fills.empty() ? tasks : maximum(tasks, 1);
     const size_t kept =
         taskAxes.empty() ? 0 : countKeptStages(stages, innerLoop ? innerLoop->begin : stages.size(), taskAxes.back());
     if (kept > 0) result_.kernel.scratchBytes = kScratchAlignment;
     const Id begin = ir_.pure({.opcode = Opcode::TaskBegin});
     const Id end = ir_.pure({.opcode = Opcode::TaskEnd});
     for (const StageSchedule& fill : fills) emitShare(fill, begin, end);
-    ir_.loop("task", begin, end, [&](Id id) {
+    ir_.loop("task", begin, tasks == result_.kernel.tasks ? end : atMost(end, tasks), [&](Id id) {
       taskDepth_ = ir_.depth();
-      const te::Expr task = te::axis("task", result_.kernel.tasks);
+      const te::Expr task = te::axis("task", tasks);
       values_.bind(task, id);
       te::Exprs indices = te::unflatten(task, shape);
       for (size_t i = 0; i < indices.size(); ++i) {
@@ -137,6 +139,12 @@ class KernelEmitter {
       int64_t& start = starts_.try_emplace(tensor.id(), INT64_MAX).first->second;
       start = std::min(start, first * byteSize(tensor.dtype()));
     }
+  }
+
+  Id atMost(Id task, const Extent& limit) {
+    const te::Expr axis = te::axis("task", result_.kernel.tasks + 1);
+    values_.bind(axis, task);
+    return values_.emit(te::minimum(axis, limit));
   }
 
   /// A thread fills the part of a border that lies beside the part of the tensor that it computes.

@@ -208,8 +208,6 @@ class LayoutChooser {
   static bool isModest(const PaddedLoad& read) {
     const Border border = borderFor(read);
     const te::Tensor& tensor = read.load.tensor();
-    // The tasks that write a tensor also fill its border, and an empty one has none.
-    if (tensor.isOpen() && tensor.extents().product().min() < 1) return false;
     double cells = 1;
     for (size_t d = 0; d < border.before.size(); ++d) {
       if (read.load.isOpen() && std::max(border.before[d], border.after[d]) >= kWidestOpenBorder) return false;
