@@ -104,6 +104,14 @@ class HostileMaker : public GraphMaker {
     return call("nn.conv2d", {x, hostileWeights({weights.lines, image[1], 3, 3}, weights)}, {{"padding", padding}});
   }
 
+  Value convolutionOfSignal() {
+    const Shape signal{1, oneOf({32, 40, 64}), between(200, 400)};
+    const Operand weights{oneOf({32, 48, 64}), signal[1], oneOf({3, 4, 5, 7, 11})};
+    const Value x = hostileData(signal, {signal[2], signal[1], 1, true}, {2});
+    const Attrs attrs{{"padding", Shape{between(0, 9), between(0, 9)}}, {"dilation", Shape{oneOf({1, 1, 2, 5})}}};
+    return call("nn.conv1d", {x, hostileWeights({weights.lines, signal[1], weights.taps}, weights)}, attrs);
+  }
+
   /// Bytes, which the planner multiplies in integers if it finds the weights on a grid.
   Value productOfBytes() {
     const Operand weights{between(8, 24), 4 * between(16, 64)};
@@ -151,7 +159,8 @@ class HostileMaker : public GraphMaker {
 Case generateHostileCase(uint64_t seed, bool isOpen) {
   HostileMaker maker(seed, isOpen);
   const auto make = maker.oneOf({&HostileMaker::product, &HostileMaker::product, &HostileMaker::convolution,
-                                 &HostileMaker::convolution, &HostileMaker::productOfBytes, &HostileMaker::longSum});
+                                 &HostileMaker::convolution, &HostileMaker::convolutionOfSignal,
+                                 &HostileMaker::productOfBytes, &HostileMaker::longSum});
   maker.offer((maker.*make)());
   return maker.finish();
 }

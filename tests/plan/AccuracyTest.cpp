@@ -48,6 +48,19 @@ TEST(WinogradGuard, GivesAnEmptyWindowAnExactZero) {
   }
 }
 
+TEST(WinogradGuard, HoldsAlongLinesOfAnyTapsAndDilation) {
+  constexpr int64_t kLength = 403;
+  const Tensor noise = random({1, 64, kLength});
+  const Tensor x = tabulate(DType::F32, noise.shape(), [&](int64_t i) {
+    const int64_t step = i % kLength;
+    return step == 60 ? 1e20 : step == 150 ? std::nan("") : step / 50 == 5 ? 0 : noise.real(i);
+  });
+  for (const auto& [taps, dilation] : {std::pair(3, 1), std::pair(5, 2), std::pair(11, 3)}) {
+    const std::string call = fmt::format("nn.conv1d({{}}, {{}}, padding=[4, 1], dilation=[{}])", dilation);
+    EXPECT_LT(worstError(call, x, random({64, 64, taps}), "uses Winograd"), 2e-6) << taps;
+  }
+}
+
 TEST(WinogradGuard, LeavesWholeNumbersAndSparseFiltersDirect) {
   const Shape filters{kChannels, kChannels, 3, 3};
   const Tensor counts = tabulate(DType::F32, {1, kChannels, kSide, kSide}, [](int64_t i) { return i * i % 5; });

@@ -36,7 +36,8 @@ bool findDepth(const Stage& stage, Convolution& conv) {
 std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage, const Contraction& contraction,
                                          const PaddedLoad& read, int64_t zero) {
   const Exprs& reduced = contraction.sum.axes;
-  if (reduced.size() < 3 || reduced.size() > 4 || contraction.sum.body.op() != te::Op::Mul ||
+  const bool isLine = reduced.size() == 2;
+  if (reduced.size() < 2 || reduced.size() > 4 || contraction.sum.body.op() != te::Op::Mul ||
       !graph.isKnown(contraction.weights))
     return std::nullopt;
   if (read.fill.defined() && read.fill.real() != static_cast<double>(zero)) return std::nullopt;
@@ -45,14 +46,18 @@ std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage,
   for (const Expr& index : read.load.args()) {
     const Exprs taps = axesUsed(index, reduced);
     const Exprs moving = axesUsed(index, stage.axes);
-    if (taps.size() != 1 || moving.size() != 1 || taps[0].extent() != CookToom::kWindow) continue;
+    if (taps.size() != 1 || moving.size() != 1 || taps[0].isOpen()) continue;
     const te::Linear sum = te::Linear::of(index);
-    if (sum.stride(taps[0]) != 1 || sum.stride(moving[0]) != 1 || contraction.weights.dependsOn(moving[0])) continue;
+    const int64_t dilation = sum.stride(taps[0]).value_or(0);
+    const bool fits = isLine ? taps[0].extent() >= CookToom::kWindow && dilation >= 1
+                             : taps[0].extent() == CookToom::kWindow && dilation == 1;
+    if (!fits || sum.stride(moving[0]) != 1 || contraction.weights.dependsOn(moving[0])) continue;
+    conv.dilation = dilation;
     conv.taps.push_back(taps[0]);
     conv.positions.push_back(moving[0]);
   }
-  if (conv.taps.size() < 2) return std::nullopt;
-  for (Exprs* axes : {&conv.taps, &conv.positions}) axes->erase(axes->begin(), axes->end() - 2);
+  if (isLine ? conv.taps.size() != 1 : conv.taps.size() < 2) return std::nullopt;
+  for (Exprs* axes : {&conv.taps, &conv.positions}) axes->erase(axes->begin(), axes->end() - (isLine ? 1 : 2));
   for (const Expr& axis : joined(conv.taps, conv.positions)) {
     const auto moves = [&](const Expr& index) { return index.dependsOn(axis); };
     if (std::count_if(read.load.args().begin(), read.load.args().end(), moves) != 1) return std::nullopt;

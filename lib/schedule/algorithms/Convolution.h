@@ -8,7 +8,7 @@
 
 namespace irc::schedule {
 
-/// A contraction of constant weights with a 3x3 window that moves one step at a time.
+/// A contraction of constant weights with a window that moves one step at a time: 3x3, or a line of any length.
 struct Convolution {
   Contraction contraction;
   te::Expr load;
@@ -23,6 +23,10 @@ struct Convolution {
   te::Exprs summed = {};
   /// Of `load`: that dimension, each of whose planes is transformed once.
   std::optional<size_t> depth = {};
+  /// Of a line: the distance between its taps.
+  int64_t dilation = 1;
+
+  bool isLine() const { return positions.size() == 1; }
 };
 
 std::optional<Convolution> asConvolution(const Graph& graph, const Stage& stage, const Contraction& contraction,

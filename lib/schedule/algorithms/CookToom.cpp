@@ -71,6 +71,15 @@ CookToom::CookToom(int outputs, bool exact) : outputs_(outputs), exact_(exact), 
   if (outputs == 4) points_ = exact ? Row{0, 1, -1, 2, -2} : Row{0, 0.625, -0.625, 1.5, -1.5};
 }
 
+CookToom CookToom::ofLine(int window) {
+  CookToom line(kLinePoints + 1 - window, false);
+  line.window_ = window;
+  line.isLine_ = true;
+  // Of the sets that were tried, whose products are exact in binary, this one loses least.
+  line.points_ = {0, 0.5625, -0.5625, 1, -1, 1.75, -1.75};
+  return line;
+}
+
 double CookToom::denominator(size_t point) const {
   double product = 1;
   for (size_t other = 0; point < points_.size() && other < points_.size(); ++other) {
@@ -92,9 +101,10 @@ int64_t CookToom::resultLimit() const {
 
 double CookToom::weight(int point, int tap) const {
   const auto along = [&](size_t at, int power) {
-    if (at == points_.size()) return power == kWindow - 1 ? 1.0 : 0.0;
+    if (at == points_.size()) return power == window_ - 1 ? 1.0 : 0.0;
     return std::pow(points_[at], power) / (exact_ ? 1 : denominator(at));
   };
+  if (isLine_) return along(point, tap);
   return along(point / size(), tap / kWindow) * along(point % size(), tap % kWindow);
 }
 
@@ -155,10 +165,12 @@ Exprs CookToom::outputLine(const Exprs& products) const {
 }
 
 Exprs CookToom::transformInput(const Exprs& data) const {
+  if (isLine_) return inputLine(data);
   return bothWays(data, size(), [&](const Exprs& line) { return inputLine(line); });
 }
 
 Exprs CookToom::transformOutput(const Exprs& products) const {
+  if (isLine_) return outputLine(products);
   Exprs results = bothWays(products, size(), [&](const Exprs& line) { return outputLine(line); });
   if (!exact_) return results;
   const auto divisor = static_cast<uint32_t>(commonDenominator() * commonDenominator());

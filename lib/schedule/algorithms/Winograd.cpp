@@ -7,6 +7,7 @@
 #include "CookToom.h"
 #include "WinogradForms.h"
 #include "WinogradGuard.h"
+#include "WinogradTiles.h"
 #include "plan/quantized/IntegerContraction.h"
 #include "schedule/cost/Core.h"
 #include "te/OpenBounds.h"
@@ -18,35 +19,45 @@ namespace {
 using te::Expr;
 using te::Exprs;
 
-constexpr int kWindow = CookToom::kWindow;
 /// Rows that are a power of two apart would fall into the same cache sets.
 constexpr int64_t kRowPaddingBytes = Machine::kCacheLineBytes;
 /// The epilogue is copied for each result of a tile.
 constexpr size_t kMostStores = 4;
 constexpr Dot kFloats{Intrinsic::MulAdd, 1};
+/// The guard adds up each window in straight code.
+constexpr int64_t kLongestLine = 32;
+
+CookToom transformsOf(const Convolution& conv, const WinogradForm& form) {
+  if (conv.isLine()) return CookToom::ofLine(CookToom::kLinePoints + 1 - form.outputs);
+  return {form.outputs, conv.contraction.sum.whole.dtype() == DType::I32};
+}
 
 /// In cycles. Tiles of 1 stand for the direct algorithm.
 double estimate(const Site& site, const Convolution& conv, const WinogradForm& form) {
   // To compute, store and load again each transformed value. Bytes need no guard, and their factors are small.
-  const double transformOperations = form.dot.group == 4 ? 4.0 * form.outputs : 15;
+  const double transformOperations = form.dot.group == 4 ? 4.0 * form.outputs : conv.isLine() ? 12 : 15;
   const Machine& machine = site.graph.target;
   const Expr& weights = conv.contraction.weights;
   const Expr& column = conv.contraction.column;
   const int outputs = form.outputs;
   const int group = form.dot.group;
-  const int64_t values = int64_t{outputs + kWindow - 1} * (outputs + kWindow - 1);
+  const CookToom transforms = transformsOf(conv, form);
+  const int64_t values = outputs == 1 ? elementCount(extents(conv.taps)) : transforms.cells(transforms.size());
+  const int64_t parts = outputs == 1 ? 1 : ceilDiv(conv.taps[0].extent(), transforms.window());
 
   Workload work{
       .products = points(axesUsed(weights, conv.others)),
-      .terms = static_cast<int64_t>(points(conv.summed)),
+      .terms = parts * static_cast<int64_t>(points(conv.summed)),
       .columns = column.extent(),
       // Bytes whose products are widened at once take as many multiplications as 16-bit values.
       .step = form.dot.run == 1 ? Intrinsic::DotShorts : form.dot.intrinsic,
-      .weightBytes = points(weights.freeAxes()) / (kWindow * kWindow) * static_cast<double>(values) * 4 / group};
+      .weightBytes = points(weights.freeAxes()) / points(conv.taps) * static_cast<double>(parts * values) * 4 / group};
   for (const Expr& axis : conv.others) {
     if (!weights.dependsOn(axis)) work.rows.push_back(typicalSteps(axis));
   }
-  for (const Expr& position : conv.positions) work.rows.push_back(ceilDiv(typicalSteps(position), outputs));
+  const int64_t turns = outputs == 1 ? 1 : conv.dilation;
+  for (const Expr& position : conv.positions)
+    work.rows.push_back(ceilDiv(typicalSteps(position), outputs * turns) * turns);
   // The transforms' vectors run along the channels. The direct algorithm copies its input only to give it a border.
   if (outputs > 1 || !isInside(conv.load)) work.layoutCycles = site.estimator.layoutCycles(conv.load, conv.channel);
   if (outputs == 1) {
@@ -58,7 +69,8 @@ double estimate(const Site& site, const Convolution& conv, const WinogradForm& f
   };
   work.products *= static_cast<double>(values);
   const double transformed =
-      work.products * (inWholeVectors(ceilDiv(conv.channel.extent(), group)) + inWholeVectors(column.extent()));
+      work.products * (static_cast<double>(parts) * inWholeVectors(ceilDiv(conv.channel.extent(), group)) +
+                       inWholeVectors(column.extent()));
   work.rowCycles = vectorCycles(machine, transformed * transformOperations);
   work.rowBytes = transformed * sizeof(float);
   return site.estimator.best(work);
@@ -73,22 +85,20 @@ class Rewriter {
         conv_(conv),
         form_(form),
         dtype_(conv.contraction.sum.whole.dtype()),
-        transforms_(form.outputs, isExact()),
-        point_(te::axis("point", int64_t{transforms_.size()} * transforms_.size())) {
-    for (const Expr& position : conv.positions)
-      tiles_.push_back(te::axis(position.name(), ceilDiv(position.size(), form.outputs)));
-  }
+        tiles_(conv, transformsOf(conv, form)),
+        transforms_(tiles_.transforms),
+        point_(te::axis("point", transforms_.cells(transforms_.size()))) {}
 
   /// Floats need a guard, and integers are exact.
   void run(const std::optional<WinogradGuard>& guard) {
-    if (guard) addFallback(guard->findDoubtfulTiles(graph_, stage_, before_, tiles_, transforms_.outputs()));
+    if (guard) addFallback(guard->findDoubtfulTiles(graph_, stage_, before_, tiles_));
     const Expr data = transformInput();
     const Expr taps = storeTaps();
     const Expr weights = transformWeights(taps);
-    const Exprs rows = joined(conv_.others, tiles_);
+    const Exprs rows = joined(conv_.others, tiles_.axes);
     const Expr products = pointsTensor("winograd_products", dtype_, rows, conv_.contraction.column);
     Expr sum = isExact() ? dotProducts(form_.dot, conv_.summed, conv_.channel, data, weights)
-                         : te::sum(conv_.summed, data * weights);
+                         : te::sum(joined(tiles_.parts, conv_.summed), data * weights);
     if (isInBytes()) sum = sum - excessOfShifts(taps);
     addStage(before_, stage_, joined(rows, {point_, conv_.contraction.column}), {{products, sum}});
     transformOutput(products);
@@ -111,20 +121,17 @@ class Rewriter {
   /// Computes the doubtful tiles directly.
   void addFallback(const Expr& doubtful) {
     const Expr isNeeded = intrinsic(Intrinsic::AnyInTile, DType::Bool, {doubtful});
-    within_ = te::axes("within", {transforms_.outputs(), transforms_.outputs()});
-    const Expr load = te::simplify(te::substitute(conv_.load, conv_.positions, origin(within_[0], within_[1])));
+    within_ = tiles_.cellAxes("within", transforms_.outputs());
+    const Expr load = te::simplify(te::substitute(conv_.load, conv_.positions, tiles_.at(within_)));
     const Expr data = te::padded(load.tensor(), load.args(), te::constant(dtype_, 0));
     const Exprs depth(conv_.summed.begin(), conv_.summed.end() - 1);
     // With the channels innermost, the bounds checks stay out of the inner loop.
     const Expr sum = te::sum(joined(depth, joined(conv_.taps, {conv_.channel})), data * conv_.contraction.weights);
-    const Exprs axes = joined(joined(axesUsed(sum, conv_.others), tiles_), joined(within_, {conv_.contraction.column}));
+    const Exprs axes =
+        joined(joined(axesUsed(sum, conv_.others), tiles_.axes), joined(within_, {conv_.contraction.column}));
     direct_ = graph_.add("direct", dtype_, sizes(axes), {.innermost = static_cast<int>(axes.size()) - 1})(axes);
     addStage(before_, stage_, axes, {{direct_, sum, isNeeded}});
     isDirect_ = isNeeded && doubtful;
-  }
-
-  Exprs origin(const Expr& row, const Expr& column) const {
-    return {tiles_[0] * transforms_.outputs() + row, tiles_[1] * transforms_.outputs() + column};
   }
 
   /// The last tile may reach past the windows. What lies there in a larger tensor, such as a NaN, must not get in.
@@ -135,7 +142,8 @@ class Rewriter {
       const Extent reach = te::upperBound(index).value_or(0);
       if (Condition::atMost(conv_.load.tensor().extents()[d] - 1, reach).alwaysHolds()) continue;
       for (size_t i = 0; i < cell.size(); ++i) {
-        if (index.dependsOn(conv_.positions[i])) used = used && cell[i] < conv_.positions[i].size() + kWindow - 1;
+        if (index.dependsOn(conv_.positions[i]))
+          used = used && cell[i] < conv_.positions[i].size() + (conv_.taps[i].extent() - 1) * conv_.dilation;
       }
     }
     return used;
@@ -143,7 +151,8 @@ class Rewriter {
 
   /// The element of `source` at a cell of the image, or zero.
   Expr readCell(const Expr& source, const Exprs& cell) const {
-    const Expr load = te::simplify(te::substitute(source, joined(conv_.positions, conv_.taps), joined(cell, {0, 0})));
+    const Expr load =
+        te::simplify(te::substitute(source, joined(conv_.positions, conv_.taps), joined(cell, Exprs(cell.size(), 0))));
     const Expr zero = te::integer(load.dtype(), conv_.zero);
     const Expr stored = te::select(isUsed(cell), te::padded(load.tensor(), load.args(), zero), zero);
     return isExact() ? te::cast(isInBytes() ? DType::I8 : DType::I16, stored) - conv_.zero : stored;
@@ -163,13 +172,14 @@ class Rewriter {
     }
     const Expr source = conv_.load.with(indices);
     Exprs square;
-    for (int i = 0; i < size * size; ++i) square.push_back(readCell(source, origin(i / size, i % size)));
+    for (int i = 0; i < point_.extent(); ++i)
+      square.push_back(readCell(source, tiles_.at(tiles_.inPart(tiles_.offsetsOf(i, size)))));
     square = transforms_.transformInput(square);
     for (size_t i = 0; i < form_.shifts.size(); ++i) square[i] = te::cast(DType::U8, square[i]) + form_.shifts[i];
-    const Exprs rows = joined(axesUsed(source, joined(conv_.others, plane)), tiles_);
+    const Exprs rows = joined(axesUsed(source, joined(conv_.others, plane)), joined(tiles_.axes, tiles_.parts));
     const Expr data = pointsTensor("winograd_input", square[0].dtype(), rows, conv_.channel);
     std::vector<Store> stores;
-    for (int i = 0; i < size * size; ++i) stores.push_back({atPoint(data, i), square[i]});
+    for (int i = 0; i < point_.extent(); ++i) stores.push_back({atPoint(data, i), square[i]});
     addStage(before_, stage_, joined(rows, {conv_.channel}), std::move(stores));
     return te::substitute(data, plane, planeIndex);
   }
@@ -185,11 +195,15 @@ class Rewriter {
   Expr transformWeights(const Expr& taps) {
     std::vector<double> factors;
     for (int point = 0; point < point_.extent(); ++point) {
-      for (int tap = 0; tap < kWindow * kWindow; ++tap) factors.push_back(transforms_.weight(point, tap));
+      for (int tap = 0; tap < transforms_.cells(transforms_.window()); ++tap)
+        factors.push_back(transforms_.weight(point, tap));
     }
-    const Exprs axes = joined({point_}, conv_.taps);
+    const Exprs window = conv_.isLine() ? tiles_.cellAxes("tap", transforms_.window()) : conv_.taps;
+    const Exprs axes = joined({point_}, window);
     const te::Tensor table = graph_.addTable("winograd_factors", Tensor::fromReals(dtype_, extents(axes), factors));
-    return te::sum(conv_.taps, table(axes) * taps);
+    const Expr inPart = te::substitute(taps, conv_.taps, tiles_.inPart(window));
+    return te::sum(
+        window, table(axes) * (conv_.isLine() ? te::padded(inPart.tensor(), inPart.args(), te::like(taps, 0)) : taps));
   }
 
   /// What the shifts of the transformed input add to the products.
@@ -205,18 +219,21 @@ class Rewriter {
     for (int64_t point = 0; point < point_.extent(); ++point) square.push_back(atPoint(products, point));
     square = transforms_.transformOutput(square);
     const Stage original = std::exchange(
-        stage_, {joined(joined(conv_.others, tiles_), {conv_.contraction.column}), {}, stage_.origins, stage_.group});
-    for (int i = 0; i < outputs * outputs; ++i) {
-      const Exprs at = origin(i / outputs, i % outputs);
-      if (direct_.defined())
-        square[i] = te::select(isDirect_, te::substitute(direct_, within_, Exprs{i / outputs, i % outputs}), square[i]);
+        stage_,
+        {joined(joined(conv_.others, tiles_.axes), {conv_.contraction.column}), {}, stage_.origins, stage_.group});
+    for (int i = 0; i < transforms_.cells(outputs); ++i) {
+      const Exprs offsets = tiles_.offsetsOf(i, outputs);
+      const Exprs at = tiles_.at(offsets);
+      if (direct_.defined()) square[i] = te::select(isDirect_, te::substitute(direct_, within_, offsets), square[i]);
       Stage one = original;
       one.substitute(joined(conv_.positions, {conv_.contraction.sum.whole}), joined(at, {square[i]}));
-      const Expr inside = te::simplify(at[0] < conv_.positions[0].size() && at[1] < conv_.positions[1].size());
+      const Expr inside = te::simplify(tiles_.exist(at));
       const bool decided = inside.op() == te::Op::Const;
       if (decided && inside.integer() == 0) continue;
-      for (const Store& store : one.stores)
-        stage_.stores.push_back({store.target, store.value, decided ? Expr() : inside});
+      for (Store store : one.stores) {
+        if (!decided) store.guard = store.guard.defined() ? inside && store.guard : inside;
+        stage_.stores.push_back(std::move(store));
+      }
     }
   }
 
@@ -226,14 +243,25 @@ class Rewriter {
   const Convolution& conv_;
   const WinogradForm& form_;
   DType dtype_;
-  CookToom transforms_;
+  WinogradTiles tiles_;
+  const CookToom& transforms_;
   Expr point_;
-  Exprs tiles_;
   /// The fallback's result at the position `within_` a tile, and where it counts.
   Expr direct_;
   Exprs within_;
   Expr isDirect_;
 };
+
+/// In rising order of their results. A line of more taps has fewer, and needs fewer parts.
+std::vector<WinogradForm> floatForms(const Convolution& conv) {
+  if (!conv.isLine()) return {{2, kFloats}, {4, kFloats}};
+  const int64_t taps = conv.taps[0].extent();
+  std::vector<WinogradForm> forms;
+  for (const int window : {5, 4, 3}) {
+    if (window <= taps && taps <= kLongestLine) forms.push_back({CookToom::kLinePoints + 1 - window, kFloats});
+  }
+  return forms;
+}
 
 std::vector<Variant> enumerate(const Site& site) {
   const Graph& graph = site.graph;
@@ -251,8 +279,9 @@ std::vector<Variant> enumerate(const Site& site) {
   if (!conv || std::min(conv->channel.extent(), contraction->column.extent()) < graph.target.lanes(DType::F32))
     return {};
 
-  const std::vector<WinogradForm> forms = integers ? integerForms(graph, *conv, *integers, site.before)
-                                                   : std::vector<WinogradForm>{{2, kFloats}, {4, kFloats}};
+  if (integers && conv->isLine()) return {};
+  const std::vector<WinogradForm> forms =
+      integers ? integerForms(graph, *conv, *integers, site.before) : floatForms(*conv);
   if (forms.empty()) return {};
   const double direct = estimate(site, *conv, {1, integers ? integers->dot(graph.target) : kFloats});
   std::vector<Variant> variants;
@@ -264,8 +293,10 @@ std::vector<Variant> enumerate(const Site& site) {
       Rewriter(at.graph, at.stage, at.before, conv, form).run(guard);
       return true;
     };
-    variants.push_back({fmt::format("Winograd {0}x{0}", form.outputs), estimate(site, *conv, form) / direct, apply,
-                        fmt::format("the 3x3 convolution uses Winograd's algorithm on {0}x{0} tiles", form.outputs)});
+    const std::string tile = fmt::format("{}x{}", conv->isLine() ? 1 : form.outputs, form.outputs);
+    variants.push_back(
+        {"Winograd " + tile, estimate(site, *conv, form) / direct, apply,
+         fmt::format("the {}convolution uses Winograd's algorithm on {} tiles", conv->isLine() ? "" : "3x3 ", tile)});
   }
   return variants;
 }
@@ -275,8 +306,8 @@ std::vector<Variant> enumerate(const Site& site) {
 const Algorithm kWinograd{
     .phase = Algorithm::Phase::BeforeLayouts,
     .enumerate = enumerate,
-    .ifSlower = "the 3x3 convolution is direct: Winograd's transforms and larger weights would cost more",
+    .ifSlower = "the convolution is direct: Winograd's transforms and larger weights would cost more",
     .ifRefused =
-        "the 3x3 convolution is direct: its weights are too uneven for Winograd's algorithm, or are whole numbers"};
+        "the convolution is direct: its weights are too uneven for Winograd's algorithm, or are whole numbers"};
 
 }  // namespace irc::schedule

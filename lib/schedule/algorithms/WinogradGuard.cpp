@@ -38,7 +38,9 @@ constexpr double kDriftPerMass = 0.5;
 
 /// The worst error seen in millions of results of trained and random layers, over the root of the tile's energy and
 /// over that of the number of terms in a row. Larger tiles have larger factors in their transforms.
-double errorPerEnergy(int outputs) { return outputs == 2 ? 2.5e-7 : 6.5e-7; }
+double errorPerEnergy(const CookToom& transforms) {
+  return transforms.size() == CookToom::kLinePoints ? 1e-6 : transforms.outputs() == 2 ? 2.5e-7 : 6.5e-7;
+}
 
 /// The means of runs of `length` values.
 std::vector<double> meansOfRuns(const std::vector<float>& values, int64_t length) {
@@ -152,38 +154,40 @@ WinogradGuard::PixelSums WinogradGuard::sumPixels(Graph& graph, const Stage& use
   return {masses(joined(others, read)), energies(joined(others, read))};
 }
 
-Expr WinogradGuard::findDoubtfulTiles(Graph& graph, const Stage& user, std::vector<Stage>& before, const Exprs& tiles,
-                                      int outputs) const {
-  constexpr int kWindow = CookToom::kWindow;
+Expr WinogradGuard::findDoubtfulTiles(Graph& graph, const Stage& user, std::vector<Stage>& before,
+                                      const WinogradTiles& tiles) const {
   const PixelSums pixels = sumPixels(graph, user, before);
   const Exprs depth(conv_.summed.begin(), conv_.summed.end() - 1);
-  const auto inTile = [&](const Expr& sums, const Expr& row, const Expr& column) {
-    const Exprs cell{tiles[0] * outputs + row, tiles[1] * outputs + column, 0, 0};
+  const auto inTile = [&](const Expr& sums, const Exprs& offsets) {
+    const Exprs cell = joined(tiles.at(offsets), Exprs(offsets.size(), 0));
     const Expr load = te::simplify(te::substitute(sums, joined(conv_.positions, conv_.taps), cell));
     return te::sum(depth, te::padded(load.tensor(), load.args(), te::constant(DType::F32, 0)));
   };
 
-  const Exprs result = te::axes("result", {outputs, outputs});
+  const Exprs result = tiles.cellAxes("result", tiles.transforms.outputs());
   const auto inWindow = [&](const Expr& sums) {
-    Expr total = inTile(sums, result[0], result[1]);
-    for (int tap = 1; tap < kWindow * kWindow; ++tap)
-      total = total + inTile(sums, result[0] + tap / kWindow, result[1] + tap % kWindow);
+    const auto side = static_cast<int>(conv_.taps[0].extent());
+    Expr total = inTile(sums, result);
+    for (int tap = 1; tap < tiles.transforms.cells(side); ++tap) {
+      Exprs offsets = tiles.offsetsOf(tap, side);
+      for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = result[i] + offsets[i];
+      total = total + inTile(sums, offsets);
+    }
     return total;
   };
-  const Expr exists = tiles[0] * outputs + result[0] < conv_.positions[0].size() &&
-                      tiles[1] * outputs + result[1] < conv_.positions[1].size();
   const Expr mass = massOnStrongWeights(inWindow(pixels.mass), inWindow(pixels.energy),
                                         figureOfWeights(graph, "faint_weights", faintCount_));
-  const Expr leastMass = te::reduce(Op::Min, result, te::select(exists, mass, te::identity(Op::Min, DType::F32)));
+  const Expr leastMass =
+      te::reduce(Op::Min, result, te::select(tiles.exist(tiles.at(result)), mass, te::identity(Op::Min, DType::F32)));
 
-  const Exprs cell = te::axes("cell", {outputs + kWindow - 1, outputs + kWindow - 1});
-  const double terms = std::min<double>(points(conv_.summed), te::kSumBlock);
+  const Exprs cell = tiles.cellAxes("cell", tiles.transforms.size());
+  const double terms = std::min<double>(points(tiles.parts) * points(conv_.summed), te::kSumBlock);
   const Expr drift =
-      inTile(pixels.mass, cell[0], cell[1]) * figureOfWeights(graph, "drift_per_mass", kDriftPerMass * coherence_);
-  const Expr error = te::apply(Op::Sqrt, te::sum(cell, inTile(pixels.energy, cell[0], cell[1]) + drift * drift)) *
-                     (errorPerEnergy(outputs) * std::sqrt(terms));
+      inTile(pixels.mass, tiles.inPart(cell)) * figureOfWeights(graph, "drift_per_mass", kDriftPerMass * coherence_);
+  const Expr energy = te::sum(joined(tiles.parts, cell), inTile(pixels.energy, tiles.inPart(cell)) + drift * drift);
+  const Expr error = te::apply(Op::Sqrt, energy) * (errorPerEnergy(tiles.transforms) * std::sqrt(terms));
   const Expr isDoubtful = !(error <= leastMass * kAllowedError);
-  const Exprs axes = joined(axesUsed(isDoubtful, conv_.others), tiles);
+  const Exprs axes = joined(axesUsed(isDoubtful, conv_.others), tiles.axes);
   Expr doubtful = graph.add("doubtful", DType::Bool, sizes(axes))(axes);
   addStage(before, user, axes, {{doubtful, isDoubtful}});
   return doubtful;

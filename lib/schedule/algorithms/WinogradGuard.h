@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "Convolution.h"
+#include "WinogradTiles.h"
 
 namespace irc::schedule {
 
@@ -15,9 +15,9 @@ class WinogradGuard {
   static std::optional<WinogradGuard> of(const Graph& graph, const Convolution& conv,
                                          const std::vector<Stage>& earlier);
 
-  /// Appends stages to `before`, and gives the load of a bool for each of `tiles`, whose sides have `outputs` results.
-  te::Expr findDoubtfulTiles(Graph& graph, const Stage& user, std::vector<Stage>& before, const te::Exprs& tiles,
-                             int outputs) const;
+  /// Appends stages to `before`, and gives the load of a bool for each tile.
+  te::Expr findDoubtfulTiles(Graph& graph, const Stage& user, std::vector<Stage>& before,
+                             const WinogradTiles& tiles) const;
 
  private:
   /// Over the channels of one pixel: the sum of the data's absolute values, and that of its squares.

@@ -77,7 +77,11 @@ class KernelFormer {
     if (!anyOpen(stage.axes) || weightBytes(position) <= 2 * graph_.target.l1Bytes) return false;
     const std::vector<Reduction> sums = reductionsOf(graph_, stage);
     const std::optional<Contraction> contraction = sums.empty() ? std::nullopt : asContraction(graph_, stage, sums[0]);
-    return contraction && sizes(axesUsed(contraction->data, stage.axes)).product().min() < kFewRows;
+    if (!contraction) return false;
+    // Rows that are typically so many are a large multiple of an extent, as the samples of a signal are of its frames.
+    constexpr int64_t kManyRows = 1024;
+    const Extent rows = sizes(axesUsed(contraction->data, stage.axes)).product();
+    return rows.min() < kFewRows && rows.typical() < kManyRows;
   }
 
   Grouping grow(size_t last) {
