@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -38,6 +40,8 @@ struct CompiledModel {
   std::vector<External> externals;
   /// Set by whoever has the function; the disk cache does not hold it.
   FixedInputs fixedInputs;
+  /// The `runtime::Call::earlierCalls`, which the variants of an open model share.
+  std::shared_ptr<uint64_t> earlierCalls = std::make_shared<uint64_t>();
 
   void prepareWeights();
 };

@@ -63,6 +63,7 @@ ModelCall::ModelCall(const LoadedModel& model, std::span<const Tensor> inputs, c
       lease_(model_, model.workspaces_, compiled_.threads),
       call_{.session = session ? session->session_.get() : nullptr,
             .threads = compiled_.threads,
+            .earlierCalls = compiled_.earlierCalls.get(),
             .team = currentTeam(),
             .external = callExternal,
             .context = this} {}

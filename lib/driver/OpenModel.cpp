@@ -255,6 +255,7 @@ std::shared_ptr<const LoadedModel> OpenModel::add(ExtentValues extents, Compiled
   }
   shareWeights(compiled.weights, held);
   if (std::ssize(kept) >= compiler_.options().maxShapes) kept.erase(std::ranges::min_element(kept, {}, kLastUse));
+  compiled.earlierCalls = earlierCalls_;
   auto model = std::make_shared<const LoadedModel>(std::move(compiled));
   kept.emplace_back(new Variant{std::move(extents), model, ++clock_});
   auto next = std::make_shared<const Variants>(std::move(kept));

@@ -87,6 +87,7 @@ class OpenModel {
   bool isReadable_;
   std::atomic<int> compileCount_ = 0;
   std::atomic<uint64_t> clock_ = 0;
+  const std::shared_ptr<uint64_t> earlierCalls_ = std::make_shared<uint64_t>();
   /// Replaced as a whole, under `forkSafeMutex`, so that calls search it without a lock.
   std::shared_ptr<const Variants> variants_ = std::make_shared<const Variants>();
 

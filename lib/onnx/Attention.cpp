@@ -2,8 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "CheckedIndices.h"
-#include "Site.h"
+#include "Heads.h"
 #include "Sizes.h"
 #include "ops/Attention.h"
 
@@ -11,20 +10,6 @@ namespace irc::onnx {
 namespace {
 
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
-
-/// (batch, tokens, heads * width) as (batch, heads, tokens, width), which it may be already.
-Term byHeads(Site& site, const Term& x, std::string_view headCount) {
-  const int64_t heads = site.integer(headCount, 0);
-  if (x.rank() == 4) return x;
-  if (x.rank() != 3 || heads < 1 || x.dim(2) % heads != 0)
-    throw site.error("{} does not split into {} heads", x.type(), heads);
-  return transpose(x.reshape({x.extent(0), x.extent(1), heads, x.dim(2) / heads}), {0, 2, 1, 3});
-}
-
-/// Undoes `byHeads` for a result whose input had `rank`.
-Term asInput(const Term& y, int rank) {
-  return rank == 4 ? y : transpose(y, {0, 2, 1, 3}).reshape({y.extent(0), y.extent(2), y.extent(1) * y.extent(3)});
-}
 
 /// What is added to the scores: the mask, and minus infinity for keys that are in the future or are padding.
 Term scoreBias(Site& site, DType dtype, const Extent& tokens, const Extent& keys, const Extent& pastKeys) {
@@ -57,9 +42,9 @@ Term scoreBias(Site& site, DType dtype, const Extent& tokens, const Extent& keys
 }
 
 Outputs convertAttention(Site& site) {
-  const Term q = byHeads(site, site[0], "q_num_heads");
-  Term k = byHeads(site, site[1], "kv_num_heads");
-  Term v = byHeads(site, site[2], "kv_num_heads");
+  const Term q = byHeads(site, site[0], site.integer("q_num_heads", 0));
+  Term k = byHeads(site, site[1], site.integer("kv_num_heads", 0));
+  Term v = byHeads(site, site[2], site.integer("kv_num_heads", 0));
   if (site.has(4)) k = concatenate({site[4], k}, 2);
   if (site.has(5)) v = concatenate({site[5], v}, 2);
   if (k.dim(1) == 0 || q.dim(1) % k.dim(1) != 0)
@@ -80,30 +65,12 @@ Outputs convertAttention(Site& site) {
 }
 
 Term convertRotaryEmbedding(Site& site) {
-  const Term x = byHeads(site, site[0], "num_heads");
-  const int64_t given = site.integer("rotary_embedding_dim", 0);
-  const int64_t rotated = given == 0 ? x.dim(3) : given;
-  if (rotated < 0 || rotated > x.dim(3) || rotated % 2 != 0)
-    throw site.error("cannot rotate {} elements of {}", rotated, x.type());
-  const int64_t pairs = rotated / 2;
-  const Term positions =
-      site.has(3) ? checkedIndices(site, site[3], {minimum(site[1].extent(0), site[2].extent(0))}) : Term();
-  const auto perToken = [&](size_t input) {
-    const Term table = positions ? call("take", {site[input], positions}, {{"axis", 0}}) : site[input];
-    return call("expand_dims", {widened(table.slice(2, 0, pairs))}, {{"axis", 1}});
-  };
-  const Term cos = perToken(1);
-  const Term sin = perToken(2);
-
-  const bool interleaved = site.flag("interleaved");
-  const int side = interleaved ? 4 : 3;
-  const Term front = x.slice(3, 0, rotated);
-  const Term paired = widened(front).reshape(chained(x.extents(0, 3), interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
-  const Term a = pick(paired, side, 0);
-  const Term b = pick(paired, side, 1);
-  const Term turned = stack({cos * a - sin * b, sin * a + cos * b}, side).reshape(front.extents()).cast(x.dtype());
-  return asInput(rotated == x.dim(3) ? turned : concatenate({turned, x.slice(3, rotated, x.dim(3))}, 3),
-                 site[0].rank());
+  const Term x = byHeads(site, site[0], site.integer("num_heads", 0));
+  const int64_t width = site.integer("rotary_embedding_dim", 0);
+  const bool isInterleaved = site.flag("interleaved");
+  const Rotation rotation = site.has(3) ? Rotation::at(site, site[3], site[1], site[2], isInterleaved)
+                                        : Rotation{site[1], site[2], isInterleaved};
+  return asInput(rotation.apply(site, x, width == 0 ? x.dim(3) : width), site[0].rank());
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "CheckedIndices.h"
-#include "NarrowIntegers.h"
+#include "NarrowTypes.h"
 
 namespace irc::onnx {
 namespace {
@@ -84,7 +84,7 @@ Term convertGatherBlockQuantized(Site& site) {
   Term data = site.withRank(0, 1);
   Term zero = site.has(3) ? site[3] : site.scalar(DType::I32, 0);
   const int bits = bitsOf(site);
-  if (data.dtype() == DType::U8 && elementTypeAt(site, 0).narrowBits == 0) {
+  if (data.dtype() == DType::U8 && elementTypeAt(site, 0).narrow.bits == 0) {
     data = unpackRows(data, bits, data.extent(-1) * (8 / bits));
     zero = site.has(3) ? unpackRows(zero, bits, site.withRank(2, 1).extent(-1)) : zero.scalar(1 << (bits - 1));
   }

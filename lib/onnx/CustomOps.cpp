@@ -123,12 +123,10 @@ void checkSupported(const Model& model, const Registry& registry) {
     const int64_t count = counts[type];
     diagnostic.notes.push_back({node->loc, count == 1 ? fmt::format("{}: 1 node", type)
                                                       : fmt::format("{}: {} nodes, first here", type, count)});
-    if (!node->domain.empty()) diagnostic.hint += "\n" + definitionFor(*node);
+    diagnostic.hint += "\n" + definitionFor(*node);
   }
   diagnostic.message = fmt::format("unsupported operator{}: {}", types.size() == 1 ? "" : "s", fmt::join(types, ", "));
-  diagnostic.hint = diagnostic.hint.empty()
-                        ? "an `op` of that name in a file given with --lib would be used"
-                        : "fill in the result and the body, and give the file with --lib:" + diagnostic.hint;
+  diagnostic.hint = "fill in the result and the body, and give the file with --lib:" + diagnostic.hint;
   throw Error(std::move(diagnostic));
 }
 

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "NarrowIntegers.h"
+#include "NarrowTypes.h"
 
 namespace irc::onnx {
 namespace {
@@ -99,7 +99,9 @@ Term convertGelu(Site& site) {
   return call("nn.gelu", {site[0]}, {{"approximate", site.choice("approximate", {"none", "tanh"})}});
 }
 
-Term convertSwish(Site& site) { return site[0] * call("sigmoid", {scaled(site[0], site.real("alpha", 1))}); }
+Term swish(const Term& x, double alpha) { return x * call("sigmoid", {scaled(x, alpha)}); }
+
+Term convertSwish(Site& site) { return swish(site[0], site.real("alpha", 1)); }
 
 Term convertIsInf(Site& site) {
   const Term x = site[0];
@@ -114,16 +116,9 @@ Outputs convertDropout(Site& site) {
   site.ignore({"ratio", "seed", "is_test"});
   const bool hasRatio = static_cast<bool>(site.optional(1));
   if (site.has(2) && site.integerOf(2) != 0 && (!hasRatio || site[1].size() != 1 || site.valueOf(1).real(0) != 0)) {
-    throw site.error("training mode draws random numbers, which is not supported")
-        .hint("export the model in eval mode");
+    throw site.error("training mode is not supported").hint("export the model in eval mode");
   }
   return Terms{x, full(site.scalar(site.opset() < 10 ? x.dtype() : DType::Bool, 1), x.extents())};
-}
-
-/// These attributes concern 8-bit floats only.
-Term castInput(Site& site, ElementType type) {
-  site.ignore({"saturate", "round_mode"});
-  return castTo(site[0], type);
 }
 
 void addDirectCalls(Converters& table) {
@@ -198,6 +193,11 @@ void addActivations(Converters& table) {
     return elu * site.real("gamma", 1.050701);
   };
   table["Gelu"] = table["com.microsoft::Gelu"] = convertGelu;
+  table["com.microsoft::BiasGelu"] = [](Site& site) { return call("nn.gelu", {site[0] + site[1]}); };
+  table["com.microsoft::FastGelu"] = [](Site& site) {
+    return call("nn.gelu", {site.has(1) ? site[0] + site[1] : site[0]}, {{"approximate", "tanh"}});
+  };
+  table["com.microsoft::QuickGelu"] = [](Site& site) { return swish(site[0], site.real("alpha", 1.702)); };
   table["GeGLU"] = [](Site& site) { return convertGelu(site) * site[1]; };
   table["HardSigmoid"] = [](Site& site) {
     return call("nn.hard_sigmoid", {site[0]}, {{"alpha", site.real("alpha", 0.2)}, {"beta", site.real("beta", 0.5)}});
@@ -220,7 +220,8 @@ void addActivations(Converters& table) {
     return call("where", {x > site.real("alpha", 1), x, x.scalar(0)});
   };
   // The others are one operator each, which rounds once by itself.
-  for (const char* type : {"Celu", "GeGLU", "LeakyRelu", "Selu", "Shrink", "SwiGLU", "Swish", "ThresholdedRelu"}) {
+  for (const char* type : {"Celu", "GeGLU", "LeakyRelu", "Selu", "Shrink", "SwiGLU", "Swish", "ThresholdedRelu",
+                           "com.microsoft::BiasGelu", "com.microsoft::FastGelu", "com.microsoft::QuickGelu"}) {
     table[type] = roundedOnce(table[type]);
   }
 }
@@ -236,8 +237,8 @@ void addElementwise(Converters& table) {
     return call(site.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "left_shift" : "right_shift",
                 {site[0], site[1]});
   };
-  table["Cast"] = [](Site& site) { return castInput(site, elementTypeIn(site, "to")); };
-  table["CastLike"] = [](Site& site) { return castInput(site, elementTypeAt(site, 1)); };
+  table["Cast"] = [](Site& site) { return castTo(site, decodedAt(site, 0), elementTypeIn(site, "to")); };
+  table["CastLike"] = [](Site& site) { return castTo(site, decodedAt(site, 0), elementTypeAt(site, 1)); };
   table["Clip"] = convertClip;
   table["Dropout"] = convertDropout;
   table["Identity"] = [](Site& site) { return site.inputCount() == 1 ? site.inputsFrom(0).front() : site[0]; };

@@ -18,6 +18,10 @@ constexpr int64_t kNodesPerEvaluation = 8;
 
 }  // namespace
 
+Error dependsOnRandomNumbers(const std::string& purpose, const SourceLoc& loc) {
+  return error(loc, "{} must be known when the model is read, but depends on random numbers", purpose);
+}
+
 bool Evaluator::mentionsExtents(const irc::Node& node) {
   const auto isOpen = [](const Attrs::Entry& attr) { return attr.second.isOpen(); };
   if (node.type.isOpen() || std::ranges::any_of(node.attrs, isOpen)) return true;
@@ -32,6 +36,7 @@ Dependence Evaluator::dependenceOf(Value value) {
     const Value next{static_cast<uint32_t>(dependences_.size())};
     const irc::Node& node = builder_[next];
     Dependence all = node.kind == NodeKind::Param ? arguments_.dependence(next) : Dependence();
+    if (node.is("random.call_number")) all.inputs = Dependence::Unknown;
     for (const Value operand : node.operands) {
       all.inputs = std::max(all.inputs, dependences_[operand.id].inputs);
       all.onExtents = all.onExtents || dependences_[operand.id].onExtents;
@@ -78,6 +83,7 @@ Tensor Evaluator::evaluate(Value value, const std::string& purpose) {
   std::map<Value, Value> copies;
   for (const Value needed : nodes) {
     irc::Node node = builder_[needed];
+    if (node.is("random.call_number")) throw dependsOnRandomNumbers(purpose, builder_.loc());
     if (node.kind == NodeKind::Param && !known_.contains(needed.id)) {
       known_[needed.id] = arguments_.value(needed, purpose, builder_.loc());
     }

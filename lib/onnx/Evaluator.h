@@ -35,6 +35,8 @@ struct Arguments {
   std::function<Tensor(Value param, const std::string& purpose, const SourceLoc& loc)> value;
 };
 
+Error dependsOnRandomNumbers(const std::string& purpose, const SourceLoc& loc);
+
 /// Computes values of a function while it is being built, for the shapes that depend on them.
 class Evaluator {
  public:

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "CustomOps.h"
-#include "NarrowIntegers.h"
+#include "NarrowTypes.h"
 
 namespace irc::onnx {
 namespace {
@@ -69,15 +69,18 @@ class GraphImporter::Nesting {
 };
 
 GraphImporter::GraphImporter(ModelImport& shared, Builder& builder, int64_t opset, Attributes callerAttributes,
-                             Arguments arguments)
+                             Arguments arguments, KeySource keySource)
     : shared_(shared),
       builder_(builder),
       opset_(opset),
       callerAttributes_(std::move(callerAttributes)),
-      evaluator_(builder, std::move(arguments), shared.evaluatedOperations) {}
+      evaluator_(builder, std::move(arguments), shared.evaluatedOperations),
+      keySource_(std::move(keySource)) {}
 
-GraphImporter::GraphImporter(const GraphImporter& outer, Builder& builder, Arguments arguments, Capture capture)
-    : GraphImporter(outer.shared_, builder, outer.opset_, outer.callerAttributes_, std::move(arguments)) {
+GraphImporter::GraphImporter(const GraphImporter& outer, Builder& builder, Arguments arguments, KeySource keySource,
+                             Capture capture)
+    : GraphImporter(outer.shared_, builder, outer.opset_, outer.callerAttributes_, std::move(arguments),
+                    std::move(keySource)) {
   outer_ = &outer;
   capture_ = std::move(capture);
 }
@@ -93,7 +96,7 @@ Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
     const Term input = i < inputs.size() ? inputs[i] : Term();
     const Port& port = graph.inputs[i];
     if (input || !graph.initializers.contains(port.name))
-      define(port.name, {input, onnx::narrowBitsOf(port.elementType)}, loc);
+      define(port.name, {input, onnx::narrowOf(port.elementType)}, loc);
   }
   for (const auto& [name, data] : graph.initializers) {
     if (scopes_.back().contains(name)) continue;
@@ -103,7 +106,7 @@ Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
     if (packing == graph.packings.end()) {
       define(name, {constant}, loc);
     } else {
-      define(name, {unpacked(constant, packing->second), packing->second.type.narrowBits}, loc);
+      define(name, {unpacked(constant, packing->second), packing->second.type.narrow}, loc);
     }
   }
   for (const Node& node : graph.nodes) importNode(node);
@@ -112,8 +115,8 @@ Terms GraphImporter::import(const Graph& graph, const Terms& inputs) {
   for (const Port& port : graph.outputs) {
     outputs.push_back(lookUp(port.name, loc));
     if (!outputs.back()) throw error(loc, "the output '{}' has no value", port.name);
-    if (const int bits = narrowBitsOf(port.name); bits != 0 && shared_.depth > 1)
-      throw error(loc, "'{}' has integers of {} bits, which only the main graph can give", port.name, bits);
+    if (const Narrow narrow = narrowOf(port.name); narrow.bits != 0 && shared_.depth > 1)
+      throw error(loc, "'{}' has {}, which only the main graph can give", port.name, narrow.str());
   }
   return outputs;
 }
@@ -137,7 +140,7 @@ void GraphImporter::importNode(const Node& node) {
     open.blame(node.qualifiedType(), node.loc);
     throw;
   }
-  const int narrowBits = narrowBitsOfResults(site);
+  const Narrow narrow = narrowOfResults(site);
   const bool onConstants = isConstantArithmetic(node, inputs);
   const auto folds = [&](const Term& x) {
     if (!node.domain.empty() || !x.type().isTensor() || !isSmall(x.type())) return false;
@@ -152,7 +155,7 @@ void GraphImporter::importNode(const Node& node) {
     }
     const Term output = folds(outputs[i]) ? site.folded(outputs[i]) : outputs[i];
     if (output.value().id >= firstNew) builder_.setName(output.value(), name);
-    define(name, {output, narrowBits}, node.loc);
+    define(name, {output, narrow}, node.loc);
   }
 }
 
@@ -173,9 +176,15 @@ const GraphImporter::Binding* GraphImporter::find(const std::string& name) const
   return nullptr;
 }
 
-int GraphImporter::narrowBitsOf(const std::string& name) const {
+Narrow GraphImporter::narrowOf(const std::string& name) const {
   const Binding* binding = find(name);
-  return binding != nullptr ? binding->narrowBits : outer_ != nullptr ? outer_->narrowBitsOf(name) : 0;
+  return binding != nullptr ? binding->narrow : outer_ != nullptr ? outer_->narrowOf(name) : Narrow();
+}
+
+Term GraphImporter::freshRandomKey(uint32_t seed) {
+  if (!key_) key_ = keySource_();
+  const auto stream = static_cast<int64_t>(uint64_t{seed} << 32 | shared_.randomKeys++);
+  return call("random.threefry", {key_, number(builder_, stream)});
 }
 
 Term GraphImporter::lookUp(const std::string& name, const SourceLoc& loc) const {

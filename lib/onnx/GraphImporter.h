@@ -47,6 +47,7 @@ struct ModelImport {
   int depth = 0;
   int64_t importedNodes = 0;
   double evaluatedOperations = 0;
+  uint32_t randomKeys = 0;
 
   /// Throws `Error` once too many nodes have been imported.
   void spend(int64_t nodes, const SourceLoc& loc);
@@ -59,11 +60,15 @@ class GraphImporter {
  public:
   /// Gives what stands for a value of the function around a loop's body.
   using Capture = std::function<Term(const Term&)>;
+  /// Gives a key that differs each time that the function runs. It is asked once, and only if a node is random.
+  using KeySource = std::function<Term()>;
 
   /// `callerAttributes` are those of the node that calls a local function.
-  GraphImporter(ModelImport& shared, Builder& builder, int64_t opset, Attributes callerAttributes, Arguments arguments);
+  GraphImporter(ModelImport& shared, Builder& builder, int64_t opset, Attributes callerAttributes, Arguments arguments,
+                KeySource keySource);
   /// For the body of a loop in `outer`.
-  GraphImporter(const GraphImporter& outer, Builder& builder, Arguments arguments, Capture capture);
+  GraphImporter(const GraphImporter& outer, Builder& builder, Arguments arguments, KeySource keySource,
+                Capture capture);
 
   /// Adds the nodes of `graph`, which sees the values of the graphs around it, and returns its outputs.
   /// An input that is absent from `inputs` takes its initializer, if there is one.
@@ -73,15 +78,19 @@ class GraphImporter {
   Builder& builder() const { return builder_; }
   Evaluator& evaluator() { return evaluator_; }
   int64_t opset() const { return opset_; }
-  /// The `ElementType::narrowBits` of the value of that name.
-  int narrowBitsOf(const std::string& name) const;
+  /// Of the value of that name.
+  Narrow narrowOf(const std::string& name) const;
+  /// A key for `random.uniform` that no other node, step of a loop or call of the model has.
+  Term freshRandomKey(uint32_t seed = 0);
   /// The extent that has been set to each run-time number.
   te::ExprMap<Extent>& countedNumbers() { return countedNumbers_; }
+  /// The `argwhere` of each mask. Exporters repeat it for every use, and the results must have one extent.
+  std::map<Value, Term>& listedMasks() { return listedMasks_; }
 
  private:
   struct Binding {
     Term term;
-    int narrowBits = 0;
+    Narrow narrow = {};
     /// Set for an output that its node's converter did not give.
     const Node* withheldBy = nullptr;
   };
@@ -103,6 +112,9 @@ class GraphImporter {
   Evaluator evaluator_;
   std::vector<Scope> scopes_;
   te::ExprMap<Extent> countedNumbers_;
+  std::map<Value, Term> listedMasks_;
+  KeySource keySource_;
+  Term key_;
   const GraphImporter* outer_ = nullptr;
   Capture capture_;
 };

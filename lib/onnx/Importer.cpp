@@ -140,7 +140,9 @@ Module importMain(ModelImport& shared) {
                                   const irc::Node& input = builder[param];
                                   return fixed[input.name] = specialise(input, options, purpose, loc);
                                 }};
-  const Terms outputs = GraphImporter(shared, builder, model.opset, {}, arguments).import(model.graph, inputs);
+  const auto callNumber = [&] { return Term(builder, builder.call("random.call_number", {})); };
+  const Terms outputs =
+      GraphImporter(shared, builder, model.opset, {}, arguments, callNumber).import(model.graph, inputs);
   if (outputs.empty()) throw error(model.loc, "the model has no outputs");
   Attr::List names;
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -138,9 +138,11 @@ Term convertTrilu(Site& site) {
 Term nonZeroPlaces(Site& site, size_t input) {
   const Term x = site[input];
   if (!isComputedNow(site, x)) {
+    Term& listed = site.importer().listedMasks()[x.value()];
+    if (listed) return listed;
     const Term mask = (x.rank() == 0 ? x.reshape({1}) : x).cast(DType::Bool);
     const Term places = call("argwhere", {mask}, {{"extent", extentSetByData(site, x.count())}});
-    return places.cast(DType::I64).slice(1, 0, x.rank());
+    return listed = places.cast(DType::I64).slice(1, 0, x.rank());
   }
   const Tensor data = site.valueOf(input);
   Shape positions;
@@ -170,6 +172,13 @@ Term convertCompress(Site& site) {
   return call("take", {x, kept}, {{"axis", axis}});
 }
 
+Outputs convertUnique(Site& site) {
+  const Term x = site[0];
+  const Attr axis = site.has("axis") ? Attr(site.integer("axis")) : Attr();
+  const Extent count = extentSetByData(site, axis.isNone() ? x.count() : x.extent(axis.integer()));
+  return call("unique", {x}, {{"extent", count}, {"axis", axis}, {"sorted", site.flag("sorted", true)}}).fields();
+}
+
 Term convertReverseSequence(Site& site) {
   const Term x = site.withRank(0, 2);
   const Shape axes = site.distinctAxes({site.integer("time_axis", 0), site.integer("batch_axis", 1)}, 2);
@@ -192,6 +201,7 @@ void addIndexing(Converters& table) {
   table["Scatter"] = table["ScatterElements"] = convertScatterElements;
   table["ScatterND"] = convertScatterND;
   table["Trilu"] = convertTrilu;
+  table["Unique"] = convertUnique;
 }
 
 }  // namespace irc::onnx

@@ -2,6 +2,8 @@
 #include <cmath>
 #include <limits>
 
+#include "Activations.h"
+#include "CheckedIndices.h"
 #include "Site.h"
 
 namespace irc::onnx {
@@ -27,6 +29,24 @@ Term convertGemm(Site& site) {
   if (differ(sum.extents(), y.extents()))
     throw site.error("{} does not broadcast to the product, {}", c.type(), y.type());
   return sum.cast(a.dtype());
+}
+
+Term convertFusedGemm(Site& site) {
+  const Term y = convertGemm(site);
+  if (!site.has("activation")) return y;
+  ActivationParameters parameters;
+  if (site.has("activation_alpha")) parameters.alphas = {site.real("activation_alpha")};
+  if (site.has("activation_beta")) parameters.betas = {site.real("activation_beta")};
+  return activationCalled(site, site.text("activation"), parameters)(y);
+}
+
+Term convertFusedMatMul(Site& site) {
+  const auto operand = [&](size_t input, std::string_view swapsBatch, std::string_view swapsMatrix) {
+    const Term x = site.flag(swapsBatch) ? moveAxis(site[input], 0, -2) : site[input];
+    return site.flag(swapsMatrix) && x.rank() > 1 ? moveAxis(x, -1, -2) : x;
+  };
+  return scaled(matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB")),
+                site.real("alpha", 1));
 }
 
 Shape axesFrom(int first, const Term& x) {
@@ -65,14 +85,10 @@ Outputs convertBatchNormalization(Site& site) {
   return Terms{normalised(mean, variance), running(3, mean), running(4, variance)};
 }
 
-Outputs convertLayerNormalization(Site& site) {
-  const Term x = inStatisticsType(site, site[0], {site[1], site.optional(2)});
-  const int axis = x.axis(site.integer("axis", -1));
-  const double epsilon = site.real("epsilon", 1e-5);
-  const DType statisticsType = site.dtype("stash_type", DType::F32);
-  const Term gamma = site[1].cast(x.dtype());
-  const Term beta = site.has(2) ? site[2].cast(x.dtype()) : Term();
-
+/// `beta` may be absent.
+Term layerNorm(const Term& x, int axis, Term gamma, Term beta, double epsilon) {
+  gamma = gamma.cast(x.dtype());
+  if (beta) beta = beta.cast(x.dtype());
   // Relay normalises along one axis, and its gamma and beta are vectors.
   const Extents row = x.extents(axis, x.rank());
   const Extents flat{row.product()};
@@ -82,20 +98,76 @@ Outputs convertLayerNormalization(Site& site) {
                  fitsRow && beta ? beta.reshape(flat) : full(x.scalar(0), flat)},
                 {{"epsilon", epsilon}});
   y = y.reshape(x.extents());
-  if (!fitsRow) y = beta ? y * gamma + beta : y * gamma;
-  y = y.cast(site[0].dtype());
-  if (site.outputCount() == 1) return y;
-
-  const Term mean = reduce("mean", x, axesFrom(axis, x), true);
-  const Term inverseDeviation = call("rsqrt", {meanSquare(x - mean, axesFrom(axis, x)) + epsilon});
-  return Terms{y, mean.cast(statisticsType), inverseDeviation.cast(statisticsType)};
+  if (fitsRow) return y;
+  return beta ? y * gamma + beta : y * gamma;
 }
 
-Term convertRmsNormalization(Site& site) {
+Term inverseRootMeanSquare(const Term& x, int axis, double epsilon) {
+  return call("rsqrt", {meanSquare(x, axesFrom(axis, x)) + epsilon});
+}
+
+/// The mean and the inverse of the standard deviation.
+Terms layerStatistics(const Term& x, int axis, double epsilon, DType dtype) {
+  const Term mean = reduce("mean", x, axesFrom(axis, x), true);
+  return {mean.cast(dtype), inverseRootMeanSquare(x - mean, axis, epsilon).cast(dtype)};
+}
+
+Outputs convertLayerNormalization(Site& site) {
+  const Term x = inStatisticsType(site, site[0], {site[1], site.optional(2)});
+  const int axis = x.axis(site.integer("axis", -1));
+  const double epsilon = site.real("epsilon", 1e-5);
+  const Term y = layerNorm(x, axis, site[1], site.optional(2), epsilon).cast(site[0].dtype());
+  if (site.outputCount() == 1) return y;
+  const Terms statistics = layerStatistics(x, axis, epsilon, site.dtype("stash_type", DType::F32));
+  return Terms{y, statistics[0], statistics[1]};
+}
+
+/// Also ONNX Runtime's SimplifiedLayerNormalization, which has the second output.
+Outputs convertRmsNormalization(Site& site) {
   const Term x = inStatisticsType(site, site[0], {site[1]});
-  const Term square = meanSquare(x, axesFrom(x.axis(site.integer("axis", -1)), x));
-  const Term normalised = x * call("rsqrt", {square + site.real("epsilon", 1e-5)});
-  return (normalised * site[1].cast(x.dtype())).cast(site[1].dtype());
+  const Term factor = inverseRootMeanSquare(x, x.axis(site.integer("axis", -1)), site.real("epsilon", 1e-5));
+  return Terms{(x * factor * site[1].cast(x.dtype())).cast(site[1].dtype()),
+               factor.cast(site.dtype("stash_type", DType::F32))};
+}
+
+constexpr double kFusedNormEpsilon = 1e-12;
+
+/// The sum of a skip connection: the first two inputs, and the optional input `bias`.
+Term skipSum(Site& site, size_t bias) {
+  const Term x = widened(site.withRank(0, 1));
+  return (site.has(bias) ? x + site[bias].cast(x.dtype()) : x) + site[1].cast(x.dtype());
+}
+
+Outputs convertSkipLayerNormalization(Site& site) {
+  const Term sum = skipSum(site, 4);
+  const double epsilon = site.real("epsilon", kFusedNormEpsilon);
+  const Term y = layerNorm(sum, sum.rank() - 1, site[2], site.optional(3), epsilon);
+  const Terms statistics = layerStatistics(sum, sum.rank() - 1, epsilon, DType::F32);
+  return Terms{y.cast(site[0].dtype()), statistics[0], statistics[1], sum.cast(site[0].dtype())};
+}
+
+Outputs convertSkipSimplifiedLayerNormalization(Site& site) {
+  const Term sum = skipSum(site, 3);
+  const Term factor = inverseRootMeanSquare(sum, sum.rank() - 1, site.real("epsilon", kFusedNormEpsilon));
+  const Term y = sum * factor * site[2].cast(sum.dtype());
+  return Terms{y.cast(site[0].dtype()), Term(), factor.cast(DType::F32), sum.cast(site[0].dtype())};
+}
+
+Outputs convertEmbedLayerNormalization(Site& site) {
+  const Term ids = site[0];
+  if (ids.rank() != 2) throw site.error("input_ids must be (batch, tokens), but is {}", ids.type());
+  const auto rows = [&](size_t input, const Term& numbers) {
+    const Term table = site.withRank(input, 2);
+    const Term checked = checkedIndices(site, numbers, {table.extent(0)}, Negative::IsError);
+    return widened(call("take", {table, checked}, {{"axis", 0}}));
+  };
+  Term sum = rows(2, ids) + (site.has(8) ? rows(3, site[8]) : widened(section(site[3], 0, 0, ids.extent(1))));
+  if (site.has(1)) sum = sum + rows(4, site[1]);
+  site.ignore({"mask_index_type"});
+  const Term y = layerNorm(sum, sum.rank() - 1, site[5], site[6], site.real("epsilon", kFusedNormEpsilon));
+  const Term lengths = site.has(7) ? reduce("sum", equals(site[7], 1).cast(DType::I32), {1}, false)
+                                   : full(site.scalar(DType::I32, 0), {ids.extent(0)});
+  return Terms{y.cast(site[2].dtype()), lengths, sum.cast(site[2].dtype())};
 }
 
 Term convertGroupNormalization(Site& site) {
@@ -147,6 +219,7 @@ Term convertMeanVarianceNormalization(Site& site) {
 }  // namespace
 
 void addLayers(Converters& table) {
+  table["Det"] = [](Site& site) { return call("determinant", {site[0]}); };
   table["Einsum"] = [](Site& site) {
     return call("einsum", {tuple(site.builder(), site.tensors())}, {{"equation", site.text("equation")}});
   };
@@ -160,7 +233,14 @@ void addLayers(Converters& table) {
   table["LayerNormalization"] = convertLayerNormalization;
   table["LpNormalization"] = roundedOnce(convertLpNormalization);
   table["MeanVarianceNormalization"] = roundedOnce(convertMeanVarianceNormalization);
-  table["RMSNormalization"] = convertRmsNormalization;
+  table["RMSNormalization"] = table["SimplifiedLayerNormalization"] = convertRmsNormalization;
+
+  table["com.microsoft::EmbedLayerNormalization"] = convertEmbedLayerNormalization;
+  table["com.microsoft::FusedGemm"] = roundedOnce(convertFusedGemm);
+  table["com.microsoft::FusedMatMul"] = roundedOnce(convertFusedMatMul);
+  table["com.microsoft::SimplifiedLayerNormalization"] = convertRmsNormalization;
+  table["com.microsoft::SkipLayerNormalization"] = convertSkipLayerNormalization;
+  table["com.microsoft::SkipSimplifiedLayerNormalization"] = convertSkipSimplifiedLayerNormalization;
 }
 
 }  // namespace irc::onnx

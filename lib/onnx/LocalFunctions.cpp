@@ -83,14 +83,21 @@ Instance instantiate(Site& site, const LocalFunction& callee, const Terms& opera
       if (const Tensor data = operands[i].constant(); data.defined()) instance.fixedOperands[i] = data;
     }
   }
-  const Arguments arguments{
-      .dependence = [&](Value param) { return dependenceInside(site, operands[positions.at(param)]); },
-      .value =
-          [&](Value param, const auto&, const auto&) {
-            const size_t position = positions.at(param);
-            return instance.fixedOperands[position] = site.valueOf(position);
-          }};
-  GraphImporter importer(shared, builder, callee.opset, attributes, arguments);
+  // A body that draws random numbers gets one more parameter, for which each call has its own key.
+  const auto keyOfCall = [&] { return Term(builder, builder.param("random_key", {DType::U64, {}})); };
+  const Arguments arguments{.dependence =
+                                [&](Value param) {
+                                  return positions.contains(param)
+                                             ? dependenceInside(site, operands[positions.at(param)])
+                                             : Dependence{Dependence::Unknown};
+                                },
+                            .value =
+                                [&](Value param, const std::string& purpose, const SourceLoc& loc) {
+                                  if (!positions.contains(param)) throw dependsOnRandomNumbers(purpose, loc);
+                                  const size_t position = positions.at(param);
+                                  return instance.fixedOperands[position] = site.valueOf(position);
+                                }};
+  GraphImporter importer(shared, builder, callee.opset, attributes, arguments, keyOfCall);
 
   shared.callers.push_back(&callee);
   Terms outputs;
@@ -136,6 +143,7 @@ Terms callLocalFunction(Site& site, const LocalFunction& callee) {
   Terms passed;
   std::ranges::copy_if(operands, std::back_inserter(passed), isPassed);
   const Function& function = *instance;
+  if (function.params().size() > passed.size()) passed.push_back(site.importer().freshRandomKey());
   const Term result(site.builder(), site.builder().call(instance, valuesOf(passed)));
   const bool single = result.type().isTensor();
   Terms outputs = single ? Terms{result} : result.fields();

@@ -26,7 +26,11 @@ Terms importBody(Site& site, LoopBody& body, const Terms& inputs, const std::opt
                                   if (!outer) throw error(loc, "{} changes from step to step", purpose);
                                   return outside.evaluate(outer.value(), purpose);
                                 }};
-  GraphImporter importer(site.importer(), body.builder(), arguments, [&](const Term& x) { return body.use(x); });
+  const auto keyOfStep = [&] {
+    return call("random.threefry", {body.use(site.importer().freshRandomKey()), body.step()});
+  };
+  GraphImporter importer(site.importer(), body.builder(), arguments, keyOfStep,
+                         [&](const Term& x) { return body.use(x); });
   if (steps && steps->max() > 0 && steps->max() <= Extent::kLargest) {
     importer.evaluator().assume(body.step().value(), te::axis("step", *steps));
   }

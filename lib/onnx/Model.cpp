@@ -41,8 +41,15 @@ constexpr int kFunctionOverloadField = 13;
 struct NamedType {
   std::string_view name;
   std::optional<DType> dtype = std::nullopt;
-  int narrowBits = 0;
+  Narrow narrow = {};
 };
+
+constexpr FloatFormat kE4M3Fn{3, 7, 0x7E, FloatFormat::NanOnly};
+constexpr FloatFormat kE4M3Fnuz{3, 8, 0x7F, FloatFormat::NanForMinusZero};
+constexpr FloatFormat kE5M2{2, 15, 0x7B, FloatFormat::Ieee};
+constexpr FloatFormat kE5M2Fnuz{2, 16, 0x7F, FloatFormat::NanForMinusZero};
+constexpr FloatFormat kE2M1{1, 1, 0x7, FloatFormat::NanOnly};
+constexpr FloatFormat kE8M0{0, 127, 0xFE, FloatFormat::PowersOfTwo};
 
 /// By `TensorProto.DataType`.
 constexpr std::array<NamedType, 27> kElementTypes = {{
@@ -63,16 +70,16 @@ constexpr std::array<NamedType, 27> kElementTypes = {{
     {"complex64"},
     {"complex128"},
     {"bfloat16", DType::BF16},
-    {"float8e4m3fn"},
-    {"float8e4m3fnuz"},
-    {"float8e5m2"},
-    {"float8e5m2fnuz"},
-    {"uint4", DType::U8, 4},
-    {"int4", DType::I8, 4},
-    {"float4e2m1"},
-    {"float8e8m0"},
-    {"uint2", DType::U8, 2},
-    {"int2", DType::I8, 2},
+    {"float8e4m3fn", DType::U8, {8, &kE4M3Fn}},
+    {"float8e4m3fnuz", DType::U8, {8, &kE4M3Fnuz}},
+    {"float8e5m2", DType::U8, {8, &kE5M2}},
+    {"float8e5m2fnuz", DType::U8, {8, &kE5M2Fnuz}},
+    {"uint4", DType::U8, {4}},
+    {"int4", DType::I8, {4}},
+    {"float4e2m1", DType::U8, {4, &kE2M1}},
+    {"float8e8m0", DType::U8, {8, &kE8M0}},
+    {"uint2", DType::U8, {2}},
+    {"int2", DType::I8, {2}},
 }};
 
 /// A parsed message, except that some length-delimited fields stay views of the file. Protobuf would copy them,
@@ -199,10 +206,11 @@ struct StoredTensor {
   Tensor data;
   std::optional<Packing> packing = {};
 
-  /// With a byte for each narrow integer.
+  /// With a byte for each narrow element.
   Tensor elements() const {
     if (!packing) return data;
-    const auto [dtype, bits] = packing->type;
+    const DType dtype = packing->type.dtype;
+    const int bits = packing->type.narrow.bits;
     const int sign = isSigned(dtype) ? 1 << (bits - 1) : 0;
     Tensor result(dtype, packing->shape);
     const std::span<uint8_t> bytes = data.elements<uint8_t>();
@@ -248,9 +256,30 @@ class FileReader {
     return model;
   }
 
-  Tensor wholeFileTensor() { return tensor(file_.bytes, loc_).elements(); }
+  Tensor wholeFileTensor() {
+    if (holdsContainer()) {
+      throw error(loc_, "this file holds a sequence or an optional value, not a tensor")
+          .hint("a model's inputs and outputs must be tensors");
+    }
+    return tensor(file_.bytes, loc_).elements();
+  }
 
  private:
+  /// A `SequenceProto` or `OptionalProto` also parses as a tensor: its name as the extents, the kind of its elements as
+  /// the dtype, and its tensors as a `segment`, which no writer of tensors sets. Without tensors it has no data for
+  /// those extents.
+  bool holdsContainer() const {
+    const Message<TensorProto> proto(
+        file_.bytes,
+        {TensorProto::kDimsFieldNumber, TensorProto::kSegmentFieldNumber, TensorProto::kRawDataFieldNumber}, loc_);
+    if (proto.one(TensorProto::kSegmentFieldNumber)) return true;
+    TensorProto rest = *proto;
+    rest.clear_data_type();
+    const std::string_view name = proto.one(TensorProto::kDimsFieldNumber).value_or("");
+    return rest.ByteSizeLong() == 0 && !proto.one(TensorProto::kRawDataFieldNumber) && !name.empty() &&
+           name.find('\0') == std::string_view::npos;
+  }
+
   SourceLoc locOf(const std::string& name) const { return SourceLoc::named(path_ + ":" + name); }
 
   void addFunction(Model& model, std::string_view bytes) {
@@ -313,7 +342,7 @@ class FileReader {
       if (const auto data = proto.one(AttributeProto::kTFieldNumber)) {
         const StoredTensor value = tensor(*data, loc);
         attribute.tensor = value.elements();
-        attribute.narrowBits = value.packing ? value.packing->type.narrowBits : 0;
+        if (value.packing) attribute.narrow = value.packing->type.narrow;
       } else if (const auto body = proto.all(AttributeProto::kGFieldNumber); !body.empty()) {
         attribute.graph = std::make_shared<Graph>(graph(body, depth + 1));
       } else {
@@ -346,8 +375,8 @@ class FileReader {
     const SourceLoc loc = owner ? owner : locOf(proto->name());
     const ElementType type = elementTypeOf(proto->data_type(), loc);
     const Shape shape(proto->dims().begin(), proto->dims().end());
-    if (type.narrowBits == 0) return {proto->name(), tensorData(proto, type.dtype, shape, loc)};
-    const auto packedSize = static_cast<int64_t>((storedSize(type.dtype, shape, loc) * type.narrowBits + 7) / 8);
+    if (type.narrow.bits == 0) return {proto->name(), tensorData(proto, type.dtype, shape, loc)};
+    const auto packedSize = static_cast<int64_t>((storedSize(type.dtype, shape, loc) * type.narrow.bits + 7) / 8);
     return {proto->name(), tensorData(proto, DType::U8, {packedSize}, loc), Packing{type, shape}};
   }
 
@@ -448,17 +477,17 @@ ElementType elementTypeOf(int64_t elementType, const SourceLoc& loc) {
   }
   const NamedType& type = kElementTypes[elementType];
   if (!type.dtype) throw error(loc, "the element type {} is not supported", type.name);
-  return {*type.dtype, type.narrowBits};
+  return {*type.dtype, type.narrow};
 }
 
 DType dtypeOf(int64_t elementType, const SourceLoc& loc) {
   const ElementType type = elementTypeOf(elementType, loc);
-  if (type.narrowBits == 0) return type.dtype;
+  if (type.narrow.bits == 0) return type.dtype;
   throw error(loc, "the element type {} is not supported here", kElementTypes[elementType].name);
 }
 
-int narrowBitsOf(int64_t elementType) {
-  return elementType >= 0 && elementType < std::ssize(kElementTypes) ? kElementTypes[elementType].narrowBits : 0;
+Narrow narrowOf(int64_t elementType) {
+  return elementType >= 0 && elementType < std::ssize(kElementTypes) ? kElementTypes[elementType].narrow : Narrow();
 }
 
 double shortestReal(float value) {

@@ -16,14 +16,39 @@ namespace irc::onnx {
 
 struct Graph;
 
+/// A float of 8 bits or fewer: a sign, an exponent and a mantissa.
+struct FloatFormat {
+  enum Specials : uint8_t {
+    Ieee,             ///< The codes after the largest number are infinity, then NaNs.
+    NanOnly,          ///< They are NaN, if there are any.
+    NanForMinusZero,  ///< The code of -0 is the one NaN.
+    PowersOfTwo,      ///< There is no sign and no zero, and the last code is NaN.
+  };
+
+  int mantissaBits;
+  int bias;
+  /// The code of the largest finite number.
+  int largest;
+  Specials specials;
+};
+
+/// How the bytes of a tensor stand for elements of a type that irc has no dtype for.
+struct Narrow {
+  /// 0 for an ordinary tensor.
+  int bits = 0;
+  /// With one, a byte is a float's code. Otherwise it is the integer itself.
+  const FloatFormat* format = nullptr;
+
+  std::string str() const { return (format ? "floats of " : "integers of ") + std::to_string(bits) + " bits"; }
+};
+
 /// A `TensorProto.DataType`.
 struct ElementType {
   DType dtype;
-  /// Of an integer that is narrower than the byte in which irc holds it: 4 or 2. Otherwise 0.
-  int narrowBits = 0;
+  Narrow narrow = {};
 };
 
-/// Of a tensor of narrow integers, which a file stores as one line of bytes, lowest bits first.
+/// Of a tensor of narrow elements, which a file stores as one line of bytes, lowest bits first.
 struct Packing {
   ElementType type;
   Shape shape;
@@ -34,7 +59,7 @@ struct Attribute {
   Attr value;
   Tensor tensor;
   /// Of the elements of `tensor`, which have a byte each.
-  int narrowBits = 0;
+  Narrow narrow = {};
   std::shared_ptr<const Graph> graph;
   /// Inside a function: the name of the caller's attribute that this one stands for.
   std::string reference;
@@ -78,7 +103,7 @@ struct Graph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   NamedTensors initializers;
-  /// For the initializers that are the bytes of narrow integers.
+  /// For the initializers that are the bytes of narrow elements.
   std::map<std::string, Packing> packings;
   std::vector<Node> nodes;
 };
@@ -107,10 +132,10 @@ Model readModel(const std::string& path, FileSnapshot& files);
 
 /// Throws `Error` for a type that irc lacks.
 ElementType elementTypeOf(int64_t elementType, const SourceLoc& loc);
-/// The same where narrow integers have no place.
+/// The same where narrow elements have no place.
 DType dtypeOf(int64_t elementType, const SourceLoc& loc);
-/// Its `ElementType::narrowBits`; 0 for a type that irc lacks.
-int narrowBitsOf(int64_t elementType);
+/// Nothing narrow for a type that irc lacks.
+Narrow narrowOf(int64_t elementType);
 
 /// The double that prints as `value` does, such as 1e-05, and narrows back to it.
 double shortestReal(float value);

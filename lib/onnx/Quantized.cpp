@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "NarrowIntegers.h"
+#include "NarrowTypes.h"
 
 namespace irc::onnx {
 namespace {
@@ -8,7 +8,7 @@ namespace {
 /// One element as a scalar; anything else as it is.
 Term squeezed(const Term& x) { return x.count() == 1 ? x.reshape({}) : x; }
 
-Term scaleAt(Site& site, size_t input) { return site.folded(squeezed(site[input]).cast(DType::F32)); }
+Term scaleAt(Site& site, size_t input) { return site.folded(squeezed(decodedAt(site, input)).cast(DType::F32)); }
 
 /// The scale at `input`, for a converter that divides by it in place of `qnn.quantize`, which has this check itself.
 Term divisorAt(Site& site, size_t input) {
@@ -45,11 +45,14 @@ struct Quantization {
   int axis = -1;
   /// There is a scale for each element, which Relay's operators do not take.
   bool blocked = false;
+
+  /// The scale or the zero point, shaped to broadcast to `x`.
+  Term spread(const Term& part, const Term& x) const { return blocked ? part : part.along(axis, x.rank()); }
 };
 
-Quantization quantizationOf(Site& site, const Term& scale) {
+Quantization quantizationOf(Site& site, const Term& scale, const Term& zero) {
   const Term x = site[0];
-  Quantization q{scale, zeroPointAt(site, 2)};
+  Quantization q{scale, zero};
   const int64_t axis = site.integer("axis", 1);
   const int64_t block = site.integer("block_size", 0);
   if (q.scale.rank() == 0 && q.zero.rank() == 0) return q;
@@ -64,32 +67,54 @@ Quantization quantizationOf(Site& site, const Term& scale) {
   return q;
 }
 
+/// Since opset 23, ONNX asks for a division in the dtype of the scale, however narrow.
+DType precisionOfDivision(Site& site) {
+  return site.dtype("precision", site.opset() < 23 ? DType::F32 : decodedAt(site, 1).dtype());
+}
+
+/// Of narrow floats, whose zero point is such a float too.
+Quantization floatQuantizationOf(Site& site, const Term& scale) {
+  return quantizationOf(site, scale, site.has(2) ? scaleAt(site, 2) : scale.scalar(0));
+}
+
+Term quantizeToFloats(Site& site, ElementType type) {
+  const Term x = site[0].cast(precisionOfDivision(site));
+  const Quantization q = floatQuantizationOf(site, divisorAt(site, 1));
+  const Term scaled = widened(x / q.spread(q.scale, x).cast(x.dtype()));
+  return castTo(site, site.has(2) ? scaled + q.spread(q.zero, x).cast(scaled.dtype()) : scaled, type);
+}
+
+Term dequantizeFloats(Site& site) {
+  const Term x = decodedAt(site, 0);
+  const Quantization q = floatQuantizationOf(site, scaleAt(site, 1));
+  return (x - q.spread(q.zero, x)) * q.spread(q.scale, x);
+}
+
 Term quantizeLinear(Site& site, DType dtype) {
-  const Quantization q = quantizationOf(site, divisorAt(site, 1));
+  const Quantization q = quantizationOf(site, divisorAt(site, 1), zeroPointAt(site, 2));
   site.ignore({"saturate"});
-  // Since opset 23, ONNX asks for a division in the dtype of the scale, however narrow.
-  const DType precision = site.dtype("precision", site.opset() < 23 ? DType::F32 : site[1].dtype());
+  const DType precision = precisionOfDivision(site);
   if (!q.blocked && precision == DType::F32) return quantize(site[0].cast(DType::F32), q.scale, q.zero, dtype, q.axis);
-  const auto spread = [&](const Term& p) { return q.blocked ? p : p.along(q.axis, site[0].rank()); };
   const Term steps =
-      call("round", {site[0].cast(precision) / spread(q.scale).cast(precision)}, {{"rounding", "TOEVEN"}});
-  const Term shifted = steps.cast(DType::F32) + spread(q.zero).cast(DType::F32);
+      call("round", {site[0].cast(precision) / q.spread(q.scale, site[0]).cast(precision)}, {{"rounding", "TOEVEN"}});
+  const Term shifted = steps.cast(DType::F32) + q.spread(q.zero, site[0]).cast(DType::F32);
   return quantize(shifted, shifted.scalar(1), q.zero.scalar(0), dtype);
 }
 
 Term convertQuantizeLinear(Site& site) {
   const ElementType type = quantizedTypeOf(site);
-  return saturatedTo(quantizeLinear(site, type.dtype), type);
+  return type.narrow.format ? quantizeToFloats(site, type) : saturatedTo(quantizeLinear(site, type.dtype), type);
 }
 
 Term convertDequantizeLinear(Site& site) {
-  const DType dtype = site.dtype("output_dtype", site[1].dtype());
+  const DType dtype = site.dtype("output_dtype", decodedAt(site, 1).dtype());
+  if (elementTypeAt(site, 0).narrow.format) return dequantizeFloats(site).cast(dtype);
   if (const int64_t block = site.integer("block_size", 0); block != 0 && site[1].count() != 1) {
     const Term zero = site.has(2) ? site[2] : site.scalar(DType::I32, 0);
     const Attrs attrs{{"axis", site.integer("axis", 1)}, {"block_size", block}};
-    return call("qnn.dequantize_blocks", {site[0], site[1], zero}, attrs).cast(dtype);
+    return call("qnn.dequantize_blocks", {site[0], decodedAt(site, 1), zero}, attrs).cast(dtype);
   }
-  const Quantization q = quantizationOf(site, scaleAt(site, 1));
+  const Quantization q = quantizationOf(site, scaleAt(site, 1), zeroPointAt(site, 2));
   return call("qnn.dequantize", {site[0], q.scale, q.zero}, {{"axis", q.axis}}).cast(dtype);
 }
 
@@ -195,6 +220,15 @@ void addRuntimeExtensions(Converters& table) {
       3, [](Site& site) { return call("nn.leaky_relu", {realAt(site, 0)}, {{"alpha", site.real("alpha", 0.01)}}); });
   table["com.microsoft::QLinearGlobalAveragePool"] = inReals(3, [](Site& site) {
     return call("nn.global_avg_pool2d", {realAt(site, 0)}, {{"layout", site.flag("channels_last") ? "NHWC" : "NCHW"}});
+  });
+  table["com.microsoft::QLinearAveragePool"] = inReals(3, [](Site& site) {
+    const bool channelsLast = site.flag("channels_last");
+    const Term y = averagePool(site, channelsLast ? moveAxis(realAt(site, 0), -1, 1) : realAt(site, 0));
+    return channelsLast ? moveAxis(y, 1, -1) : y;
+  });
+  table["com.microsoft::QLinearSoftmax"] = inReals(3, [](Site& site) {
+    return alongRows(realAt(site, 0), site.integer("axis", -1), site.integer("opset"),
+                     [](const Term& x, int axis) { return call("nn.softmax", {x}, {{"axis", axis}}); });
   });
   table["com.microsoft::QLinearConcat"] = [](Site& site) {
     Terms parts{realAt(site, 2)};

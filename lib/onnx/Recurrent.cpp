@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "Activations.h"
 #include "LoopBody.h"
 #include "Site.h"
 #include "ops/Recurrent.h"
@@ -20,21 +21,19 @@ struct CellKind {
   int64_t gateCount() const { return std::reduce(gatesPerProjection.begin(), gatesPerProjection.end()); }
 };
 
-std::vector<std::string> activationsOf(Site& site, const CellKind& kind, int64_t direction) {
-  if (!site.has("activations")) return kind.activations;
-  static const std::map<std::string, std::string> kOps{{"Relu", "nn.relu"},
-                                                       {"Sigmoid", "sigmoid"},
-                                                       {"Softplus", "nn.softplus"},
-                                                       {"Softsign", "nn.softsign"},
-                                                       {"Tanh", "tanh"}};
-  const std::vector<std::string> names = site.texts("activations");
-  std::vector<std::string> ops;
-  for (size_t i = direction * kind.activations.size(); ops.size() < kind.activations.size(); ++i) {
-    if (i >= names.size()) throw site.error("{} activations are too few", names.size());
-    if (!kOps.contains(names[i])) throw site.error("the activation {} is not supported", names[i]);
-    ops.push_back(kOps.at(names[i]));
-  }
-  return ops;
+std::vector<ops::Activation> activationsOf(Site& site, const CellKind& kind, int64_t direction) {
+  const auto listed = [&](std::string_view name) {
+    const std::vector<double> values = site.has(name) ? site.reals(name) : std::vector<double>();
+    return std::deque(values.begin(), values.end());
+  };
+  ActivationParameters parameters{listed("activation_alpha"), listed("activation_beta")};
+  const bool areGiven = site.has("activations");
+  std::vector<ops::Activation> all;
+  for (const std::string& name : areGiven ? site.texts("activations") : kind.activations)
+    all.push_back(activationCalled(site, name, parameters));
+  const int64_t count = std::ssize(kind.activations), first = areGiven ? direction * count : 0;
+  if (first + count > std::ssize(all)) throw site.error("{} activations are too few", all.size());
+  return {all.begin() + first, all.begin() + first + count};
 }
 
 /// `bias` is that of the recurrent weights, and may be absent.

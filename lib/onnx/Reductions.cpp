@@ -7,6 +7,8 @@
 namespace irc::onnx {
 namespace {
 
+constexpr int64_t kOpsetOfSingleAxes = 13;
+
 using Reduction = std::function<Term(const Term& x, const Shape& axes, bool keepDims)>;
 
 Converter reducing(Reduction reduction) {
@@ -56,15 +58,9 @@ Term argExtreme(Site& site, std::string_view op) {
   return call(op, {x}, attrs).cast(DType::I64);
 }
 
-/// Before opset 13, the axes from `axis` on count as one.
-Converter alongRows(std::function<Term(const Term&, int axis)> apply) {
+Converter onRows(AlongAxis apply) {
   return [apply = std::move(apply)](Site& site) {
-    const Term x = site[0];
-    const bool merges = site.opset() < 13;
-    const int axis = x.axis(site.integer("axis", merges ? 1 : -1));
-    if (!merges) return apply(x, axis);
-    const Term rows = x.reshape(chained(x.extents(0, axis), {x.extents(axis, x.rank()).product()}));
-    return apply(rows, axis).reshape(x.extents());
+    return alongRows(site[0], site.integer("axis", site.opset() < kOpsetOfSingleAxes ? 1 : -1), site.opset(), apply);
   };
 }
 
@@ -123,6 +119,13 @@ Term likelihoodLoss(Site& site, const Term& logProbabilities) {
 
 }  // namespace
 
+Term alongRows(const Term& x, int64_t axis, int64_t opset, const AlongAxis& apply) {
+  const int first = x.axis(axis);
+  if (opset >= kOpsetOfSingleAxes) return apply(x, first);
+  const Term rows = x.reshape(chained(x.extents(0, first), {x.extents(first, x.rank()).product()}));
+  return apply(rows, first).reshape(x.extents());
+}
+
 void addReductions(Converters& table) {
   table["ReduceL1"] = reducing(sumOfMagnitudes);
   table["ReduceL2"] = roundedOnce(reducing(inFloats(length)));
@@ -139,10 +142,9 @@ void addReductions(Converters& table) {
   table["CumSum"] = convertCumSum;
   table["TopK"] = convertTopK;
 
-  table["Hardmax"] = alongRows(hardmax);
-  table["LogSoftmax"] =
-      alongRows([](const Term& x, int axis) { return call("nn.log_softmax", {x}, {{"axis", axis}}); });
-  table["Softmax"] = alongRows([](const Term& x, int axis) { return call("nn.softmax", {x}, {{"axis", axis}}); });
+  table["Hardmax"] = onRows(hardmax);
+  table["LogSoftmax"] = onRows([](const Term& x, int axis) { return call("nn.log_softmax", {x}, {{"axis", axis}}); });
+  table["Softmax"] = onRows([](const Term& x, int axis) { return call("nn.softmax", {x}, {{"axis", axis}}); });
   table["NegativeLogLikelihoodLoss"] =
       roundedOnce([](Site& site) { return likelihoodLoss(site, site.withRank(0, 2)); });
   table["SoftmaxCrossEntropyLoss"] = roundedOnce([](Site& site) {

@@ -156,7 +156,9 @@ Term resample(const Site& site, const Term& x, int along, const Method& method, 
 
 /// Whether the scale may be taken to be exactly the ratio of the two extents.
 bool scalesByExtents(const Site& site, const Method& method, const Axis& axis) {
-  if (axis.isOpen()) return axis.hasOpenScale ? method.filters() : axis.scale() == std::floor(axis.scale());
+  if (axis.isOpen()) {
+    return axis.hasOpenScale || axis.denominator != 1 ? method.filters() : axis.scale() == std::floor(axis.scale());
+  }
   const auto in = static_cast<double>(axis.in.value());
   const auto out = static_cast<double>(axis.out.value());
   if (method.filters()) return axis.width() == out;
@@ -251,12 +253,27 @@ Extent scaledExtent(const Extent& extent, double scale) {
   return formula ? *formula : throw OpenExtent(extent);
 }
 
+/// The whole number by which `scale` divides an open extent without a remainder, if there is one. A float32 that is
+/// a little under the fraction could lose the last element.
+std::optional<int64_t> exactDivisor(const Extent& extent, double scale) {
+  const double divisor = std::round(1 / scale);
+  if (!extent.isOpen() || divisor < 2 || divisor > Extent::kLargest) return std::nullopt;
+  const bool isInverse = static_cast<float>(1 / divisor) == scale && scale * divisor >= 1;
+  const auto whole = static_cast<int64_t>(divisor);
+  return isInverse && floorMod(extent, whole) == 0 ? std::optional(whole) : std::nullopt;
+}
+
 void setScales(const Site& site, std::vector<Axis>& axes, const Shape& resized, const std::vector<double>& scales) {
   if (scales.size() != resized.size())
     throw site.error("there are {} scales for {} axes", scales.size(), resized.size());
   for (size_t i = 0; i < scales.size(); ++i) {
     if (!(scales[i] > 0)) throw site.error("a scale must be positive, but is {}", scales[i]);
     Axis& axis = axes[resized[i]];
+    if (const std::optional<int64_t> divisor = exactDivisor(axis.in, scales[i])) {
+      axis.denominator = static_cast<double>(*divisor);
+      axis.out = floorDiv(axis.in, *divisor);
+      continue;
+    }
     axis.numerator = scales[i];
     // In float32, as the runtimes do: 5 elements at a scale of 1.4f are 7, though 1.4f is a little under 1.4.
     axis.out =

@@ -16,9 +16,10 @@ namespace irc::onnx {
 const Converters& converters() {
   static const Converters kTable = [] {
     Converters table;
-    for (const auto add : {addAttention, addBlockQuantized, addControlFlow, addElementwise, addGridSample, addIndexing,
-                           addLayers, addLoops, addQonnx, addQuantized, addRecurrent, addReductions, addResize,
-                           addShapes, addSlicing, addWindows}) {
+    for (const auto add : {addAttention,      addBlockQuantized, addControlFlow, addDetection, addElementwise,
+                           addFusedAttention, addGridSample,     addIndexing,    addLayers,    addLoops,
+                           addQonnx,          addQuantized,      addRandom,      addRecurrent, addReductions,
+                           addResize,         addShapes,         addSignals,     addSlicing,   addWindows}) {
       add(table);
     }
     return table;

@@ -127,22 +127,31 @@ Converter roundedOnce(Converter convert);
 void addAttention(Converters& table);
 void addBlockQuantized(Converters& table);
 void addControlFlow(Converters& table);
+void addDetection(Converters& table);
 void addElementwise(Converters& table);
+void addFusedAttention(Converters& table);
 void addGridSample(Converters& table);
 void addIndexing(Converters& table);
 void addLayers(Converters& table);
 void addLoops(Converters& table);
 void addQonnx(Converters& table);
 void addQuantized(Converters& table);
+void addRandom(Converters& table);
 void addRecurrent(Converters& table);
 void addReductions(Converters& table);
 void addResize(Converters& table);
 void addShapes(Converters& table);
+void addSignals(Converters& table);
 void addSlicing(Converters& table);
 void addWindows(Converters& table);
 
 /// The attributes of Relay's convolution for a node with those of `Conv`.
 Attrs convolutionAttrs(Site& site, const Term& x, const Term& w);
+/// Of `x`, for a node with the attributes of `AveragePool`.
+Term averagePool(Site& site, const Term& x);
+using AlongAxis = std::function<Term(const Term& x, int axis)>;
+/// Applies a softmax or its like. Before opset 13, the axes from `axis` on count as one.
+Term alongRows(const Term& x, int64_t axis, int64_t opset, const AlongAxis& apply);
 /// The name of Relay's operator for the spatial axes of `x`: "nn.conv" gives "nn.conv2d".
 std::string spatialOp(const Site& site, std::string_view stem, const Term& x);
 

@@ -1,7 +1,12 @@
 #include <algorithm>
+#include <functional>
 #include <optional>
+#include <vector>
 
+#include "Activations.h"
+#include "CheckedIndices.h"
 #include "Site.h"
+#include "Sizes.h"
 
 namespace irc::onnx {
 namespace {
@@ -108,21 +113,28 @@ Term convertConvTranspose(Site& site) {
   return convolveWithBias(site, op, attrs);
 }
 
-Term pool(Site& site, std::string_view stem, const Term& x, Attrs attrs) {
+/// What a last window finds where it reaches past the padding.
+enum class Overhang : uint8_t { Nothing, MorePadding };
+
+Term pool(Site& site, std::string_view stem, const Term& x, Attrs attrs, Overhang overhang = Overhang::Nothing) {
   const std::string op = spatialOp(site, stem, x);
   site.attribute("kernel_shape");
-  const Window window = slidingWindow(site, x, Term());
+  Window window = slidingWindow(site, x, Term());
   const bool roundsUp = site.flag("ceil_mode") && !window.keepsSize();
   // Unlike Relay, ONNX drops a last window that would start past the input.
   std::vector<std::optional<Extent>> sizes(window.rank());
   bool overhangs = false;
   for (size_t i = 0; i < window.rank(); ++i) {
     const int64_t stride = window.strides[i];
-    const Extent& after = window.pads[i + window.rank()];
+    Extent& after = window.pads[i + window.rank()];
     const Extent room = window.input[i] + window.pads[i] + after - window.span(i);
     const Extent inside = maximum(floorDiv(room, stride) + 1, 0);
     const Extent starts = ceilDiv(window.input[i] + window.pads[i], stride);
     const Extent size = roundsUp ? maximum(inside, minimum(ceilDiv(room, stride) + 1, starts)) : inside;
+    if (overhang == Overhang::MorePadding) {
+      if (size != inside) after += maximum((size - 1) * stride - room, 0);
+      continue;
+    }
     overhangs = overhangs || size != inside;
     if (!room.isOpen() || (roundsUp && after + stride > window.span(i))) sizes[i] = size;
   }
@@ -161,6 +173,95 @@ Outputs convertMaxPool(Site& site) {
   return Terms{maxima, reordered};
 }
 
+/// The `p`-norms of the windows of `x`, given what sums each window.
+Term lpPool(Site& site, const std::function<Term(const Term&)>& sums) {
+  const Term x = site.withRank(0, 2);
+  const double p = site.real("p", 2);
+  if (!(p > 0)) throw site.error("p must be positive, but is {}", p);
+  if (p == 1) return sums(x.call("abs"));
+  if (p == 2) return sums(x * x).call("sqrt");
+  return call("power", {sums(call("power", {x.call("abs"), x.scalar(p)})), x.scalar(1 / p)});
+}
+
+Term convertLpPool(Site& site) {
+  return lpPool(site, [&](const Term& x) {
+    const Term means = pool(site, "nn.avg_pool", x, {{"count_include_pad", true}}, Overhang::MorePadding);
+    return means * number(site.builder(), Extents(site.integers("kernel_shape")).product()).cast(x.dtype());
+  });
+}
+
+/// Whether `positions` come from a max pool over a tensor of `shape`.
+bool pointInto(const Term& positions, const Extents& shape) {
+  const irc::Node& node = positions.builder()[positions.value()];
+  return node.is("nn.max_pool_positions") && !differ(positions.builder().type(node.operands[0]).extents(), shape);
+}
+
+Term convertMaxUnpool(Site& site) {
+  const Term x = site.withRank(0, 3);
+  site.attribute("kernel_shape");
+  const Window window = declaredWindow(site, x, Term());
+  Extents shape = x.extents(0, 2);
+  for (size_t i = 0; i < window.rank(); ++i) {
+    shape.push_back((window.input[i] - 1) * window.strides[i] + window.span(i) - window.pads[i] -
+                    window.pads[i + window.rank()]);
+  }
+  const Extents given = site.has(2) ? IntegerList(site, 2, {}, Dependence::Given).sizes() : shape;
+  if (pointInto(site[1], given)) shape = given;
+  if (differ(given, shape)) {
+    throw site
+        .error(
+            "the indices may point into {} or into the output_shape {}, and ONNX's tests and ONNX Runtime "
+            "disagree on which",
+            shape.str(), given.str())
+        .hint("take the indices straight from a MaxPool, or leave out the output_shape and pad the result");
+  }
+  const Term places = checkedIndices(site, site[1], {shape.product()}, Negative::IsError).reshape({x.count()});
+  return call("scatter_elements", {full(x.scalar(0), {shape.product()}), places, x.reshape({x.count()})})
+      .reshape(given);
+}
+
+Term convertCol2Im(Site& site) {
+  const Shape kernel = site.integersOf(2);
+  const Attrs attrs{{"image_size", IntegerList(site, 1, {}, Dependence::Given).sizes()},
+                    {"kernel_size", kernel},
+                    {"strides", perAxis(site, "strides", Shape(kernel.size(), 1), 1)},
+                    {"padding", perAxis(site, "pads", Shape(2 * kernel.size(), 0), 0)},
+                    {"dilation", perAxis(site, "dilations", Shape(kernel.size(), 1), 1)}};
+  return call("nn.col2im", {site[0]}, attrs);
+}
+
+/// The patches are the channels of a convolution whose window is one pixel.
+Term convertDeformConv(Site& site) {
+  const Term x = site[0], w = site[1];
+  if (x.rank() != 4) throw site.error("the data must have 2 spatial axes, but is {}", x.type());
+  const Window window = declaredWindow(site, x, w);
+  Terms operands{x, site[2]};
+  if (site.has(4)) operands.push_back(site[4]);
+  const Attrs attrs{{"kernel_size", window.kernel},
+                    {"strides", window.strides},
+                    {"padding", window.pads},
+                    {"dilation", window.dilations},
+                    {"deformable_groups", site.integer("offset_group", 1)}};
+  const Term patches = call("nn.deformed_patches", operands, attrs);
+  const Term y =
+      call("nn.conv2d",
+           {patches.reshape({x.extent(0), patches.extents(1, 4).product(), patches.extent(4), patches.extent(5)}),
+            w.reshape({w.extent(0), w.extents(1, 4).product(), 1, 1})},
+           {{"groups", site.integer("group", 1)}});
+  return site.has(3) ? call("nn.bias_add", {y, site[3]}) : y;
+}
+
+Term convertFusedConv(Site& site) {
+  const Term y = site.has(3) ? convertConv(site) + site[3] : convertConv(site);
+  if (!site.has("activation")) return y;
+  const std::vector<double> given =
+      site.has("activation_params") ? site.reals("activation_params") : std::vector<double>();
+  ActivationParameters parameters;
+  if (!given.empty()) parameters.alphas = {given[0]};
+  if (given.size() > 1) parameters.betas = {given[1]};
+  return activationCalled(site, site.text("activation"), parameters)(y);
+}
+
 Term globalPool(Site& site, std::string_view planeOp, std::string_view reduction) {
   const Term x = site.withRank(0, 2);
   if (x.rank() == 4) return call(planeOp, {x});
@@ -181,15 +282,28 @@ Attrs convolutionAttrs(Site& site, const Term& x, const Term& w) {
           {"groups", site.integer("group", 1)}, {"channels", w.dim(0)},   {"kernel_size", window.kernel}};
 }
 
+Term averagePool(Site& site, const Term& x) {
+  return pool(site, "nn.avg_pool", x, {{"count_include_pad", site.flag("count_include_pad")}});
+}
+
 void addWindows(Converters& table) {
-  table["AveragePool"] = [](Site& site) {
-    return pool(site, "nn.avg_pool", site[0], {{"count_include_pad", site.flag("count_include_pad")}});
-  };
+  table["AveragePool"] = [](Site& site) { return averagePool(site, site[0]); };
+  table["Col2Im"] = convertCol2Im;
   table["Conv"] = convertConv;
   table["ConvTranspose"] = convertConvTranspose;
+  table["DeformConv"] = roundedOnce(convertDeformConv);
   table["GlobalAveragePool"] = [](Site& site) { return globalPool(site, "nn.global_avg_pool2d", "mean"); };
   table["GlobalMaxPool"] = [](Site& site) { return globalPool(site, "nn.global_max_pool2d", "max"); };
+  table["GlobalLpPool"] = roundedOnce([](Site& site) {
+    return lpPool(site, [](const Term& x) {
+      const Shape axes = iota(x.rank());
+      return reduce("sum", x, {axes.begin() + 2, axes.end()}, true);
+    });
+  });
+  table["LpPool"] = roundedOnce(convertLpPool);
   table["MaxPool"] = convertMaxPool;
+  table["MaxUnpool"] = convertMaxUnpool;
+  table["com.microsoft::FusedConv"] = roundedOnce(convertFusedConv);
 }
 
 }  // namespace irc::onnx

@@ -23,6 +23,13 @@ Registry builtinOps() {
   ops::definePooling(registry);
   ops::defineImage(registry);
   ops::defineGridSample(registry);
+  ops::defineRandomNumbers(registry);
+  ops::defineBoxSuppression(registry);
+  ops::defineRegionSampling(registry);
+  ops::defineCol2Im(registry);
+  ops::defineUnique(registry);
+  ops::defineDeterminant(registry);
+  ops::defineFourier(registry);
   ops::defineAttention(registry);
   ops::defineRecurrent(registry);
   ops::defineQuantization(registry);

@@ -76,7 +76,9 @@ FunctionRef stepFunction(const Stack& stack, const Terms& initial, const Term& i
   const Term row = param({inputs.dtype(), inputs.extents(1, 3)});
   for (const Term& each : invariants) weights.push_back(param(each.type()));
 
-  Cell cell{state.back().dim(-1), {"sigmoid", "tanh", "tanh"}, {{weights[0], stack.hasBias ? weights[1] : Term()}}};
+  Cell cell{state.back().dim(-1),
+            {activationBy("sigmoid"), activationBy("tanh"), activationBy("tanh")},
+            {{weights[0], stack.hasBias ? weights[1] : Term()}}};
   CellStep step = rnnStep;
   if (stack.cell == "lstm") {
     step = lstmStep;
@@ -85,7 +87,7 @@ FunctionRef stepFunction(const Stack& stack, const Terms& initial, const Term& i
     step = gruStep;
     cell.places = {1, 0, 2};
   } else {
-    cell.activations = {stack.cell == "relu" ? "nn.relu" : "tanh"};
+    cell.activations = {activationBy(stack.cell == "relu" ? "nn.relu" : "tanh")};
   }
   Terms next = step(cell, row, state);
   if (stack.projectsOutput()) next[0] = Projection{weights.back(), {}}(next[0]);
@@ -140,7 +142,7 @@ Term Projection::operator()(const Term& state) const {
 }
 
 Term Cell::activate(size_t which, const Term& x) const {
-  return (clip ? x.call("clip", {{"a_min", -*clip}, {"a_max", *clip}}) : x).call(activations[which]);
+  return activations[which](clip ? x.call("clip", {{"a_min", -*clip}, {"a_max", *clip}}) : x);
 }
 
 Terms rnnStep(const Cell& cell, const Term& input, const Terms& state) {
@@ -170,7 +172,7 @@ Terms lstmStep(const Cell& cell, const Term& input, const Terms& state) {
   const Term admit = opening(Input, state[1]);
   const Term retain = cell.couplesGates ? 1 - admit : opening(Forget, state[1]);
   const Term memory = retain * state[1] + admit * cell.activate(1, cell.gate(sums, Candidate));
-  return {opening(Output, memory) * call(cell.activations[2], {memory}), memory};
+  return {opening(Output, memory) * cell.activations[2](memory), memory};
 }
 
 void defineRecurrent(Registry& ops) {

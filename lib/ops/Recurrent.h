@@ -1,13 +1,21 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "Formulas.h"
 
 namespace irc::ops {
+
+using Activation = std::function<Term(const Term&)>;
+
+inline Activation activationBy(std::string op, Attrs attrs = {}) {
+  return [op = std::move(op), attrs = std::move(attrs)](const Term& x) { return x.call(op, attrs); };
+}
 
 /// The recurrent weights of some gates, and their bias, which may be absent.
 struct Projection {
@@ -20,8 +28,8 @@ struct Projection {
 /// One step of an RNN, a GRU or an LSTM.
 struct Cell {
   int64_t hidden;
-  /// The operators for the gates, the candidate and an LSTM's output.
-  std::vector<std::string> activations;
+  /// For the gates, the candidate and an LSTM's output.
+  std::vector<Activation> activations;
   /// One for all gates. A GRU that resets its state before the product has a second, for the candidate.
   std::vector<Projection> projections = {};
   /// Where the weights have a GRU's update, reset and candidate gates, or an LSTM's input, output, forget and

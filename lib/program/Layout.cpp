@@ -11,6 +11,7 @@
 
 #include "Ports.h"
 #include "Uses.h"
+#include "ir/CallNumber.h"
 
 namespace irc::program {
 namespace {
@@ -164,6 +165,8 @@ class LayoutBuilder {
     if (launch.kernel >= 0) {
       placed.action = runtime::Launch::Kernel;
       placed.operand = formulas_.of(program_.kernels[launch.kernel].tasks);
+    } else if (givesCallNumber(launch.external)) {
+      placed.action = runtime::Launch::CallNumber;
     } else if (launch.control == Control::SetExtent) {
       placed.action = runtime::Launch::SetExtent;
     } else if (launch.control != Control::None) {

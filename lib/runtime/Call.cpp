@@ -161,6 +161,12 @@ class Execution {
     }
   }
 
+  uint64_t callNumber() {
+    if (!isCounted_) number_ = __atomic_fetch_add(call_.earlierCalls, 1, __ATOMIC_RELAXED);
+    isCounted_ = true;
+    return number_;
+  }
+
   bool wantsCrew(int64_t tasks) const {
     return call_.team && tasks > 1 && call_.threads > 1 && call_.team->size() >= call_.threads;
   }
@@ -195,6 +201,8 @@ class Execution {
         if (!call_.external(call_.context, index, buffers)) return ExternalFailure;
       } else if (launch.action == Launch::SetExtent) {
         if (const Status status = setExtent(&model_.updates[launch.operand], buffers[0])) return status;
+      } else if (launch.action == Launch::CallNumber) {
+        *static_cast<uint64_t*>(buffers[0]) = callNumber();
       } else if (launch.action == Launch::Jump || *static_cast<const char*>(buffers[0]) == 0) {
         next = launch.operand;
       }
@@ -223,6 +231,8 @@ class Execution {
   const Call& call_;
   Workspace& workspace_;
   Block* tensors_;
+  bool isCounted_ = false;
+  uint64_t number_ = 0;
 };
 
 }  // namespace

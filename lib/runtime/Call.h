@@ -27,6 +27,8 @@ struct Call {
   /// What the positions of weights are added to.
   const void* weights = nullptr;
   int threads = 1;
+  /// Required by a model that asks for its call's number. Such a call adds one, and other threads may do so too.
+  uint64_t* earlierCalls = nullptr;
   /// If not null, and it has enough of them, its threads take the place of the pool's.
   const Team* team = nullptr;
 

@@ -76,12 +76,13 @@ Status loadWeights(const Library* library, const char* path, int threads) {
   return weights ? Success : OutOfMemory;
 }
 
-/// Fills in the weights of `call`.
+/// Fills in what `call` takes from the library.
 Status prepare(const Library* library, Call& call) {
   if (!variantOf(library).runsWith(hostFeatures())) return UnsupportedCpu;
   if (const Status status = loadWeights(library, nullptr, call.threads)) return status;
   const void* loaded = loadedWeights(library);
   call.weights = loaded ? loaded : library->weights;
+  call.earlierCalls = &library->state->earlierCalls;
   return Success;
 }
 

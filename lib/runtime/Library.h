@@ -39,6 +39,7 @@ struct LibraryState {
   void* loadedWeights;
   /// The id of the process in which a thread is loading them, or 0.
   int loader;
+  uint64_t earlierCalls;
   int threads;
 };
 

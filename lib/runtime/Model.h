@@ -43,6 +43,7 @@ struct Launch {
     SetExtent,   ///< Makes the `updates` from number `operand` on, with the int64 in its buffer.
     Jump,        ///< To launch number `operand`.
     JumpUnless,  ///< The same, unless the bool in its buffer is true.
+    CallNumber,  ///< Writes `Call::earlierCalls`, as this call found it, to its buffer.
   };
 
   KernelFunction kernel;

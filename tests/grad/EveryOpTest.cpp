@@ -19,6 +19,9 @@ bool isQuantizer(const std::string& name) {
   return name == "ltq" || name == "surrogate" || name.starts_with("qonnx.") || name.starts_with("qnn.");
 }
 
+/// A determinant expands to a loop, which has no gradient.
+bool isLeftOut(const std::string& name) { return isQuantizer(name) || name == "determinant"; }
+
 /// A random operand, moved to where `op` is finite.
 Value inDomain(Builder& b, const std::string& op, size_t operand, Value x) {
   const std::set<std::string> positive{"sqrt", "rsqrt", "log", "log2", "acosh", "power"};
@@ -73,7 +76,7 @@ std::set<std::string> checkAllCalls(bool isOpen) {
   std::set<std::string> seen;
   for (const FunctionRef& call : allCalls()) {
     for (const Node& node : call->nodes()) {
-      if (!node.op || isQuantizer(node.op->name)) continue;
+      if (!node.op || isLeftOut(node.op->name)) continue;
       ExtentValues extents;
       const FunctionRef fn = inFloat64(node, *call, isOpen, extents);
       if (!fn) continue;
@@ -92,7 +95,7 @@ TEST(EveryOp, AgreesWithFiniteDifferences) {
     for (const Node& node : call->nodes()) {
       const auto isFloats = [&](Value operand) { return hasFloats((*call)[operand].type); };
       if (!node.op || !hasFloats(node.type) || std::ranges::none_of(node.operands, isFloats)) continue;
-      EXPECT_TRUE(isQuantizer(node.op->name) || checked.contains(node.op->name)) << node.op->name;
+      EXPECT_TRUE(isLeftOut(node.op->name) || checked.contains(node.op->name)) << node.op->name;
     }
   }
 }

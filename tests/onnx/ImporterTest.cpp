@@ -131,15 +131,16 @@ TEST_F(Onnx, AllThatIsUnsupportedIsListedWithDefinitionsThatWork) {
     a = my.Blend<alpha = 0.5, taps = [1, 2], mode = "soft">(x, k)
     b = my.Blend<alpha = 0.5, taps = [1, 2], mode = "soft">(a, k)
     c, d = my.Fork(b)
-    y = Det(d)
+    y = Spin(d)
   })");
   const std::string text = refusal();
-  EXPECT_PRED_FORMAT2(IsSubstring, "unsupported operators: my::Blend, my::Fork, Det", text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "unsupported operators: my::Blend, my::Fork, Spin", text);
   EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:Blend#0: note: my::Blend: 2 nodes", text);
-  EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:Det#3: note: Det: 1 node", text);
+  EXPECT_PRED_FORMAT2(IsSubstring, "m.onnx:Spin#3: note: Spin: 1 node", text);
 
   const size_t first = text.find("\nop ");
-  addLibrary(text.substr(first, text.rfind("\n}") + 2 - first) + "\nop det(%x: Tensor[(N, N), T]) -> T { sum(%x) }");
+  addLibrary(text.substr(first, text.rfind("\n}") + 2 - first));
+  EXPECT_PRED_FORMAT2(IsSubstring, "Spin(", printed());
   EXPECT_PRED_FORMAT2(IsSubstring, "my.Fork(", printed());
 }
 

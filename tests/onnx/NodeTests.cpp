@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "RefusedCases.h"
 #include "irc/driver/Compiler.h"
 #include "irc/driver/Inputs.h"
 #include "irc/support/Compare.h"
@@ -32,6 +33,9 @@ std::string differenceFrom(const Tensor& got, const Tensor& want) {
   return difference(got, want,
                     {.relative = isHalf(got.dtype()) ? std::nullopt : std::optional(kRelative), .absolute = kAbsolute});
 }
+
+/// Such a case holds one draw of NumPy's generator, so only its types can be compared. It does not count as a pass.
+bool isRandom(const fs::path& folder) { return folder.filename().string().starts_with("test_bernoulli"); }
 
 std::string openedPath() { return fmt::format("{}irc-opened-{}.onnx", testing::TempDir(), getpid()); }
 
@@ -80,6 +84,7 @@ std::string runCase(const Compiler& compiler, const fs::path& folder, Engine eng
   const auto wanted = readTensorFolder(data, "output");
   if (got.size() != wanted.size()) return fmt::format("{} outputs for {}", got.size(), wanted.size());
   for (size_t i = 0; i < got.size(); ++i) {
+    if (isRandom(folder) && Type::of(got[i]) == Type::of(wanted[i].second)) continue;
     if (const std::string text = differenceFrom(got[i], wanted[i].second); !text.empty()) {
       return fmt::format("output {}: {}", i, text);
     }
@@ -87,46 +92,70 @@ std::string runCase(const Compiler& compiler, const fs::path& folder, Engine eng
   return "";
 }
 
-/// Runs each case in the folder, none of which may give a wrong answer, and returns how many pass.
-int countPasses(const fs::path& suite, Engine engine, Shapes shapes = Shapes::Fixed) {
+using Names = std::set<std::string>;
+
+/// Runs each case in the folder, none of which may give a wrong answer, and gives the names of those that are refused.
+Names refusedCases(const fs::path& suite, Engine engine, Shapes shapes = Shapes::Fixed) {
   const Compiler compiler({.threads = 1});
   const std::set<fs::path> folders{fs::directory_iterator(suite), fs::directory_iterator()};
+  Names refused;
   int passes = 0;
   for (const fs::path& folder : folders) {
     const std::string name = folder.filename();
     try {
       const std::string text = runCase(compiler, folder, engine, shapes);
       EXPECT_EQ(text, "") << name;
-      passes += text.empty() ? 1 : 0;
+      passes += text.empty() && !isRandom(folder) ? 1 : 0;
     } catch (const Error& refusal) {
       EXPECT_TRUE(refusal.diagnostic().loc) << name << ": " << refusal.what();
       fmt::print("refused {}: {}\n", name, refusal.diagnostic().message);
+      refused.insert(name.starts_with("test_") ? name.substr(name.find('_') + 1) : name);
     } catch (const std::exception& fault) {
       ADD_FAILURE() << name << ": " << fault.what();
     }
   }
   fs::remove(openedPath());
   fmt::print("{}: {} of {} pass\n", suite.string(), passes, folders.size());
-  return passes;
+  EXPECT_GT(passes, 0);
+  return refused;
+}
+
+void expectRefused(const Names& refused, const Names& listed) {
+  for (const std::string& name : refused) EXPECT_TRUE(listed.contains(name)) << name << " is newly refused";
+  for (const std::string& name : listed) EXPECT_TRUE(refused.contains(name)) << name << " is no longer refused";
 }
 
 class OnnxSuite : public testing::TestWithParam<Engine> {};
 
-TEST_P(OnnxSuite, NodeTests) { EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam()), 830); }
+TEST_P(OnnxSuite, NodeTests) { expectRefused(refusedCases(IRC_ONNX_TEST_DATA "/node", GetParam()), kRefusedCases); }
 
 TEST_P(OnnxSuite, NodeTestsWithOpenExtents) {
-  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/node", GetParam(), Shapes::Open), 815);
+  Names listed = kRefusedCases;
+  listed.insert(kSpecialisingCases.begin(), kSpecialisingCases.end());
+  expectRefused(refusedCases(IRC_ONNX_TEST_DATA "/node", GetParam(), Shapes::Open), listed);
 }
 
 TEST_P(OnnxSuite, OldPyTorchExports) {
-  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-converted", GetParam()), 82);
-  EXPECT_GE(countPasses(IRC_ONNX_TEST_DATA "/pytorch-operator", GetParam()), 35);
+  expectRefused(refusedCases(IRC_ONNX_TEST_DATA "/pytorch-converted", GetParam()), {});
+  expectRefused(refusedCases(IRC_ONNX_TEST_DATA "/pytorch-operator", GetParam()), {});
 }
 
 TEST_P(OnnxSuite, FolderFromEnvironment) {
   const char* folder = std::getenv("IRC_ONNX_CASES");
   if (folder == nullptr) GTEST_SKIP() << "set IRC_ONNX_CASES to a folder of cases";
-  EXPECT_GT(countPasses(folder, GetParam()), 0);
+  refusedCases(folder, GetParam());
+}
+
+TEST(OnnxTensorFiles, ASequenceOrAnOptionalValueIsRefusedAsOne) {
+  for (const char* file : {"sequence_insert_at_back/test_data_set_0/input_0", "loop13_seq/test_data_set_0/input_2",
+                           "optional_get_element/test_data_set_0/input_0", "if_seq/test_data_set_0/output_0"}) {
+    try {
+      ADD_FAILURE() << file << " is read as "
+                    << Type::of(readOnnxTensor(fmt::format(IRC_ONNX_TEST_DATA "/node/test_{}.pb", file))).str();
+    } catch (const Error& refusal) {
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, "holds a sequence or an optional value", refusal.what());
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, OnnxSuite, testing::Values(Engine::Interpreter, Engine::Compiler),

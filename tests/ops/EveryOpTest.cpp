@@ -19,7 +19,7 @@ std::set<std::string> proveReads(const Function& fn) {
   std::set<std::string> names;
   const FunctionRef primitives = primitiveForm(fn);
   for (const Node& node : primitives->nodes()) {
-    if (node.kind != NodeKind::Op) continue;
+    if (node.kind != NodeKind::Op || node.op->external) continue;
     const te::Compute compute = computeOf(node, primitives->nodes());
     if (node.type.size() == 0) continue;
     EXPECT_TRUE(te::checkReads(compute.body).same(compute.body)) << node.op->name << " trusts an index";

@@ -203,11 +203,22 @@ TEST(OpenOps, GiveWhatTheFixedDefinitionsGive) {
     }
   }
   // For their weights' extents, their channels or their numbers of coordinates. docs/numerics.md has the list.
-  const std::set<std::string> expected{"check_indices",       "gather_nd",           "ltq",
-                                       "nn.conv1d",           "nn.conv1d_transpose", "nn.conv2d",
-                                       "nn.conv2d_transpose", "nn.conv3d",           "nn.conv3d_transpose",
-                                       "nn.multihead_q",      "qnn.conv2d",          "qnn.conv2d_transpose",
-                                       "image.grid_sample",   "qnn.dense_blocks"};
+  const std::set<std::string> expected{"check_indices",
+                                       "gather_nd",
+                                       "ltq",
+                                       "nn.conv1d",
+                                       "nn.conv1d_transpose",
+                                       "nn.conv2d",
+                                       "nn.conv2d_transpose",
+                                       "nn.conv3d",
+                                       "nn.conv3d_transpose",
+                                       "nn.multihead_q",
+                                       "qnn.conv2d",
+                                       "qnn.conv2d_transpose",
+                                       "image.grid_sample",
+                                       "qnn.dense_blocks",
+                                       "dft",
+                                       "frames"};
   EXPECT_EQ(specialised, expected);
 }
 

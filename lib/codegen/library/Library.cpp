@@ -16,6 +16,7 @@
 #include "codegen/Isa.h"
 #include "codegen/llvm/KernelEmitter.h"
 #include "codegen/llvm/MachineModule.h"
+#include "ir/CallNumber.h"
 #include "program/Layout.h"
 #include "runtime/Library.h"
 #include "support/Polling.h"
@@ -31,7 +32,8 @@ constexpr size_t kMostEmbeddedBytes = size_t{3} << 29;
 
 void refuseExternalCode(const loop::Program& program) {
   for (const loop::Launch& launch : program.launches) {
-    if (launch.kernel >= 0 || launch.control != loop::Launch::Control::None) continue;
+    if (launch.kernel >= 0 || launch.control != loop::Launch::Control::None || givesCallNumber(launch.external))
+      continue;
     throw error(launch.origins.empty() ? SourceLoc() : launch.origins.front().loc,
                 "{} runs external code, which a built library cannot carry", launch.name)
         .hint("leave out the back end's plug-in, or define the operator by `compute` or by other operators");
