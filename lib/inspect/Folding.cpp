@@ -17,6 +17,9 @@ constexpr int kFewestBlocks = 3;
 constexpr int kFewestShapes = 8;
 /// Bounds the search, which takes this many steps for each part.
 constexpr int kLongestPeriod = 2000;
+/// Graphviz's time grows much faster than a graph. Where more than this is left, it is cut into sections.
+constexpr int kMostOnFirstSheet = 500;
+constexpr int kSectionShapes = 100;
 
 /// `blocks` times the same `period` parts, from number `start` on.
 struct Run {
@@ -36,6 +39,7 @@ class Folder {
 
   Folding run() {
     fold(drawing_.parts);
+    if (!keepsFirst_ && std::ranges::count(folding_.sheetOf, 0) > kMostOnFirstSheet) cutIntoSections(drawing_.parts);
     moveInputsAndOutputs();
     return std::move(folding_);
   }
@@ -107,6 +111,28 @@ class Folder {
     for (size_t i = 0; i < parts.size(); ++i) {
       if (!isTaken[i] && parts[i].box >= 0) fold(drawing_.boxes[parts[i].box].parts);
     }
+  }
+
+  /// Makes folds of one block from what is still on sheet 0. Recurses as `fold` does.
+  void cutIntoSections(Parts parts) {
+    size_t start = 0;
+    const auto endSection = [&](size_t end) {
+      if (end > start && parts[end - 1].end - parts[start].first >= kFewestShapes)
+        addFold(parts.subspan(start, end - start), static_cast<int>(end - start));
+      start = end;
+    };
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const auto& [first, end, box] = parts[i];
+      const auto unfolded = std::count(folding_.sheetOf.begin() + first, folding_.sheetOf.begin() + end, 0);
+      if (unfolded == end - first && unfolded <= kMostOnFirstSheet && (box >= 0 || drawing_.shapes[first].isOperator)) {
+        if (end - parts[start].first >= kSectionShapes) endSection(i + 1);
+        continue;
+      }
+      endSection(i);
+      ++start;
+      if (box >= 0 && unfolded > 0) cutIntoSections(drawing_.boxes[box].parts);
+    }
+    endSection(parts.size());
   }
 
   void addFold(Parts parts, int period) {

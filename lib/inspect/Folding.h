@@ -31,7 +31,8 @@ struct Folding {
 
   /// One sheet.
   static Folding none(const Drawing& drawing);
-  /// With `keepsFirst`, the first block of each run stays on sheet 0.
+  /// With `keepsFirst`, the first block of each run stays on sheet 0. Without, a large rest that does not repeat is cut
+  /// into folds of one block.
   static Folding of(const Drawing& drawing, bool keepsFirst);
 };
 

@@ -20,7 +20,7 @@ namespace {
 /// Graphviz takes minutes for more, in one picture or in all of a page's.
 constexpr size_t kMostLaidOut = 5000;
 constexpr size_t kMostOnPage = 50'000;
-/// Beyond this, an SVG is folded, and Graphviz settles for a rougher layout.
+/// Beyond this, an SVG is folded.
 constexpr size_t kManyShapes = 1000;
 constexpr unsigned kLayoutSeconds = 120;
 constexpr size_t kLongestLabel = 44;
@@ -79,13 +79,12 @@ class DotWriter {
 
   std::string write(int sheet) {
     sheet_ = sheet;
-    text_ = fmt::format(
-        "digraph model {{\n"
-        "graph [fontname=\"Helvetica\", fontsize=10, labeljust=l, ranksep=0.22, nodesep=0.25, newrank=true{}];\n"
+    text_ =
+        "digraph model {\n"
+        "graph [fontname=\"Helvetica\", fontsize=10, labeljust=l, ranksep=0.22, nodesep=0.25, newrank=true];\n"
         "node [fontname=\"Helvetica\", fontsize=12, shape=box, style=\"rounded,filled\", fillcolor=white, "
         "color=\"#566273\", margin=\"0.12,0.04\", width=2, height=0.3];\n"
-        "edge [color=\"#566273\", arrowsize=0.6];\n",
-        shapesOn(sheet) > kManyShapes ? ", nslimit=1, mclimit=0.1, splines=line" : "");
+        "edge [color=\"#566273\", arrowsize=0.6];\n";
     const std::span<const Drawing::Part> parts = folding_.sheets[sheet].parts;
     longest_ = longestIn(parts);
     addParts(parts);
@@ -169,10 +168,12 @@ class DotWriter {
   void addFold(size_t number) {
     const Folding::Fold& fold = folding_.folds[number];
     const double share = drawing_.shareOf(fold.first, fold.end);
-    const std::string label =
-        nodeLabel(fmt::format("{} repeated blocks", fold.blocks),
-                  {fmt::format("{} operators each", (fold.end - fold.first) / fold.blocks),
-                   drawing_.shares.empty() ? "" : fmt::format("{:.1f}% of the time", 100 * share)});
+    const int operators = (fold.end - fold.first) / fold.blocks;
+    const std::string time = drawing_.shares.empty() ? "" : fmt::format("{:.1f}% of the time", 100 * share);
+    const std::string ends = drawing_.shapes[fold.first].title + " to " + drawing_.shapes[fold.end - 1].title;
+    const std::string label = fold.blocks == 1 ? nodeLabel(fmt::format("{} operators", operators), {ends, time})
+                                               : nodeLabel(fmt::format("{} repeated blocks", fold.blocks),
+                                                           {fmt::format("{} operators each", operators), time});
     text_ += fmt::format(
         "fold{0} [id=fold{0}, class=fold, label=<{1}>, shape=box3d, style=filled, height=1, fillcolor=\"{2}\"];\n",
         number, label, fillOf(share, "#eef1f5"));

@@ -144,7 +144,7 @@ function showSheet(sheet) {
 
   $("blocks").hidden = !fold;
   if (fold) {
-    $("block").textContent = `Block ${sheet - fold.first + 1} of ${fold.blocks}`;
+    $("block").textContent = fold.blocks === 1 ? "Section" : `Block ${sheet - fold.first + 1} of ${fold.blocks}`;
     $("previous").disabled = sheet === fold.first;
     $("next").disabled = sheet === fold.first + fold.blocks - 1;
   }
