@@ -2,6 +2,7 @@
 
 import platform
 import re
+import statistics
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -10,6 +11,7 @@ from measure import Row, Timing
 from options import PEERS, ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
+WORST_ROWS = 10
 
 
 def number(value: float) -> str:
@@ -43,6 +45,20 @@ def comparison(rows: Sequence[Row], peers: Sequence[str]) -> str:
         cells += [number(row.limit_us), f"{row.limit_us / own.median_us:.0%}"] if known else ["", ""]
         lines.append(cells + (["", ""] if own.failure else [str(own.kernels), f"{own.compile_ms:.0f}"]))
     return table(header, lines)
+
+
+def summary(speed_ups: Sequence[float]) -> str:
+    return (
+        f"Of {len(speed_ups)} cases, {sum(each >= 1 for each in speed_ups)} are at least as fast as the peer. The speed-ups "
+        f"have a geometric mean of {statistics.geometric_mean(speed_ups):.2f}x and a median of "
+        f"{statistics.median(speed_ups):.2f}x. These are the lowest:\n\n"
+    )
+
+
+def sweep(rows: Sequence[Row], peers: Sequence[str]) -> str:
+    """A summary and the worst rows, of which failures come first."""
+    worst = sorted(rows, key=lambda row: row.speed_up(peers) or 0)[:WORST_ROWS]
+    return summary([each for row in rows if (each := row.speed_up(peers))]) + comparison(worst, peers)
 
 
 def version_of(package: str) -> str:

@@ -27,12 +27,14 @@ class Suite:
     """With none, the cases are the files in --models."""
     peers: list[str]
     seconds: float
+    is_sweep: bool = False
+    """The page then gets only a summary and the worst rows."""
 
 
 SUITES = {
     "seeds": Suite(seeds.recipes, ["onnxruntime", "openvino", "jax"], 0.5),
-    "operators": Suite(operators.recipes, ["onnxruntime"], 0.1),
-    "layers": Suite(layers.recipes, ["onnxruntime"], 0.25),
+    "operators": Suite(operators.recipes, ["onnxruntime"], 0.1, is_sweep=True),
+    "layers": Suite(layers.recipes, ["onnxruntime"], 0.25, is_sweep=True),
     "user-ops": Suite(user_ops.recipes, ["onnxruntime"], 0.5),
     "models": Suite(None, ["onnxruntime", "openvino"], 0.5),
 }
@@ -97,10 +99,10 @@ def run_suite(name: str, bench: Bench) -> bool:
         # A copy says nothing about a model whose arithmetic could not be counted.
         if not suite.recipes and not row.case.operations:
             row.limit_us = 0
-    text = report.conditions(
+    conditions = report.conditions(
         args.threads, peers, bench.peak_gflops, COPY_BYTES / bench.limit("copy", COPY_BYTES)[0] / 1e3
     )
-    text += "\n" + report.comparison(rows, peers)
+    text = f"{conditions}\n{report.comparison(rows, peers)}"
     if not suite.recipes and not args.quick:
         text += resources_table(bench, rows, peers, seconds)
     if name == "seeds" and (busy := [case for case in cases if case.name in seeds.BUSY]):
@@ -113,7 +115,7 @@ def run_suite(name: str, bench: Bench) -> bool:
             if timing.failure:
                 print(f"{row.case.name}: {who}: {timing.failure[:400]}", file=sys.stderr)
     if not args.no_write:
-        report.publish(name, text)
+        report.publish(name, f"{conditions}\n{report.sweep(rows, peers)}" if suite.is_sweep else text)
         if not suite.recipes:
             import chart  # Only this needs matplotlib.
 
