@@ -2,7 +2,7 @@
 
     PYTHONPATH=build/python python tools/bench/recurrences.py [--only REGEX]
 
-Needs torch. Inductor compiles a run of 16 steps, since it takes minutes for a whole sequence. Without --only, the table in
+Needs torch. Inductor compiles a run of steps, since it would unroll a whole sequence. Without --only, the table in
 docs/performance.md is rewritten.
 """
 

@@ -49,8 +49,8 @@ def comparison(rows: Sequence[Row], peers: Sequence[str]) -> str:
 
 def summary(speed_ups: Sequence[float]) -> str:
     return (
-        f"Of {len(speed_ups)} cases, {sum(each >= 1 for each in speed_ups)} are at least as fast as the peer. The speed-ups "
-        f"have a geometric mean of {statistics.geometric_mean(speed_ups):.2f}x and a median of "
+        f"Of {len(speed_ups)} cases, {sum(each >= 1 for each in speed_ups)} are at least as fast as the peer. "
+        f"The speed-ups have a geometric mean of {statistics.geometric_mean(speed_ups):.2f}x and a median of "
         f"{statistics.median(speed_ups):.2f}x. These are the lowest:\n\n"
     )
 
