@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "Lanes.h"
+#include "Sorting.h"
 #include "irc/interp/Interpreter.h"
 #include "irc/support/Compare.h"
 #include "te/AxisLists.h"
@@ -319,9 +320,10 @@ Tensor evaluate(const te::Compute& compute, std::span<const Tensor> inputs, int 
     throw std::logic_error("evaluate: the tensors do not have the types of the compute's inputs");
   }
   if (const te::Tensor self = te::ownResult(compute)) return evaluateRecurrence(compute, self, inputs);
-  if (Tensor result = compute.body.hasReduce() ? evaluateWithScatter(compute, inputs, threads) : Tensor();
-      result.defined())
-    return result;
+  for (const auto shortcut : {interp::evaluateWithSort, evaluateWithScatter}) {
+    if (Tensor result = compute.body.hasReduce() ? shortcut(compute, inputs, threads) : Tensor(); result.defined())
+      return result;
+  }
   Shape shape;
   for (const Expr& axis : compute.axes) shape.push_back(axis.extent());
   Tensor result(compute.body.dtype(), std::move(shape));

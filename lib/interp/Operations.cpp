@@ -1,18 +1,30 @@
 #include "Operations.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 
 #include "ir/Loop.h"
 #include "irc/ir/Op.h"
+#include "te/AxisLists.h"
+#include "te/Order.h"
 #include "te/Walk.h"
 
 namespace irc {
 namespace {
 
 /// Each subexpression runs as often as the innermost loop around it does.
-double operationsPerElement(const te::Expr& body) {
+double operationsPerElement(const te::Compute& compute) {
+  const te::Expr& body = compute.body;
+  for (const te::Expr& whole : te::collect(body, te::Op::Reduce)) {
+    // In operations of the evaluator, which works on whole rows.
+    constexpr double kComparison = 16;
+    if (const std::optional<te::SortedPositions> sorted = te::asSortedPositions(whole, compute.axes)) {
+      const double length = te::points(sorted->order.axis);
+      return kComparison * length * std::log2(length + 1) / static_cast<double>(sorted->count().value());
+    }
+  }
   te::Exprs parts;
   te::visit(body, [&](const te::Expr& part) { parts.push_back(part); });
   te::ExprMap<double> runs{{body, 1.0}};
@@ -39,7 +51,7 @@ double interpretedOperations(const Function& fn) {
       total += static_cast<double>(steps->value()) * (1 + interpretedOperations(*node.callee));
     }
     if (!node.op || !node.op->compute || node.type.size() == 0) continue;
-    total += static_cast<double>(node.type.size()) * operationsPerElement(computeOf(node, fn.nodes()).body);
+    total += static_cast<double>(node.type.size()) * operationsPerElement(computeOf(node, fn.nodes()));
   }
   return total;
 }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "Routine.h"
 #include "StageEmitter.h"
 #include "stage/Accesses.h"
 #include "te/Guarded.h"
@@ -62,6 +63,23 @@ class KernelEmitter {
     return std::move(result_);
   }
 
+  EmittedKernel run(const Routine& routine) {
+    result_.kernel.tasks = routine.tasks;
+    const auto valueOf = [&](const Extent& extent) { return Reg(ir_, values_.emit(extent)); };
+    const auto arrayOf = [&](bool written) {
+      return [&, written](const te::Tensor& tensor) {
+        const Place place = locate(tensor, written);
+        return Array{place.buffer, valueOf(place.offset), tensor.dtype(), tensor.name()};
+      };
+    };
+    const Reg begin(ir_, ir_.pure({.opcode = Opcode::TaskBegin}));
+    const Reg end(ir_, ir_.pure({.opcode = Opcode::TaskEnd}));
+    forRange("task", begin, end, [&](Reg task) { routine.write({task, valueOf, arrayOf(false), arrayOf(true)}); });
+    ir_.finish();
+    appendExtents();
+    return std::move(result_);
+  }
+
  private:
   /// The first stages, up to `most`, if they fill scratch memory alike for every step of `axis`, and nothing later
   /// writes it.
@@ -100,8 +118,17 @@ class KernelEmitter {
     for (const StageSchedule& schedule : stages) {
       const plan::Stage& stage = schedule.stage();
       carried_ = stage.sequential.defined() ? graph_.storage(stage.stores[0].tensor()) : te::Tensor();
-      StageEmitter(ir_, values_, schedule).emit(taskIndices);
+      ir_.branch(values_.emit(conditionOf(stage)), [&] { StageEmitter(ir_, values_, schedule).emit(taskIndices); });
     }
+  }
+
+  /// The test that all tiles of a fallback would make alike; otherwise true.
+  static te::Expr conditionOf(const plan::Stage& stage) {
+    const te::Expr& guard = stage.stores[0].guard;
+    const auto shares = [&](const plan::Store& store) { return store.guard.defined() && store.guard.same(guard); };
+    const bool isUniform = stage.isFallback() && std::ranges::all_of(stage.stores, shares) && !guard.hasReduce() &&
+                           plan::axesUsed(guard, stage.axes).empty();
+    return isUniform ? guard.arg(0) : te::integer(DType::Bool, 1);
   }
 
   void emitInnerLoop(const plan::Kernel::InnerLoop& inner, std::span<const StageSchedule> stages,
@@ -110,6 +137,8 @@ class KernelEmitter {
       for (const te::Tensor& view : schedule.stage().writes()) rewritten_.insert(graph_.storage(view).id());
     }
     const auto emitStep = [&] {
+      stageDepth_ = ir_.depth();
+      if (stages.size() == 1) return emitStages(stages, taskIndices);
       for (const StageSchedule& schedule : stages) {
         // Equal loads are made once while they are visible, so a block of its own hides a stage's from the next.
         ir_.loop("stage", ir_.constant(0), ir_.constant(1), [&](Id) {
@@ -125,10 +154,30 @@ class KernelEmitter {
       const Id first = values_.emit(range.begin);
       ir_.loop(inner.axis.name(), first, values_.emit(range.end), [&](Id step) {
         values_.bind(inner.axis, step);
-        ir_.branch(values_.emit(range.rest), emitStep);
+        emitWhere(range.rest, emitStep);
       });
     });
     rewritten_.clear();
+  }
+
+  /// That an index equals its clamp takes one unsigned comparison, and where it does the clamp is not computed.
+  void emitWhere(const te::Expr& condition, const std::function<void()>& emit) {
+    te::Expr test = te::integer(DType::Bool, 1);
+    std::vector<std::pair<te::Expr, te::Expr>> inside;
+    for (te::Expr part : te::conjuncts(condition)) {
+      for (size_t side = 0; side < 2 && part.op() == te::Op::Eq; ++side) {
+        const std::optional<te::Clamped> clamped = te::asClamped(part.arg(side));
+        if (!clamped || !clamped->value.same(part.arg(1 - side))) continue;
+        inside.emplace_back(part.arg(side), clamped->value);
+        part = te::cast(DType::U64, clamped->value) < te::cast(DType::U64, maximum(clamped->last + 1, 1));
+      }
+      test = test && part;
+    }
+    ir_.branch(values_.emit(te::simplify(test)), [&] {
+      for (const auto& [clamp, value] : inside)
+        values_.bind(clamp, values_.emit(values_.define("inside", Extent::kLargest, value)));
+      emit();
+    });
   }
 
   void findStarts(const plan::Stage& stage) {
@@ -233,5 +282,7 @@ EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, st
                          const std::optional<plan::Kernel::InnerLoop>& innerLoop) {
   return KernelEmitter(graph).run(taskAxes, stages, fills, innerLoop);
 }
+
+EmittedKernel emitKernel(const plan::Graph& graph, const Routine& routine) { return KernelEmitter(graph).run(routine); }
 
 }  // namespace irc::loop

@@ -27,6 +27,9 @@ EmittedKernel emitKernel(const plan::Graph& graph, const te::Exprs& taskAxes, st
                          std::span<const StageSchedule> fills,
                          const std::optional<plan::Kernel::InnerLoop>& innerLoop = {});
 
+struct Routine;
+EmittedKernel emitKernel(const plan::Graph& graph, const Routine& routine);
+
 /// What a temporary takes in memory: a word that starts at its last element may be read, or a vector if it is open.
 Extent allocatedBytes(const te::Tensor& tensor);
 

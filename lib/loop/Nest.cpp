@@ -57,8 +57,8 @@ int Nest::lanes() const {
 int Nest::vectors() const {
   for (size_t axis = 0; axis < plans_.size(); ++axis) {
     const Axis& each = plans_[axis];
-    if (each.vectorSize > 1)
-      return static_cast<int>(plan::ceilDiv(std::min(each.tileSize, axes_[axis].size().max()), each.vectorSize));
+    const int64_t most = limit_ ? each.tileSize : axes_[axis].size().max();
+    if (each.vectorSize > 0) return static_cast<int>(plan::ceilDiv(std::min(each.tileSize, most), each.vectorSize));
   }
   return 1;
 }
@@ -115,9 +115,29 @@ double Nest::divideIntoBlocks(int64_t length, std::function<void()> endBlock) {
 void Nest::run(const Exprs& taskIndices, const std::function<void(const Tile&)>& body) {
   taskIndices_ = taskIndices;
   body_ = body;
+  if (limit_) return walkLimited();
   Tile tile;
   for (const Expr& axis : axes_) tile.push_back({0, axis.size().max()});
   descend(0, Exprs(axes_.size(), 0), tile);
+}
+
+void Nest::walkLimited() {
+  const std::string& name = outer_[0].level->name;
+  const Extent& steps = limit_->steps;
+  const Expr begin = values_.define("begin", steps + 1, te::simplify(limit_->begin));
+  const Expr count = values_.define("count", steps + 1, te::simplify(limit_->end - limit_->begin));
+  const int64_t size = plans_[0].tileSize;
+  const Expr whole = te::simplify(te::floorDiv(count, size));
+  loop(name, 0, whole, [&](const Expr& index) {
+    body_({{values_.define(name, maximum(steps - size + 1, 1), begin + index * size), size}});
+  });
+  const int64_t unit = std::max(plans_[0].vectorSize, 1);
+  if (size == 1) return;
+  loop(name, te::simplify(whole * (size / unit)), te::simplify(te::floorDiv(count + (unit - 1), unit)),
+       [&](const Expr& index) {
+         body_({{values_.define(name, steps, begin + index * unit), unit,
+                 unit > 1 ? te::simplify(count - index * unit) : Expr()}});
+       });
 }
 
 void Nest::forEach(const Outer& outer, const Expr& begin, const Expr& end,
@@ -246,12 +266,12 @@ std::vector<Nest::Element> Nest::elements(const Tile& tile) const {
       for (int64_t at = 0; at < tile[axis].size; at += step) {
         Element& each = more.emplace_back(element);
         each.indices[axis] = each.indices[axis] + at;
+        if (plans_[axis].vectorSize > 0) each.vector = static_cast<int>(at / step);
         if (step == 1) continue;
         const auto active = static_cast<int>(std::min<int64_t>(step, tile[axis].size - at));
         if (!masked.defined() && tile[axis].remaining.defined())
           masked = values_.maskedLaneAxis(lanes(), active, tile[axis].remaining);
         each.lanes = values_.lanesOf(masked.defined() ? masked : values_.laneAxis(lanes(), active));
-        each.vector = static_cast<int>(at / step);
         each.indices[axis] = each.indices[axis] + each.lanes.axis;
       }
     }

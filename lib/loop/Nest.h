@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "Values.h"
@@ -45,6 +46,10 @@ class Nest {
   /// Makes `run` call `endBlock` before an element's lane has been visited more than `length` times since the last
   /// call, and at the end. Gives the number of blocks; if that is 1, there is no call.
   double divideIntoBlocks(int64_t length, std::function<void()> endBlock);
+  /// Whether it is one loop around a tile.
+  bool isOneLoop() const { return axes_.size() == 1 && outer_.size() == 1; }
+  /// Makes `run` on such a nest visit only the steps from `begin` up to `end`, of an axis that has `steps`.
+  void limit(const te::Expr& begin, const te::Expr& end, const Extent& steps) { limit_ = {begin, end, steps}; }
   /// Emits the loops around `body`. `taskIndices` are the values of the parallel loops.
   void run(const te::Exprs& taskIndices, const std::function<void(const Tile&)>& body);
   std::vector<Element> elements(const Tile& tile) const;
@@ -75,6 +80,13 @@ class Nest {
     int64_t blockTurns = 0;
   };
 
+  struct Limit {
+    te::Expr begin;
+    te::Expr end;
+    Extent steps;
+  };
+
+  void walkLimited();
   /// Of an open axis.
   Extent wholeTiles(size_t axis) const;
   /// `start`, or an earlier one from which `size` steps fit an open axis.
@@ -99,6 +111,7 @@ class Nest {
   te::Exprs taskIndices_;
   std::function<void(const Tile&)> body_;
   std::function<void()> endBlock_;
+  std::optional<Limit> limit_;
 };
 
 }  // namespace irc::loop

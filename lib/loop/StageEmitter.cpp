@@ -296,6 +296,7 @@ void StageEmitter::expandSteps(const plan::DotStep& step, std::vector<Update>& u
 ///   sum(k < 1000000) x[k]   becomes   sum(b < 1954) sum(i < 512) x[b * 512 + i]
 void StageEmitter::emitReductionGroup(const Exprs& group) {
   Nest nest(ir_, values_, schedule_, group[0].reducedAxes());
+  if (emitRaggedGroup(nest, group)) return;
   const size_t ways = nest.vectors();
   const auto variable = [&](const Expr& each, DType dtype, const char* name) {
     const Type type{dtype, std::max(nest.lanes(), values_.lanesOf(each).count)};

@@ -45,6 +45,10 @@ class StageEmitter {
   void emitStores(const Nest::Tile& tile, const te::Exprs& parts);
   void emitReductions(const te::Exprs& roots);
   void emitReductionGroup(const te::Exprs& group);
+  /// Does that if data limits the steps of a group of reductions to one range. Otherwise it gives false.
+  bool emitRaggedGroup(Nest& nest, const te::Exprs& group);
+  /// Emits the loops of `nest` around new accumulators, and gives each reduction's result in every lane.
+  std::vector<Id> accumulate(Nest& nest, const te::Exprs& group);
   /// Emits the loops of `nest`. Each reduction has `nest.vectors()` accumulators in a row.
   void emitTerms(Nest& nest, const te::Exprs& group, const std::vector<Id>& accumulators);
   /// One turn of the innermost loop, with the terms of that many reductions.

@@ -22,7 +22,7 @@ the `qnn` operators.
 - A negative axis counts from the end.
 - `padding` has one entry for all sides, one for each spatial axis, or all leading sides and then all trailing ones.
 - A layout names each axis by a capital, in any order, and may split axes into inner blocks, as in `NCHW4c`.
-- On an axis of `n` elements, a sort takes `n log^2 n` steps. A scatter, and `topk` with a small `k`, take `n`.
+- On an axis of `n` elements, a sort, `topk` and a scatter take a time in proportion to `n`.
 )";
 
 std::string_view kindName(AttrKind kind) {

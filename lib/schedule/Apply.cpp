@@ -365,12 +365,13 @@ class Applier {
     }
   }
 
-  /// The hardware cannot foresee the rows that data picks for each step of a scatter or a ragged loop.
+  /// The hardware cannot foresee the rows that data picks for each step of a scatter.
   void prefetchLaterStep() {
     constexpr int64_t kStepsAhead = 12;
     constexpr int64_t kLongestRowBytes = 2048;
     const std::optional<Kernel::InnerLoop>& inner = schedule_.kernel().innerLoop;
-    if (!inner || !reductions_.empty() || stage_.axes.size() != 1 || !tiling_.vector.defined()) return;
+    if (!inner || !reductions_.empty() || stage_.isFallback() || stage_.axes.size() != 1 || !tiling_.vector.defined())
+      return;
     const Exprs loads = stage_.loads();
     const auto isPicked = [&](const Expr& load) {
       return load.dependsOn(inner->axis) && std::ranges::any_of(load.args(), &Expr::hasLoad);
@@ -379,8 +380,10 @@ class Applier {
     for (const Expr& load : loads) {
       const int64_t size = byteSize(load.dtype());
       if (!load.dependsOn(inner->axis) || strideAlong(load, tiling_.vector) != 1) continue;
-      if (byteCount(load.tensor()) <= target_.l2Bytes || typicalSteps(tiling_.vector) * size > kLongestRowBytes)
-        continue;
+      const double tasks = isPicked(load) ? points(axesUsed(load, schedule_.kernel().axes)) : 1;
+      const bool isCached =
+          static_cast<double>(byteCount(load.tensor())) <= tasks * static_cast<double>(target_.l2Bytes);
+      if (isCached || typicalSteps(tiling_.vector) * size > kLongestRowBytes) continue;
       const Expr later =
           te::substitute(load, {{inner->axis, te::minimum(inner->axis + kStepsAhead, inner->axis.size() - 1)}});
       for (int64_t at = 0; at < tiling_.count(tiling_.vector); at += Machine::kCacheLineBytes / size)

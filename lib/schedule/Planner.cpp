@@ -5,11 +5,14 @@
 #include <utility>
 
 #include "Algorithms.h"
+#include "algorithms/GroupedProduct.h"
 #include "algorithms/Recurrences.h"
 #include "algorithms/Scatter.h"
+#include "algorithms/sort/Sorts.h"
 #include "kernels/Kernels.h"
 #include "kernels/Sweeps.h"
 #include "kernels/Versions.h"
+#include "loop/Routine.h"
 #include "narrow/NarrowWeights.h"
 #include "search/Packing.h"
 #include "stage/Printer.h"
@@ -28,10 +31,13 @@ std::vector<Step> Planner::steps() {
   // Inlining shows which indices a row shares, and the steps after it would take the guards apart.
   const auto inlining = std::ranges::find(steps, std::string_view("inline"), &Step::name);
   steps.insert(inlining + 1, {{"recurrences", [this](Graph& graph) { planRecurrences(graph, formed_); }},
-                              {"scatters", [this](Graph& graph) { planScatters(graph, formed_); }}});
+                              {"scatters", [this](Graph& graph) { planScatters(graph, formed_); }},
+                              {"group-rows", [this](Graph& graph) { planGroupedProducts(graph, formed_); }}});
   // Blocks follow the layouts, and a reduction that a sweep takes needs no other parts.
   const auto layouts = std::ranges::find(steps, std::string_view("layouts"), &Step::name);
   steps.insert(layouts + 1, {"sweeps", [this](Graph& graph) { formSweeps(graph, formed_); }});
+  // First, while a sort is still as it was defined.
+  steps.insert(steps.begin(), {"sorts", [this](Graph& graph) { planSorts(graph, formed_, graph.stages); }});
   return steps;
 }
 
@@ -68,6 +74,10 @@ std::vector<ChosenKernel> Planner::makeKernels() {
 
 std::list<ScheduledKernel> Planner::schedule(std::vector<ChosenKernel> kernels) {
   std::list<ScheduledKernel> scheduled = scheduleKernels(graph_, std::move(kernels), decider_, bool(options_.dump));
+  for (ScheduledKernel& each : scheduled) {
+    each.routine = formed_.routineOf(each.kernel.stages[0]);
+    if (each.routine) each.launch.schedule = each.routine->description;
+  }
   if (!options_.dump) return scheduled;
   std::vector<Kernel> lowered;
   for (const ScheduledKernel& each : scheduled) lowered.push_back(each.lowered());

@@ -112,7 +112,9 @@ class ProgramBuilder {
     }
     for (size_t i = 0; i < batch.size(); ++i) {
       const auto control = plan_.controls.find(batch[i]->kernel.stages[0].external);
-      if (control == plan_.controls.end()) {
+      if (batch[i]->routine) {
+        addRoutine(region, *batch[i]);
+      } else if (control == plan_.controls.end()) {
         addLaunch(region, *batch[i], *codes[i], shapes[i]);
       } else {
         addActions(region, control->second, batch[i]->launch.origins);
@@ -135,6 +137,17 @@ class ProgramBuilder {
       for (const te::Tensor& tensor : first.writes()) launch.buffers.push_back(bufferOf({region, tensor}));
     }
     (plan_.regions[region].graph.isKnown(first) ? program_.setup : program_.launches).push_back(std::move(launch));
+  }
+
+  void addRoutine(size_t region, const ScheduledKernel& scheduled) {
+    const Graph& graph = plan_.regions[region].graph;
+    loop::EmittedKernel emitted = loop::emitKernel(graph, *scheduled.routine);
+    loop::Launch launch = scheduled.launch;
+    launch.kernel = share(std::move(emitted.kernel), launch.name);
+    for (const te::Tensor& tensor : emitted.tensors) launch.buffers.push_back(bufferOf({region, tensor}));
+    for (const Extent& name : emitted.extents) launch.buffers.push_back(bufferOf(name));
+    const bool runsOnce = graph.isKnown(scheduled.kernel.stages[0].writes()[0]);
+    (runsOnce ? program_.setup : program_.launches).push_back(std::move(launch));
   }
 
   void addActions(size_t region, const std::vector<Action>& actions, const std::vector<Origin>& origins) {

@@ -29,6 +29,9 @@ void countOperations(const Graph& graph, const Stage& stage, const Extent& runs,
   launch.operations += runs * sizes(stage.axes).product() * perPoint;
 }
 
+/// Of a ragged loop or a grouped product. Data decides how many of its steps run, so they are not counted.
+bool isPlannedByData(const Stage& stage) { return stage.own && !stage.algorithm.empty(); }
+
 class KernelScheduler {
  public:
   KernelScheduler(Graph& graph, Decider& decider, bool printsStages, std::list<ScheduledKernel>& kernels)
@@ -49,7 +52,7 @@ class KernelScheduler {
     const std::optional<Kernel::InnerLoop>& inner = kernel.innerLoop;
     for (size_t i = 0; i < kernel.stages.size(); ++i) {
       const Extent steps = inner && i >= inner->begin && i < inner->end ? inner->axis.size() : 1;
-      if (!kernel.stages[i].isFallback())
+      if (!kernel.stages[i].isFallback() && !isPlannedByData(kernel.stages[i]))
         countOperations(graph_, kernel.stages[i], sizes(kernel.axes).product() * steps, launch);
     }
 

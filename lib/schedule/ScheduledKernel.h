@@ -10,6 +10,10 @@
 #include "irc/loop/Program.h"
 #include "irc/loop/Schedule.h"
 
+namespace irc::loop {
+struct Routine;
+}
+
 namespace irc::schedule {
 
 /// A kernel with a schedule for each stage. Schedules refer to the stages, so it never moves.
@@ -28,6 +32,8 @@ struct ScheduledKernel {
   std::vector<loop::StageSchedule> fills;
   /// The kernel's, counted in `stages`.
   std::optional<Kernel::InnerLoop> innerLoop;
+  /// If set, this is the code, and the one stage only stands for it.
+  std::shared_ptr<const loop::Routine> routine;
   /// Its description; the kernel and the buffers are still to come.
   loop::Launch launch;
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "AxisLists.h"
+#include "OpenBounds.h"
 #include "Simplify.h"
 #include "Walk.h"
 
@@ -208,6 +209,14 @@ StepRange rangeOf(const Expr& condition, const Expr& axis) {
     }
   }
   return {simplify(range.begin), simplify(range.end), simplify(range.rest)};
+}
+
+std::optional<Clamped> asClamped(const Expr& index) {
+  if (index.dtype() != DType::I64) return std::nullopt;
+  const Expr& upper = index.op() == Op::Max && index.arg(1).same(0) ? index.arg(0) : index;
+  if (upper.op() != Op::Min || (upper.same(index) && !isAtLeast(upper.arg(0), 0))) return std::nullopt;
+  const std::optional<Extent> last = asExtent(upper.arg(1));
+  return last ? std::optional(Clamped{upper.arg(0), *last}) : std::nullopt;
 }
 
 }  // namespace irc::te

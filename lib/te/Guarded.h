@@ -47,4 +47,11 @@ struct StepRange {
 };
 StepRange rangeOf(const Expr& condition, const Expr& axis);
 
+/// An index as `clamp(value, 0, last)`.
+struct Clamped {
+  Expr value;
+  Extent last;
+};
+std::optional<Clamped> asClamped(const Expr& index);
+
 }  // namespace irc::te

@@ -29,6 +29,15 @@ op test.rms_norm(%x: Tensor[(B..., K), T], %gain: Tensor[(K), T], epsilon: float
   %0 = mean(%x * %x, axis=[-1], keepdims=True);
   %x * rsqrt(%0 + epsilon) * %gain
 }
+op test.row_sums(%x: Tensor[(E, D), T], %ends: Tensor[(R, 2), int32]) -> Tensor[(R, D), T] {
+  compute [r, d] { sum(k < minimum(%ends[r, 1], E)) { %x[%ends[r, 0] + k, d] } }
+}
+op test.sparse_product(%x: Tensor[(E, D), T], %ends: Tensor[(R, 2), int32], %at: Tensor[(E), int32]) -> Tensor[(R, D), T] {
+  compute [r, d] { sum(e < E) { where(%ends[r, 0] <= e && e < %ends[r, 1], %x[e, 0] * %x[%at[e], d], 0) } }
+}
+op test.routed(%x: Tensor[(L, D), T], %w: Tensor[(E, F, D), T], %picks: Tensor[(L, J), int32]) -> Tensor[(L, F), T] {
+  compute [l, f] { sum(j < J, d < D) { %x[l, d] * %w[%picks[l, j], f, d] } }
+}
 op test.carry(%x: Tensor[(B..., L, K), T], lag: int) -> Tensor[(B..., L, K), T] {
   let %h: Tensor[(B..., L, K), T] = compute [b..., t, k] { %x[b..., t, k] - where(t >= lag, %h[b..., t - lag, k] / 2, 0) };
   %h
@@ -271,12 +280,29 @@ Value scatter(GraphMaker& g) {
 }
 
 Value sorting(GraphMaker& g) {
-  const Value x = sortable(g, 256, 8);
+  const Value x = sortable(g, g.oneOf({16, 300}), 30);
   Attrs attrs = {{"axis", g.axisOf(x)}, {"is_ascend", g.chance(50)}};
   if (g.chance(40)) return g.call("topk", {x}, attrs.set("k", g.smallExtent()));
   if (g.chance(75)) return g.call(g.oneOf({"sort", "argsort"}), {x}, attrs);
   const Value rising = g.call("sort", {g.operand({dtypeOf(g, x), {g.extent()}})});
   return g.call("searchsorted", {rising, x}, {{"right", g.chance(50)}});
+}
+
+/// Reductions whose terms or weights data picks.
+Value picking(GraphMaker& g) {
+  const DType dtype = g.chance(75) ? DType::F32 : g.floatDType();
+  const int64_t rows = g.between(33, 90);
+  const int64_t columns = g.chance(25) ? 1 : g.between(2, 70);
+  const Value x = g.input(g.data({dtype, {rows, columns}}), {0});
+  const auto indices = [&](const Extents& extents, int64_t most) {
+    return g.param(g.uniform(DType::I32, g.largest(extents), -2, static_cast<double>(most + 2)), extents);
+  };
+  const Extent length = g.type(x).extent(0);
+  if (g.chance(30)) return g.call("test.row_sums", {x, indices({g.mayOpen(g.extent()), 2}, rows)});
+  if (g.chance(40)) return g.call("test.sparse_product", {x, indices({g.extent(), 2}, rows), indices({length}, rows)});
+  const int64_t choices = g.between(2, 9);
+  const Value weights = g.operand({dtype, {choices, g.between(8, 40), columns}});
+  return g.call("test.routed", {x, weights, indices({length, g.between(1, 2)}, choices)});
 }
 
 Value create(GraphMaker& g) {
@@ -357,7 +383,7 @@ std::vector<Recipe> tensorRecipes() {
       {"join", 3, join},         {"split", 2, split},         {"enlarge", 2, enlarge},
       {"pad", 2, pad},           {"gather", 2, gather},       {"create", 2, create},
       {"scatter", 1, scatter},   {"sorting", 2, sorting},     {"recurrence", 3, recurrence},
-      {"user", 4, userOperator}, {"structure", 2, structure},
+      {"user", 4, userOperator}, {"picking", 2, picking},     {"structure", 2, structure},
   };
 }
 

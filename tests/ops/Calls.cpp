@@ -64,7 +64,7 @@ constexpr const char* kCalls[] = {
      "0.5f, 4))"),
     ("(qnn.subtract(%q, %q, 1f, 2, 3f, 4, 5f, 6), qnn.dense(%i, %i, 1, 2, 1f, 2f), qnn.batch_matmul(%b, %b, 1, 2, 1f, "
      "2f, transpose_b=True))"),
-    "(merge_positions(sort(%x1), 2), merge_positions(sort(%x1), run=2))",
+    "(argsort(%x1, count=1), merge_positions(sort(%x1), run=2))",
     "(frames(%x1, size=2, stride=3), dft(frames(%x1, size=2), length=6, axis=1), nn.col2im(%x1, image_size=[3, 6], "
     "kernel_size=[2], strides=[2, 1], padding=[0]))",
     "(random.threefry(cast(7, dtype=\"uint64\"), %i), random.uniform(cast(7, dtype=\"uint64\"), shape=[2, 3]), "

@@ -39,7 +39,7 @@ Recipe segmentSum(const Tensor& x, const Tensor& ids, int64_t segments) {
 
 TEST(Scatter, SegmentSumsAreThoseOfAPlainLoopOnAnyNumberOfThreads) {
   // One task, threads that share the columns, and terms in parts.
-  for (const Shape& sizes : {Shape{300, 50, 5}, Shape{3000, 700, 48}, Shape{40'001, 40, 3}}) {
+  for (const Shape& sizes : {Shape{300, 50, 5}, Shape{3000, 700, 48}, Shape{2000, 300, 96}, Shape{40'001, 40, 3}}) {
     const int64_t segments = sizes[1], width = sizes[2];
     const Tensor x = random({sizes[0], width});
     const Tensor ids = indices({sizes[0]}, -2, segments + 2, DType::I32);
@@ -63,6 +63,26 @@ TEST(Scatter, SegmentSumsAreThoseOfAPlainLoopOnAnyNumberOfThreads) {
 TEST(Scatter, ManyTermsInOneSegmentKeepTheirPrecision) {
   Model model(segmentSum(filled(DType::F32, {200'000, 1}, 0.1), filled(DType::I64, {200'000}, 7), 50'000));
   EXPECT_NEAR(model.run(model.lower(kAvx2), kAvx2)[0].real(7), 20'000, 0.01);
+}
+
+TEST(Scatter, WideRowsKeepTheirPrecisionInFloat32Totals) {
+  // The segments get 40,000 terms, one block of them exactly, a few, and none.
+  const Tensor ids = tabulate(DType::I64, {40'515}, [](int64_t i) { return i < 512 ? 3 : i < 515 ? 5 : 7; });
+  Model model(segmentSum(filled(DType::F32, {40'515, 64}, 0.1), ids, 3000));
+  const Tensor sums = model.run(model.lower(kAvx2), kAvx2)[0];
+  for (const auto& [segment, want] : {std::pair{7, 4000.0}, {3, 51.2}, {5, 0.3}, {6, 0.0}})
+    EXPECT_NEAR(sums.real(segment * 64 + 63), want, 1e-5 * want) << segment;
+}
+
+TEST(Scatter, CountsAreExact) {
+  const Tensor ids = indices({70'001}, -3, 60);
+  std::vector<double> counts(50);
+  for (int64_t i = 0; i < ids.size(); ++i) {
+    if (ids.integer(i) >= 0 && ids.integer(i) < 50) ++counts[ids.integer(i)];
+  }
+  Model model(userOp("50", "s", "sum(e < 70001) { cast(%ids[e] == s, dtype=float32) }", {{"ids", ids}}));
+  const Tensor got = model.run(model.lower(kAvx2), kAvx2)[0];
+  for (int64_t s = 0; s < 50; ++s) EXPECT_EQ(got.real(s), counts[s]);
 }
 
 TEST(Scatter, ATermThatIsAimedAtNothingSpoilsNothing) {
@@ -152,6 +172,31 @@ TEST(Ragged, ReductionsRunForTheirDatasLength) {
     SCOPED_TRACE(element);
     EXPECT_TRUE(Model(userOp("40, 20", "r, d", element, inputs)).check(kAvx2).says(kRagged));
   }
+}
+
+TEST(Ragged, RowsOfOneColumnRunAlongTheirSteps) {
+  // They start before the data, and end after it.
+  const Tensor starts = tabulate(DType::I32, {31}, [](int64_t i) { return static_cast<double>(i * i * 7 / 10 - 5); });
+  const NamedTensors inputs{{"x", random({600})}, {"ptr", starts}, {"at", indices({600}, -3, 604)}};
+  for (const char* element : {
+           "sum(k < minimum(%ptr[r + 1] - %ptr[r], 600)) { %x[%ptr[r] + k] }",
+           "min(k < minimum(%ptr[r + 1] - %ptr[r], 35)) { %x[%ptr[r] + k] * cast(k, dtype=float32) }",
+           "sum(k < minimum(%ptr[r + 1] - %ptr[r], 600)) { %x[%ptr[r] + k] * %x[%at[%ptr[r] + k]] }",
+           "max(e < 600) { where(%ptr[r] <= e && e < %ptr[r + 1], %x[e] - 9, -8) }",
+       }) {
+    SCOPED_TRACE(element);
+    Model model(userOp("30", "r", element, inputs));
+    for (const char* cpu : kWideCpus) EXPECT_TRUE(model.check(cpu).says(kRagged));
+  }
+}
+
+TEST(Ragged, ALongRowKeepsItsPrecision) {
+  Model model(userOp("2, 8", "r, d", "sum(k < minimum(%ptr[r + 1] - %ptr[r], 200000)) { %x[%ptr[r] + k, d] }",
+                     {{"x", filled(DType::F32, {200'000, 8}, 0.1)},
+                      {"ptr", Tensor::fromIntegers(DType::I64, {3}, std::vector<int64_t>{0, 10, 200'000})}}));
+  const Tensor sums = model.run(model.lower(kAvx2), kAvx2)[0];
+  EXPECT_NEAR(sums.real(0), 1, 1e-6);
+  EXPECT_NEAR(sums.real(15), 19'999, 0.2);
 }
 
 TEST(Ragged, AMaskOverPaddedRowsStaysInVectors) {

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-SUITES = ["seeds", "operators", "layers", "user-ops", "models"]
+SUITES = ["seeds", "operators", "layers", "indexing", "user-ops", "models"]
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "jax": "XLA"}
 
 

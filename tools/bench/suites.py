@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import indexing
 import layers
 import operators
 import options
@@ -35,6 +36,7 @@ SUITES = {
     "seeds": Suite(seeds.recipes, ["onnxruntime", "openvino", "jax"], 0.5),
     "operators": Suite(operators.recipes, ["onnxruntime"], 0.1, is_sweep=True),
     "layers": Suite(layers.recipes, ["onnxruntime"], 0.25, is_sweep=True),
+    "indexing": Suite(indexing.recipes, ["onnxruntime"], 0.25),
     "user-ops": Suite(user_ops.recipes, ["onnxruntime"], 0.5),
     "models": Suite(None, ["onnxruntime", "openvino"], 0.5),
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loop/Routine.h"
 #include "te/Walk.h"
 
 namespace irc::schedule {
@@ -37,6 +38,20 @@ void FormedKernels::putBack(plan::Kernel& kernel) {
   if (!formed) return;
   for (plan::Stage& stage : formed.mapped().stages) stage.algorithm = kernel.stages[0].algorithm;
   kernel = std::move(formed.mapped());
+}
+
+plan::Stage FormedKernels::setAside(plan::Graph& graph, plan::External call, loop::Routine routine) {
+  for (const te::Tensor& tensor : call.inputs) graph[tensor].pinned = true;
+  for (const te::Tensor& tensor : call.outputs) graph[tensor].pinned = true;
+  plan::Stage standIn;
+  standIn.external = std::make_shared<const plan::External>(std::move(call));
+  routines_.emplace(standIn.external, std::make_shared<const loop::Routine>(std::move(routine)));
+  return standIn;
+}
+
+std::shared_ptr<const loop::Routine> FormedKernels::routineOf(const plan::Stage& stage) const {
+  const auto found = routines_.find(stage.external);
+  return found == routines_.end() ? nullptr : found->second;
 }
 
 }  // namespace irc::schedule

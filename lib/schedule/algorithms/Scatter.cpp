@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ConstantSlice.h"
+#include "RaggedKernel.h"
 #include "UpdateKernel.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
@@ -90,18 +91,43 @@ class ScatterPlanner {
     }
     // Rows are better fetched by the position of their last update, since each is then written once.
     if (assigns && te::axesUsed(whole.arg(0), axes).size() < axes.size()) return false;
-    return scatterPays(*updates, axes) && runUpdates(whole, *updates, axes, countOuter(axes, *updates), "scatter");
+    return scatterPays(*updates, axes) && runScatter(whole, *updates, axes);
   }
 
   bool replaceRagged(const Expr& whole) {
     const Exprs axes = te::axesUsed(whole, stage_.axes);
-    const std::optional<Updates> updates = te::asRagged(whole, axes);
+    std::optional<Updates> updates = te::asRagged(whole, axes);
     if (!updates) return false;
     const te::StepRange range = te::rangeOf(updates->guard, updates->steps[0]);
     const Exprs rows = te::axesUsed(range.begin < range.end, axes);
     const Exprs columns = without(axes, rows);
-    return raggedPays(*updates, rows, columns) &&
-           runUpdates(whole, *updates, te::joined(rows, columns), rows.size(), "ragged loop");
+    if (graph_.isKnown(whole) || !raggedPays(*updates, rows, columns)) return false;
+    prepare(*updates, axes, "ragged loop");
+    const Expr neutral = te::identity(*updates->combiner, whole.dtype());
+    Expr total = te::reduce(*updates->combiner, updates->steps, te::select(updates->guard, updates->term, neutral));
+    if (!updates->initial.same(neutral)) total = updates->combine(updates->initial, total);
+    const auto standIn = [&](const Expr& target, const Expr& value) {
+      return setAside(raggedKernel(stage_, {target, value}, rows, columns, updates->steps[0]), "ragged loop");
+    };
+    if (!updates->rest.defined() && isEpilogueOf(whole, axes)) {
+      stage_ = standIn(stage_.stores[0].target, te::substitute(stage_.stores[0].value, {{whole, total}}));
+      return true;
+    }
+    const Expr result = graph_.add("combined", whole.dtype(), te::sizes(axes))(axes);
+    before_.push_back(standIn(result, total));
+    return replace(whole, *updates, result);
+  }
+
+  void prepare(Updates& updates, const Exprs& axes, const char* algorithm) {
+    for (Expr* e : {&updates.guard, &updates.term}) *e = withReductionsStored(*e, te::joined(updates.steps, axes));
+    for (Expr& place : updates.places) place = withReductionsStored(place, te::joined(updates.steps, axes));
+    graph_.remark(stage_, "plan", fmt::format("it runs as a {}, in one pass over the terms that count", algorithm));
+  }
+
+  Stage setAside(plan::Kernel kernel, const char* algorithm) {
+    Stage made = formed_.setAside(graph_, std::move(kernel));
+    made.algorithm = algorithm;
+    return made;
   }
 
   bool replace(const Expr& whole, const Updates& updates, const Expr& value) {
@@ -109,20 +135,16 @@ class ScatterPlanner {
     return true;
   }
 
-  bool runUpdates(const Expr& whole, Updates updates, const Exprs& axes, size_t outer, const char* algorithm) {
+  bool runScatter(const Expr& whole, Updates updates, const Exprs& axes) {
     if (graph_.isKnown(whole)) {
-      const Tensor data = updates.targets.empty() ? Tensor() : graph_.valueOf(axes, whole, before_);
+      const Tensor data = graph_.valueOf(axes, whole, before_);
       if (data.defined()) stage_.substitute({whole}, {graph_.addConstant("scattered", data)(axes)});
       return data.defined();
     }
-    for (Expr* e : {&updates.guard, &updates.term}) *e = withReductionsStored(*e, te::joined(updates.steps, axes));
-    for (Expr& place : updates.places) place = withReductionsStored(place, te::joined(updates.steps, axes));
-    graph_.remark(stage_, "plan", fmt::format("it runs as a {}, in one pass over the terms that count", algorithm));
-    UpdateKernel builder(graph_, stage_, updates, axes, outer);
+    prepare(updates, axes, "scatter");
+    UpdateKernel builder(graph_, stage_, updates, axes, countOuter(axes, updates));
     const auto standIn = [&](const plan::Store& store, const Expr& total) {
-      Stage made = formed_.setAside(graph_, builder.build(store, total));
-      made.algorithm = algorithm;
-      return made;
+      return setAside(builder.build(store, total), "scatter");
     };
     const Expr& part = builder.part();
     if (part.extent() == 1 && !updates.rest.defined() && isEpilogueOf(whole, axes)) {

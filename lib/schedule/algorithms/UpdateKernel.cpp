@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "stage/IntrinsicCalls.h"
 #include "te/Simplify.h"
 #include "te/Summation.h"
 #include "te/Walk.h"
@@ -19,6 +20,18 @@ using te::points;
 constexpr double kTaskUpdates = 16384;
 /// With so many tasks already, nothing more is cut.
 constexpr double kEnoughTasks = 16;
+/// From here on, counting a row's terms costs less than adding them in float64.
+constexpr double kShortestCountedRow = 64;
+
+/// An open number of steps is taken to be large, so that a long call has tasks to share.
+double expectedSteps(const te::Updates& updates) {
+  constexpr int64_t kManySteps = 1 << 16;
+  return std::max(points(updates.steps),
+                  static_cast<double>(std::min(te::sizes(updates.steps).product().max(), kManySteps)));
+}
+
+/// Lets a tile skip what is seldom needed.
+Expr inTile(const Expr& condition) { return plan::intrinsic(Intrinsic::AnyInTile, DType::Bool, {condition}); }
 
 }  // namespace
 
@@ -29,28 +42,36 @@ UpdateKernel::UpdateKernel(plan::Graph& graph, const plan::Stage& user, te::Upda
   row_ = inner_;
   std::erase_if(row_, [&](const Expr& axis) { return te::contains(updates_.targets, axis); });
   part_ = te::axis("part", countParts());
-  // All terms may meet in one total, which cannot add them in blocks.
-  if (updates_.combiner == te::Op::Add && isFloat(dtype_) && te::sizes(updates_.steps).product().max() > te::kSumBlock)
-    dtype_ = DType::F64;
+  const Extent steps = te::sizes(updates_.steps).product();
+  if (updates_.combiner == te::Op::Add && updates_.term.same(te::integer(dtype_, 1)) && steps.max() <= INT32_MAX) {
+    dtype_ = DType::I32;
+  } else if (updates_.combiner == te::Op::Add && isFloat(dtype_) && steps.max() > te::kSumBlock * part_.extent()) {
+    // All terms may meet in one total, which must then be wide or be emptied in time.
+    const auto isUniform = [&](const Expr& place) { return te::axesUsed(place, row_).empty(); };
+    countsTerms_ =
+        dtype_ == DType::F32 && points(row_) >= kShortestCountedRow && std::ranges::all_of(updates_.places, isUniform);
+    if (!countsTerms_) dtype_ = DType::F64;
+  }
   if (part_.extent() == 1) shareColumns();
 }
 
 /// It follows the shapes alone, since it decides how a sum is rounded.
 int64_t UpdateKernel::countParts() const {
-  // Each part sets its totals, and they are read again.
-  constexpr double kTermsPerTotal = 16;
-  if (!updates_.combiner || updates_.targets.empty()) return 1;
-  const double steps = points(updates_.steps);
+  // Each part sets its totals, and they are read again. That is in vectors, and so are the updates only of rows.
+  const double termsPerTotal = row_.empty() ? 4 : 16;
+  if (!updates_.combiner) return 1;
+  constexpr double kFewTotals = 4096;
+  const double steps = points(inner_) <= kFewTotals ? expectedSteps(updates_) : points(updates_.steps);
   const double parts = std::min({kEnoughTasks / points(outer_), steps * points(row_) / kTaskUpdates,
-                                 steps / points(updates_.targets) / kTermsPerTotal});
+                                 steps / points(updates_.targets) / termsPerTotal});
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(parts, 1.0))));
 }
 
 void UpdateKernel::shareColumns() {
-  if (row_.empty() || row_[0].isOpen() || updates_.targets.empty()) return;
+  if (row_.empty() || row_[0].isOpen()) return;
   const double lines = points(row_) * byteSize(updates_.term.dtype()) / Machine::kCacheLineBytes;
   auto shares = static_cast<int64_t>(
-      std::min({graph_.target.threads / points(outer_), lines, points(updates_.steps) * points(row_) / kTaskUpdates}));
+      std::min({graph_.target.threads / points(outer_), lines, expectedSteps(updates_) * points(row_) / kTaskUpdates}));
   while (shares > 1 && row_[0].extent() % shares != 0) --shares;
   if (shares <= 1) return;
   cut_ = {row_[0]};
@@ -60,22 +81,22 @@ void UpdateKernel::shareColumns() {
   std::ranges::replace_if(inner_, [&](const Expr& axis) { return axis.same(cut_[0]); }, row_[0]);
 }
 
-Expr UpdateKernel::addTotals() {
+Expr UpdateKernel::addTensor(const char* name, DType dtype, const Exprs& inner) {
   // Every thread has scratch memory, which would be a waste for a few large tasks.
-  const bool isScratch = points(outer_) > graph_.target.threads || updates_.targets.empty();
-  const Exprs axes = isScratch ? inner_ : te::joined(kernel_.axes, inner_);
+  const bool isScratch = points(outer_) > graph_.target.threads;
+  const Exprs axes = isScratch ? inner : te::joined(kernel_.axes, inner);
   const plan::Role role = isScratch ? plan::Role::Scratch : plan::Role::Temporary;
-  return graph_.add("totals", dtype_, te::sizes(axes), {.role = role})(axes);
+  return graph_.add(name, dtype, te::sizes(axes), {.role = role})(axes);
 }
 
-void UpdateKernel::addStage(const Exprs& axes, plan::Store store) {
-  plan::addStage(kernel_.stages, user_, axes, {std::move(store)});
+void UpdateKernel::addStage(const Exprs& axes, std::vector<plan::Store> stores) {
+  plan::addStage(kernel_.stages, user_, axes, std::move(stores));
   plan::Stage& stage = kernel_.stages.back();
   stage.substitute(cut_, column_);
   if (Expr& guard = stage.stores[0].guard; guard.defined() && guard.same(te::integer(DType::Bool, 1))) guard = {};
 }
 
-void UpdateKernel::addUpdates(const Expr& totals) {
+void UpdateKernel::addUpdates(const Expr& totals, const Overflow& overflow) {
   const Extent count = te::sizes(updates_.steps).product();
   const Expr step = te::axis("step", ceilDiv(count, Extent(part_.extent())));
   const Expr position = part_ * step.size() + step;
@@ -90,23 +111,40 @@ void UpdateKernel::addUpdates(const Expr& totals) {
     Expr& joined = te::axesUsed(each, te::joined(row_, cut_)).empty() ? condition : guard;
     joined = joined && each;
   }
-  const Expr total = te::substitute(totals, updates_.targets, updates_.places);
+  const auto aimedAt = [&](const Expr& e) { return atStep(te::substitute(e, updates_.targets, updates_.places)); };
+  const Expr total = aimedAt(totals);
   const size_t first = kernel_.stages.size();
-  addStage(row_, {atStep(total), atStep(updates_.combine(total, te::cast(dtype_, updates_.term))), guard});
-  kernel_.innerLoop = {step, first, first + 1, te::simplify(condition)};
+  addStage(row_, {{total, updates_.combine(total, atStep(te::cast(dtype_, updates_.term))), guard}});
+  if (countsTerms_) {
+    const Expr terms = aimedAt(overflow.terms);
+    const Expr wide = aimedAt(overflow.totals);
+    addStage({}, {{terms, terms + 1}});
+    const Expr isFull = inTile(te::eq(te::floorMod(terms, te::kSumBlock), 0));
+    const Expr earlier = te::select(terms > te::kSumBlock, wide, te::like(wide, 0));
+    addStage(row_, {{wide, earlier + te::cast(DType::F64, total), isFull}, {total, te::like(total, 0), isFull}});
+  }
+  kernel_.innerLoop = {step, first, kernel_.stages.size(), te::simplify(condition)};
 }
 
 plan::Kernel UpdateKernel::build(const plan::Store& store, const Expr& total) {
   kernel_.axes = te::joined(outer_, {part_, share_});
   std::erase_if(kernel_.axes, [](const Expr& axis) { return axis.size() == 1; });
   // Threads that shared the columns of one tensor would also share cache lines.
-  const bool isInPlace =
-      store.value.same(total) && total.dtype() == dtype_ && cut_.empty() && !updates_.targets.empty();
-  const Expr totals = isInPlace ? store.target : addTotals();
-  addStage(inner_, {totals, te::cast(dtype_, updates_.initial)});
-  addUpdates(totals);
+  const bool isInPlace = store.value.same(total) && total.dtype() == dtype_ && cut_.empty() && !countsTerms_;
+  const Expr totals = isInPlace ? store.target : addTensor("totals", dtype_, inner_);
+  addStage(inner_, {{totals, te::cast(dtype_, updates_.initial)}});
+  Expr result = totals;
+  Overflow overflow;
+  if (countsTerms_) {
+    overflow = {addTensor("terms", DType::I64, updates_.targets), addTensor("wide_totals", DType::F64, inner_)};
+    addStage(updates_.targets, {{overflow.terms, 0}});
+    const Expr hasOverflowed = overflow.terms >= te::kSumBlock;
+    const Expr both = te::cast(dtype_, overflow.totals + te::cast(DType::F64, totals));
+    result = te::select(inTile(hasOverflowed), te::select(hasOverflowed, both, totals), totals);
+  }
+  addUpdates(totals, overflow);
   if (!isInPlace)
-    addStage(inner_, {store.target, te::substitute(store.value, {{total, te::cast(total.dtype(), totals)}})});
+    addStage(inner_, {{store.target, te::substitute(store.value, {{total, te::cast(total.dtype(), result)}})}});
   return std::move(kernel_);
 }
 

@@ -21,11 +21,19 @@ class UpdateKernel {
   plan::Kernel build(const plan::Store& store, const te::Expr& total);
 
  private:
+  /// Each row of float32 totals counts its terms, and after every block of them is emptied into float64 totals. Those
+  /// are set only then, so most are never touched.
+  struct Overflow {
+    te::Expr terms;
+    te::Expr totals;
+  };
+
   int64_t countParts() const;
   void shareColumns();
-  te::Expr addTotals();
-  void addUpdates(const te::Expr& totals);
-  void addStage(const te::Exprs& axes, plan::Store store);
+  /// One that each task has of its own.
+  te::Expr addTensor(const char* name, DType dtype, const te::Exprs& inner);
+  void addUpdates(const te::Expr& totals, const Overflow& overflow);
+  void addStage(const te::Exprs& axes, std::vector<plan::Store> stores);
 
   plan::Graph& graph_;
   const plan::Stage& user_;
@@ -36,6 +44,8 @@ class UpdateKernel {
   te::Exprs row_;
   te::Expr part_;
   DType dtype_;
+  /// Whether it has an `Overflow`.
+  bool countsTerms_ = false;
   /// Where threads share the columns: the axis that they cut, and its index in terms of `share_` and a new axis.
   te::Exprs cut_;
   te::Exprs column_;
