@@ -185,9 +185,29 @@ std::optional<Updates> asAssignment(const Expr& e, const Exprs& axes) {
 
 std::optional<Updates> asRagged(const Expr& e, const Exprs& axes) {
   std::optional<Updates> updates = unguard(e, axes);
-  if (!updates || updates->steps.size() != 1) return std::nullopt;
-  const StepRange range = rangeOf(updates->guard, updates->steps[0]);
-  if (!range.begin.hasLoad() && !range.end.hasLoad()) return std::nullopt;
+  if (!updates) return std::nullopt;
+  Exprs others = updates->steps;
+  const auto isRagged = [&](const Expr& step) {
+    const StepRange range = rangeOf(updates->guard, step);
+    return (range.begin.hasLoad() || range.end.hasLoad()) && !usesAny(range.begin < range.end, others);
+  };
+  const auto step = std::ranges::find_if(others, isRagged);
+  if (step == others.end()) return std::nullopt;
+  updates->steps = {*step};
+  others.erase(step);
+  if (!others.empty()) {
+    Expr outer = integer(DType::Bool, 1);
+    Expr inner = outer;
+    for (const Expr& each : conjuncts(updates->guard)) {
+      Expr& side = usesAny(each, others) ? inner : outer;
+      side = side && each;
+    }
+    // Over no other steps, no term would be skipped, and so the fill would not count.
+    if (sizes(others).product().min() == 0 && !updates->initial.same(identity(e.combiner(), e.dtype())))
+      return std::nullopt;
+    updates->guard = simplify(outer);
+    updates->term = reduce(e.combiner(), others, simplify(select(inner, updates->term, updates->initial)));
+  }
   accountForFill(*updates);
   return updates;
 }

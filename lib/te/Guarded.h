@@ -36,7 +36,8 @@ std::optional<Updates> asScatter(const Expr& e, const Exprs& axes);
 ///   select(last >= 0, x[last], old[s]), with last = max(e) select(ids[e] == s, e, -1)   is   result[ids[e]] = x[e]
 std::optional<Updates> asAssignment(const Expr& e, const Exprs& axes);
 
-/// For a reduction over one axis whose first or last step depends on data. It has no targets.
+/// For a reduction with an axis whose first or last step depends on data. That is its one step, and its term reduces
+/// any other axes. It has no targets.
 std::optional<Updates> asRagged(const Expr& e, const Exprs& axes);
 
 /// A condition on `axis` as the steps from `begin` to before `end` at which `rest` holds.

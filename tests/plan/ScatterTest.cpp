@@ -190,6 +190,23 @@ TEST(Ragged, RowsOfOneColumnRunAlongTheirSteps) {
   }
 }
 
+TEST(Ragged, OtherReductionsRunWithinTheStepsThatCount) {
+  const Tensor starts = tabulate(DType::I64, {41}, [](int64_t i) { return static_cast<double>(i * 15 + i % 7); });
+  const NamedTensors inputs{{"x", random({600, 20})}, {"ptr", starts}, {"at", indices({600}, 0, 600)}};
+  for (const char* element : {
+           "sum(k < minimum(%ptr[r + 1] - %ptr[r], 600)) { sum(c < 19) { %x[%ptr[r] + k, c] * %x[r, c] } } + %x[r, d]",
+           "sum(c < 20, k < minimum(%ptr[r + 1] - %ptr[r], 600)) { %x[%at[%ptr[r] + k], c] * %x[c, d] }",
+           "sum(k < minimum(%ptr[r + 1] - %ptr[r], 600)) { "
+           "tanh(sum(c < 20) { %x[r, c] * %x[%at[%ptr[r] + k], c] }) * %x[%at[%ptr[r] + k], d] }",
+           "max(e < 600, c < 5) { where(%ptr[r] <= e && e < %ptr[r + 1] && %x[e, c] > 0, -%x[e, c] - %x[c, d], -1) }",
+       }) {
+    SCOPED_TRACE(element);
+    const Lowered lowered = Model(userOp("40, 20", "r, d", element, inputs)).check(kAvx2);
+    EXPECT_TRUE(lowered.says(kRagged));
+    for (const loop::Buffer& buffer : lowered.program.buffers) EXPECT_LT(buffer.bytes.value(), 40 * 600 * 4);
+  }
+}
+
 TEST(Ragged, ALongRowKeepsItsPrecision) {
   Model model(userOp("2, 8", "r, d", "sum(k < minimum(%ptr[r + 1] - %ptr[r], 200000)) { %x[%ptr[r] + k, d] }",
                      {{"x", filled(DType::F32, {200'000, 8}, 0.1)},

@@ -58,6 +58,8 @@ void scheduleRagged(loop::StageSchedule& schedule, const Exprs& rows, const Expr
     const int64_t vectors = te::ceilDiv(plan::typicalSteps(columns.back()), lanes);
     tile = tileVectors(schedule, columns.back(), te::ceilDiv(vectors, te::ceilDiv(vectors, most)), lanes);
     prefetchPickedRows(schedule, columns.back(), step);
+  } else if (reductions.size() > 1 && !reductions[0].reducedAxes().empty()) {
+    tileVectors(schedule, reductions[0].reducedAxes().back(), 1, lanes);
   } else {
     // Filling a vector from picked elements takes longer than adding them to several scalars.
     constexpr int kScalars = 4;

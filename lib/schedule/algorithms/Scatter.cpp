@@ -55,9 +55,12 @@ bool raggedPays(const Updates& updates, const Exprs& rows, const Exprs& columns)
   const auto isPadded = [&](const Expr& load) {
     return usesAny(load, rows) && std::ranges::none_of(load.args(), &Expr::hasLoad);
   };
-  const auto isWholeRow = [&](const Expr& load) { return te::axesUsed(load, columns).size() == columns.size(); };
+  const auto spansRow = [&](const Expr& e) {
+    const bool isMovedByData = e.op() == Op::Load && std::ranges::any_of(e.args(), &Expr::hasLoad);
+    return usesAny(e, updates.steps) && (isMovedByData || te::axesUsed(e, columns).size() == columns.size());
+  };
   return mostPoints(updates.steps) > kMostMaskedSteps && std::ranges::none_of(loads, isPadded) &&
-         (loads.empty() || std::ranges::any_of(loads, isWholeRow));
+         (loads.empty() || std::ranges::any_of(te::joined(loads, te::collect(updates.term, Op::Reduce)), spansRow));
 }
 
 class ScatterPlanner {
@@ -102,7 +105,7 @@ class ScatterPlanner {
     const Exprs rows = te::axesUsed(range.begin < range.end, axes);
     const Exprs columns = without(axes, rows);
     if (graph_.isKnown(whole) || !raggedPays(*updates, rows, columns)) return false;
-    prepare(*updates, axes, "ragged loop");
+    prepare(*updates, axes, "ragged loop", rows);
     const Expr neutral = te::identity(*updates->combiner, whole.dtype());
     Expr total = te::reduce(*updates->combiner, updates->steps, te::select(updates->guard, updates->term, neutral));
     if (!updates->initial.same(neutral)) total = updates->combine(updates->initial, total);
@@ -118,9 +121,12 @@ class ScatterPlanner {
     return replace(whole, *updates, result);
   }
 
-  void prepare(Updates& updates, const Exprs& axes, const char* algorithm) {
-    for (Expr* e : {&updates.guard, &updates.term}) *e = withReductionsStored(*e, te::joined(updates.steps, axes));
-    for (Expr& place : updates.places) place = withReductionsStored(place, te::joined(updates.steps, axes));
+  void prepare(Updates& updates, const Exprs& axes, const char* algorithm, const Exprs& raggedRows = {}) {
+    // What follows both a ragged row and its step would be stored for all the steps that the row does not have.
+    const auto staysInside = [&](const Expr& e) { return usesAny(e, raggedRows) && usesAny(e, updates.steps); };
+    const auto store = [&](Expr& e) { e = withReductionsStored(e, te::joined(updates.steps, axes), staysInside); };
+    for (Expr* e : {&updates.guard, &updates.term}) store(*e);
+    std::ranges::for_each(updates.places, store);
     graph_.remark(stage_, "plan", fmt::format("it runs as a {}, in one pass over the terms that count", algorithm));
   }
 
@@ -170,19 +176,22 @@ class ScatterPlanner {
   }
 
   /// A reduction within a step is faster as a stage of its own, over all steps.
-  Expr withReductionsStored(Expr e, const Exprs& axes) {
-    while (e.hasReduce()) {
-      const Expr inner = te::collect(e, Op::Reduce).back();
-      const auto [entry, isNew] = stored_.try_emplace(inner);
+  Expr withReductionsStored(Expr e, const Exprs& axes, const std::function<bool(const Expr&)>& staysInside) {
+    const Exprs reductions = te::collect(e, Op::Reduce);
+    for (auto inner = reductions.rbegin(); inner != reductions.rend(); ++inner) {
+      const Exprs used = te::axesUsed(*inner, axes);
+      if (used.size() < inner->freeAxes().size() || staysInside(*inner)) continue;
+      if (!te::contains(te::collect(e, Op::Reduce), *inner)) continue;
+      const auto [entry, isNew] = stored_.try_emplace(*inner);
       if (isNew) {
         std::vector<Stage> made;
-        entry->second = graph_.materialise("terms", te::axesUsed(inner, axes), inner, stage_, made);
+        entry->second = graph_.materialise("terms", used, *inner, stage_, made);
         for (Stage& stage : made) {
           ScatterPlanner(graph_, formed_, stage, before_).run();
           before_.push_back(std::move(stage));
         }
       }
-      e = te::substitute(e, {{inner, entry->second}});
+      e = te::substitute(e, {{*inner, entry->second}});
     }
     return e;
   }
