@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "CustomOps.h"
@@ -163,6 +164,7 @@ Module importModel(const Model& model, const ReadOptions& options) {
         {model.loc, fmt::format("opset {} is read as {}, the newest that irc knows", model.opset, kNewestOpset)});
   }
   const size_t noteCount = options.notes != nullptr ? options.notes->size() : 0;
+  std::optional<Note> reason;
   ModelImport general{.model = model, .options = options};
   try {
     Module module = importMain(general);
@@ -171,10 +173,16 @@ Module importModel(const Model& model, const ReadOptions& options) {
     // No caller can fix an extent that the data set, except by the values of the inputs.
     const auto isSetByData = [&](const std::string& name) { return general.extentsSetByData.contains(name); };
     if (std::ranges::none_of(open.names(), isSetByData)) throw;
+    reason = open.reason();
   }
   if (options.notes != nullptr) options.notes->resize(noteCount);
   ModelImport specialised{.model = model, .options = options, .specialisesOnData = true};
-  return importMain(specialised);
+  try {
+    return importMain(specialised);
+  } catch (Error& failure) {
+    if (!reason) throw;
+    throw std::move(failure).note(reason->loc, reason->message + ", which depends on data");
+  }
 }
 
 }  // namespace

@@ -87,12 +87,11 @@ Outputs convertTopK(Site& site) {
   site.ignore({"sorted"});
   if (k.max() < 0 || k.min() > n.max())
     throw site.error("cannot take {} elements from axis {} of {}", k, axis, x.type());
-  // To Relay, k = 0 means all.
-  if (k == 0) return Terms{x.slice(axis, 0, 0), x.slice(axis, 0, 0).cast(DType::I64)};
-  const Attrs attrs{{"k", k.isOpen() ? 0 : k.value()}, {"axis", axis}, {"is_ascend", ascending}, {"dtype", DType::I64}};
-  Terms outputs = call("topk", {x}, attrs).fields();
-  for (Term& output : outputs) output = section(output, axis, 0, k);
-  return outputs;
+  const Attrs attrs{{"axis", axis}, {"is_ascend", ascending}, {"dtype", DType::I64}};
+  if (!k.isOpen() && k != 0) return call("topk", {x}, Attrs(attrs).set("k", k)).fields();
+  // To `topk`, a k of 0 means all.
+  const Term positions = call("argsort", {x}, Attrs(attrs).set("count", k));
+  return Terms{call("gather", {x, positions}, {{"axis", axis}}), positions};
 }
 
 /// Takes the classes from input 1 and their weights from input 2.

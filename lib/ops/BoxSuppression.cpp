@@ -1,18 +1,22 @@
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "Families.h"
 #include "Repetition.h"
 #include "Support.h"
 
-// Each class of each image is a row of candidates. A step keeps the best that is left in every row, and strikes out
-// those that overlap it, in vectors. So nothing is sorted, and the work stops with the last box that is kept.
+// Each class of each image is a row of candidates, best first. A step takes a block of them in vectors: it drops those
+// that a kept box overlaps, and settles the rest among themselves by masks of bits. So the work is that of the greedy
+// algorithm, and it ends once every row has kept enough.
 namespace irc::ops {
 namespace {
 
 enum Operand : uint8_t { Boxes, Scores, MaxCount, IouThreshold, ScoreThreshold };
 
 constexpr int kSides = 4;
+/// The candidates of one step, each of which has a bit in a uint32.
+constexpr int kBlock = 32;
 
 Type inferSuppression(const Call& c) {
   requireDType(c, Boxes, kFloats);
@@ -29,58 +33,113 @@ Type inferSuppression(const Call& c) {
   return {DType::I64, {countedExtent(c), 3}};
 }
 
-/// One more name for the expansion to set, from 0 to `most`.
-Extent innerExtent(const Call& c, std::string_view purpose, const Extent& most) {
+/// Sets one more extent, to the largest of `counts`, none of which is above `length`.
+Extent largestOf(const Call& c, const Term& counts, const Extent& length) {
   const Extent outer = countedExtent(c);
-  return Extent::named(fmt::format("{}_{}", outer.isOpen() ? outer.name() : "nms", purpose), 0,
-                       std::clamp<int64_t>(most.max(), 1, Extent::kLargest), most.typical());
+  const Extent most = Extent::named((outer.isOpen() ? outer.name() : "nms") + "_candidates", 0,
+                                    std::clamp<int64_t>(length.max(), 1, Extent::kLargest), length.typical());
+  const Term largest = call("maximum", {counts.call("max"), counts.scalar(0)});
+  return largest.cast(DType::I64).call("counted", {{"extent", most}}).count();
 }
 
-/// Integers in the order of the scores, with NaN highest. That leaves the lowest integer to mean "struck out".
-Term keysOf(const Term& scores) {
-  const Term size = scores.call("abs").call("reinterpret", {{"dtype", bitsDType(scores.dtype())}});
-  return where(scores < 0, size.call("negative"), size);
-}
-
-Term struckOut(const Term& keys) { return keys.scalar(te::lowest(keys.dtype()).real()); }
-
-/// For each row, the positions of the elements that pass, and after them the row's length.
-Term positionsThatPass(const Call& c, const Term& passes) {
-  const Term ones = passes.cast(DType::I32);
-  const Term most = call("maximum", {reduce("sum", ones, {1}, false).call("max"), ones.scalar(0)});
-  const Term slots = most.cast(DType::I64).call("counted", {{"extent", innerExtent(c, "candidates", ones.extent(1))}});
-  const Term wanted = broadcast(slots.cast(DType::I32), {ones.extent(0), slots.count()});
-  return call("searchsorted", {ones.call("cumsum", {{"axis", 1}}), wanted}, {{"right", true}});
-}
+// `overlaps` serves both graphs and tensor expressions.
+Term minimum(const Term& a, const Term& b) { return call("minimum", {a, b}); }
+Term maximum(const Term& a, const Term& b) { return call("maximum", {a, b}); }
+Term maximum(const Term& a, double b) { return maximum(a, a.scalar(b)); }
+Term operator&&(const Term& a, const Term& b) { return call("logical_and", {a, b}); }
 
 /// Whether the intersection over the union is above `threshold`. A box is its four sides.
-Term overlaps(const Terms& a, const Terms& b, const Term& threshold) {
+template <typename T>
+T overlaps(const std::vector<T>& a, const std::vector<T>& b, const T& threshold) {
   const auto common = [&](size_t axis) {
-    const Term length = call("minimum", {a[axis + 2], b[axis + 2]}) - call("maximum", {a[axis], b[axis]});
-    return call("maximum", {length, length.scalar(0)});
+    return maximum(minimum(a[axis + 2], b[axis + 2]) - maximum(a[axis], b[axis]), 0);
   };
-  const auto area = [](const Terms& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
-  const Term both = common(0) * common(1);
-  return call("logical_and", {both > 0, both / (area(a) + area(b) - both) > threshold});
+  const auto area = [](const std::vector<T>& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
+  const T both = common(0) * common(1);
+  return both > 0 && both / (area(a) + area(b) - both) > threshold;
 }
 
-Term bestOf(const Term& keys) { return reduce("max", keys, {1}, true); }
-Term anyLeft(const Term& best) { return (best > struckOut(best)).call("any"); }
+Type inferOverlapCounts(const Call& c) {
+  requireDType(c, 0, kFloats);
+  for (const size_t operand : {1, 4}) requireSameDType(c, operand, 0);
+  for (const size_t operand : {2, 3}) requireDType(c, operand, kIntegers);
+  requireOneElement(c, 4);
+  const Type &block = requireRank(c, 0, 3), &others = requireRank(c, 1, 3);
+  const Extent rows = block.extent(0);
+  const std::array<Extents, 4> shapes{
+      {{rows, kSides, block.extent(2)}, {rows, kSides, others.extent(2)}, {rows, others.extent(2)}, {rows}}};
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    requireEqual(c, c.type(i).extents(), shapes[i], [&] {
+      return fmt::format("{} must have the shape {}, but is {}", c.op().inputs[i], shapes[i].str(), c.type(i));
+    });
+  }
+  return {DType::I32, {rows, block.extent(2)}};
+}
 
-/// Its operands are whether to go on, the keys, each row's best key, the threshold and the boxes' sides. It also gives
-/// the position that each row keeps, or -1.
-Terms keepBest(const Term& /*step*/, const Terms& operands) {
-  const Term &keys = operands[1], &best = operands[2], &threshold = operands[3];
-  const Terms sides = slice(operands, 4);
-  const Term positions = countingTo(keys.builder(), keys.extent(1)).cast(DType::I32);
-  const Term none = positions.scalar(std::numeric_limits<int32_t>::max());
-  const Term kept = reduce("min", where(call("equal", {keys, best}), positions, none), {1}, true);
-  Terms keptSides;
-  for (const Term& side : sides) keptSides.push_back(call("gather", {side, kept}, {{"axis", 1}}));
-  const Term leaves = call("logical_or", {overlaps(sides, keptSides, threshold), call("equal", {positions, kept})});
-  const Term left = where(leaves, struckOut(keys), keys);
-  const Term nextBest = bestOf(left);
-  return {anyLeft(nextBest), left, nextBest, where(best > struckOut(best), kept, kept.scalar(-1))};
+Expr computeOverlapCounts(const Call& c, const Exprs& i) {
+  const Expr k = te::axis("k", c.type(1).extent(2));
+  const Expr number = te::clamp(te::cast(DType::I64, c.input(2)({i[0], k})), 0, k.size() - 1);
+  Exprs own, other;
+  for (int side = 0; side < kSides; ++side) {
+    own.push_back(c.input(0)({i[0], side, i[1]}));
+    other.push_back(c.input(1)({i[0], side, number}));
+  }
+  const Expr term = te::cast(DType::I32, overlaps(own, other, scalarInput(c, 4)));
+  return te::sum({k}, te::select(k < te::cast(DType::I64, c.input(3)({i[0]})), term, te::like(term, 0)));
+}
+
+Type inferGreedyBits(const Call& c) {
+  const Type& masks = requireRank(c, 1, 2);
+  if (c.type(0).dtype() != DType::U32 || masks.dtype() != DType::U32)
+    throw c.error("both operands must be uint32, but are {} and {}", c.type(0), masks);
+  requireEqual(c, chained(c.type(0).extents(), {kBlock}), masks.extents(),
+               [&] { return fmt::format("{} must have {} masks for each word of {}", masks, kBlock, c.type(0)); });
+  return c.type(0);
+}
+
+Expr computeGreedyBits(const Call& c, const Exprs& i) {
+  Expr bits = c.input(0)(i);
+  for (int bit = 0; bit < kBlock; ++bit) {
+    const Expr ifSet = -te::binary(te::Op::And, bits >> bit, 1);
+    bits = bits && !(c.input(1)({i[0], bit}) && ifSet);
+  }
+  return bits;
+}
+
+/// The operands of the loop. Sides are `(rows, 4, candidates)`, and counts are `(rows)`.
+enum Carried : uint8_t { GoesOn, KeptNumbers, KeptCounts, Sides, Counts, MostKept, Threshold };
+
+Terms keepFromBlock(const Term& step, const Terms& in) {
+  const Extent rows = in[Sides].extent(0), candidates = in[Sides].extent(2);
+  const auto column = [&](const Term& x) { return x.reshape({rows, 1}); };
+  const Term lanes = countingTo(step.builder(), kBlock).cast(DType::I32);
+  const Term first = (step * kBlock).cast(DType::I32);
+  const Term numbers = first + lanes;
+  const Term block = call("take", {in[Sides], numbers}, {{"axis", 2}});
+  const Term isClear =
+      equals(call("vision.overlap_counts", {block, in[Sides], in[KeptNumbers], in[KeptCounts], in[Threshold]}), 0);
+
+  const Term bit = call("left_shift", {lanes.cast(DType::U32).scalar(1), lanes.cast(DType::U32)});
+  const auto packed = [&](const Term& flags) {
+    return reduce("sum", where(flags, bit, bit.scalar(0)), {flags.rank() - 1}, false);
+  };
+  Terms earlier, later;
+  for (int side = 0; side < kSides; ++side) {
+    earlier.push_back(pick(block, 1, side).reshape({rows, kBlock, 1}));
+    later.push_back(pick(block, 1, side).reshape({rows, 1, kBlock}));
+  }
+  const Term masks = packed(lanes.reshape({kBlock, 1}) < lanes && overlaps(later, earlier, in[Threshold]));
+  const Term kept = call("vision.greedy_bits", {packed(isClear && numbers < column(in[Counts])), masks});
+
+  const auto keptAmong = [&](const Term& mask) {
+    return call("bitwise_and", {column(kept), mask}).call("popcount").cast(DType::I32);
+  };
+  const Term nowhere = number(step.builder(), candidates).cast(DType::I32);
+  const Term places = where(keptAmong(bit) > 0, column(in[KeptCounts]) + keptAmong(bit - 1), nowhere);
+  const Term counts = minimum(in[KeptCounts] + kept.call("popcount").cast(DType::I32), in[MostKept]);
+  return {(counts < in[MostKept] && first + kBlock < in[Counts]).call("any"),
+          call("scatter_elements", {in[KeptNumbers], places, broadcast(numbers, places.extents())}, {{"axis", 1}}),
+          counts};
 }
 
 Value expandSuppression(Builder& b, const Call& c) {
@@ -94,30 +153,32 @@ Value expandSuppression(Builder& b, const Call& c) {
   const Term boxes = widened(Term(b, c[Boxes])).reshape({images, given.extent(2), kSides});
   const auto scalar = [&](Operand operand, DType dtype) { return Term(b, c[operand]).reshape({}).cast(dtype); };
 
-  Term keys = keysOf(scores);
-  Term positions;
-  Term candidates;
+  Term ranked = scores;
+  Extent candidates = scores.extent(1);
+  Term counts = full(number(b, candidates).cast(DType::I32), {rows});
   if (c.size() > ScoreThreshold) {
-    positions = positionsThatPass(c, scores > scalar(ScoreThreshold, scores.dtype()));
-    keys = where(positions < number(b, scores.extent(1)).cast(DType::I32),
-                 call("gather", {keys, positions}, {{"axis", 1}}), struckOut(keys));
-    candidates =
-        call("take", {boxes, positions.reshape({images, classes, keys.extent(1)})}, {{"batch_dims", 1}, {"axis", 1}});
-  } else {
-    candidates = broadcast(boxes.call("expand_dims", {{"axis", 1}}), {images, classes, keys.extent(1), kSides});
+    const Term passes = scores > scalar(ScoreThreshold, scores.dtype());
+    ranked = where(passes, scores, scores.scalar(-std::numeric_limits<double>::infinity()));
+    counts = reduce("sum", passes.cast(DType::I32), {1}, false);
+    candidates = largestOf(c, counts, candidates);
   }
+  const Term order = ranked.call("argsort", {{"axis", 1}, {"is_ascend", false}, {"count", candidates}});
+  const Term sorted =
+      call("take", {boxes, order.reshape({images, classes, candidates})}, {{"batch_dims", 1}, {"axis", 1}});
+  const Term sides = transpose(sorted.reshape({rows, candidates, kSides}), {0, 2, 1});
 
-  const Term best = bestOf(keys);
-  Terms operands{anyLeft(best), keys, best, scalar(IouThreshold, boxes.dtype())};
-  for (int side = 0; side < kSides; ++side) operands.push_back(pick(candidates, 3, side).reshape(keys.extents()));
-  const Extent steps = innerExtent(c, "steps", keys.extent(1));
-  const Attrs attrs{{"carried", 3}, {"conditional", true}, {"extent", steps}};
-  const Term stacked = repeated(scalar(MaxCount, DType::I64), operands, attrs, keepBest).back();
+  const Term mostKept = minimum(maximum(scalar(MaxCount, DType::I64), 0), number(b, candidates)).cast(DType::I32);
+  const Term threshold = scalar(IouThreshold, boxes.dtype());
+  const Terms operands{mostKept > 0, order, full(counts.scalar(0), {rows}), sides, counts, mostKept, threshold};
+  const Attrs attrs{
+      {"steps", ceilDiv(candidates, kBlock)}, {"carried", static_cast<int>(Sides)}, {"conditional", true}};
+  const Terms last = repeated({}, operands, attrs, keepFromBlock);
 
-  const Term kept = transpose(stacked.reshape({steps, rows}), {1, 0});
-  const Term numbers = positions ? call("gather", {positions, kept}, {{"axis", 1}}) : kept;
-  const Term places = listed((kept > -1).reshape({images, classes, steps}));
-  const Term picked = call("gather_nd", {numbers.reshape({images, classes, steps}), transpose(places, {1, 0})});
+  const Extents grid{images, classes, candidates};
+  const Term places =
+      listed((countingTo(b, candidates).cast(DType::I32) < last[KeptCounts].reshape({rows, 1})).reshape(grid));
+  const Term numbers = call("gather", {order, last[KeptNumbers]}, {{"axis", 1}});
+  const Term picked = call("gather_nd", {numbers.reshape(grid), transpose(places, {1, 0})});
   return concatenate({places.slice(1, 0, 2), picked.cast(DType::I64).reshape({places.extent(0), 1})}, 1);
 }
 
@@ -139,6 +200,20 @@ void defineBoxSuppression(Registry& ops) {
   def.summary = "The same among the boxes whose score is above `score_threshold`.";
   def.inputs.emplace_back("score_threshold");
   define(ops, std::move(def));
+  define(ops, {.name = "vision.overlap_counts",
+               .summary = "For each of `boxes` `(rows, 4, n)`, with how many `others` its intersection over union is "
+                          "above `threshold`, among those that the first `counts` of its row's `numbers` pick. It is "
+                          "one step of `vision.nms`.",
+               .inputs = {"boxes", "others", "numbers", "counts", "threshold"},
+               .infer = inferOverlapCounts,
+               .compute = computeOverlapCounts});
+  define(ops,
+         {.name = "vision.greedy_bits",
+          .summary = "Goes up the bits of each uint32 of `words`. Bit `i`, if it is still set, clears those of its "
+                     "row's `masks[i]`. It is one step of `vision.nms`.",
+          .inputs = {"words", "masks"},
+          .infer = inferGreedyBits,
+          .compute = computeGreedyBits});
 }
 
 }  // namespace irc::ops

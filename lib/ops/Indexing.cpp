@@ -189,13 +189,15 @@ Type inferArgWhere(const Call& c) {
   return {dtype, {countedExtent(c), c.type(0).rank()}};
 }
 
-/// Number k of the elements that are set is the first at which their running count passes k.
+/// Each element that is set sends its position to the place that their running count gives. The others miss the result.
 Value expandArgWhere(Builder& b, const Call& c) {
   const Term condition(b, c[0]);
   const Term isSet = condition.cast(DType::Bool).cast(DType::I32).reshape({condition.count()});
   const Term numbers = isSet.call("sum").cast(DType::I64).call("counted", {{"extent", c.attr("extent")}});
-  const Term positions =
-      isSet.call("cumsum", {{"axis", 0}}).with("searchsorted", {numbers.cast(DType::I32)}, {{"right", true}});
+  const auto number = [&](const Extent& value) { return tensorOfExtents(b, DType::I32, {}, {value}); };
+  const Term places = (isSet > 0).with("where", {isSet.call("cumsum", {{"axis", 0}}) - 1, number(condition.count())});
+  const Term own = number(0).with("arange", {number(condition.count()), number(1)}, {{"stop", condition.count()}});
+  const Term positions = numbers.cast(DType::I32).with("scatter_elements", {places, own});
   Extents strides;
   for (int d = 0; d < condition.rank(); ++d) strides.push_back(condition.extents(d + 1, condition.rank()).product());
   const auto perAxis = [&](const Extents& values) {

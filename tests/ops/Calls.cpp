@@ -71,6 +71,8 @@ constexpr const char* kCalls[] = {
     "random.normal(cast(7, dtype=\"uint64\"), shape=[4]))",
     "(vision.roi_align(%x2, const([[0.3f, 0.6f, 4.2f, 2.9f]]), const([1]), pooled_size=[2]), vision.roi_align(%x2, "
     "const([[0.3f, 0.6f, 4.2f, 2.9f]]), const([1]), pooled_size=[1, 2], sampling_ratio=2, aligned=True))",
+    "vision.overlap_counts(%x1, %x1, ones(shape=[2, 5], dtype=\"int32\"), const([3, 5]), 0.1f)",
+    R"(vision.greedy_bits(full(7, shape=[2], dtype="uint32"), full(4, shape=[2, 32], dtype="uint32")))",
     "nn.deformed_patches(%x2, full(0.3f, shape=[2, 4, 4, 5]), ones(shape=[2, 2, 4, 5]), kernel_size=[1, 2])",
     "(nn.depth_to_space(%x2, block_size=2), nn.space_to_depth(%x2, block_size=2))",
     "(ltq(%m, cumsum(abs(%v)), 0.5f), ltq(%m, ones(shape=[3]), 0f, 1f, 2f, num_bits=2))",
