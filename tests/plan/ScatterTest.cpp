@@ -176,7 +176,8 @@ TEST(Ragged, ReductionsRunForTheirDatasLength) {
 
 TEST(Ragged, RowsOfOneColumnRunAlongTheirSteps) {
   // They start before the data, and end after it.
-  const Tensor starts = tabulate(DType::I32, {31}, [](int64_t i) { return static_cast<double>(i * i * 7 / 10 - 5); });
+  const Tensor starts =
+      tabulate(DType::I32, {31}, [](int64_t i) { return std::floor(0.7 * static_cast<double>(i * i)) - 5; });
   const NamedTensors inputs{{"x", random({600})}, {"ptr", starts}, {"at", indices({600}, -3, 604)}};
   for (const char* element : {
            "sum(k < minimum(%ptr[r + 1] - %ptr[r], 600)) { %x[%ptr[r] + k] }",
