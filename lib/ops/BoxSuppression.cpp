@@ -33,13 +33,40 @@ Type inferSuppression(const Call& c) {
   return {DType::I64, {countedExtent(c), 3}};
 }
 
-/// Sets one more extent, to the largest of `counts`, none of which is above `length`.
-Extent largestOf(const Call& c, const Term& counts, const Extent& length) {
+/// One more name for the expansion to set, from 0 to `most`.
+Extent innerExtent(const Call& c, const std::string& purpose, const Extent& most) {
   const Extent outer = countedExtent(c);
-  const Extent most = Extent::named((outer.isOpen() ? outer.name() : "nms") + "_candidates", 0,
-                                    std::clamp<int64_t>(length.max(), 1, Extent::kLargest), length.typical());
-  const Term largest = call("maximum", {counts.call("max"), counts.scalar(0)});
-  return largest.cast(DType::I64).call("counted", {{"extent", most}}).count();
+  return Extent::named((outer.isOpen() ? outer.name() : "nms") + "_" + purpose, 0,
+                       std::clamp<int64_t>(most.max(), 1, Extent::kLargest), most.typical());
+}
+
+/// For each row, the numbers of the boxes that may be kept, best first, and how many those are.
+struct Ranking {
+  Term order;
+  Term counts;
+};
+
+Term bestFirst(const Term& scores, const Extent& count) {
+  return scores.call("argsort", {{"axis", 1}, {"is_ascend", false}, {"count", count}});
+}
+
+/// Most boxes of a detector pass in no class, so they are dropped from all rows before any is ranked.
+Ranking rankAbove(const Call& c, const Term& scores, const Term& threshold) {
+  const Extent hopeful = innerExtent(c, "boxes", scores.extent(1));
+  const Term numbers =
+      reduce("any", scores > threshold, {0}, false).call("argwhere", {{"extent", hopeful}}).reshape({hopeful});
+  const Term left = call("take", {scores, numbers}, {{"axis", 1}});
+  const Term passes = left > threshold;
+  const Term counts = reduce("sum", passes.cast(DType::I32), {1}, false);
+  const Extent most = innerExtent(c, "candidates", hopeful);
+  call("maximum", {counts.call("max"), counts.scalar(0)}).cast(DType::I64).call("counted", {{"extent", most}});
+  const Term lowest = scores.scalar(-std::numeric_limits<double>::infinity());
+  return {call("take", {numbers, bestFirst(where(passes, left, lowest), most)}), counts};
+}
+
+Ranking rankAll(const Term& scores) {
+  const Term count = number(scores.builder(), scores.extent(1)).cast(DType::I32);
+  return {bestFirst(scores, scores.extent(1)), full(count, {scores.extent(0)})};
 }
 
 // `overlaps` serves both graphs and tensor expressions.
@@ -153,16 +180,9 @@ Value expandSuppression(Builder& b, const Call& c) {
   const Term boxes = widened(Term(b, c[Boxes])).reshape({images, given.extent(2), kSides});
   const auto scalar = [&](Operand operand, DType dtype) { return Term(b, c[operand]).reshape({}).cast(dtype); };
 
-  Term ranked = scores;
-  Extent candidates = scores.extent(1);
-  Term counts = full(number(b, candidates).cast(DType::I32), {rows});
-  if (c.size() > ScoreThreshold) {
-    const Term passes = scores > scalar(ScoreThreshold, scores.dtype());
-    ranked = where(passes, scores, scores.scalar(-std::numeric_limits<double>::infinity()));
-    counts = reduce("sum", passes.cast(DType::I32), {1}, false);
-    candidates = largestOf(c, counts, candidates);
-  }
-  const Term order = ranked.call("argsort", {{"axis", 1}, {"is_ascend", false}, {"count", candidates}});
+  const auto [order, counts] =
+      c.size() > ScoreThreshold ? rankAbove(c, scores, scalar(ScoreThreshold, scores.dtype())) : rankAll(scores);
+  const Extent candidates = order.extent(1);
   const Term sorted =
       call("take", {boxes, order.reshape({images, classes, candidates})}, {{"batch_dims", 1}, {"axis", 1}});
   const Term sides = transpose(sorted.reshape({rows, candidates, kSides}), {0, 2, 1});
