@@ -157,7 +157,7 @@ Term updatedCache(const Site& site, const Term& past, const Term& added, const T
   const Term offset = step - start;
   const Extents column{added.extent(0), 1, length, 1};
   const Term isAdded = (offset < number(site.builder(), added.extent(2))).reshape(column);
-  const Term rest = where(isAdded, call("take", {added, offset}, {{"batch_dims", 1}, {"axis", 2}}), added.scalar(0));
+  Term rest = where(isAdded, call("take", {added, offset}, {{"batch_dims", 1}, {"axis", 2}}), added.scalar(0));
   if (!past) return rest;
   const Shape none{0, 0};
   const Attr::List widths{none, none, Extents{0, length - past.extent(2)}, none};

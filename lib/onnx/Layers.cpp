@@ -32,7 +32,7 @@ Term convertGemm(Site& site) {
 }
 
 Term convertFusedGemm(Site& site) {
-  const Term y = convertGemm(site);
+  Term y = convertGemm(site);
   if (!site.has("activation")) return y;
   ActivationParameters parameters;
   if (site.has("activation_alpha")) parameters.alphas = {site.real("activation_alpha")};

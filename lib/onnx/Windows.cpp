@@ -252,7 +252,7 @@ Term convertDeformConv(Site& site) {
 }
 
 Term convertFusedConv(Site& site) {
-  const Term y = site.has(3) ? convertConv(site) + site[3] : convertConv(site);
+  Term y = site.has(3) ? convertConv(site) + site[3] : convertConv(site);
   if (!site.has("activation")) return y;
   const std::vector<double> given =
       site.has("activation_params") ? site.reals("activation_params") : std::vector<double>();

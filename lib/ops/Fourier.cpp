@@ -53,7 +53,7 @@ Term conjugate(const Term& x) {
 
 /// `(rows, n, parts)` with zeros after its elements, or without its last ones.
 Term withLength(const Term& x, int64_t n) {
-  const Term cut = x.slice(1, 0, minimum(x.extent(1), n));
+  Term cut = x.slice(1, 0, minimum(x.extent(1), n));
   if (cut.extent(1) == n) return cut;
   const Attr::List widths{Ints{0, 0}, Extents{0, n - cut.extent(1)}, Ints{0, 0}};
   return call("nn.pad", {cut, x.scalar(0)}, {{"pad_width", widths}}).reshape({x.extent(0), n, x.dim(2)});
@@ -109,7 +109,7 @@ Term transform(const Term& x, int64_t bins) {
 
 /// The whole spectrum of a real signal of `n` elements, from its first half.
 Term mirrored(const Term& half, int64_t n) {
-  const Term front = withLength(half, n / 2 + 1);
+  Term front = withLength(half, n / 2 + 1);
   if (n < 3) return front;
   return concatenate({front, conjugate(front.slice(1, 1, (n + 1) / 2).call("reverse", {{"axis", 1}}))}, 1);
 }

@@ -65,12 +65,12 @@ constexpr const char* kCalls[] = {
     ("(qnn.subtract(%q, %q, 1f, 2, 3f, 4, 5f, 6), qnn.dense(%i, %i, 1, 2, 1f, 2f), qnn.batch_matmul(%b, %b, 1, 2, 1f, "
      "2f, transpose_b=True))"),
     "(argsort(%x1, count=1), merge_positions(sort(%x1), run=2))",
-    "(frames(%x1, size=2, stride=3), dft(frames(%x1, size=2), length=6, axis=1), nn.col2im(%x1, image_size=[3, 6], "
-    "kernel_size=[2], strides=[2, 1], padding=[0]))",
-    "(random.threefry(cast(7, dtype=\"uint64\"), %i), random.uniform(cast(7, dtype=\"uint64\"), shape=[2, 3]), "
-    "random.normal(cast(7, dtype=\"uint64\"), shape=[4]))",
-    "(vision.roi_align(%x2, const([[0.3f, 0.6f, 4.2f, 2.9f]]), const([1]), pooled_size=[2]), vision.roi_align(%x2, "
-    "const([[0.3f, 0.6f, 4.2f, 2.9f]]), const([1]), pooled_size=[1, 2], sampling_ratio=2, aligned=True))",
+    ("(frames(%x1, size=2, stride=3), dft(frames(%x1, size=2), length=6, axis=1), nn.col2im(%x1, image_size=[3, 6], "
+     "kernel_size=[2], strides=[2, 1], padding=[0]))"),
+    ("(random.threefry(cast(7, dtype=\"uint64\"), %i), random.uniform(cast(7, dtype=\"uint64\"), shape=[2, 3]), "
+     "random.normal(cast(7, dtype=\"uint64\"), shape=[4]))"),
+    ("(vision.roi_align(%x2, const([[0.3f, 0.6f, 4.2f, 2.9f]]), const([1]), pooled_size=[2]), vision.roi_align(%x2, "
+     "const([[0.3f, 0.6f, 4.2f, 2.9f]]), const([1]), pooled_size=[1, 2], sampling_ratio=2, aligned=True))"),
     "vision.overlap_counts(%x1, %x1, ones(shape=[2, 5], dtype=\"int32\"), const([3, 5]), 0.1f)",
     R"(vision.greedy_bits(full(7, shape=[2], dtype="uint32"), full(4, shape=[2, 32], dtype="uint32")))",
     "nn.deformed_patches(%x2, full(0.3f, shape=[2, 4, 4, 5]), ones(shape=[2, 2, 4, 5]), kernel_size=[1, 2])",

@@ -29,8 +29,13 @@ def boxes(*shape):
 
 
 def model_of(nodes, inputs, outputs, opset):
-    ports = [helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in inputs.items()]
-    graph = helper.make_graph(nodes, "g", ports, [helper.make_empty_tensor_value_info(name) for name in outputs if name])
+    ports = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in inputs.items()
+    ]
+    graph = helper.make_graph(
+        nodes, "g", ports, [helper.make_empty_tensor_value_info(name) for name in outputs if name]
+    )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
@@ -96,11 +101,15 @@ fused("RotaryEmbedding", floats(2, 5, 48), np.array([3]), *ANGLES)
 fused("SkipLayerNormalization", floats(2, 5, 16), floats(5, 16), *floats(3, 16), outputs="y--s")
 fused("SkipSimplifiedLayerNormalization", *floats(2, 2, 5, 16), *floats(2, 16), outputs="y--s", epsilon=0.1)
 TABLES = floats(9, 8), floats(6, 8), floats(2, 8), *floats(2, 8)
-fused("EmbedLayerNormalization", below(9, 2, 5), below(2, 2, 5), *TABLES, int32([[1, 1, 1, 0, 0], [1] * 5]), outputs="yms")
+fused(
+    "EmbedLayerNormalization", below(9, 2, 5), below(2, 2, 5), *TABLES, int32([[1, 1, 1, 0, 0], [1] * 5]), outputs="yms"
+)
 fused("BiasGelu", floats(3, 8), floats(8))
 fused("FastGelu", floats(3, 8), floats(8))
 fused("QuickGelu", floats(3, 8))
-fused("FusedMatMul", floats(4, 2, 3, 5), floats(6, 2, 3, 4), transA=1, transB=1, transBatchA=1, transBatchB=1, alpha=0.5)
+fused(
+    "FusedMatMul", floats(4, 2, 3, 5), floats(6, 2, 3, 4), transA=1, transB=1, transBatchA=1, transBatchB=1, alpha=0.5
+)
 fused("FusedGemm", floats(3, 5), floats(5, 4), floats(4), activation="LeakyRelu", activation_alpha=0.3)
 SKIPPED = floats(1, 3, 5, 5), floats(4, 3, 1, 1), floats(4), floats(1, 4, 5, 5)
 fused("FusedConv", *SKIPPED, activation="Clip", activation_params=[-0.5, 0.7])
