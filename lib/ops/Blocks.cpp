@@ -150,7 +150,7 @@ Type inferRoundBlocks(const Call& c) {
 }
 
 Value expandRoundBlocks(Builder& b, const Call& c) {
-  const Term x = Term(b, c[0]).cast(DType::F32);
+  Term x = Term(b, c[0]).cast(DType::F32);
   const int64_t size = c.attr("block_size").integer();
   const Extent blocks = ceilDiv(x.extent(-1), size);
   const Extents rows = x.extents(0, x.rank() - 1);

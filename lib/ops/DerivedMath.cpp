@@ -17,7 +17,7 @@ Expr odd(const Expr& x, const Expr& positive) { return te::select(x < 0, -positi
 /// `log(1 + x)`. Where the sum rounds away much of `x`, the quotient makes up for it.
 Expr logOnePlus(const Expr& x) {
   const Expr sum = 1 + x;
-  const Expr logarithm = te::apply(Op::Log, sum);
+  Expr logarithm = te::apply(Op::Log, sum);
   const Expr exact = te::select(te::eq(sum, 1), x, te::select(sum < 2, logarithm * (x / (sum - 1)), logarithm));
   return te::surrogate(exact, [&] { return logarithm; });
 }
@@ -31,7 +31,7 @@ Expr expMinusOneBelowZero(const Expr& x) {
 Expr expMinusOne(const Expr& x) {
   // Half of the smallest subnormal is 0.
   const Expr small = te::select(te::eq(1 + x, 1), x, expMinusOneBelowZero(x));
-  const Expr power = te::apply(Op::Exp, x);
+  Expr power = te::apply(Op::Exp, x);
   return te::surrogate(te::select(x > 0.5, power - 1, small), [&] { return power; });
 }
 

@@ -21,7 +21,7 @@ Expr unchanged(const Expr& x, const Call&) { return x; }
 Expr binaryLogarithm(const Expr& value, const Call&) {
   const Expr x = widened(value);
   const Expr bits = te::reinterpret(bitsDType(x.dtype()), x);
-  const Expr scaled = te::apply(Op::Log, x) * std::numbers::log2e;
+  Expr scaled = te::apply(Op::Log, x) * std::numbers::log2e;
   // Powers of two have to give whole numbers, or floor(log2(x)) would be off by one.
   const Expr powerOfTwo = te::eq(bits << (x.dtype() == DType::F32 ? 9 : 12), 0);
   const Expr exact = te::select(powerOfTwo, te::apply(Op::RoundEven, scaled), scaled);

@@ -24,7 +24,7 @@ OpDef softmax(const char* name, const char* summary, bool logarithm) {
           .expand = [=](Builder& b, const Call& c) -> Value {
             const Attrs axis = keeping(c.attr("axis"));
             const Term x = widened(b, c, 0);
-            const Term shifted = x - surrogate(x.call("max", axis), [&] { return x.scalar(0); });
+            Term shifted = x - surrogate(x.call("max", axis), [&] { return x.scalar(0); });
             // Spelling out that no exponent is positive gets a shorter exp.
             const Term powers = surrogate(shifted.call("abs").call("negative"), [&] { return shifted; }).call("exp");
             if (!logarithm) return (powers * (1 / powers.call("sum", axis))).cast(c.result().dtype());

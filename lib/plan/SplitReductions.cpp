@@ -20,7 +20,7 @@ constexpr double kLongReduction = 1 << 15;
 std::optional<te::Linear> placeOfTerms(const Graph& graph, const Stage& stage, const Reduction& reduction) {
   if (asContraction(graph, stage, reduction)) return std::nullopt;
   for (const Expr& load : te::collect(reduction.whole.arg(0), te::Op::Load)) {
-    const te::Linear offset = offsetOf(load);
+    te::Linear offset = offsetOf(load);
     const auto moves = [&](const Expr& axis) { return offset.stride(axis).value_or(0) > 0; };
     if (std::ranges::all_of(reduction.whole.reducedAxes(), moves)) return offset;
   }

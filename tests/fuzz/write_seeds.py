@@ -60,6 +60,8 @@ SYNTAX = [
         "()",
     ),
     *("%0", "%x", '%"', ".0", "&&", "||", "==", "?", "|", "/* ty=", "*/", "# ty=", "///", "v0.0.4", "\u00a0", "\u201c"),
+    *("<<", ">>", "&", "^", "argmax(k < K) {", "surrogate(", "inline ", "auto...", "given(", " for i < ", "[t - 1]"),
+    *("extent n = 1..", " typical ", "loop(", "steps=", "carried=", "scanned=", "conditional=True", "extent="),
     *("meta[relay.Constant][0]", "#[metadata]", "Primitive=1", 'Composite="a.b"', 'Compiler="a"'),
 ]
 
