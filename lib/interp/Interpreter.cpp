@@ -225,6 +225,7 @@ Tensors runLoop(const Node& node, std::span<const Tensor> operands, ExtentValues
   const Extent steps = parts.count ? operands[0].integer(0) : parts.steps->with(extents);
   if (steps.isOpen()) throw unsetExtent(node, steps.names()[0].name());
   const int64_t most = steps.value();
+  if (parts.extent && !parts.isConditional && most > parts.extent->max()) requireInRange(node, *parts.extent, most);
   if (parts.count) operands = operands.subspan(1);
   const size_t carried = parts.carried.size();
   Tensors arguments{Tensor()};

@@ -2,7 +2,7 @@
 //
 //   0: run: step += 1; goes = step < steps && condition
 //   1: jump to 5 unless goes
-//   2: set the extent to step + 1, if the data decide how many rows are stacked
+//   2: set the extent to the rows that are sure to come, if the data decide how many are stacked
 //   3: run the body
 //   4: jump to 0
 //   5: set the extent to step
@@ -102,14 +102,17 @@ class LoopBuilder {
     const auto inside = [&](const te::Tensor& tensor, Role role) { return b_.addWithin(tensor, typeOf(tensor), role); };
     const te::Expr counter = inside(counter_, Role::Output)({});
     const te::Expr next = counter + 1;
-    te::Expr holds = next < (count_ ? b_.read(count_, {}) : te::Expr(*parts_.steps));
+    const te::Expr steps = count_ ? b_.read(count_, {}) : te::Expr(*parts_.steps);
+    te::Expr holds = next < steps;
     if (parts_.isConditional) {
       holds =
           holds && (slots_[0] ? inside(slots_[0], Role::Input)({te::floorMod(next, 2), 0}) : b_.read(operands_[0], {}));
     }
     std::vector<Store> stores{{inside(goes, Role::Output)({}), holds}};
-    // Until the last step, the rows so far may be fewer than the name's range allows.
-    if (rows) stores.push_back({inside(rows, Role::Output)({}), te::maximum(next + 1, name_->min())});
+    // Until the last step, the rows so far may be fewer than the name's range allows. Without a condition all are known
+    // at once, so too many are refused at once.
+    const te::Expr known = parts_.isConditional ? next + 1 : steps;
+    if (rows) stores.push_back({inside(rows, Role::Output)({}), te::maximum(known, name_->min())});
     stores.push_back({counter, next});
     addStage(b_.graph().stages, {.origins = {origin_}}, {}, std::move(stores));
   }
