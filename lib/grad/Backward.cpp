@@ -1,9 +1,12 @@
 #include "Backward.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
+#include "RecordedLoop.h"
 #include "ir/Branches.h"
+#include "ir/Loop.h"
 #include "irc/ops/Term.h"
 #include "passes/Structure.h"
 #include "te/Surrogate.h"
@@ -48,7 +51,8 @@ void track(const std::vector<Node>& graph, const Flags& wanted, std::vector<Flag
 /// that the user wrote.
 class Flattener {
  public:
-  Flattener(const Function& fn, const Flags& wanted) : builder_(fn.registry()), wanted_(wanted) {
+  Flattener(const Function& fn, const Flags& wanted, const std::string& origin)
+      : builder_(fn.registry()), wanted_(wanted), origin_(origin) {
     Values params;
     for (const Value param : fn.params()) params.push_back(builder_.append(fn[param]));
     flat_ = builder_.finish(add(fn, params));
@@ -70,9 +74,10 @@ class Flattener {
   Value add(Node node) {
     if (node.kind == NodeKind::Call) return add(*node.callee, node.operands);
     if (node.kind == NodeKind::Field) return builder_.field(node.operands[0], node.field);
+    if (node.kind == NodeKind::Loop) node.name = origin_;
     if (node.kind != NodeKind::Op) return builder_.append(std::move(node));
     track(builder_.nodes(), wanted_, varies_);
-    const std::string origin = node.op->name;
+    const std::string origin = origin_.empty() ? node.op->name : origin_;
     const bool varies = std::ranges::any_of(node.operands, [&](Value operand) { return any(varies_[operand.id]); });
     const bool givesFloats = std::ranges::any_of(node.type.leaves(), isFloat, &Type::dtype);
     Value added{static_cast<uint32_t>(builder_.nodes().size())};
@@ -88,6 +93,7 @@ class Flattener {
 
   Builder builder_;
   const Flags& wanted_;
+  const std::string& origin_;
   std::vector<Flags> varies_;
   FunctionRef flat_;
 };
@@ -110,17 +116,12 @@ class ReverseWalk {
         if (node.kind == NodeKind::Op) isRead_[operand.id] = true;
         operand = forward_[operand.id];
       }
-      if (node.kind != NodeKind::Constant) node.name.clear();
-      forward_.push_back(builder_.append(std::move(node)));
+      forward_.push_back(addForward(static_cast<uint32_t>(forward_.size()), std::move(node)));
     }
   }
 
-  Gradients run(const Values& incoming) {
-    auto next = incoming.begin();
-    Gradients seeds;
-    for (const Type& leaf : fn_.resultType().leaves())
-      seeds.push_back(isFloat(leaf.dtype()) ? std::optional(*next++) : std::nullopt);
-    pass(seeds, 0, fn_.result());
+  Gradients run(const Gradients& incoming) {
+    pass(incoming, 0, fn_.result());
     for (size_t id = fn_.nodes().size(); id-- > fn_.params().size();) {
       if (std::ranges::any_of(gradients_[id], &std::optional<Value>::has_value)) visit({static_cast<uint32_t>(id)});
     }
@@ -131,6 +132,15 @@ class ReverseWalk {
   }
 
  private:
+  Value addForward(uint32_t id, Node node) {
+    if (node.kind == NodeKind::Loop && any(varies_[id]) && !LoopParts(node).dependsOnData())
+      return loops_.try_emplace(id, builder_, std::move(node)).first->second.value();
+    builder_.setLoc(node.loc);
+    if (node.kind == NodeKind::Field) return builder_.field(node.operands[0], node.field);
+    if (node.kind != NodeKind::Constant) node.name.clear();
+    return builder_.append(std::move(node));
+  }
+
   /// Adds `parts`, which come from a user in `branch`, to the gradients of the tensors of `operand` from `first` on.
   void pass(std::span<const std::optional<Value>> parts, uint32_t branch, Value operand, size_t first = 0) {
     for (size_t i = 0; i < parts.size(); ++i) {
@@ -173,6 +183,11 @@ class ReverseWalk {
         if (branches_.sides[side].choice == value) pass(own, side, node.operands[1 + branches_.sides[side].which]);
       }
       return;
+    }
+    if (const auto loop = loops_.find(value.id); loop != loops_.end()) {
+      Flags varies;
+      for (const Value operand : node.operands) varies.push_back(varies_[operand.id].front());
+      return passToOperands(loop->second.gradients(ops_, own, varies), value);
     }
     if (node.kind == NodeKind::Loop || node.op->external) return refuse(node);
     if (const std::optional<Value>& incoming = own.front()) visitOp(value, *incoming);
@@ -226,7 +241,8 @@ class ReverseWalk {
       const std::vector<Type> leaves = fn_[operand].type.leaves();
       for (size_t i = 0; i < leaves.size(); ++i) {
         if (!varies_[operand.id][i] || !isFloat(leaves[i].dtype())) continue;
-        const std::string cause = node.op ? node.op->name + " is external code" : "irc does not differentiate loops";
+        const std::string cause =
+            node.op ? node.op->name + " is external code" : "the data decide how many steps it takes";
         const bool isLoopAsWritten = !node.op && node.name.empty();
         throw error(node.loc, "{} has no gradient: {}", isLoopAsWritten ? "this loop" : node.name, cause)
             .hint("state one with surrogate(value, smooth), or cut it off with surrogate(value, 0f)");
@@ -244,6 +260,8 @@ class ReverseWalk {
   std::vector<bool> isRead_;
   std::vector<Flags> varies_;
   std::vector<Gradients> gradients_;
+  /// By their nodes.
+  std::map<uint32_t, RecordedLoop> loops_;
 };
 
 }  // namespace
@@ -264,9 +282,9 @@ Value zerosOf(Builder& builder, const Type& type) {
 }
 
 Gradients addBackwardPass(Builder& builder, DerivedOps& ops, const Function& fn, const Values& arguments,
-                          const Values& incoming, const std::vector<bool>& wanted) {
+                          const Gradients& incoming, const std::vector<bool>& wanted, const std::string& origin) {
   const te::KeepSurrogates keep;
-  const FunctionRef flat = Flattener(fn, wanted).take();
+  const FunctionRef flat = Flattener(fn, wanted, origin).take();
   return ReverseWalk(builder, ops, *flat, arguments, wanted).run(incoming);
 }
 

@@ -10,9 +10,9 @@ namespace irc::grad {
 Values leavesOf(Builder& builder, Value value);
 Value zerosOf(Builder& builder, const Type& type);
 
-/// Adds `fn` on `arguments`, and its backward pass. `incoming` has a gradient for each float tensor of the result.
-/// `wanted` and the result have an entry for each tensor of the arguments.
+/// Adds `fn` on `arguments`, and its backward pass. `incoming` has an entry for each tensor of the result; `wanted` and
+/// the result have one for each tensor of the arguments. An `origin` is the operator of whose expansion `fn` is a part.
 Gradients addBackwardPass(Builder& builder, DerivedOps& ops, const Function& fn, const Values& arguments,
-                          const Values& incoming, const std::vector<bool>& wanted);
+                          const Gradients& incoming, const std::vector<bool>& wanted, const std::string& origin = {});
 
 }  // namespace irc::grad

@@ -127,9 +127,17 @@ class Differentiator {
       adjoint.guards.push_back(te::eq(count(isZero), te::cast(term.dtype(), isZero)));
       adjoint.value = adjoint.value * (stored(te::reduce(Op::Mul, axes, factor)) / factor);
     } else if (stage.body.combiner() != Op::Add) {
-      const Expr isExtreme = te::eq(term, stage.tensor(stage.axes)) || te::ne(term, term);
-      adjoint.guards.push_back(isExtreme);
-      adjoint.value = adjoint.value / count(isExtreme);
+      const Expr extreme = stage.tensor(stage.axes);
+      const auto isExtreme = [&](const Expr& e) { return te::eq(e, extreme) || te::ne(e, e); };
+      adjoint.guards.push_back(isExtreme(term));
+      if (term.op() == Op::Select && term.arg(0).hasLoad() && term.arg(2).op() == Op::Const) {
+        // Apart from the terms that data rules out, so that both counts are scatters where the reduction is one.
+        const Expr skipped = te::like(term, extentsOf(axes).product()) - count(term.arg(0));
+        const Expr ties = stored(te::sum(axes, guarded({term.arg(0)}, te::cast(term.dtype(), isExtreme(term.arg(1))))));
+        adjoint.value = adjoint.value / (ties + guarded({isExtreme(term.arg(2))}, skipped));
+      } else {
+        adjoint.value = adjoint.value / count(isExtreme(term));
+      }
     }
     return adjoint;
   }

@@ -69,6 +69,15 @@ Values addIncoming(Builder& builder, const Function& fn, const Signature& signat
   return incoming;
 }
 
+/// An entry for each tensor of the result of `fn`, given the gradients of those that are floats.
+grad::Gradients ofEachResult(const Function& fn, const Values& ofFloats) {
+  auto next = ofFloats.begin();
+  grad::Gradients all;
+  for (const Type& leaf : fn.resultType().leaves())
+    all.push_back(isFloat(leaf.dtype()) ? std::optional(*next++) : std::nullopt);
+  return all;
+}
+
 /// The call of `op` that a call of its `gradientOp` is about.
 FunctionRef forwardCall(const OpRef& op, const Call& call, RegistryRef registry) {
   Builder builder(std::move(registry), {}, {}, call.loc());
@@ -123,7 +132,8 @@ Value expandGradient(const OpRef& op, Builder& builder, const Call& call) {
   for (const int64_t position : positions) wanted[position] = true;
   grad::DerivedOps ops(builder.registry());
   const Values arguments(call.operands().begin(), call.operands().end() - 1);
-  const grad::Gradients found = grad::addBackwardPass(builder, ops, *forward, arguments, incoming, wanted);
+  const grad::Gradients found =
+      grad::addBackwardPass(builder, ops, *forward, arguments, ofEachResult(*forward, incoming), wanted);
   Values fields;
   for (const int64_t position : positions) {
     const std::optional<Value>& each = found[position];
@@ -150,7 +160,7 @@ Module gradient(const Module& module, std::span<const std::string> wrt, const Gr
   Values params;
   for (const Value param : fn->params()) params.push_back(builder.append((*fn)[param]));
   const Values incoming = addIncoming(builder, *fn, signature);
-  const grad::Gradients found = grad::addBackwardPass(builder, ops, *fn, params, incoming, wanted);
+  const grad::Gradients found = grad::addBackwardPass(builder, ops, *fn, params, ofEachResult(*fn, incoming), wanted);
 
   builder.setLoc(fn->loc());
   Values results;

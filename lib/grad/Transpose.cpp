@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "irc/interp/Interpreter.h"
+#include "te/Guarded.h"
 #include "te/OpenBounds.h"
 #include "te/Surrogate.h"
 #include "te/Walk.h"
@@ -72,6 +73,15 @@ Expr holds(const Equation& equation) {
   return left && right ? te::eq(*left, *right) : te::eq(equation.left, equation.right);
 }
 
+/// An index that reads no data, without the cast that `narrowed` gives it. Undefined for anything else.
+Expr widenedIndex(const Expr& e) {
+  if (e.hasLoad()) return {};
+  if (e.dtype() == DType::I64) return e;
+  const bool isExact = e.op() == Op::Cast && e.dtype() == DType::I32 && e.arg(0).dtype() == DType::I64 &&
+                       e.arg(0).bounds().within(INT32_MIN, INT32_MAX);
+  return isExact ? e.arg(0) : Expr();
+}
+
 bool isAffineWithQuotients(const Expr& index) {
   bool isSo = true;
   te::visit(index, [&](const Expr& e) {
@@ -111,6 +121,8 @@ class Solver {
       equations_.pop_front();
       if (!solveLinear(next) && !solveByTable(next)) require(holds(next));
     }
+    while (solveGuard()) {
+    }
     padFactor();
     return {te::sum(unknown_, guarded(guards_, value_)), std::move(tables_)};
   }
@@ -148,6 +160,26 @@ class Solver {
     std::erase_if(unknown_, [&](const Expr& each) { return each.same(axis); });
     replace({axis}, {index});
     require(index >= 0 && index < axis.size());
+  }
+
+  /// Where a guard says that data equals some axes of the sum, just one of their points counts. So the gradient of a
+  /// scatter is a gather.
+  bool solveGuard() {
+    Exprs conditions;
+    for (const Expr& guard : guards_) std::ranges::copy(te::conjuncts(guard), std::back_inserter(conditions));
+    for (const Expr& condition : conditions) {
+      for (size_t side = 0; side < 2 && condition.op() == Op::Eq; ++side) {
+        const Expr index = widenedIndex(condition.arg(side));
+        const Expr& data = condition.arg(1 - side);
+        if (!index.defined() || !data.hasLoad() || !isUnknown(index)) continue;
+        // The guard stays, and rules out the data that the clamp has changed.
+        const te::Interval range = index.bounds();
+        const Expr clamped = te::clamp(te::cast(DType::I64, data), range.min, range.max);
+        const size_t before = unknown_.size();
+        if (solveLinear({index, clamped})) return unknown_.size() < before;
+      }
+    }
+    return false;
   }
 
   /// Moves the guards that keep a window inside the first factor to that factor: the form of a padded convolution.
@@ -226,8 +258,9 @@ class Solver {
       }
     }
     if (terms.empty()) return false;
+    // Of like axes the oldest is solved for, since a new one counts from its end and would read backwards.
     std::ranges::sort(terms, std::greater(), [](const Term& term) {
-      return std::tuple(term.coefficient.typical(), term.atom.size().typical(), term.atom.id());
+      return std::tuple(term.coefficient.typical(), term.atom.size().typical(), ~term.atom.id());
     });
     solveDigits(terms, rest);
     return true;

@@ -3,6 +3,7 @@
 
 #include "Families.h"
 #include "Sorting.h"
+#include "Surrogates.h"
 #include "irc/ir/IndexCheck.h"
 
 namespace irc::ops {
@@ -146,7 +147,18 @@ Expr computeScatter(const Call& c, const Exprs& i) {
   const Op op = combinerOf(mode);
   const Expr updates = te::reduce(op, {k}, te::select(hit, c.input(2)(source), te::identity(op, original.dtype())));
   const Expr combined = te::apply(op, original, updates);
-  return mode == "mean" ? average(combined, te::sum({k}, te::cast(DType::I64, hit)) + 1) : combined;
+  if (mode == "mean") return average(combined, te::sum({k}, te::cast(DType::I64, hit)) + 1);
+  if (op != Op::Min && op != Op::Max) return combined;
+  // The original element has an equal share of the gradient among the updates that tie with it.
+  return te::surrogate(combined, [&] {
+    const auto ofTies = [&](const std::function<Expr(const Expr&)>& term) {
+      const auto ifTied = [&](const Expr& x) {
+        return te::select(te::eq(x, combined) || te::ne(x, x), term(x), te::like(x, 0));
+      };
+      return ifTied(original) + te::sum({k}, te::select(hit, ifTied(c.input(2)(source)), te::like(original, 0)));
+    };
+    return ofTies(std::identity()) / ofTies([](const Expr& x) { return te::like(x, 1); });
+  });
 }
 
 Type inferCheckIndices(const Call& c) {

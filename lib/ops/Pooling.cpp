@@ -18,7 +18,7 @@ DType pooledDType(const Call& c, Pool pool) {
 
 /// The maximum of `element` over `cells`, or its sum over `count`.
 Expr pooled(Pool pool, const Exprs& cells, const Expr& element, const Expr& count) {
-  if (pool == Pool::Max) return pickedExtreme(te::Op::Max, cells, element, Tie::First);
+  if (pool == Pool::Max) return firstMaximum(cells, element);
   return te::cast(element.dtype(), average(te::sum(cells, widened(element)), count));
 }
 

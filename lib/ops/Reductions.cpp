@@ -125,6 +125,54 @@ Type inferScan(const Call& c) {
   return {dtype, data.extents()};
 }
 
+/// A scan, by the element of the data at each step.
+struct Scan {
+  Op combiner;
+  bool isExclusive;
+  Extent length;
+  std::function<Expr(const Expr& step)> element;
+
+  /// What `combine` makes of `term` at the steps that count towards the result at `step`.
+  Expr upTo(const Expr& step, bool leavesOut, Op combine, const std::function<Expr(const Expr&)>& term) const {
+    const Expr k = te::axis("k", length);
+    const Expr each = term(k);
+    return te::reduce(combine, {k},
+                      te::select(leavesOut ? k < step : k <= step, each, te::identity(combine, each.dtype())));
+  }
+
+  Expr at(const Expr& step) const { return upTo(step, isExclusive, combiner, element); }
+
+  /// The last element so far that set or met the extreme. As a scan and a gather, its gradient takes linear time.
+  Expr picked(const Expr& step) const {
+    const Expr last = upTo(step, isExclusive, Op::Max, [&](const Expr& k) {
+      const Expr x = element(k);
+      return te::select(te::eq(x, upTo(k, false, combiner, element)) || te::ne(x, x), k, Expr(-1));
+    });
+    const Expr x = element(te::clamp(last, 0, length - 1));
+    return te::select(last >= 0, x, te::like(x, 0));
+  }
+};
+
+Expr computeScan(const Call& c, const Exprs& i, Op combiner) {
+  const bool flat = c.attr("axis").isNone();
+  const int axis = flat ? 0 : axisOf(c);
+  const DType dtype = c.result().dtype();
+  const auto element = [&](const Expr& k) {
+    return widened(te::cast(dtype, c.input(0)(flat ? te::unflatten(k, c.type(0).extents()) : replaced(i, axis, k))));
+  };
+  const Scan scan{combiner, c.attr("exclusive").flag(), c.result().extent(axis), element};
+  const Expr& step = i[axis];
+  const Expr value = te::cast(dtype, scan.at(step));
+  if (combiner == Op::Add) return value;
+  return te::surrogate(value, [&] {
+    if (combiner != Op::Mul) return te::cast(dtype, scan.picked(step));
+    // The gradient of this recurrence takes linear time, and divides by no zero.
+    const Expr before = widened(te::Tensor("product", dtype, c.result().extents())(replaced(i, axis, step - 1)));
+    const Expr first = scan.isExclusive ? te::like(before, 1) : element(step);
+    return te::cast(dtype, te::select(step > 0, before * element(scan.isExclusive ? step - 1 : step), first));
+  });
+}
+
 OpDef scan(const char* name, const char* noun, Op combiner) {
   return {.name = name,
           .summary = fmt::format("The running {} along `axis`, or with None of the flattened tensor, taken in order. "
@@ -133,19 +181,7 @@ OpDef scan(const char* name, const char* noun, Op combiner) {
           .inputs = {"data"},
           .attrs = {{"axis", Kind::Int, Attr()}, {"dtype", Kind::DType, ""}, {"exclusive", Kind::Bool, false}},
           .infer = inferScan,
-          .compute = [=](const Call& c, const Exprs& i) {
-            const bool flat = c.attr("axis").isNone();
-            const int axis = flat ? 0 : axisOf(c);
-            const DType dtype = c.result().dtype();
-            const Expr k = te::axis("k", c.result().extent(axis));
-            const Expr x = c.input(0)(flat ? te::unflatten(k, c.type(0).extents()) : replaced(i, axis, k));
-            const Expr reached = c.attr("exclusive").flag() ? k < i[axis] : k <= i[axis];
-            const Expr term = widened(te::cast(dtype, x));
-            const Expr counted = te::select(reached, term, te::identity(combiner, term.dtype()));
-            const bool picks = combiner == Op::Min || combiner == Op::Max;
-            return te::cast(
-                dtype, picks ? pickedExtreme(combiner, {k}, counted, Tie::Last) : te::reduce(combiner, {k}, counted));
-          }};
+          .compute = [=](const Call& c, const Exprs& i) { return computeScan(c, i, combiner); }};
 }
 
 }  // namespace

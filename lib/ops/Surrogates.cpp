@@ -18,19 +18,18 @@ Term surrogate(const Term& value, const std::function<Term()>& smooth) {
 }
 
 Expr clamped(const Expr& x, double low, double high) {
-  return te::surrogate(te::clamp(x, low, high), [&] { return te::select(x <= low || x >= high, te::like(x, 0), x); });
+  return te::surrogate(te::clamp(x, low, high), [&] { return te::select(x > low && x < high, x, te::like(x, 0)); });
 }
 
-Expr pickedExtreme(te::Op extreme, const Exprs& axes, const Expr& element, Tie tie) {
-  const Expr best = te::reduce(extreme, axes, element);
+Expr firstMaximum(const Exprs& axes, const Expr& element) {
+  const Expr best = te::reduce(te::Op::Max, axes, element);
   return te::surrogate(best, [&] {
     Extents extents;
     for (const Expr& axis : axes) extents.push_back(axis.size());
     const Expr position =
         te::cast(extents.product().max() < INT32_MAX ? DType::I32 : DType::I64, te::flatten(axes, extents));
-    const te::Op choice = tie == Tie::First ? te::Op::Min : te::Op::Max;
     const Expr isBest = te::eq(element, best) || te::ne(element, element);
-    const Expr picked = te::reduce(choice, axes, te::select(isBest, position, te::identity(choice, position.dtype())));
+    const Expr picked = te::reduce(te::Op::Min, axes, te::select(isBest, position, te::highest(position.dtype())));
     return te::sum(axes, te::select(te::eq(position, picked), element, te::like(element, 0)));
   });
 }

@@ -14,9 +14,8 @@ Term surrogate(const Term& value, const std::function<Term()>& smooth);
 /// `te::clamp`, through which the gradient passes only strictly between the bounds.
 Expr clamped(const Expr& x, double low, double high);
 
-enum class Tie : uint8_t { First, Last };
-/// The least or greatest `element` over `axes`. Of equal ones, just one gets the gradient; `te::reduce` shares it out.
-Expr pickedExtreme(te::Op extreme, const Exprs& axes, const Expr& element, Tie tie);
+/// The greatest `element` over `axes`. Of equal ones, just the first gets the gradient; `te::reduce` shares it out.
+Expr firstMaximum(const Exprs& axes, const Expr& element);
 
 void defineSurrogate(Registry& ops);
 

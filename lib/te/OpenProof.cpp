@@ -1,6 +1,7 @@
 #include "OpenProof.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -113,14 +114,18 @@ bool OpenProof::contradict(const Known& known) {
 }
 
 bool OpenProof::provesInside(const Expr& index, const Extent& extent, bool mayAssume) {
-  if (contradict(guards_)) return true;
   const OpenLinear sum = sumOf(index);
-  for (const OpenLinear& goal : {sum, combined(sum, -1, {{}, extent - 1}, 1)}) {
-    mayAssume_ = mayAssume;
-    steps_ = 0;
-    if (!proves(goal, guards_)) return false;
-  }
-  return true;
+  const auto provesBothEnds = [&](bool assumes) {
+    return std::ranges::all_of(std::array{sum, combined(sum, -1, {{}, extent - 1}, 1)}, [&](const OpenLinear& goal) {
+      mayAssume_ = assumes;
+      steps_ = 0;
+      return proves(goal, guards_);
+    });
+  };
+  // Most reads are plainly inside, and the search for a contradiction among many guards is long.
+  if (provesBothEnds(false)) return true;
+  steps_ = 0;
+  return contradict(guards_) || (mayAssume && provesBothEnds(true));
 }
 
 bool OpenProof::proves(const OpenLinear& goal, const Known& known) {

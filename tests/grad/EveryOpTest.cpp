@@ -19,13 +19,13 @@ bool isQuantizer(const std::string& name) {
   return name == "ltq" || name == "surrogate" || name.starts_with("qonnx.") || name.starts_with("qnn.");
 }
 
-/// A determinant expands to a loop, which has no gradient.
-bool isLeftOut(const std::string& name) { return isQuantizer(name) || name == "determinant"; }
-
 /// A random operand, moved to where `op` is finite.
 Value inDomain(Builder& b, const std::string& op, size_t operand, Value x) {
   const std::set<std::string> positive{"sqrt", "rsqrt", "log", "log2", "acosh", "power"};
-  const bool isPositive = positive.contains(op) || (op == "nn.batch_norm" && operand == 4);
+  // A quotient jumps ever more often as its divisor nears 0.
+  const bool isStepped = op.ends_with("mod") || op.ends_with("_divide");
+  if (isStepped && operand == 0) return b.call("multiply", {x, b.scalar(F64, 9)});
+  const bool isPositive = positive.contains(op) || isStepped || (op == "nn.batch_norm" && operand == 4);
   return isPositive ? b.call("add", {x, b.scalar(F64, 2.5)}) : x;
 }
 
@@ -70,13 +70,39 @@ FunctionRef inFloat64(const Node& node, const Function& from, bool isOpen, Exten
   }
 }
 
+/// Those that other tests use, and more whose expansions have loops or scatters.
+std::vector<FunctionRef> callsToCheck() {
+  std::vector<FunctionRef> calls = allCalls();
+  const char* params =
+      "%x: Tensor[(4, 2, 3), float32], %h: Tensor[(2, 2, 2), float32], %long: Tensor[(2, 1100), float32],"
+      "%i: Tensor[(5), int32]";
+  const auto recurrent = [](const char* cell, int gates, const char* states) {
+    const std::string weights =
+        fmt::format("ones(shape=[{0}, 3]), ones(shape=[{0}, 2]), ones(shape=[{0}]), ones(shape=[{0}])", 2 * gates);
+    return fmt::format(R"(nn.recurrent(%x, {1}, ({2}, {2}), cell="{0}", bidirectional=True))", cell, states, weights);
+  };
+  for (const std::string& body : std::vector<std::string>{
+           recurrent("lstm", 4, "(%h, %h)"), recurrent("gru", 3, "(%h,)"), recurrent("relu", 1, "(%h,)"),
+           "(sort(%long), topk(%long, k=3), topk(%long, k=700))", "index(%x, (%i,), axes=[0])",
+           "(dft(%h, length=3), dft(%h, length=2, inverse=True, onesided=True), frames(%x, size=2))",
+           "nn.col2im(ones(shape=[1, 8, 6]), image_size=[3, 4], kernel_size=[2])",
+           "nn.deformed_patches(ones(shape=[1, 2, 3, 4]), ones(shape=[1, 8, 2, 3]), kernel_size=[2])",
+           "vision.roi_align(ones(shape=[2, 2, 3, 4]), ones(shape=[5, 4]), %i, pooled_size=[2], sampling_ratio=2)",
+           R"(vision.roi_align(ones(shape=[2, 2, 3, 4]), ones(shape=[5, 4]), %i, pooled_size=[2], mode="max"))",
+           R"(scatter_elements(%long, expand_dims(%i, axis=0), ones(shape=[1, 5]), axis=1, reduction="min"))",
+           "index_put(%x, (%i,), ones(shape=[5, 2, 3]), axes=[0])",
+           R"(index_put(%x, (%i,), ones(shape=[5, 2, 3]), axes=[0], reduction="add"))"})
+    calls.push_back(function(params, body));
+  return calls;
+}
+
 /// Gives the operators that it has checked.
 std::set<std::string> checkAllCalls(bool isOpen) {
   std::set<std::string> checked;
   std::set<std::string> seen;
-  for (const FunctionRef& call : allCalls()) {
+  for (const FunctionRef& call : callsToCheck()) {
     for (const Node& node : call->nodes()) {
-      if (!node.op || isLeftOut(node.op->name)) continue;
+      if (!node.op || isQuantizer(node.op->name)) continue;
       ExtentValues extents;
       const FunctionRef fn = inFloat64(node, *call, isOpen, extents);
       if (!fn) continue;
@@ -91,13 +117,19 @@ std::set<std::string> checkAllCalls(bool isOpen) {
 
 TEST(EveryOp, AgreesWithFiniteDifferences) {
   const std::set<std::string> checked = checkAllCalls(false);
-  for (const FunctionRef& call : allCalls()) {
+  // The data decide the size of their results. GradientTest has a case of the one that gives floats.
+  std::set<std::string> called{"argwhere", "vision.nms", "unique"};
+  for (const FunctionRef& call : callsToCheck()) {
     for (const Node& node : call->nodes()) {
+      if (!node.op) continue;
+      called.insert(node.op->name);
       const auto isFloats = [&](Value operand) { return hasFloats((*call)[operand].type); };
-      if (!node.op || !hasFloats(node.type) || std::ranges::none_of(node.operands, isFloats)) continue;
-      EXPECT_TRUE(isLeftOut(node.op->name) || checked.contains(node.op->name)) << node.op->name;
+      if (!hasFloats(node.type) || std::ranges::none_of(node.operands, isFloats)) continue;
+      EXPECT_TRUE(isQuantizer(node.op->name) || checked.contains(node.op->name)) << node.op->name;
     }
   }
+  for (const std::string& name : builtins()->names())
+    EXPECT_TRUE(isQuantizer(name) || name.starts_with("random.") || called.contains(name)) << name;
 }
 
 TEST(EveryOp, AgreesOnOpenExtents) {

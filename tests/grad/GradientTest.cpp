@@ -58,6 +58,14 @@ TEST(Gradient, TiesFollowPyTorch) {
   EXPECT_THAT(slopes("nn.max_pool1d(reshape(%x, newshape=[1, 1, 4]), pool_size=[2])", {3, 3, 3, 1}),
               ElementsAre(1, 1, 1, 0));
   EXPECT_THAT(slopes("cummax(%x, axis=0)", {3, 3, 1}), ElementsAre(1, 2, 0));
+  EXPECT_THAT(slopes("cummin(%x, exclusive=True) * const([0f, 1f, 2f, 4f])", {3, 3, 5, 1}), ElementsAre(1, 6, 0, 0));
+  EXPECT_THAT(slopes("cumprod(%x, exclusive=True)", {2, 0, 5, 7}), ElementsAre(1, 12, 0, 0));
+  EXPECT_THAT(slopes(R"(scatter_elements(const([1f, 0f]), const([0, 0, 1, 1]), %x, reduction="max"))", {1, 1, 2, 3}),
+              areNear({1.0 / 3, 1.0 / 3, 0, 1}));
+  // Of the three greatest terms, one is the fill.
+  EXPECT_THAT(slopes("my.op(%x)", {0, 5, 0, -1},
+                     "op my.op(%x: Tensor[(N), T]) -> T { compute [] { max(k < N) { where(%x[k] < 1, %x[k], 0) } } }"),
+              areNear({1.0 / 3, 0, 1.0 / 3, 0}));
   EXPECT_THAT(slopes("nn.softmax(%x) * const([1f, 0f])", {2, 2}), ElementsAre(0.25, -0.25));
   EXPECT_THAT(slopes("nn.log_softmax(%x) * const([1f, 0f])", {2, 2}), ElementsAre(0.5, -0.5));
   EXPECT_THAT(slopes("prod(%x)", {2, 0, 5}), ElementsAre(0, 10, 0));
@@ -130,11 +138,30 @@ TEST(Gradient, OneModuleServesOpenExtents) {
     EXPECT_TRUE(agreesWithDifferences(module, 0, {{"n", n}, {"m", n}, {"height", n + 3}}, n == 3));
 }
 
+TEST(Gradient, PassesValuesWhoseSizeTheDataDecide) {
+  EXPECT_THAT(slopes("power(unique(%x, extent=found).0, 2f)", {3, 1, 2}), ElementsAre(6, 2, 4));
+}
+
+TEST(Gradient, TakesALoopsStepsBackwards) {
+  const Module module = moduleOf(R"(
+    def @main(%x: Tensor[(n, 2, 3), float64], %y: Tensor[(n, 3), float64], %w: Tensor[(3, 3), float64]) {
+      %cell = fn (%step, %h, %count, %early, %late, %weights) {
+        %square = fn (%i, %v) { (sin(%v) * %v,) };
+        %next = tanh(nn.dense(%h, %weights) + %early * cast(%step + %count, dtype="float64")) * %late;
+        (%next, %count + 2i64, loop(%square, %next, steps=2, carried=1).0, %h, argmax(%h))
+      };
+      %0 = loop(%cell, ones(shape=[2, 3], dtype="float64"), 0i64, %x, %y, %w, steps=n, carried=2, scanned=2, backwards=[1]);
+      (%0.0, %0.2)
+    })");
+  for (const int64_t n : {0, 1, 4}) EXPECT_TRUE(agreesWithDifferences(module, 0, {{"n", n}}, n == 4));
+  EXPECT_TRUE(agreesWithDifferences(gradientOfAll(module), 0, {{"n", 3}}));
+}
+
 TEST(Gradient, WhatHasNoneIsALocatedError) {
   EXPECT_THAT(refusal(onVector(R"(reinterpret(reinterpret(%x, dtype="int32") + 1, dtype="float32"))", 2)),
               HasSubstr("test.relay:1:40: error: reinterpret has no gradient"));
-  EXPECT_THAT(refusal(onVector("%f = fn (%step, %h) { (%h * %h,) }; loop(%f, %x, steps=3, carried=1)", 2)),
-              HasSubstr("test.relay:1:76: error: this loop has no gradient"));
+  EXPECT_THAT(refusal(onVector("%f = fn (%step, %h) { (%h * %h,) }; let %y = loop(%f, 3i64, %x, carried=1); %y", 2)),
+              HasSubstr("test.relay:1:85: error: this loop has no gradient: the data decide"));
 
   Compiler compiler;
   compiler.addOp({.name = "my.blob",

@@ -54,7 +54,7 @@ class RandomGraph {
 
   /// Of the indices `i`, `j` and `k`.
   std::string index(int depth) {
-    if (depth == 0) return oneOf({"i", "j", "k", "i", "j", "k", "%ids[k]"});
+    if (depth == 0) return oneOf({"i", "j", "k", "i", "j", "k", "cast(%ids[k], dtype=int64)"});
     const std::string a = index(depth - 1);
     const std::string b = index(below(depth));
     const int n = 1 + below(3);
@@ -76,7 +76,8 @@ class RandomGraph {
     const std::string b = read();
     const std::string term =
         oneOf({a, a + " * " + b, fmt::format("sin({}) + {}", a, b), fmt::format("where({0} > 0.1, {1}, {0} * 3)", a, b),
-               fmt::format("{} * max(k < 3) {{ {} }}", a, b)});
+               fmt::format("{} * max(k < 3) {{ {} }}", a, b),
+               fmt::format("where(%ids[k] == {}, {}, 0.25)", oneOf({"i", "j + 1", "2 * i + j", "k - j"}), a)});
     const std::string name = fmt::format("my.op{}", names_++);
     const std::string reduction = oneOf({"sum", "sum", "sum", "max", "min", "prod"});
     const int terms = 1 + below(5);
@@ -118,9 +119,11 @@ class RandomGraph {
       case 2: return add(fmt::format("nn.dense({}, {})", name, param(n, columns)), rows, n);
       case 3: return add(fmt::format("reshape(transpose({}), newshape=[{}, {}])", name, rows, columns), rows, columns);
       case 4:
-        return add(fmt::format("{}({}, axis={})", oneOf({"nn.softmax", "nn.log_softmax", "cumsum", "reverse", "sort"}),
-                               name, n % 2),
-                   rows, columns);
+        return add(
+            fmt::format("{}({}, axis={})",
+                        oneOf({"nn.softmax", "nn.log_softmax", "cumsum", "cumprod", "cummax", "reverse", "sort"}), name,
+                        n % 2),
+            rows, columns);
       case 5:
         return add(fmt::format("{0} * {1}({0}, axis=[{2}], keepdims=True)", name, oneOf({"sum", "mean", "max"}), n % 2),
                    rows, columns);

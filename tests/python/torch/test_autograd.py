@@ -137,6 +137,16 @@ def test_a_resnet_block():
     assert_same_gradients(OPS["ad.block"], block, inputs)
 
 
+def test_an_lstm():
+    def ours(x, h, c, *weights):
+        return irc.ops["nn.recurrent"](x, (h, c), weights, cell="lstm", bidirectional=True)[0]
+
+    def theirs(x, h, c, *weights):
+        return torch.lstm(x, (h, c), weights, True, 1, 0.0, True, True, False)[0]
+
+    assert_same_gradients(ours, theirs, operands((6, 3, 5), (2, 3, 4), (2, 3, 4), *[(16, 5), (16, 4), (16,), (16,)] * 2))
+
+
 def test_an_encoder_layer():
     def layer(x, qkv, out, up, down, gamma, beta):
         q, k, v = (x @ qkv.T).unflatten(-1, (12, -1)).transpose(1, 2).chunk(3, 1)
