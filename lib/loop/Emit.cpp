@@ -9,6 +9,7 @@
 #include "StageEmitter.h"
 #include "stage/Accesses.h"
 #include "te/Guarded.h"
+#include "te/OpenBounds.h"
 
 namespace irc::loop {
 namespace {
@@ -147,17 +148,52 @@ class KernelEmitter {
         });
       }
     };
-    // What the condition says of the first and last step becomes the loop's bounds.
-    const te::StepRange range =
-        te::rangeOf(inner.condition.defined() ? inner.condition : te::integer(DType::Bool, 1), inner.axis);
+    const te::Expr condition = inner.condition.defined() ? inner.condition : te::integer(DType::Bool, 1);
+    if (const te::Expr column = raggedColumn(condition, inner.axis); column.defined()) {
+      emitRaggedRows(inner.axis, column, condition, emitStep);
+    } else {
+      emitSteps(inner.axis, condition, emitStep);
+    }
+    rewritten_.clear();
+  }
+
+  /// What the condition says of the first and last step becomes the loop's bounds.
+  void emitSteps(const te::Expr& axis, const te::Expr& condition, const std::function<void()>& emit) {
+    const te::StepRange range = te::rangeOf(condition, axis);
     ir_.guard(values_.emit(te::simplify(range.begin < range.end)), [&] {
       const Id first = values_.emit(range.begin);
-      ir_.loop(inner.axis.name(), first, values_.emit(range.end), [&](Id step) {
-        values_.bind(inner.axis, step);
-        emitWhere(range.rest, emitStep);
+      ir_.loop(axis.name(), first, values_.emit(range.end), [&](Id step) {
+        values_.bind(axis, step);
+        emitWhere(range.rest, emit);
       });
     });
-    rewritten_.clear();
+  }
+
+  /// The remainder `axis % width`, if the condition keeps it below a length that data gives.
+  static te::Expr raggedColumn(const te::Expr& condition, const te::Expr& axis) {
+    for (const te::Expr& part : te::conjuncts(condition)) {
+      if (part.op() != te::Op::Lt || !part.arg(1).hasLoad()) continue;
+      const te::Expr& column = part.arg(0);
+      if (column.op() == te::Op::FloorMod && column.arg(0).same(axis) && te::asExtent(column.arg(1))) return column;
+    }
+    return {};
+  }
+
+  /// Takes the steps row by row, so that the loop over each row ends at its length.
+  void emitRaggedRows(const te::Expr& axis, const te::Expr& remainder, const te::Expr& condition,
+                      const std::function<void()>& emit) {
+    const Extent width = te::asExtent(remainder.arg(1)).value_or(1);
+    const te::Expr row = te::axis("row", ceilDiv(axis.size(), width));
+    const te::Expr column = te::axis("column", width);
+    const te::ExprMap<te::Expr> parts{
+        {remainder, column}, {te::floorDiv(axis, remainder.arg(1)), row}, {axis, row * width + column}};
+    const te::Expr inRow = te::simplify(te::substitute(condition && axis < axis.size(), parts));
+    emitSteps(row, te::integer(DType::Bool, 1), [&] {
+      emitSteps(column, inRow, [&] {
+        for (const auto& [part, value] : parts) values_.bind(part, values_.emit(value));
+        emit();
+      });
+    });
   }
 
   /// That an index equals its clamp takes one unsigned comparison, and where it does the clamp is not computed.

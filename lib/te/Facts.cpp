@@ -77,7 +77,9 @@ std::vector<Facts> Facts::givenBoth(const Expr& condition, bool holds) const {
   } else {
     for (const Expr& side : condition.args()) append(given(side, holds));
   }
-  return cases.size() > kMaxCases ? std::vector{*this} : cases;
+  // What must be proved of a case that says nothing, as one about data, holds for the others too.
+  const auto saysNothing = [&](const Facts& each) { return each.sums_.size() == sums_.size(); };
+  return cases.size() > kMaxCases || std::ranges::any_of(cases, saysNothing) ? std::vector{*this} : cases;
 }
 
 Interval Facts::bounds(const Expr& atom) const {

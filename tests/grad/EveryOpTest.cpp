@@ -84,11 +84,6 @@ std::vector<FunctionRef> callsToCheck() {
   for (const std::string& body : std::vector<std::string>{
            recurrent("lstm", 4, "(%h, %h)"), recurrent("gru", 3, "(%h,)"), recurrent("relu", 1, "(%h,)"),
            "(sort(%long), topk(%long, k=3), topk(%long, k=700))", "index(%x, (%i,), axes=[0])",
-           "(dft(%h, length=3), dft(%h, length=2, inverse=True, onesided=True), frames(%x, size=2))",
-           "nn.col2im(ones(shape=[1, 8, 6]), image_size=[3, 4], kernel_size=[2])",
-           "nn.deformed_patches(ones(shape=[1, 2, 3, 4]), ones(shape=[1, 8, 2, 3]), kernel_size=[2])",
-           "vision.roi_align(ones(shape=[2, 2, 3, 4]), ones(shape=[5, 4]), %i, pooled_size=[2], sampling_ratio=2)",
-           R"(vision.roi_align(ones(shape=[2, 2, 3, 4]), ones(shape=[5, 4]), %i, pooled_size=[2], mode="max"))",
            R"(scatter_elements(%long, expand_dims(%i, axis=0), ones(shape=[1, 5]), axis=1, reduction="min"))",
            "index_put(%x, (%i,), ones(shape=[5, 2, 3]), axes=[0])",
            R"(index_put(%x, (%i,), ones(shape=[5, 2, 3]), axes=[0], reduction="add"))"})

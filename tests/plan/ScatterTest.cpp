@@ -113,6 +113,24 @@ TEST(Scatter, IsFoundHoweverItIsWritten) {
   }
 }
 
+TEST(Scatter, TakesRaggedRowsUpToTheirLengths) {
+  const NamedTensors inputs{
+      {"x", random({30, 24})}, {"first", indices({30}, -3, 45)}, {"length", indices({30}, -2, 60)}};
+  const char* element = "sum(r < 30, k < 50) { where(k < %length[r] && %first[r] + k == s, %x[r, d], 0) }";
+  const Lowered lowered = Model(userOp("40, 24", "s, d", element, inputs)).check(kAvx2);
+  EXPECT_TRUE(lowered.says(kScatters));
+  EXPECT_TRUE(
+      lowered.any([](const loop::Instr& each) { return each.opcode == loop::Opcode::For && each.name == "column"; }));
+}
+
+TEST(Scatter, ChannelsThatShareCostlyPlacesAreItsRows) {
+  const char* element = "sum(e < 90) { where(cast(exp(%at[e]) * 20, dtype=int64) == s, %x[c, e], 0) }";
+  const Lowered lowered =
+      Model(userOp("19, 40", "c, s", element, {{"x", random({19, 90})}, {"at", random({90})}})).check(kAvx2);
+  EXPECT_TRUE(lowered.says(kScatters));
+  EXPECT_EQ(lowered.program.kernels[lowered.program.launches[0].kernel].tasks, 1);
+}
+
 TEST(Scatter, AFillCountsOnlyWhereATermIsSkipped) {
   Model model(userOp("100", "s", "max(e < 100) { where(%ids[e] == s, %x[e], 0) }",
                      {{"x", filled(DType::F32, {100}, -2)}, {"ids", filled(DType::I64, {100}, 5)}}));

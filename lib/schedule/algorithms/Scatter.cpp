@@ -6,6 +6,7 @@
 #include "ConstantSlice.h"
 #include "RaggedKernel.h"
 #include "UpdateKernel.h"
+#include "stage/Work.h"
 #include "te/Simplify.h"
 #include "te/Walk.h"
 
@@ -38,6 +39,20 @@ Exprs without(Exprs axes, const Exprs& others) {
 /// How many of `axes` come before the first target.
 size_t countOuter(const Exprs& axes, const Updates& updates) {
   return std::ranges::find_first_of(axes, updates.targets, te::ExprSame()) - axes.begin();
+}
+
+/// Where the places are costly, as an interpolation's are, the leading axes that share them become the row.
+Exprs inOrderOfTotals(Exprs axes, const Updates& updates) {
+  constexpr double kCostlyPlaces = 16;
+  const Exprs aim = te::joined(updates.places, {updates.guard});
+  const auto first = axes.begin() + static_cast<ptrdiff_t>(countOuter(axes, updates));
+  Exprs sharing(axes.begin(), first);
+  std::erase_if(sharing, [&](const Expr& axis) {
+    return std::ranges::any_of(aim, [&](const Expr& e) { return e.dependsOn(axis); });
+  });
+  const bool hasRows = te::points(without({first, axes.end()}, updates.targets)) >= kShortestRow;
+  if (hasRows || te::points(sharing) < kShortestRow || plan::cost(aim) < kCostlyPlaces) return axes;
+  return te::joined(without(std::move(axes), sharing), sharing);
 }
 
 bool scatterPays(const Updates& updates, const Exprs& axes) {
@@ -94,7 +109,7 @@ class ScatterPlanner {
     }
     // Rows are better fetched by the position of their last update, since each is then written once.
     if (assigns && te::axesUsed(whole.arg(0), axes).size() < axes.size()) return false;
-    return scatterPays(*updates, axes) && runScatter(whole, *updates, axes);
+    return scatterPays(*updates, axes) && runScatter(whole, *updates, inOrderOfTotals(axes, *updates));
   }
 
   bool replaceRagged(const Expr& whole) {

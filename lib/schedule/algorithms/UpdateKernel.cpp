@@ -59,7 +59,9 @@ UpdateKernel::UpdateKernel(plan::Graph& graph, const plan::Stage& user, te::Upda
 int64_t UpdateKernel::countParts() const {
   // Each part sets its totals, and they are read again. That is in vectors, and so are the updates only of rows.
   const double termsPerTotal = row_.empty() ? 4 : 16;
-  if (!updates_.combiner) return 1;
+  // Parts would start in the middle of ragged rows, most of whose steps are never taken.
+  const bool isRagged = updates_.steps.size() > 1 && te::rangeOf(updates_.guard, updates_.steps.back()).end.hasLoad();
+  if (!updates_.combiner || isRagged) return 1;
   constexpr double kFewTotals = 4096;
   const double steps = points(inner_) <= kFewTotals ? expectedSteps(updates_) : points(updates_.steps);
   const double parts = std::min({kEnoughTasks / points(outer_), steps * points(row_) / kTaskUpdates,
