@@ -68,10 +68,11 @@ Term rising(const Term& thresholds, int64_t count) {
   return counted.with("where", {thresholds, infinity}).call("min", {{"axis", Shape{1}}});
 }
 
-/// N2UQ's stand-in for the count of thresholds rises by 1 over each interval. This is how far it has risen within the
-/// interval of `x`, which has the same gradient.
-Term riseOnRamp(const Term& x, const Term& steps, const Term& start, const Term& widths, int64_t count) {
+/// N2UQ's stand-in for the `steps` below `x` rises by `height` over each interval. This is how far it has risen within
+/// the interval of `x`, which has the same gradient.
+Term riseOnRamp(const Term& x, const Term& steps, const Term& start, const Term& widths, const Term& height) {
   Builder& b = x.builder();
+  const int64_t count = widths.dim(0);
   const auto joinedUp = [&](Values parts) { return Term(b, b.tuple(std::move(parts))).call("concatenate"); };
   const Term edges = joinedUp({start, widths}).call("cumsum", {{"axis", 0}});
   // One edge lies between each two thresholds, so their count leaves just that one in doubt.
@@ -81,7 +82,7 @@ Term riseOnRamp(const Term& x, const Term& steps, const Term& start, const Term&
   const Term interval = edgesBelow.with("bitwise_and", {passed.scalar(static_cast<double>(count))});
   const Term flat = x.scalar(0).reshape({1});
   const auto inInterval = [&](const Term& table) { return joinedUp({flat, table}).with("take", {interval}); };
-  return inInterval(1 / widths) * (x - inInterval(edges.slice(0, 0, count)));
+  return inInterval(height / widths) * (x + inInterval(edges.slice(0, 0, count).call("negative")));
 }
 
 /// The order of the float32 operations is part of the definition: it decides the side of a value on a threshold.
@@ -102,7 +103,9 @@ Value expandLearned(Builder& b, const Call& c) {
   const Term scaled = x * single(3).reshape({});
   const auto smooth = [&] {
     const Term steps = scaled.with("ltq", {thresholds, step.scalar(1)});
-    return step * surrogate(steps, [&] { return riseOnRamp(scaled, steps, start, widths, count); });
+    // The step gets its gradient from the stairs alone.
+    const Term height = surrogate(step, [&] { return step.scalar(0); });
+    return step * steps + riseOnRamp(scaled, steps, start, widths, height);
   };
   return surrogate(scaled.with("ltq", {thresholds, step}), smooth).cast(c.result().dtype());
 }

@@ -114,12 +114,13 @@ class TermSharer {
     if (!fillsLanes || e.hasReduce() || e.freeAxes().size() > aligned_.size() || readsAny(e, later_)) return {};
     const Expr value = within(host_, aligned_, e);
     if (!value.defined()) return {};
-    const Exprs values = host_.values();
-    const double total = cost(te::joined(values, {value}));
-    if (total > kMostCost || repeats_ * (cost(e) - 1) <= total - cost(values) + kStoreCost) return {};
     auto store = std::ranges::find_if(host_.stores, [&](const plan::Store& each) { return each.value.same(value); });
-    if (store == host_.stores.end())
+    if (store == host_.stores.end()) {
+      const Exprs values = host_.values();
+      const double total = cost(te::joined(values, {value}));
+      if (total > kMostCost || repeats_ * (cost(e) - 1) <= total - cost(values) + kStoreCost) return {};
       store = host_.stores.insert(store, {graph_.add("terms", e.dtype(), te::sizes(host_.axes))(host_.axes), value});
+    }
     return te::substitute(store->target, host_.axes, aligned_);
   }
 

@@ -298,8 +298,10 @@ class Chooser {
       if (const std::optional<double> packing =
               packingCycles(operand, axis, reduction.axes.back(), each.loads, lanes)) {
         each = {operand, 1, 0, each.isVector};
-        tiling.packed.push_back(operand);
-        tiling.cycles += *packing;
+        if (!contains(tiling.packed, operand)) {
+          tiling.packed.push_back(operand);
+          tiling.cycles += *packing;
+        }
         if (decoded_ && each.isVector && &reduction == reductions_.data()) {
           each.operations = decoded_->operations * target_.fmaPorts / target_.vectorPorts;
           ++sum.spareRegisters;
