@@ -1,8 +1,6 @@
 #include "CallTensors.h"
 
-#include <cstdlib>
 #include <cstring>
-#include <memory>
 #include <utility>
 
 #include "Params.h"
@@ -61,19 +59,6 @@ void copyOutputs(std::span<const TensorSpec> specs, std::span<const Tensor> valu
     }
     if (bytes > 0) std::memcpy(output.data(), values[i].data(), bytes);
   }
-}
-
-Tensor uninitialised(DType dtype, Shape shape) {
-  // malloc reuses blocks up to this size. Larger ones it maps afresh in small pages, where `Tensor` takes huge ones.
-  constexpr int64_t kReusedBytes = 31 << 20;
-  constexpr size_t kAlignment = 64;
-  if (elementCount(shape) > kReusedBytes / byteSize(dtype)) return {dtype, std::move(shape)};
-  const size_t bytes = elementCount(shape) * byteSize(dtype);
-  size_t space = bytes + kAlignment;
-  const std::shared_ptr<void> memory(std::malloc(space), std::free);
-  void* start = memory.get();
-  if (start == nullptr) throw error({}, "out of memory: an output needs {} bytes", bytes);
-  return Tensor::view(dtype, std::move(shape), std::align(kAlignment, bytes, start, space), memory);
 }
 
 ExtentValues extentsKnownFrom(std::span<const TensorSpec> declared, const NamedTensors& known) {

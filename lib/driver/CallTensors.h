@@ -20,7 +20,4 @@ ExtentValues extentsKnownFrom(std::span<const TensorSpec> declared, const NamedT
 /// What the state input `spec` starts as: zeros, with each extent that `values` leaves open at its least.
 Tensor initialState(const TensorSpec& spec, const ExtentValues& values);
 
-/// A tensor for a call to overwrite. Zeros would cost as much as a simple kernel does.
-Tensor uninitialised(DType dtype, Shape shape);
-
 }  // namespace irc

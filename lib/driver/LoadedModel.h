@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "CompiledModel.h"
+#include "OutputMemory.h"
 #include "codegen/jit/Jit.h"
 #include "runtime/Session.h"
 #include "runtime/Workspace.h"
@@ -71,6 +72,7 @@ class LoadedModel {
   std::vector<runtime::Argument> arguments_;
   runtime::Model model_{};
   mutable runtime::WorkspaceCache workspaces_{};
+  std::shared_ptr<OutputMemory> outputMemory_ = std::make_shared<OutputMemory>(compiled_.signature.outputs.size());
 };
 
 /// The states of one sequence of calls, which one thread at a time may make. A state starts as zeros. Its open extents

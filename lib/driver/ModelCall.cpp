@@ -158,7 +158,8 @@ std::vector<Tensor> ModelCall::run(runtime::LaunchTime* times) {
   std::vector<Tensor> outputs(specs.size());
   for (int64_t i = 0; i < model_.outputCount; ++i) {
     if (!model_.isLate(model_.tensors[model_.output(i)].bytes))
-      outputs[outputAt(i)] = uninitialised(specs[outputAt(i)].type.dtype(), shapeOf(model_.output(i), false));
+      outputs[outputAt(i)] =
+          loaded_.outputMemory_->allocate(i, specs[outputAt(i)].type.dtype(), shapeOf(model_.output(i), false));
   }
   if (model_.updates.size > 0) {
     grown_.resize(outputs.size());

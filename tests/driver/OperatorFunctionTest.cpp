@@ -33,6 +33,22 @@ TEST(OperatorFunction, OpensTheExtentsThatKeepChanging) {
   EXPECT_REFUSED(add({unequal}), "add");
 }
 
+TEST(OperatorFunction, ReusesALargeResultOnlyOnceItIsFreed) {
+  const Shape shape{300, 300};
+  const Tensor one[] = {filled(shape, 1)};
+  const Tensor two[] = {filled(shape, 2)};
+  Tensor kept;
+  {
+    const OperatorFunction negative(Compiler(), "negative");
+    kept = negative({one}).tensors.at(0);
+    const void* freed = negative({two}).tensors.at(0).data();
+    // This would take the block if it had gone back to malloc.
+    const std::vector<char> other(kept.bytes());
+    EXPECT_EQ(negative({two}).tensors.at(0).data(), freed);
+  }
+  EXPECT_EQ(difference(kept, filled(shape, -1)), "");
+}
+
 TEST(OperatorFunction, TakesAndGivesTuples) {
   const Tensor parts[] = {filled({1}, 2), filled({3}, 2)};
   const int grouping[] = {2};

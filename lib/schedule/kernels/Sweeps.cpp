@@ -40,7 +40,14 @@ bool reducesAcrossRows(const Graph& graph, const Reduction& reduction) {
   });
 }
 
+/// A batch counts as one sample in all sizes, but one that is reduced, as in training, has many.
+bool reducesBatch(const Reduction& reduction) {
+  constexpr double kLeastTerms = 64;
+  return std::ranges::any_of(reduction.axes, plan::isBatch) && points(reduction.axes) >= kLeastTerms;
+}
+
 bool isSeed(const Graph& graph, const Stage& stage) {
+  if (std::ranges::any_of(reductionsOf(graph, stage), reducesBatch)) return true;
   const auto isLargeHere = [&](const te::Tensor& tensor) { return isLarge(graph, tensor); };
   const auto isAcross = [&](const Reduction& each) { return reducesAcrossRows(graph, each); };
   return std::ranges::any_of(stage.reads(), isLargeHere) &&
