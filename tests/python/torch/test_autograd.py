@@ -3,6 +3,7 @@
 import irc_compiler as irc
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 OPS = irc.define("""
@@ -74,6 +75,15 @@ def test_it_trains_under_torch_compile(backend, dynamic):
 
 def test_its_node_has_its_name():
     assert our_rms_norm(*operands((2, 8), (8,))).grad_fn.name() == "ad.rms_normBackward"
+
+
+def test_a_repeated_call_is_still_seen_by_tracers_and_on_other_devices():
+    inputs = operands((2, 8), (8,))
+    for _ in range(2):
+        assert_same_gradients(our_rms_norm, torch_rms_norm, inputs)
+    for before_dispatch in (False, True):
+        assert "irc.ad_rms_norm" in make_fx(our_rms_norm, pre_dispatch=before_dispatch)(*inputs).code
+    assert our_rms_norm(*(each.to("meta") for each in inputs)).is_meta
 
 
 def test_many_shapes_share_open_code():

@@ -9,6 +9,7 @@ from .._errors import Error
 from .._operator import Operator
 
 PLAIN_TENSORS = frozenset([torch.Tensor, torch.nn.Parameter])
+SEQUENCES = (list, tuple)
 
 
 @torch.library.custom_op("irc::_missing_gradient", mutates_args=())
@@ -22,6 +23,18 @@ def missing_gradient(
 @missing_gradient.register_fake
 def _(reason: str, incoming: Sequence[torch.Tensor], shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return incoming[0].new_empty(shape, dtype=dtype)
+
+
+def is_plain_training(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether autograd records a call on these plain tensors, and no mode or transform has to see it."""
+    return (
+        torch.is_grad_enabled()
+        and torch._C._any_requires_grad(*tensors)
+        and all(each.is_cpu for each in tensors)
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._len_torch_function_stack()
+        and not torch._C._are_functorch_transforms_active()
+    )
 
 
 class Backward:
@@ -49,7 +62,6 @@ class Backward:
 
 
 class Call(NamedTuple):
-    run: Callable[[], Any]
     backward: Backward
     #: For each operand; None for a tensor.
     tuple_sizes: list[int | None]
@@ -60,26 +72,25 @@ class Differentiated(torch.autograd.Function):
     """Saves just the operands. The backward pass computes again what else it needs."""
 
     @staticmethod
-    def forward(context: Any, call: Call, *tensors: torch.Tensor) -> Any:
-        result = call.run()
-        results = tuple(result) if isinstance(result, list | tuple) else (result,)
-        # `run` holds the operands, which autograd must be able to release.
-        context.call = call._replace(run=tuple)
+    def forward(context: Any, run: Callable[[], Any], call: Call, *tensors: torch.Tensor) -> Any:
+        result = run()
+        results = tuple(result) if isinstance(result, SEQUENCES) else (result,)
+        context.call = call
         context.are_floats = [each.is_floating_point() for each in results]
         context.save_for_backward(*tensors)
-        return results if isinstance(result, list | tuple) else result
+        return results if isinstance(result, SEQUENCES) else result
 
     @staticmethod
     def backward(context: Any, *incoming: torch.Tensor) -> Any:
         tensors = context.saved_tensors
         of_floats = [each for each, is_float in zip(incoming, context.are_floats, strict=True) if is_float]
-        wanted = [i for i, is_needed in enumerate(context.needs_input_grad[1:]) if is_needed]
+        wanted = [i for i, is_needed in enumerate(context.needs_input_grad[2:]) if is_needed]
         gradients = dict(zip(wanted, context.call.backward(context.call, tensors, of_floats, wanted), strict=True))
-        return None, *map(gradients.get, range(len(tensors)))
+        return None, None, *map(gradients.get, range(len(tensors)))
 
 
 def differentiated(run: Callable[[], Any], backward: Backward, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """What `run` gives, with `backward` recorded for it."""
-    sizes = [len(each) if isinstance(each, list | tuple) else None for each in operands]
-    tensors = [tensor for each in operands for tensor in (each if isinstance(each, list | tuple) else [each])]
-    return backward.function.apply(Call(run, backward, sizes, attrs), *tensors)
+    sizes = [len(each) if isinstance(each, SEQUENCES) else None for each in operands]
+    tensors = [tensor for each in operands for tensor in (each if isinstance(each, SEQUENCES) else [each])]
+    return backward.function.apply(run, Call(backward, sizes, attrs), *tensors)

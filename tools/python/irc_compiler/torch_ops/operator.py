@@ -14,13 +14,14 @@ from .. import _core
 from .._arrays import dense, plain_attribute
 from .._operator import NUMBERS, Operator
 from . import onnx
-from .autograd import PLAIN_TENSORS, Backward, differentiated
+from .autograd import PLAIN_TENSORS, Backward, differentiated, is_plain_training
 from .shapes import Sizes, fake_results, result_type
 
 LIBRARY = torch.library.Library("irc", "FRAGMENT")
 # An attribute of kind `any` travels as JSON.
 SCHEMA_TYPES = {"bool": "bool", "int": "SymInt", "float": "float", "[int]": "SymInt[]", "[float]": "float[]"}
 PLAIN_VALUES = (bool, int, float, str, type(None), torch.SymInt, torch.SymFloat)
+MOST_KNOWN_CALLS = 256
 
 _overloads: dict[object, "Overload"] = {}
 
@@ -117,20 +118,23 @@ class TorchOperator:
         for definition in operator.core.overloads:
             alike.setdefault(tuple(name.endswith("...") for name in definition.inputs), []).append(definition)
         self._overloads = {}
-        backward = functools.cache(lambda: Backward(Operator(_core.gradient_operator(operator.core))))
+        self._backward = backward = functools.cache(lambda: Backward(Operator(_core.gradient_operator(operator.core))))
         for number, (form, definitions) in enumerate(alike.items()):
             for gives_tuple in (False, True):
                 suffix = "tuple" * gives_tuple + (f"form{number}" if number else "")
                 name = f"{operator.key}.{suffix}" if suffix else operator.key
                 self._overloads[form, gives_tuple] = Overload(operator.core, name, definitions, gives_tuple, backward)
         # With one definition, the attributes alone decide the overload.
-        self._remembers = len(operator.core.overloads) == 1
-        self._last: tuple[Any, ...] = (None, None, None, None)
+        self._has_one_definition = len(operator.core.overloads) == 1
+        #: By the operands' types: the last call's attributes, its overload, and the attributes as that takes them.
+        self._known: dict[object, tuple[Any, ...]] = {}
 
     def call(self, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-        count, last_attrs, overload, encoded = self._last
-        are_plain = PLAIN_TENSORS.issuperset(map(type, operands)) and not torch._C._is_tracing()
-        if not (are_plain and len(operands) == count and _are_same(attrs, last_attrs)):
+        key: object = None
+        if PLAIN_TENSORS.issuperset(map(type, operands)) and not torch._C._is_tracing():
+            key = len(operands) if self._has_one_definition else tuple([(x.dtype, x.shape) for x in operands])
+        last_attrs, overload, encoded = self._known.get(key, (None, None, None))
+        if not _are_same(attrs, last_attrs):
             attrs = {name: _plain(value, name) for name, value in attrs.items()}
             if torch._C._is_tracing() and _is_exporting_onnx():
                 operands = self._tensors(operands, attrs)
@@ -141,8 +145,12 @@ class TorchOperator:
             result, _ = result_type(self._operator.core, operands, attrs)
             overload = self._overloads[tuple(isinstance(each, list) for each in operands), not result.is_tensor]
             encoded = overload.encode(attrs)
-            if are_plain and self._remembers:
-                self._last = (len(operands), attrs, overload, encoded)
+            if key is not None:
+                if len(self._known) >= MOST_KNOWN_CALLS:
+                    self._known.clear()
+                self._known[key] = (attrs, overload, encoded)
+        elif is_plain_training(operands):  # The dispatcher would only call back into Python.
+            return differentiated(lambda: self._operator.core.call(operands, last_attrs), self._backward(), operands, last_attrs)
         results = overload.target(*operands, *encoded)
         return tuple(results) if overload.gives_tuple else results
 
