@@ -146,7 +146,7 @@ Expr computeScatter(const Call& c, const Exprs& i) {
   }
   const Op op = combinerOf(mode);
   const Expr updates = te::reduce(op, {k}, te::select(hit, c.input(2)(source), te::identity(op, original.dtype())));
-  const Expr combined = te::apply(op, original, updates);
+  Expr combined = te::apply(op, original, updates);
   if (mode == "mean") return average(combined, te::sum({k}, te::cast(DType::I64, hit)) + 1);
   if (op != Op::Min && op != Op::Max) return combined;
   // The original element has an equal share of the gradient among the updates that tie with it.

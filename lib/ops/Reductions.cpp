@@ -162,7 +162,7 @@ Expr computeScan(const Call& c, const Exprs& i, Op combiner) {
   };
   const Scan scan{combiner, c.attr("exclusive").flag(), c.result().extent(axis), element};
   const Expr& step = i[axis];
-  const Expr value = te::cast(dtype, scan.at(step));
+  Expr value = te::cast(dtype, scan.at(step));
   if (combiner == Op::Add) return value;
   return te::surrogate(value, [&] {
     if (combiner != Op::Mul) return te::cast(dtype, scan.picked(step));

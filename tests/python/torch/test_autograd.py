@@ -99,7 +99,9 @@ def test_second_derivatives_and_pytorchs_own_checks():
 
 def test_tuples_integers_and_overloads():
     ops, ids = irc.ops, torch.tensor([2, 0, 2])
-    assert_same_gradients(lambda *xs: ops["concatenate"](xs, axis=1), lambda *xs: torch.cat(xs, 1), operands((2, 3), (2, 1)))
+    assert_same_gradients(
+        lambda *xs: ops["concatenate"](xs, axis=1), lambda *xs: torch.cat(xs, 1), operands((2, 3), (2, 1))
+    )
     assert_same_gradients(lambda x: ops["topk"](x, k=2)[0], lambda x: x.topk(2)[0], operands((3, 5)))
     assert_same_gradients(lambda x: ops["take"](x, ids, axis=0), lambda x: x[ids], operands((3, 5)))
     assert_same_gradients(OPS["ad.twice"], lambda x: 2 * x, operands((3,)))
@@ -154,7 +156,9 @@ def test_an_lstm():
     def theirs(x, h, c, *weights):
         return torch.lstm(x, (h, c), weights, True, 1, 0.0, True, True, False)[0]
 
-    assert_same_gradients(ours, theirs, operands((6, 3, 5), (2, 3, 4), (2, 3, 4), *[(16, 5), (16, 4), (16,), (16,)] * 2))
+    assert_same_gradients(
+        ours, theirs, operands((6, 3, 5), (2, 3, 4), (2, 3, 4), *[(16, 5), (16, 4), (16,), (16,)] * 2)
+    )
 
 
 def test_an_encoder_layer():

@@ -150,7 +150,9 @@ class TorchOperator:
                     self._known.clear()
                 self._known[key] = (attrs, overload, encoded)
         elif is_plain_training(operands):  # The dispatcher would only call back into Python.
-            return differentiated(lambda: self._operator.core.call(operands, last_attrs), self._backward(), operands, last_attrs)
+            return differentiated(
+                lambda: self._operator.core.call(operands, last_attrs), self._backward(), operands, last_attrs
+            )
         results = overload.target(*operands, *encoded)
         return tuple(results) if overload.gives_tuple else results
 
