@@ -116,24 +116,10 @@ void defineFunction(Registry& ops, const char* name, const char* summary, Expr (
   defineFunction(ops, name, summary, [formula](const Expr& x, const Call&) { return formula(x); });
 }
 
-void defineBinary(Registry& ops, const char* name, const char* summary, DTypes dtypes,
-                  Expr (*formula)(const Expr&, const Expr&)) {
-  define(ops, {.name = name,
-               .summary = fmt::format("{} The operands broadcast.", summary),
-               .inputs = {"lhs", "rhs"},
-               .infer =
-                   [=](const Call& c) {
-                     const Type& rhs = requireSameDType(c, 1, 0);
-                     const Type& lhs = requireDType(c, 0, dtypes);
-                     return Type(lhs.dtype(), broadcastShapes(c, lhs.extents(), rhs.extents()));
-                   },
-               .compute = [=](const Call& c,
-                              const Exprs& i) { return formula(broadcastInput(c, 0, i), broadcastInput(c, 1, i)); }});
-}
-
 void defineTrigonometry(Registry& ops) {
-  defineBinary(ops, "atan2", "The angle from -pi to pi of the point whose y is `lhs` and whose x is `rhs`.", kFloats,
-               [](const Expr& y, const Expr& x) { return te::cast(y.dtype(), angleOf(widened(y), widened(x))); });
+  define(ops,
+         binary("atan2", "The angle from -pi to pi of the point whose y is `lhs` and whose x is `rhs`.", kFloats,
+                [](const Expr& y, const Expr& x) { return te::cast(y.dtype(), angleOf(widened(y), widened(x))); }));
   defineFunction(ops, "tan", "Tangent.", [](const Expr& x) { return te::apply(Op::Sin, x) / te::apply(Op::Cos, x); });
   defineFunction(ops, "atan", "Inverse tangent.", arcTangent);
   defineFunction(ops, "asin", "Inverse sine.",
@@ -177,8 +163,8 @@ void defineDerivedMath(Registry& ops) {
   defineFunction(ops, "expm1", "`exp(x) - 1`, accurate for small `x` too.", expMinusOne);
   defineTrigonometry(ops);
   defineActivations(ops);
-  defineBinary(ops, "integer_power", "`lhs` to the power of `rhs`, for integers. It wraps, and a fraction truncates.",
-               kIntegers, integerPower);
+  define(ops, binary("integer_power", "`lhs` to the power of `rhs`, for integers. It wraps, and a fraction truncates.",
+                     kIntegers, integerPower));
   define(ops, unary("popcount", "The number of bits that are set.", kIntegers,
                     [](const Expr& x, const Call&) { return countBits(x); }));
 }

@@ -128,23 +128,12 @@ enum class Order : uint8_t { Fixed, Commutes, Swapped };
 
 void defineBinary(Registry& ops) {
   const auto binary = [&](const char* name, const char* summary, DTypes dtypes, Op op, Order order = Order::Fixed) {
-    define(ops, {.name = name,
-                 .summary = fmt::format("{} The operands broadcast.", summary),
-                 .inputs = {"lhs", "rhs"},
-                 .infer =
-                     [=](const Call& c) {
-                       const Type& rhs = requireSameDType(c, 1, 0);
-                       const Type& lhs = requireDType(c, 0, dtypes);
-                       const bool compares = op >= Op::Eq && op <= Op::Le;
-                       return Type(compares ? DType::Bool : lhs.dtype(),
-                                   broadcastShapes(c, lhs.extents(), rhs.extents()));
-                     },
-                 .compute =
-                     [=](const Call& c, const Exprs& i) {
-                       const size_t first = order == Order::Swapped ? 1 : 0;
-                       return te::apply(op, broadcastInput(c, first, i), broadcastInput(c, 1 - first, i));
-                     },
-                 .commutative = order == Order::Commutes});
+    const auto formula = [=](const Expr& a, const Expr& b) {
+      return order == Order::Swapped ? te::apply(op, b, a) : te::apply(op, a, b);
+    };
+    OpDef def = ops::binary(name, summary, dtypes, formula, op >= Op::Eq && op <= Op::Le);
+    def.commutative = order == Order::Commutes;
+    define(ops, std::move(def));
   };
   binary("add", "`lhs + rhs`.", kNumbers, Op::Add, Order::Commutes);
   binary("subtract", "`lhs - rhs`.", kNumbers, Op::Sub);
@@ -277,6 +266,22 @@ OpDef unary(std::string name, std::string summary, DTypes dtypes, Formula formul
           },
       .compute = [formula = std::move(formula)](const Call& c, const Exprs& i) { return formula(c.input(0)(i), c); },
   };
+}
+
+OpDef binary(std::string name, std::string_view summary, DTypes dtypes,
+             std::function<Expr(const Expr&, const Expr&)> formula, bool compares) {
+  return {.name = std::move(name),
+          .summary = fmt::format("{} The operands broadcast.", summary),
+          .inputs = {"lhs", "rhs"},
+          .infer =
+              [=](const Call& c) {
+                const Type& rhs = requireSameDType(c, 1, 0);
+                const Type& lhs = requireDType(c, 0, dtypes);
+                return Type(compares ? DType::Bool : lhs.dtype(), broadcastShapes(c, lhs.extents(), rhs.extents()));
+              },
+          .compute = [formula = std::move(formula)](
+                         const Call& c,
+                         const Exprs& i) { return formula(broadcastInput(c, 0, i), broadcastInput(c, 1, i)); }};
 }
 
 void defineElementwise(Registry& ops) {
