@@ -29,7 +29,7 @@ nb::object fromAttr(const Attr& attr);
 
 /// Text that may hold bytes of a model's names, which need not be UTF-8.
 inline nb::object toText(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
 }  // namespace irc::python
