@@ -175,17 +175,38 @@ class LayoutChooser {
       const Border border = borderFor(read);
       widen(borders_.try_emplace(read.load.tensor().id(), border).first->second, border);
       if (isCopied) propose(read.load.tensor(), dimensionAcrossStride(stage, read.load));
-      propose(read.load.tensor(), channelDimension(read.load, contraction, axis));
+      if (!isCopied || !contraction || !suitsVectorsAlongRows(stage, *contraction, read.load))
+        propose(read.load.tensor(), channelDimension(read.load, contraction, axis));
       from.push_back(select);
       to.push_back(read.load);
     }
     if (!from.empty()) stage.substitute(from, to);
   }
 
-  /// Vectors along a strided window would shuffle each load. Gives a dimension that the stage maps instead, or -1.
+  /// Whether `axis` is contiguous in the access, and long enough to fill most of its vectors.
+  bool fillsVectors(const Expr& access, const Expr& axis) const {
+    constexpr double kLeastShare = 0.7;
+    const int lanes = graph_.target.lanes(access.dtype());
+    return offsetOf(access).stride(axis) == 1 &&
+           points(axis) >= kLeastShare * static_cast<double>(ceilDiv(typicalSteps(axis), lanes) * lanes);
+  }
+
+  /// A short sum does not repay transposing its data and its results, where both are given with the positions last.
+  bool suitsVectorsAlongRows(const Stage& stage, const Contraction& contraction, const Expr& load) const {
+    constexpr double kShortSumPerLane = 12;
+    const Expr& result = stage.stores[0].target;
+    if (isMovable(result.tensor()) || result.dtype() != DType::F32 ||
+        points(contraction.sum.axes) > kShortSumPerLane * graph_.target.lanes(DType::F32)) {
+      return false;
+    }
+    return std::ranges::any_of(
+        stage.axes, [&](const Expr& axis) { return fillsVectors(load, axis) && fillsVectors(result, axis); });
+  }
+
+  /// Vectors along a strided window would shuffle each load, and those along a short row would be half empty. Gives a
+  /// dimension that the stage maps instead, or -1.
   int dimensionAcrossStride(const Stage& stage, const Expr& load) const {
-    const te::Linear offset = offsetOf(load);
-    if (std::ranges::any_of(stage.axes, [&](const Expr& axis) { return offset.stride(axis) == 1; })) return -1;
+    if (std::ranges::any_of(stage.axes, [&](const Expr& axis) { return fillsVectors(load, axis); })) return -1;
     for (int d = load.tensor().rank(); d-- > 0;) {
       const Expr& index = load.arg(d);
       if (contains(stage.axes, index) && typicalSteps(index) >= 2 * graph_.target.lanes(load.dtype()) &&

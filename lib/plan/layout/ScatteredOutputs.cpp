@@ -28,8 +28,9 @@ namespace {
 using te::Expr;
 using te::Exprs;
 
-/// Sums that are longer than this on average hide their scattered stores, and the copy would cost more than it saves.
-constexpr double kLongSum = 400;
+/// Sums with more terms than this for each lane, on average, hide their scattered stores. The copy would then cost more
+/// than it saves.
+constexpr double kLongSumPerLane = 50;
 
 bool scatters(const Graph& graph, const Stage& stage, const std::vector<Reduction>& sums, const Store& store) {
   const std::optional<Contraction> contraction = sums.empty() ? std::nullopt : asContraction(graph, stage, sums[0]);
@@ -187,7 +188,7 @@ void stageScatteredOutputs(Graph& graph) {
     // A call writes only a part of a state's buffer.
     if (!writers.mayMove || !mostScatter || writers.stored != writers.output.extents().product()) continue;
     if (std::optional<Stage> copy = copyInput(graph, writers)) copies.emplace(writers.positions[0], std::move(*copy));
-    if (writers.terms > kLongSum * writers.scatteredElements) continue;
+    if (writers.terms > kLongSumPerLane * graph.target.lanes(DType::F32) * writers.scatteredElements) continue;
     copies.emplace(writers.positions.back() + 1, redirect(graph, writers));
   }
   for (size_t position = 0; position < graph.stages.size(); ++position) {

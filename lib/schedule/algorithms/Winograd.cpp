@@ -24,6 +24,8 @@ constexpr int64_t kRowPaddingBytes = Machine::kCacheLineBytes;
 /// The epilogue is copied for each result of a tile.
 constexpr size_t kMostStores = 4;
 constexpr Dot kFloats{Intrinsic::MulAdd, 1};
+/// A line has the most points, and so rounds most. It is worth that only if it is this much faster than a direct sum.
+constexpr double kLeastLineGain = 1.25;
 /// The guard adds up each window in straight code.
 constexpr int64_t kLongestLine = 32;
 
@@ -73,6 +75,10 @@ double estimate(const Site& site, const Convolution& conv, const WinogradForm& f
                        inWholeVectors(column.extent()));
   work.rowCycles = vectorCycles(machine, transformed * transformOperations);
   work.rowBytes = transformed * sizeof(float);
+  // The direct algorithm stores neighbouring results together, but those of a dilated tile lie apart.
+  for (const Store& store : site.stage.stores) {
+    if (turns > 1) work.layoutCycles += site.estimator.layoutCycles(store.target, column);
+  }
   return site.estimator.best(work);
 }
 
@@ -295,7 +301,7 @@ std::vector<Variant> enumerate(const Site& site) {
     };
     const std::string tile = fmt::format("{}x{}", conv->isLine() ? 1 : form.outputs, form.outputs);
     variants.push_back(
-        {"Winograd " + tile, estimate(site, *conv, form) / direct, apply,
+        {"Winograd " + tile, estimate(site, *conv, form) * (conv->isLine() ? kLeastLineGain : 1) / direct, apply,
          fmt::format("the {}convolution uses Winograd's algorithm on {} tiles", conv->isLine() ? "" : "3x3 ", tile)});
   }
   return variants;

@@ -36,6 +36,7 @@ constexpr double kShufflePerStride = 2.5;
 constexpr double kInterleave = 4;
 constexpr double kTranspose = 3;
 constexpr double kStore = 1.5;
+constexpr double kLineAgain = 24;
 }  // namespace in_loads
 
 int lanesFor(int most, int64_t extent) {
@@ -62,6 +63,15 @@ double accessCost(const Machine& target, const Expr& access, const Expr& axis, i
   return std::abs(*stride) <= loop::kWidestStride
              ? in_loads::kShufflePerStride * static_cast<double>(std::abs(*stride)) * registers
              : in_loads::kInsertPerLane * lanes;
+}
+
+/// A window that slides along a vector starts it anywhere in a cache line. A load that spans two lines takes two turns.
+double shareAcrossLines(const Expr& operand, const Expr& axis, const Reduction& reduction, int lanes) {
+  const std::optional<PaddedLoad> read = asPadded(operand);
+  if (!read || strideAlong(read->load, axis) != 1) return 0;
+  const auto slides = [&](const Expr& tap) { return strideAlong(read->load, tap).value_or(0) % lanes != 0; };
+  if (std::ranges::none_of(reduction.axes, slides)) return 0;
+  return static_cast<double>((lanes - 1) * byteSize(operand.dtype())) / Machine::kCacheLineBytes;
 }
 
 /// The loads outside every reduction.
@@ -103,8 +113,12 @@ class Chooser {
       }
       tryAcross(axis, {});
       for (const Expr& tap : reductions_[0].axes) {
-        if (!tap.isOpen() && tap.extent() > kWidestWindow && reductions_.size() == 1)
+        if (tap.isOpen() || reductions_.size() > 1) continue;
+        if (tap.extent() > kWidestWindow) {
           tryAcross(axis, {tap, kUnrolledTaps});
+        } else if (tap.extent() >= kUnrolledTaps) {
+          tryAcross(axis, {tap, static_cast<int>(tap.extent())});
+        }
       }
     }
     if (!reductions_.empty()) tryAlong();
@@ -141,8 +155,16 @@ class Chooser {
       const bool scatters =
           strideAlong(store.target, axis) != 1 && each == accessCost(target_, store.target, axis, lanes);
       total += scatters ? in_loads::kScatterPerLane * lanes : in_loads::kStore * each;
+      if (!reductions_.empty() && leavesLinesUnfinished(store.target, axis))
+        total += in_loads::kLineAgain * lanes / (scatters ? 1 : beside.count);
     }
     return total;
+  }
+
+  /// Whether each lane is stored to a cache line of its own, which leaves L1 before the next tile adds to it.
+  bool leavesLinesUnfinished(const Expr& result, const Expr& axis) const {
+    const int64_t pitch = strideAlong(result, axis).value_or(0) * byteSize(result.dtype());
+    return pitch > Machine::kCacheLineBytes && typicalSteps(axis) > rowsInL1(target_, pitch);
   }
 
   void tryElementwise(const Expr& axis) {
@@ -309,6 +331,7 @@ class Chooser {
       }
       if (!contains(tiling.packed, operand)) {
         each.slides = slidesOver(operand, reduction, tiling.taps);
+        if (contains(stage_.axes, axis)) each.loads += shareAcrossLines(operand, axis, reduction, lanes);
         each.isStrip = each.isVector && isReadInStrips(operand, reduction);
       }
       sum.operands.push_back(each);
@@ -339,7 +362,9 @@ class Chooser {
 
   /// Vectors across results: each lane has a sum of its own.
   void tryAcross(const Expr& axis, const Unrolled& taps, int mostRows = kMostRows) {
-    const auto slides = [&](const Expr& operand) { return !slidesOver(operand, reductions_[0], taps).empty(); };
+    const auto slides = [&](const Expr& operand) {
+      return operand.dependsOn(axis) && !slidesOver(operand, reductions_[0], taps).empty();
+    };
     if (taps.axis.defined() && std::ranges::none_of(reductions_[0].operands, slides)) return;
     Tiling base{.vector = axis, .lanes = lanesFor(mostLanes(), typicalSteps(axis)), .taps = taps, .cycles = 0};
     std::vector<TileSum> sums;
