@@ -61,6 +61,13 @@ TEST(WinogradGuard, HoldsAlongLinesOfAnyTapsAndDilation) {
   }
 }
 
+TEST(WinogradLines, RoundLeastWithThreeTaps) {
+  const auto error = [](int64_t taps) {
+    return worstError("nn.conv1d({}, {})", random({1, 128, 403}), random({128, 128, taps}), "uses Winograd");
+  };
+  EXPECT_LT(1.5 * error(3), error(4));
+}
+
 TEST(WinogradGuard, LeavesWholeNumbersAndSparseFiltersDirect) {
   const Shape filters{kChannels, kChannels, 3, 3};
   const Tensor counts = tabulate(DType::F32, {1, kChannels, kSide, kSide}, [](int64_t i) { return i * i % 5; });

@@ -71,12 +71,12 @@ CookToom::CookToom(int outputs, bool exact) : outputs_(outputs), exact_(exact), 
   if (outputs == 4) points_ = exact ? Row{0, 1, -1, 2, -2} : Row{0, 0.625, -0.625, 1.5, -1.5};
 }
 
-CookToom CookToom::ofLine(int window) {
-  CookToom line(kLinePoints + 1 - window, false);
+CookToom CookToom::ofLine(int outputs, int window) {
+  CookToom line(outputs, false);
   line.window_ = window;
   line.isLine_ = true;
   // Of the sets that were tried, whose products are exact in binary, this one loses least.
-  line.points_ = {0, 0.5625, -0.5625, 1, -1, 1.75, -1.75};
+  if (line.size() == kLinePoints) line.points_ = {0, 0.5625, -0.5625, 1, -1, 1.75, -1.75};
   return line;
 }
 

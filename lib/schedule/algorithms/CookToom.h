@@ -13,13 +13,13 @@ class CookToom {
  public:
   /// The side of a square filter.
   static constexpr int kWindow = 3;
-  /// The length of a transformed line. It loses as many digits as a square of 6 by 6 does.
+  /// The greatest length of a transformed line. It loses as many digits as a square of 6 by 6 does.
   static constexpr int kLinePoints = 8;
 
   /// `outputs`, the side of a square of results, is 2, 3 or 4. With `exact`, all factors are whole numbers.
   CookToom(int outputs, bool exact);
-  /// In floats, for a filter of `window` taps.
-  static CookToom ofLine(int window);
+  /// In floats, for a filter of `window` taps. The transformed line has 6 points, or `kLinePoints`.
+  static CookToom ofLine(int outputs, int window);
 
   // Along one axis: the results, the taps and the transformed values.
   int outputs() const { return outputs_; }

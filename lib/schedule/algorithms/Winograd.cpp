@@ -24,14 +24,15 @@ constexpr int64_t kRowPaddingBytes = Machine::kCacheLineBytes;
 /// The epilogue is copied for each result of a tile.
 constexpr size_t kMostStores = 4;
 constexpr Dot kFloats{Intrinsic::MulAdd, 1};
-/// A line has the most points, and so rounds most. It is worth that only if it is this much faster than a direct sum.
+/// A line with the most points rounds most. It is worth that only if it is this much faster than a direct sum.
 constexpr double kLeastLineGain = 1.25;
 /// The guard adds up each window in straight code.
 constexpr int64_t kLongestLine = 32;
 
 CookToom transformsOf(const Convolution& conv, const WinogradForm& form) {
-  if (conv.isLine()) return CookToom::ofLine(CookToom::kLinePoints + 1 - form.outputs);
-  return {form.outputs, conv.contraction.sum.whole.dtype() == DType::I32};
+  if (!conv.isLine()) return {form.outputs, conv.contraction.sum.whole.dtype() == DType::I32};
+  const int64_t window = std::min<int64_t>(conv.taps[0].extent(), CookToom::kLinePoints + 1 - form.outputs);
+  return CookToom::ofLine(form.outputs, static_cast<int>(window));
 }
 
 /// In cycles. Tiles of 1 stand for the direct algorithm.
@@ -262,6 +263,8 @@ class Rewriter {
 std::vector<WinogradForm> floatForms(const Convolution& conv) {
   if (!conv.isLine()) return {{2, kFloats}, {4, kFloats}};
   const int64_t taps = conv.taps[0].extent();
+  // Six results would save only a ninth of the products, and round several times as much.
+  if (taps == CookToom::kWindow) return {{4, kFloats}};
   std::vector<WinogradForm> forms;
   for (const int window : {5, 4, 3}) {
     if (window <= taps && taps <= kLongestLine) forms.push_back({CookToom::kLinePoints + 1 - window, kFloats});
@@ -300,8 +303,9 @@ std::vector<Variant> enumerate(const Site& site) {
       return true;
     };
     const std::string tile = fmt::format("{}x{}", conv->isLine() ? 1 : form.outputs, form.outputs);
+    const double leastGain = transformsOf(*conv, form).size() == CookToom::kLinePoints ? kLeastLineGain : 1;
     variants.push_back(
-        {"Winograd " + tile, estimate(site, *conv, form) * (conv->isLine() ? kLeastLineGain : 1) / direct, apply,
+        {"Winograd " + tile, leastGain * estimate(site, *conv, form) / direct, apply,
          fmt::format("the {}convolution uses Winograd's algorithm on {} tiles", conv->isLine() ? "" : "3x3 ", tile)});
   }
   return variants;
