@@ -13,8 +13,9 @@ constexpr int64_t kMiB = 1 << 20;
 /// It has four vector ports, but mixed code seldom keeps more than three busy.
 constexpr Microarchitecture kZen3{.addPorts = 2};
 
-/// A 512-bit operation takes two turns of a 256-bit port.
-constexpr Microarchitecture kZen4{.fmaPorts = 1, .vectorPorts = 1.5, .loadPorts = 1, .addPorts = 1, .l2Bytes = kMiB};
+/// A 512-bit operation takes two turns of a 256-bit port. A broadcast was measured to take them too.
+constexpr Microarchitecture kZen4{
+    .fmaPorts = 1, .vectorPorts = 1.5, .loadPorts = 1, .addPorts = 1, .broadcastTakesPort = true, .l2Bytes = kMiB};
 
 /// LLVM 19 models it as Zen 4, but its measured peak shows ports of 512 bits. Two cores at about 4.4 GHz read
 /// 60 GB/s from memory.

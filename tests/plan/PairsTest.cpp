@@ -1,7 +1,9 @@
 #include <cmath>
 #include <limits>
+#include <regex>
 
 #include "Lowering.h"
+#include "codegen/Emit.h"
 
 namespace irc::testing {
 namespace {
@@ -43,6 +45,17 @@ TEST(CrossedPairs, RunOnlyWhereAddersAreSeparateAndFillTheRegisters) {
   EXPECT_EQ(zen3.accumulators(8, "packed"), 10);
   EXPECT_FALSE(model.lower(kAvx2).says(kCrosses));
   EXPECT_FALSE(product(random({3, kTerms}), random({kTerms, kColumns})).lower(kZen3).says(kCrosses));
+}
+
+TEST(CrossedPairs, LeaveZen4sAddersFreeOfBroadcasts) {
+  constexpr const char* kZen4 = "znver4";
+  Model model = product(random({96, 512}), random({512, 1024}));
+  const Lowered lowered = model.check(kZen4);
+  ASSERT_TRUE(lowered.says(kCrosses));
+  const std::string assembly =
+      codegen::assemblyText(lowered.program, codegen::describeTarget(kZen4, 1, "x86_64-linux-gnu"));
+  // A multiply-add and an addition each take the same number from memory.
+  EXPECT_TRUE(std::regex_search(assembly, std::regex(R"(vfmadd231ps\s(\S+\{1to16\}).*\n(.*\n){0,8}\svaddps\s\1)")));
 }
 
 TEST(CrossedPairs, ScaleNewRowsOnEachCallAndForEachBlock) {

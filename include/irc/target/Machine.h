@@ -16,6 +16,8 @@ struct Microarchitecture {
   /// The float additions among them that leave the FMA ports free.
   double addPorts = 0;
   double fmaLatency = 4;
+  /// Whether loading a number into all lanes of a register takes a vector port too, unless it is a memory operand.
+  bool broadcastTakesPort = false;
 
   int64_t l1Bytes = 32 << 10;
   int64_t l2Bytes = 512 << 10;

@@ -65,6 +65,7 @@ class KernelEmitter {
     llvm::DominatorTree dominators(function_);
     llvm::PromoteMemToReg(variables_, dominators);
     widenCarriedMasks(b_, function_);
+    if (b_.broadcastTakesPort) repeatBroadcasts(b_, function_);
   }
 
  private:

@@ -22,4 +22,8 @@ llvm::Function* emitKernel(llvm::Module& module, const loop::Kernel& kernel, con
 /// and unpacks it at each use. This carries it in lanes as wide as those that it selects.
 void widenCarriedMasks(VectorBuilder& b, llvm::Function& function);
 
+/// Where a loaded number is broadcast to both additions and multiply-adds, as for crossed pairs, each of them loads it
+/// again. The broadcast then becomes a memory operand, which takes no vector port.
+void repeatBroadcasts(VectorBuilder& b, llvm::Function& function);
+
 }  // namespace irc::codegen

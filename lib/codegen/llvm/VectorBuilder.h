@@ -24,10 +24,14 @@ inline int laneBits(LlvmValue value) { return static_cast<int>(value->getType()-
 class VectorBuilder : public llvm::IRBuilder<> {
  public:
   VectorBuilder(llvm::LLVMContext& context, const Machine& target)
-      : IRBuilder(context), isa(target), fastGather(hasFastGather(target)) {}
+      : IRBuilder(context),
+        isa(target),
+        fastGather(hasFastGather(target)),
+        broadcastTakesPort(target.broadcastTakesPort && isa.has("avx512f")) {}
 
   const Isa isa;
   const bool fastGather;
+  const bool broadcastTakesPort;
 
   llvm::Type* typeOf(loop::Type type);
   static llvm::Type* vectorOf(llvm::Type* element, int lanes);
