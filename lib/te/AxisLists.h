@@ -18,5 +18,7 @@ Exprs joined(Exprs first, const Exprs& second);
 Exprs axesUsed(const Expr& e, std::span<const Expr> axes);
 /// How many blocks of `size` steps cover `extent`.
 inline int64_t ceilDiv(int64_t extent, int64_t size) { return (extent + size - 1) / size; }
+/// The steps that those blocks have together.
+inline int64_t roundUp(int64_t extent, int64_t size) { return ceilDiv(extent, size) * size; }
 
 }  // namespace irc::te

@@ -1,5 +1,5 @@
 #include <llvm/Analysis/VectorUtils.h>
-#include <llvm/IR/IntrinsicInst.h>
+#include <llvm/IR/PatternMatch.h>
 
 #include <vector>
 
@@ -9,17 +9,16 @@
 namespace irc::codegen {
 namespace {
 
+namespace match = llvm::PatternMatch;
+
 /// With more, the repeated loads take longer than the arithmetic.
 constexpr unsigned kMostUses = 4;
 
 bool isAddition(const llvm::User* user) { return llvm::Operator::getOpcode(user) == llvm::Instruction::FAdd; }
 
-bool calls(const llvm::User* user, llvm::Intrinsic::ID intrinsic) {
-  const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(user);
-  return call && call->getIntrinsicID() == intrinsic;
+bool isMultiplyAdd(const llvm::User* user) {
+  return match::match(user, match::m_Intrinsic<llvm::Intrinsic::fmuladd>());
 }
-
-bool isMultiplyAdd(const llvm::User* user) { return calls(user, llvm::Intrinsic::fmuladd); }
 
 /// The load that `splat` spreads over a register, if both adders and multiply-add units take it, all in one block.
 llvm::LoadInst* sharedLoad(const VectorBuilder& b, llvm::Instruction& splat) {
@@ -36,7 +35,7 @@ llvm::LoadInst* sharedLoad(const VectorBuilder& b, llvm::Instruction& splat) {
 bool stores(const llvm::Instruction& instruction) {
   // LLVM counts volatile loads and prefetches as writes.
   return instruction.mayWriteToMemory() && !llvm::isa<llvm::LoadInst>(instruction) &&
-         !calls(&instruction, llvm::Intrinsic::prefetch);
+         !match::match(&instruction, match::m_Intrinsic<llvm::Intrinsic::prefetch>());
 }
 
 }  // namespace

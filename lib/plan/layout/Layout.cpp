@@ -188,7 +188,7 @@ class LayoutChooser {
     constexpr double kLeastShare = 0.7;
     const int lanes = graph_.target.lanes(access.dtype());
     return offsetOf(access).stride(axis) == 1 &&
-           points(axis) >= kLeastShare * static_cast<double>(ceilDiv(typicalSteps(axis), lanes) * lanes);
+           points(axis) >= kLeastShare * static_cast<double>(te::roundUp(typicalSteps(axis), lanes));
   }
 
   /// A short sum does not repay transposing its data and its results, where both are given with the positions last.

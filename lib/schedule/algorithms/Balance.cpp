@@ -15,7 +15,7 @@ float inverse(float magnitude) { return std::isnormal(magnitude) ? 1 / magnitude
 
 /// Room for a row, and zeros up to a multiple of `kParts`.
 std::vector<float> paddedRow(const MatrixView& matrix) {
-  return std::vector<float>(ceilDiv(matrix.columns, kParts) * kParts);
+  return std::vector<float>(te::roundUp(matrix.columns, kParts));
 }
 
 float sumOf(const std::vector<float>& row) {

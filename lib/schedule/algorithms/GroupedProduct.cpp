@@ -177,7 +177,7 @@ class KernelBuilder {
                                  static_cast<double>(panels) * groups / (kTasksPerThread * machine.threads));
     // The last block repeats panels if they do not come out even.
     auto each = std::clamp<int64_t>(static_cast<int64_t>(most), 1, panels);
-    while (te::ceilDiv(panels, each) * each - panels > panels / 32) --each;
+    while (te::roundUp(panels, each) - panels > panels / 32) --each;
     block_ = te::axis("block", te::ceilDiv(panels, each));
     panel_ = te::axis("panel", each);
     lane_ = te::axis("column", width);

@@ -92,7 +92,7 @@ class KernelBuilder {
     const Machine& target = graph_.target;
     const double room = static_cast<double>(target.l1Bytes) / 4 / byteSize(result_.dtype());
     const int threads = threadsPay(target, work(plan_.stage) / target.lanes(result_.dtype())) ? target.threads : 1;
-    int64_t cuts = te::ceilDiv(static_cast<int64_t>(std::ceil(pointsPerStep() / room)), threads) * threads;
+    int64_t cuts = te::roundUp(static_cast<int64_t>(std::ceil(pointsPerStep() / room)), threads);
     double left = pointsPerStep();
     for (const size_t d : plan_.order.independent) {
       const auto shares = [&](const Follower& follower) { return axisAlong(follower.stage, result_, d).defined(); };
@@ -102,7 +102,7 @@ class KernelBuilder {
       // Threads do not share cache lines, and an axis that the vectors may take keeps whole ones.
       const int64_t line = Machine::kCacheLineBytes / byteSize(result_.dtype());
       const int64_t unit = left < static_cast<double>(line) || (steps >= 2 * line && steps >= cuts * line) ? line : 1;
-      int64_t most = te::ceilDiv(te::ceilDiv(steps, cuts), unit) * unit;
+      int64_t most = te::roundUp(te::ceilDiv(steps, cuts), unit);
       // Such rows are often a power of two apart, and then share a set of the cache.
       if (walksRowsOf(d)) most = std::min<int64_t>(most, target.lanes(result_.dtype()));
       const auto blocks = plan::AxisBlocks::ofSize(axes_[d].size(), most, std::min(unit, most));

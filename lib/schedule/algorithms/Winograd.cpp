@@ -68,7 +68,7 @@ double estimate(const Site& site, const Convolution& conv, const WinogradForm& f
     return site.estimator.best(work);
   }
   const auto inWholeVectors = [lanes = machine.lanes(DType::F32)](int64_t count) {
-    return static_cast<double>(ceilDiv(count, lanes) * lanes);
+    return static_cast<double>(te::roundUp(count, lanes));
   };
   work.products *= static_cast<double>(values);
   const double transformed =
@@ -77,8 +77,8 @@ double estimate(const Site& site, const Convolution& conv, const WinogradForm& f
   work.rowCycles = vectorCycles(machine, transformed * transformOperations);
   work.rowBytes = transformed * sizeof(float);
   // The direct algorithm stores neighbouring results together, but those of a dilated tile lie apart.
-  for (const Store& store : site.stage.stores) {
-    if (turns > 1) work.layoutCycles += site.estimator.layoutCycles(store.target, column);
+  if (turns > 1) {
+    for (const Store& store : site.stage.stores) work.layoutCycles += site.estimator.layoutCycles(store.target, column);
   }
   return site.estimator.best(work);
 }

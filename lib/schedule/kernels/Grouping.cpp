@@ -157,7 +157,7 @@ double GroupingCosts::memberCycles(const Grouping& kernel, const Member& member,
         cutRuns += walk.elements / static_cast<double>(block[slot]);
     }
     if (!contains(estimate.contiguous, axis)) continue;
-    slowdown *= static_cast<double>(ceilDiv(block[slot], kFullWidth) * kFullWidth) / static_cast<double>(block[slot]);
+    slowdown *= static_cast<double>(te::roundUp(block[slot], kFullWidth)) / static_cast<double>(block[slot]);
   }
   for (const Expr& operand : estimate.operands) {
     // An operand is loaded again for each block, and shared by the rows of the block that it does not depend on.

@@ -212,7 +212,7 @@ class SweepFinder {
       double own = arithmetic;
       for (size_t slot = 0; slot < block.size(); ++slot) {
         const bool isCutUp = isContiguous[slot] && block[slot] < shape[slot];
-        const int64_t steps = isCutUp ? te::ceilDiv(block[slot], kWholeVectors) * kWholeVectors : block[slot];
+        const int64_t steps = isCutUp ? te::roundUp(block[slot], kWholeVectors) : block[slot];
         own *= static_cast<double>(steps) / static_cast<double>(shape[slot]);
         own *= shape[slot] % block[slot] != 0 ? kOverlapSlowdown : 1;
       }

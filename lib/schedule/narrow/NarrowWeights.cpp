@@ -71,7 +71,7 @@ int64_t choosePanelWidth(int64_t columns, int lanes, int fields) {
   for (const int vectors : {4, 6, 3, 2}) {
     const int64_t width = int64_t{vectors} * lanes;
     if (vectors % fields != 0 || width > columns) continue;
-    const double excess = static_cast<double>(ceilDiv(columns, width) * width) / static_cast<double>(columns) - 1;
+    const double excess = static_cast<double>(te::roundUp(columns, width)) / static_cast<double>(columns) - 1;
     if (excess <= kHarmlessExcess) return width;
     if (excess < least) std::tie(best, least) = std::pair(width, excess);
   }

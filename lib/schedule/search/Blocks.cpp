@@ -15,7 +15,7 @@ std::set<int64_t, std::greater<>> sizesFor(int64_t extent) {
   constexpr int64_t kEverySize = 64;
   std::set<int64_t, std::greater<>> sizes;
   for (int64_t size = extent; size >= 1;) {
-    sizes.insert({size, std::min(ceilDiv(size, kWholeVectors) * kWholeVectors, extent)});
+    sizes.insert({size, std::min(te::roundUp(size, kWholeVectors), extent)});
     // Among very many blocks, a few more or fewer make no difference.
     const int64_t smaller = size - 1 - (extent / size > kEverySize ? size / kEverySize : 0);
     size = smaller < 1 ? 0 : ceilDiv(extent, ceilDiv(extent, smaller));
